@@ -1,0 +1,67 @@
+# `make build`, `make run` and `make test` need Go alone. The other targets
+# install the tools they need into .tools/, which git ignores.
+
+GOLANGCI_VERSION   := v2.15.0
+TYPESCRIPT_VERSION := 7.1.2
+
+TOOLS    := $(CURDIR)/.tools
+GOLANGCI ?= $(TOOLS)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
+TSC      := $(TOOLS)/typescript-$(TYPESCRIPT_VERSION)/node_modules/.bin/tsc
+TSCONFIG := $(shell find internal -name tsconfig.json -o -name jsconfig.json 2>/dev/null)
+
+# The race detector needs cgo, and so a C compiler. It is used where there is
+# one, and always in CI. `make test RACE=` turns it off.
+ifeq ($(CI),true)
+RACE ?= -race
+else
+RACE ?= $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >/dev/null && echo -race)
+endif
+
+# RUN narrows test, bench and interop to the names that match it.
+RUN   ?= .
+SEEDS ?= 10000
+
+.PHONY: build run test lint typecheck demo bench interop interop-tools sim clean
+
+build:
+	CGO_ENABLED=0 go build -o bin/weir ./cmd/weir
+
+run: build
+	bin/weir dev
+
+# End-to-end tests mostly wait, so more of them run at once than there are cores.
+test:
+	go test $(RACE) -timeout 15m -parallel 6 -run '$(RUN)' ./...
+
+lint: $(GOLANGCI)
+	@unformatted=$$(gofmt -l $$(git ls-files -co --exclude-standard '*.go')); \
+	if [ -n "$$unformatted" ]; then echo "run gofmt -w on:"; echo "$$unformatted"; exit 1; fi
+	go vet -tags bench,interop ./...
+	$(GOLANGCI) run ./...
+
+typecheck: $(TSC)
+	@for project in $(TSCONFIG); do echo "tsc -p $$project"; $(TSC) --noEmit -p $$project || exit 1; done
+
+demo:
+	@go run ./examples/demo
+
+bench:
+	go test -C test/bench -tags bench -count 1 -timeout 60m -run '$(RUN)'
+
+interop: interop-tools
+	go test -tags interop -count 1 -timeout 15m -parallel 4 -run '$(RUN)' ./test/interop
+
+interop-tools:
+	test/interop/install.sh
+
+sim:
+	WEIR_SIM_SEEDS=$(SEEDS) go test -count 1 -timeout 0 -run '^TestSim' ./...
+
+clean:
+	rm -rf bin dist .tools
+
+$(TOOLS)/golangci-lint-%/golangci-lint:
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$*
+
+$(TSC):
+	npm install --silent --no-audit --no-fund --prefix $(TOOLS)/typescript-$(TYPESCRIPT_VERSION) typescript@$(TYPESCRIPT_VERSION)

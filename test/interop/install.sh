@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# Installs the other projects' software that `make interop` runs into .tools/.
+# It needs a JDK (17 or later), Maven, Python with pip, Node.js with npm, and kcat.
+set -euo pipefail
+here=$(cd "$(dirname "$0")" && pwd)
+tools=$(cd "$here/../.." && pwd)/.tools
+
+for program in javac mvn python3 npm kcat; do
+	command -v "$program" >/dev/null ||
+		{ echo "make interop needs $program on the PATH; .ci/run names the Debian packages" >&2; exit 1; }
+done
+
+# once NAME FILE...: runs install_NAME into .tools/NAME, unless these files are as they were last time.
+once() {
+	local dir=$tools/$1 sum
+	sum=$(cat "$0" "${@:2}" | cksum)
+	[[ -f $dir/.installed && $(<"$dir/.installed") == "$sum" ]] && return
+	echo "installing $dir"
+	rm -rf "$dir" && mkdir -p "$dir"
+	"install_$1" "$dir"
+	echo "$sum" >"$dir/.installed"
+}
+
+install_kafka() {
+	mvn --batch-mode --quiet -f "$here/java/pom.xml" \
+		org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies -DoutputDirectory="$1"
+}
+
+once kafka "$here/java/pom.xml"
