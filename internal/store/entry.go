@@ -1,0 +1,142 @@
+package store
+
+import (
+	"time"
+
+	"github.com/weirmq/weir/internal/wire"
+)
+
+// Partition names a partition. It goes by name, so that what is stored outlives
+// a topic or a cluster that is made again.
+type Partition struct {
+	Topic string
+	Index int32
+}
+
+// Scope says where a producer ID means something. IDs repeat in a cluster that was
+// made again, and a topic that was made again knows none of them.
+type Scope struct {
+	ClusterID string
+	TopicID   [16]byte
+}
+
+// Producer is a producer ID and its epoch.
+type Producer struct {
+	ID    int64
+	Epoch int16
+}
+
+// Identity is what a batch goes out under. Neighbouring entries of an outbox that
+// have the same Identity go out merged, as one batch.
+type Identity struct {
+	Scope    Scope
+	Producer Producer
+	Sequence int32
+}
+
+// State says where an entry is on its way.
+type State uint8
+
+// Entries in the states Outbox and Dead are pending.
+const (
+	Outbox   State = iota + 1 // waits to be sent by its partition's owner
+	Dead                      // waits for an operator
+	Replayed                  // was delivered by a replay, and is kept for a while as history
+)
+
+// Reason says why an entry was stored.
+type Reason string
+
+// The reasons, as users see and filter them.
+const (
+	ReasonExhausted Reason = "exhausted" // retries ran out
+	ReasonInDoubt   Reason = "in_doubt"  // retries ran out, and an attempt may have been written
+	ReasonSpooled   Reason = "spooled"   // on_exhausted: spool
+	ReasonInvalid   Reason = "invalid"   // a rule or a broker refused the records
+	ReasonDenied    Reason = "denied"    // a permission is missing
+	ReasonSplit     Reason = "split"     // the good records of a batch that had bad ones
+	ReasonDedupe    Reason = "dedupe"    // records stored with their message IDs
+	ReasonPoison    Reason = "poison"    // a consumer failed on it
+)
+
+// Entry is a batch in custody and its story.
+type Entry struct {
+	Meta
+	// Batch holds the records as the client sent them. Its producer fields mean
+	// nothing: the outbox stamps it with Identity.
+	Batch wire.Batch
+}
+
+// Meta is everything about an entry but its records. It can change without the records being written again.
+type Meta struct {
+	ID EntryID
+	// Revision is set by the store: 1 when added, and one more with each update.
+	Revision uint32
+	// Position is set by the store whenever an entry enters an outbox, and is higher
+	// than any before it there. It is the order of sending.
+	Position uint64
+
+	State     State
+	Partition Partition // where it is to go
+	Records   int32
+	Bytes     int32 // len(Batch)
+
+	// Origin and Ordinals name the records: record i is number Ordinals[i] of the
+	// entry Origin. They keep their names when an entry is split. A zero Origin
+	// means ID, and nil Ordinals mean 0, 1, 2...
+	Origin   EntryID
+	Ordinals []int32
+
+	// Identity is set once the entry may have been sent. It is nil outside the outbox.
+	Identity *Identity
+	// InDoubt marks a dead letter that may be in its topic already.
+	InDoubt bool
+	// Replay marks an outbox entry that does not hold back live writes. Delivered, it
+	// becomes Replayed; any other delivered entry is deleted. Refused, it is Dead again.
+	Replay bool
+	// DropInvalid says that records which a broker refuses for size or validity are
+	// dropped, not kept as dead letters.
+	DropInvalid bool
+
+	Team     string
+	Client   string
+	Reason   Reason
+	Error    string
+	Attempts int32
+	Time     time.Time // when it was first stored
+	Changed  time.Time // when its state last changed
+}
+
+// Live reports whether the entry holds back the partition's live writes.
+func (m *Meta) Live() bool { return m.State == Outbox && !m.Replay }
+
+// Ordinal is the number that record i has in its origin.
+func (m *Meta) Ordinal(i int) int32 {
+	if m.Ordinals == nil {
+		return int32(i)
+	}
+	return m.Ordinals[i]
+}
+
+// Source is the entry that the records are named after.
+func (m *Meta) Source() EntryID {
+	if m.Origin == (EntryID{}) {
+		return m.ID
+	}
+	return m.Origin
+}
+
+// Part returns a new entry with some of e's records, which keep their names.
+// records are all of e's, decoded; picks are indexes into them, at least one.
+func (e *Entry) Part(id EntryID, records []wire.Record, picks []int) Entry {
+	part := Entry{Meta: e.Meta}
+	part.ID, part.Origin, part.Revision, part.Position, part.Identity = id, e.Source(), 0, 0, nil
+	part.Ordinals = make([]int32, len(picks))
+	picked := make([]wire.Record, len(picks))
+	for n, i := range picks {
+		picked[n], part.Ordinals[n] = records[i], e.Ordinal(i)
+	}
+	part.Batch = wire.NewBatch(e.Batch.Codec(), picked)
+	part.Records, part.Bytes = int32(len(picks)), int32(len(part.Batch))
+	return part
+}

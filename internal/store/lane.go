@@ -1,0 +1,40 @@
+package store
+
+import "time"
+
+// LaneKey names one idempotent producer's stream into one partition.
+type LaneKey struct {
+	Partition Partition
+	Scope     Scope
+	Producer  Producer // the client's own
+}
+
+// Lane is what must outlive the sidecar about a lane that has had a batch taken
+// out of it. A lane that was always healthy has none.
+type Lane struct {
+	Key LaneKey
+	// Mark is the first client sequence that is neither delivered, stored nor dropped.
+	Mark int32
+	// Retired says that the lane has no ID to send under. Otherwise client sequence
+	// Base goes out as sequence 0 of Bound.
+	Retired bool
+	Bound   Producer
+	Base    int32
+	// Recent describes the last batches below Mark, oldest first, so that other
+	// records under a used sequence are not taken for a resend.
+	Recent  []Fingerprint
+	Changed time.Time
+}
+
+// Fingerprint identifies a batch that a lane has answered.
+type Fingerprint struct {
+	Sequence int32
+	Records  int32
+	CRC      uint32 // as the client sent it
+	Digest   uint64 // of the records, timestamps aside; 0 if not known
+	Offset   int64  // the answer
+}
+
+// LaneRetention is how long a store keeps a Lane that does not change. A lane in
+// use is written again well within it.
+const LaneRetention = 30 * 24 * time.Hour

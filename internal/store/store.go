@@ -1,0 +1,132 @@
+// Package store defines where the sidecar keeps what it has taken into custody:
+// entries, lane records and message IDs, changed together in one atomic commit.
+// The back ends are in bolt and redis; storetest holds the suite that both pass.
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// Store is a whole back end. All methods are safe for concurrent use, and what
+// they return belongs to the caller.
+type Store interface {
+	Custody
+	Letters
+	Values
+	Close() error
+}
+
+// Committer changes a store.
+type Committer interface {
+	// Commit applies all of tx durably and returns nil, or applies none of it, ever,
+	// and returns an error. While a back end cannot tell which (an answer was lost)
+	// it keeps finding out and does not return. Only when ctx ends or the store is
+	// closed first does it return ErrUnknown. Concurrent commits share a sync.
+	// Commit does not change tx, and keeps none of its memory.
+	Commit(ctx context.Context, tx *Tx) error
+}
+
+// Custody is what the owners of partitions need.
+type Custody interface {
+	Committer
+	// ReadOutbox returns this sidecar's entries for p whose Position is above after,
+	// in order: at least one if there is one, and no more once maxBytes or maxEntries is reached.
+	ReadOutbox(ctx context.Context, p Partition, after uint64, maxEntries, maxBytes int) (OutboxPage, error)
+	// Outboxes lists this sidecar's outboxes that are not empty. Its cost follows their number, not their size.
+	Outboxes(ctx context.Context) ([]Backlog, error)
+	// Lanes returns every lane record, those of other sidecars in the namespace too.
+	Lanes(ctx context.Context) ([]Lane, error)
+	// Moves reports that outboxes changed hands: this sidecar adopted some, or lost
+	// its lease and took a new one. Signals coalesce. It is nil for a store that is not shared.
+	Moves() <-chan struct{}
+	// Leased reports whether this sidecar may send from its outboxes. It does no I/O.
+	Leased() bool
+}
+
+// Letters is what operators' tools need. In a shared store it covers the namespace.
+type Letters interface {
+	Committer
+	// Entry returns one entry, or ErrNotFound.
+	Entry(ctx context.Context, id EntryID) (Entry, error)
+}
+
+// Values keeps small named values, such as remembered metadata. In a shared store
+// they belong to the namespace. They are durable once Put returns.
+type Values interface {
+	// Get returns nil if there is no such value.
+	Get(ctx context.Context, name string) ([]byte, error)
+	// Put deletes the value if it is nil.
+	Put(ctx context.Context, name string, value []byte) error
+}
+
+// Tx is one atomic change. Entries enter an outbox in the order Update, then Add, each as listed.
+type Tx struct {
+	Add []Entry
+	// Update replaces an entry's Meta, provided that it still has this Revision.
+	// An entry that stays in the same outbox keeps its Position.
+	Update []Meta
+	// Delete removes entries, provided that they still have this Revision.
+	Delete []Ref
+	// Lanes are written whole, replacing any with the same Key.
+	Lanes []Lane
+	// Claims are message IDs, all different, that must not be known yet.
+	Claims []Claim
+}
+
+// Ref names an entry as it was last seen.
+type Ref struct {
+	ID       EntryID
+	Revision uint32
+}
+
+// Ref names this revision of the entry.
+func (m *Meta) Ref() Ref { return Ref{ID: m.ID, Revision: m.Revision} }
+
+// MessageID is a hash of a message's ID and of the topic that it is for.
+type MessageID [16]byte
+
+// Claim remembers a message ID until it expires.
+type Claim struct {
+	ID      MessageID
+	Expires time.Time
+}
+
+// OutboxPage is part of one outbox, read at one instant.
+type OutboxPage struct {
+	Entries []Entry
+	Backlog Backlog // the whole outbox
+}
+
+// Backlog sums up one outbox.
+type Backlog struct {
+	Partition Partition
+	Entries   int64
+	Live      int64 // entries that are not replays
+	Records   int64
+	Bytes     int64
+}
+
+// The ways in which a commit fails, besides SeenError and a failing back end.
+var (
+	// ErrFull refuses a transaction that adds more bytes than it deletes, or claims
+	// message IDs, past the limit. Others pass, so that a full store can drain.
+	ErrFull = errors.New("the store is full")
+	// ErrConflict says that an entry to update or delete has changed or gone, or one to add exists.
+	ErrConflict = errors.New("an entry was changed by someone else")
+	// ErrFenced says that this sidecar's lease ran out. Moves signals when it has a new one.
+	ErrFenced = errors.New("this sidecar has lost its lease on the store")
+	// ErrUnknown says that the commit may or may not have been applied.
+	ErrUnknown = errors.New("the outcome of the commit is unknown")
+	// ErrNotFound says that there is no such entry.
+	ErrNotFound = errors.New("no such entry")
+)
+
+// SeenError refuses a transaction and lists all of its claims that are known already.
+type SeenError struct {
+	IDs []MessageID
+}
+
+func (e *SeenError) Error() string { return fmt.Sprintf("%d message IDs were seen before", len(e.IDs)) }
