@@ -1,0 +1,19 @@
+package cli
+
+import "github.com/spf13/cobra"
+
+// commands lists the top-level commands. Help sorts them by name.
+func commands() []*cobra.Command {
+	return []*cobra.Command{
+		// Servers.
+
+		// The sidecar's tools.
+
+		// The cluster's tools.
+
+		// Clients.
+
+		// The rest.
+		versionCommand(),
+	}
+}
