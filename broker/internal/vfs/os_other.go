@@ -1,0 +1,7 @@
+//go:build !linux
+
+package vfs
+
+import "io"
+
+func (f osFile) SendTo(w io.Writer, off, n int64) (int64, error) { return copyRange(w, f, off, n) }
