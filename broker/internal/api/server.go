@@ -1,0 +1,138 @@
+// Package api serves the Kafka protocol for one broker. The table in table.go dispatches requests and yields
+// the answer to ApiVersions; each API has a file of its own.
+package api
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/weirmq/weir/broker/internal/replica"
+	"github.com/weirmq/weir/internal/logx"
+)
+
+const (
+	// closeGrace is how long answers that are ready may take to leave once the server closes.
+	closeGrace = time.Second
+	// acceptPause keeps a listener that is out of file descriptors from spinning.
+	acceptPause = 50 * time.Millisecond
+)
+
+// Options are the parts of the broker that the handlers use.
+type Options struct {
+	BrokerID int32
+	Replicas *replica.Manager
+	Limits   Limits
+	Logger   *slog.Logger
+	Metrics  prometheus.Registerer
+}
+
+// Limits bound what clients may take up.
+type Limits struct {
+	RequestBytes int
+	Connections  int
+	Idle         time.Duration
+}
+
+// Server answers clients and other brokers. Handlers are its methods.
+type Server struct {
+	id       int32
+	replicas *replica.Manager
+	limits   Limits
+	log      *slog.Logger // rate-limited, since clients decide how often it is used
+	metrics  *metrics
+	routes   routes
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+
+	mu    sync.Mutex
+	conns map[*connection]struct{}
+}
+
+// NewServer returns a server that is not yet listening.
+func NewServer(o Options) *Server {
+	s := &Server{
+		id:       o.BrokerID,
+		replicas: o.Replicas,
+		limits:   o.Limits,
+		log:      logx.Limited(o.Logger),
+		metrics:  newMetrics(o.Metrics),
+		conns:    map[*connection]struct{}{},
+	}
+	s.routes = indexRoutes(table(), s.metrics)
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	return s
+}
+
+// Serve accepts connections in the background until Close, which also closes the listener.
+func (s *Server) Serve(listener net.Listener) {
+	s.running.Go(func() {
+		<-s.ctx.Done()
+		_ = listener.Close()
+	})
+	s.running.Go(func() {
+		for {
+			socket, err := listener.Accept()
+			switch {
+			case errors.Is(err, net.ErrClosed):
+				return
+			case err != nil:
+				s.log.Warn("cannot accept a connection", "error", err)
+				time.Sleep(acceptPause)
+			default:
+				s.admit(socket)
+			}
+		}
+	})
+}
+
+func (s *Server) admit(socket net.Conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ctx.Err() != nil {
+		_ = socket.Close()
+		return
+	}
+	if len(s.conns) >= s.limits.Connections {
+		s.log.Warn("refused a connection: max.connections is reached", "client", socket.RemoteAddr(), "limit", s.limits.Connections)
+		s.metrics.dropped.WithLabelValues("too_many").Inc()
+		_ = socket.Close()
+		return
+	}
+	c := newConnection(s, socket)
+	s.conns[c] = struct{}{}
+	s.metrics.connections.Inc()
+	s.running.Go(func() {
+		c.serve()
+		s.metrics.connections.Dec()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.conns, c)
+	})
+}
+
+// Close stops accepting, ends waiting requests, and returns once no handler is running.
+func (s *Server) Close() {
+	s.cancel()
+	s.eachConnection(func(c *connection) { _ = c.socket.SetReadDeadline(time.Now()) })
+	force := time.AfterFunc(closeGrace, func() {
+		s.eachConnection(func(c *connection) { _ = c.socket.Close() })
+	})
+	defer force.Stop()
+	s.running.Wait()
+}
+
+func (s *Server) eachConnection(visit func(*connection)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for c := range s.conns {
+		visit(c)
+	}
+}
