@@ -57,6 +57,8 @@ const (
 	ReasonSplit     Reason = "split"     // the good records of a batch that had bad ones
 	ReasonDedupe    Reason = "dedupe"    // records stored with their message IDs
 	ReasonPoison    Reason = "poison"    // a consumer failed on it
+	ReasonCopy      Reason = "copy"      // a dead letter's copy, on its way to the rule's dead-letter topic
+	ReasonImported  Reason = "imported"  // added by an import that gave no other reason
 )
 
 // Entry is a batch in custody and its story.
@@ -97,14 +99,34 @@ type Meta struct {
 	// DropInvalid says that records which a broker refuses for size or validity are
 	// dropped, not kept as dead letters.
 	DropInvalid bool
+	// Copy marks a dead letter's copy, which is never copied or announced itself.
+	Copy bool
+	// Home is the records' own partition, once a replay has sent them to another topic.
+	Home *Partition
+	// Consumed is set for a record that a consumer failed on. It is in its topic already.
+	Consumed *Consumed
 
 	Team     string
 	Client   string
 	Reason   Reason
-	Error    string
+	Error    string // cut to MaxErrorBytes when stored
 	Attempts int32
 	Time     time.Time // when it was first stored
 	Changed  time.Time // when its state last changed
+}
+
+// Consumed says who failed on a record, and where it lies in its partition.
+type Consumed struct {
+	Group  string
+	Offset int64
+}
+
+// Own is the partition that the records were meant for, wherever a replay sends them.
+func (m *Meta) Own() Partition {
+	if m.Home != nil {
+		return *m.Home
+	}
+	return m.Partition
 }
 
 // Live reports whether the entry holds back the partition's live writes.

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"crypto/rand"
 	"encoding/base32"
 	"encoding/binary"
@@ -36,6 +37,18 @@ func NewEntryID(now time.Time) (id EntryID) {
 	copy(id[7:], ids.process[:])
 	return id
 }
+
+// FirstEntryID is the lowest ID that can be made at t.
+func FirstEntryID(t time.Time) (id EntryID) {
+	binary.BigEndian.PutUint64(id[:], uint64(min(max(t.UnixMicro(), 0), 1<<56-1))<<8)
+	return id
+}
+
+// Time is when the ID was made.
+func (id EntryID) Time() time.Time { return time.UnixMicro(int64(binary.BigEndian.Uint64(id[:]) >> 8)) }
+
+// Compare orders IDs by time.
+func (id EntryID) Compare(other EntryID) int { return bytes.Compare(id[:], other[:]) }
 
 func (id EntryID) String() string { return idText.EncodeToString(id[:]) }
 

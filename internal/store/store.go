@@ -49,8 +49,19 @@ type Custody interface {
 // Letters is what operators' tools need. In a shared store it covers the namespace.
 type Letters interface {
 	Committer
-	// Entry returns one entry, or ErrNotFound.
-	Entry(ctx context.Context, id EntryID) (Entry, error)
+	// Groups sums up every group that has entries. Its cost follows their number, not their size.
+	Groups(ctx context.Context) ([]Group, error)
+	// Scan returns the first limit entries of a group whose Place is above after, in that order.
+	Scan(ctx context.Context, group GroupKey, after Place, limit int) ([]Meta, error)
+	// Families returns every entry whose Source is among sources, which are all
+	// different, in any order. Each family is read at one instant.
+	Families(ctx context.Context, sources []EntryID) ([]Meta, error)
+	// Entries returns those of the entries that exist, in the order asked for.
+	Entries(ctx context.Context, ids []EntryID) ([]Entry, error)
+	// Notes returns the first limit notes whose Key starts with prefix and is above after, in that order.
+	Notes(ctx context.Context, prefix, after string, limit int) ([]Note, error)
+	// Usage says how full the store is.
+	Usage(ctx context.Context) (Usage, error)
 }
 
 // Values keeps small named values, such as remembered metadata. In a shared store
@@ -66,7 +77,8 @@ type Values interface {
 type Tx struct {
 	Add []Entry
 	// Update replaces an entry's Meta, provided that it still has this Revision.
-	// An entry that stays in the same outbox keeps its Position.
+	// An entry that stays in the same outbox keeps its Position; one that enters an
+	// outbox enters this sidecar's. Origin, Records and Bytes must not change.
 	Update []Meta
 	// Delete removes entries, provided that they still have this Revision.
 	Delete []Ref
@@ -74,6 +86,48 @@ type Tx struct {
 	Lanes []Lane
 	// Claims are message IDs, all different, that must not be known yet.
 	Claims []Claim
+	// Notes are written whole, replacing any with the same Key. One with a nil Body is deleted.
+	Notes []Note
+}
+
+// Check refuses a transaction that no back end could apply.
+func (tx *Tx) Check() error {
+	named := make(map[EntryID]struct{}, len(tx.Add)+len(tx.Update)+len(tx.Delete))
+	check := func(m *Meta) error {
+		named[m.ID] = struct{}{}
+		if m.ID == (EntryID{}) || m.State < Outbox || m.State > Replayed {
+			return fmt.Errorf("entry %s lacks an ID or a state", m.ID)
+		}
+		return nil
+	}
+	for i := range tx.Add {
+		if err := check(&tx.Add[i].Meta); err != nil {
+			return err
+		}
+		if e := &tx.Add[i]; int(e.Bytes) != len(e.Batch) {
+			return fmt.Errorf("entry %s states %d bytes and has %d", e.ID, e.Bytes, len(e.Batch))
+		}
+	}
+	for i := range tx.Update {
+		if err := check(&tx.Update[i]); err != nil {
+			return err
+		}
+	}
+	for _, ref := range tx.Delete {
+		named[ref.ID] = struct{}{}
+	}
+	if len(named) != len(tx.Add)+len(tx.Update)+len(tx.Delete) {
+		return errors.New("a transaction names an entry twice")
+	}
+	return nil
+}
+
+// Note is a small record that is committed with entries and read in the order of
+// its key: a line of the audit log, or a notice that waits to be sent. Notes do
+// not count towards the limit; their writers expire them.
+type Note struct {
+	Key  string
+	Body []byte
 }
 
 // Ref names an entry as it was last seen.
@@ -111,8 +165,7 @@ type Backlog struct {
 
 // The ways in which a commit fails, besides SeenError and a failing back end.
 var (
-	// ErrFull refuses a transaction that adds more bytes than it deletes, or claims
-	// message IDs, past the limit. Others pass, so that a full store can drain.
+	// ErrFull refuses a transaction that Usage.Admit does not admit, or that the disk has no room for.
 	ErrFull = errors.New("the store is full")
 	// ErrConflict says that an entry to update or delete has changed or gone, or one to add exists.
 	ErrConflict = errors.New("an entry was changed by someone else")
@@ -120,8 +173,6 @@ var (
 	ErrFenced = errors.New("this sidecar has lost its lease on the store")
 	// ErrUnknown says that the commit may or may not have been applied.
 	ErrUnknown = errors.New("the outcome of the commit is unknown")
-	// ErrNotFound says that there is no such entry.
-	ErrNotFound = errors.New("no such entry")
 )
 
 // SeenError refuses a transaction and lists all of its claims that are known already.

@@ -1,0 +1,149 @@
+package store
+
+import (
+	"encoding/binary"
+	"strings"
+)
+
+// MaxErrorBytes is how much of an entry's Error is stored.
+const MaxErrorBytes = 8 << 10
+
+// AppendMeta encodes an entry's story. Its batch is stored beside it, as it is.
+// What the store sets comes first and at fixed places, so that a script can set it.
+//
+//	version u8 | revision u32 | position u64 | state u8 | ID 12 | flags u8 |
+//	partition | records | bytes | team | client | reason | error | attempts | time | changed |
+//	[origin 12] | [count, ordinals] | [scope, producer, sequence] | [home] | [group, offset]
+//
+// The flags, from the lowest bit: in doubt, replay, drop invalid, copy. A second
+// byte of flags, before the parts in brackets, says which of them follow.
+func AppendMeta(b []byte, m *Meta) []byte {
+	b = binary.BigEndian.AppendUint32(append(b, FormatVersion), m.Revision)
+	b = binary.BigEndian.AppendUint64(b, m.Position)
+	b = append(append(b, byte(m.State)), m.ID[:]...)
+	b = append(b, flags(m.InDoubt, m.Replay, m.DropInvalid, m.Copy))
+	b = appendNumbers(appendPartition(b, m.Partition), int64(m.Records), int64(m.Bytes))
+	message := m.Error
+	if len(message) > MaxErrorBytes {
+		message = strings.ToValidUTF8(message[:MaxErrorBytes], "")
+	}
+	for _, text := range [...]string{m.Team, m.Client, string(m.Reason), message} {
+		b = appendText(b, text)
+	}
+	b = appendTime(appendTime(appendNumbers(b, int64(m.Attempts)), m.Time), m.Changed)
+
+	hasOrigin := m.Origin != EntryID{}
+	b = append(b, flags(hasOrigin, m.Ordinals != nil, m.Identity != nil, m.Home != nil, m.Consumed != nil))
+	if hasOrigin {
+		b = append(b, m.Origin[:]...)
+	}
+	if m.Ordinals != nil {
+		b = appendNumbers(b, int64(len(m.Ordinals)))
+		for _, ordinal := range m.Ordinals {
+			b = appendNumbers(b, int64(ordinal))
+		}
+	}
+	if id := m.Identity; id != nil {
+		b = appendNumbers(appendProducer(appendScope(b, id.Scope), id.Producer), int64(id.Sequence))
+	}
+	if m.Home != nil {
+		b = appendPartition(b, *m.Home)
+	}
+	if m.Consumed != nil {
+		b = appendNumbers(appendText(b, m.Consumed.Group), m.Consumed.Offset)
+	}
+	return b
+}
+
+// DecodeMeta reads what AppendMeta wrote, and keeps none of data.
+func DecodeMeta(data []byte) (m Meta, err error) {
+	f := readFields(data)
+	m.Revision, m.Position = binary.BigEndian.Uint32(f.take(4)), binary.BigEndian.Uint64(f.take(8))
+	m.State, m.ID = State(f.byte()), EntryID(f.take(len(m.ID)))
+	f.flags(&m.InDoubt, &m.Replay, &m.DropInvalid, &m.Copy)
+	m.Partition, m.Records, m.Bytes = f.partition(), f.int32(), f.int32()
+	m.Team, m.Client, m.Reason, m.Error = f.text(), f.text(), Reason(f.text()), f.text()
+	m.Attempts, m.Time, m.Changed = f.int32(), f.time(), f.time()
+
+	var origin, ordinals, identity, home, consumed bool
+	f.flags(&origin, &ordinals, &identity, &home, &consumed)
+	if origin {
+		m.Origin = EntryID(f.take(len(m.Origin)))
+	}
+	if ordinals {
+		m.Ordinals = make([]int32, f.count())
+		for i := range m.Ordinals {
+			m.Ordinals[i] = f.int32()
+		}
+	}
+	if identity {
+		m.Identity = &Identity{Scope: f.scope(), Producer: f.producer(), Sequence: f.int32()}
+	}
+	if home {
+		m.Home = new(f.partition())
+	}
+	if consumed {
+		m.Consumed = &Consumed{Group: f.text(), Offset: f.number()}
+	}
+	return m, f.end("entry")
+}
+
+// AppendLaneKey encodes a lane's key: version u8 | partition | scope | producer.
+func AppendLaneKey(b []byte, k LaneKey) []byte {
+	return appendProducer(appendScope(appendPartition(append(b, FormatVersion), k.Partition), k.Scope), k.Producer)
+}
+
+// AppendLane encodes a lane record.
+//
+//	key | mark | retired u8 | bound producer | base | changed |
+//	count | (sequence | records | CRC | digest | offset)...
+func AppendLane(b []byte, l *Lane) []byte {
+	b = append(appendNumbers(AppendLaneKey(b, l.Key), int64(l.Mark)), flags(l.Retired))
+	b = appendTime(appendNumbers(appendProducer(b, l.Bound), int64(l.Base)), l.Changed)
+	b = appendNumbers(b, int64(len(l.Recent)))
+	for _, r := range l.Recent {
+		b = appendNumbers(b, int64(r.Sequence), int64(r.Records), int64(r.CRC), int64(r.Digest), r.Offset)
+	}
+	return b
+}
+
+// DecodeLane reads what AppendLane wrote.
+func DecodeLane(data []byte) (l Lane, err error) {
+	f := readFields(data)
+	l.Key, l.Mark = LaneKey{Partition: f.partition(), Scope: f.scope(), Producer: f.producer()}, f.int32()
+	f.flags(&l.Retired)
+	l.Bound, l.Base, l.Changed = f.producer(), f.int32(), f.time()
+	for n := f.count(); n > 0 && f.err == nil; n-- {
+		l.Recent = append(l.Recent, Fingerprint{
+			Sequence: f.int32(), Records: f.int32(), CRC: uint32(f.number()), Digest: uint64(f.number()), Offset: f.number(),
+		})
+	}
+	return l, f.end("lane")
+}
+
+// AppendGroupKey encodes a group's key: version u8 | state u8 | in doubt u8 | topic | team | reason.
+func AppendGroupKey(b []byte, k GroupKey) []byte {
+	b = append(b, FormatVersion, byte(k.State), flags(k.InDoubt))
+	return appendText(appendText(appendText(b, k.Topic), k.Team), string(k.Reason))
+}
+
+// DecodeGroupKey reads what AppendGroupKey wrote.
+func DecodeGroupKey(data []byte) (k GroupKey, err error) {
+	f := readFields(data)
+	k.State = State(f.byte())
+	f.flags(&k.InDoubt)
+	k.Topic, k.Team, k.Reason = f.text(), f.text(), Reason(f.text())
+	return k, f.end("group")
+}
+
+// AppendPartition encodes an outbox's key: version u8 | topic | index.
+func AppendPartition(b []byte, p Partition) []byte {
+	return appendPartition(append(b, FormatVersion), p)
+}
+
+// DecodePartition reads what AppendPartition wrote.
+func DecodePartition(data []byte) (Partition, error) {
+	f := readFields(data)
+	p := f.partition()
+	return p, f.end("partition")
+}
