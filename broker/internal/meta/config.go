@@ -1,0 +1,84 @@
+package meta
+
+import "time"
+
+// Every setting is one field below, and its tag says the rest:
+//
+//	key      Kafka's name
+//	broker   for a topic setting, the broker setting that gives its default
+//	def      the default; without one the field's zero value means "not set"
+//	min, max the range, in the setting's own unit; oneof lists the choices
+//	live     "broker": changeable while running, for one broker or for all
+//	         "cluster": likewise, but one value for all; otherwise set at start only
+//
+// A time.Duration is given in milliseconds and saturates at about 292 years, so compare
+// with it rather than adding it to a time. Add a field only with the code that obeys it.
+
+// MinInsyncReplicas is the key of TopicConfig.MinInsyncReplicas.
+const MinInsyncReplicas = "min.insync.replicas"
+
+// TopicConfig holds the settings in force for one topic. All can change while running.
+type TopicConfig struct {
+	// Use Topic.MinISR and Topic.RequiredISR, which know the default.
+	MinInsyncReplicas int32 `key:"min.insync.replicas" broker:"min.insync.replicas" live:"cluster" min:"1" doc:"In-sync replicas that an acks=all write needs. Default: 2 at replication factor 3 and up, otherwise 1."`
+	UncleanElection   bool  `key:"unclean.leader.election.enable" broker:"unclean.leader.election.enable" live:"cluster" def:"false" doc:"Lets a replica that lacks acknowledged records lead when no other can."`
+
+	CleanupPolicy     CleanupPolicy `key:"cleanup.policy" broker:"log.cleanup.policy" def:"delete" doc:"delete, compact or both."`
+	Retention         time.Duration `key:"retention.ms" broker:"log.retention.ms" def:"604800000" min:"-1" doc:"Age past which segments are deleted; -1 for no limit."`
+	RetentionBytes    int64         `key:"retention.bytes" broker:"log.retention.bytes" def:"-1" min:"-1" doc:"Size of a partition past which segments are deleted; -1 for no limit."`
+	DeleteRetention   time.Duration `key:"delete.retention.ms" broker:"log.cleaner.delete.retention.ms" def:"86400000" min:"0" doc:"How long compaction keeps a tombstone."`
+	MinCompactionLag  time.Duration `key:"min.compaction.lag.ms" broker:"log.cleaner.min.compaction.lag.ms" def:"0" min:"0" doc:"Age below which a record is not compacted."`
+	MaxCompactionLag  time.Duration `key:"max.compaction.lag.ms" broker:"log.cleaner.max.compaction.lag.ms" def:"9223372036854775807" min:"1" doc:"Age at which a record is compacted whatever the dirty ratio."`
+	MinCleanableRatio float64       `key:"min.cleanable.dirty.ratio" broker:"log.cleaner.min.cleanable.ratio" def:"0.5" min:"0" max:"1" doc:"Share of a log that must be uncompacted before compaction runs."`
+
+	SegmentBytes       int32         `key:"segment.bytes" broker:"log.segment.bytes" def:"1073741824" min:"1024" doc:"Size at which a new segment starts."`
+	SegmentAge         time.Duration `key:"segment.ms" broker:"log.roll.ms" def:"604800000" min:"1" doc:"Age at which a new segment starts."`
+	IndexIntervalBytes int32         `key:"index.interval.bytes" broker:"log.index.interval.bytes" def:"4096" min:"0" doc:"Bytes of log between two index entries."`
+	FlushMessages      int64         `key:"flush.messages" broker:"log.flush.interval.messages" def:"9223372036854775807" min:"1" doc:"Records between two syncs; 1 syncs before acknowledging."`
+	FlushInterval      time.Duration `key:"flush.ms" broker:"log.flush.interval.ms" def:"9223372036854775807" min:"0" doc:"Longest time between a write and its sync."`
+
+	MaxMessageBytes    int32         `key:"max.message.bytes" broker:"message.max.bytes" def:"1048588" min:"0" doc:"Largest record batch."`
+	CompressionType    string        `key:"compression.type" broker:"compression.type" def:"producer" oneof:"producer,uncompressed,gzip,snappy,lz4,zstd" doc:"Codec that batches are stored in; producer keeps the one they came in."`
+	TimestampType      string        `key:"message.timestamp.type" broker:"log.message.timestamp.type" def:"CreateTime" oneof:"CreateTime,LogAppendTime" doc:"Whose clock stamps a record: the producer's or the leader's."`
+	TimestampBeforeMax time.Duration `key:"message.timestamp.before.max.ms" broker:"log.message.timestamp.before.max.ms" def:"9223372036854775807" min:"0" doc:"How far in the past a record's timestamp may lie."`
+	TimestampAfterMax  time.Duration `key:"message.timestamp.after.max.ms" broker:"log.message.timestamp.after.max.ms" def:"3600000" min:"0" doc:"How far in the future a record's timestamp may lie."`
+
+	LeaderThrottled   ThrottledReplicas `key:"leader.replication.throttled.replicas" def:"" doc:"Replicas that send at the throttled rate: partition:broker,... or *."`
+	FollowerThrottled ThrottledReplicas `key:"follower.replication.throttled.replicas" def:"" doc:"Replicas that fetch at the throttled rate: partition:broker,... or *."`
+}
+
+// BrokerConfig holds the settings in force on one broker, topics' defaults aside.
+// Read a live setting from the current Image each time it is needed.
+type BrokerConfig struct {
+	// Topics and leaders.
+	AutoCreateTopics         bool          `key:"auto.create.topics.enable" live:"cluster" def:"true" doc:"Makes a topic when a client first asks for it."`
+	DeleteTopics             bool          `key:"delete.topic.enable" live:"cluster" def:"true" doc:"Allows topics to be deleted."`
+	NumPartitions            int32         `key:"num.partitions" live:"cluster" def:"1" min:"1" max:"10000" doc:"Partitions of a topic that names no number."`
+	DefaultReplicationFactor int16         `key:"default.replication.factor" live:"cluster" min:"1" doc:"Replicas of a topic that names no number. Default: 3, or the number of voters if fewer."`
+	AutoLeaderRebalance      bool          `key:"auto.leader.rebalance.enable" live:"cluster" def:"true" doc:"Returns leadership to each partition's first replica."`
+	LeaderImbalanceCheck     int32         `key:"leader.imbalance.check.interval.seconds" live:"cluster" def:"5" min:"1" doc:"Time between two such returns."`
+	SessionTimeout           time.Duration `key:"broker.session.timeout.ms" live:"cluster" def:"3000" min:"200" max:"3600000" doc:"Silence after which a broker is fenced. One whose process is gone is fenced at once."`
+	Cordoned                 bool          `key:"broker.cordoned" live:"broker" def:"false" doc:"Keeps new replicas off a broker that is being emptied. Set it on one running broker."`
+
+	// Replication.
+	ReplicaLagTimeMax            time.Duration `key:"replica.lag.time.max.ms" def:"10000" min:"100" doc:"How long a follower may stay behind before it leaves the ISR."`
+	ReplicaFetchWaitMax          time.Duration `key:"replica.fetch.wait.max.ms" def:"500" min:"1" max:"60000" doc:"How long a follower's fetch waits for records."`
+	ReplicaFetchMaxBytes         int32         `key:"replica.fetch.max.bytes" def:"1048576" min:"1" doc:"Bytes that a follower fetches of one partition at a time."`
+	ReplicaFetchResponseMaxBytes int32         `key:"replica.fetch.response.max.bytes" def:"10485760" min:"1" doc:"Bytes that a follower fetches at a time."`
+	LeaderThrottledRate          int64         `key:"leader.replication.throttled.rate" live:"broker" def:"9223372036854775807" min:"1" doc:"Bytes a second that throttled replicas send."`
+	FollowerThrottledRate        int64         `key:"follower.replication.throttled.rate" live:"broker" def:"9223372036854775807" min:"1" doc:"Bytes a second that throttled replicas fetch."`
+
+	// Connections.
+	SocketRequestMaxBytes int32         `key:"socket.request.max.bytes" def:"104857600" min:"1024" doc:"Largest request."`
+	ConnectionsMaxIdle    time.Duration `key:"connections.max.idle.ms" def:"600000" min:"100" max:"31536000000" doc:"Silence after which a client's connection is closed."`
+	MaxConnections        int32         `key:"max.connections" def:"10000" min:"1" doc:"Client connections open at once."`
+
+	// Logs.
+	RetentionCheckInterval time.Duration `key:"log.retention.check.interval.ms" def:"5000" min:"10" max:"86400000" doc:"Time between two checks for segments to delete."`
+	CleanerBackoff         time.Duration `key:"log.cleaner.backoff.ms" def:"15000" min:"10" max:"86400000" doc:"Time between two checks for logs to compact."`
+	ProducerIDExpiration   time.Duration `key:"producer.id.expiration.ms" def:"86400000" min:"1" doc:"How long a partition remembers an idle producer."`
+
+	// Groups.
+
+	// Transactions.
+}
