@@ -1,0 +1,98 @@
+// Package config loads proxy.yaml, the sidecar's configuration. Loading is strict: defaults come first, unknown keys are
+// refused, every error is reported at once with its position, and no error shows a secret.
+package config
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/weirmq/weir/internal/yamlfile"
+)
+
+// Config is a sidecar's configuration. Paths in it are already resolved against the file's folder.
+type Config struct {
+	Listen        string
+	BrokerPorts   PortRange
+	Admin         string
+	Metrics       string // "": no separate listener
+	ShutdownGrace time.Duration
+	DataDir       string
+	Policies      string // "": none
+	Team          string // "": teams are chosen by their match
+	Upstream      Upstream
+	Store         Store
+
+	places yamlfile.Places
+}
+
+// Upstream is the cluster that the sidecar writes to.
+type Upstream struct {
+	Brokers []string
+}
+
+// PortRange is an inclusive range of ports. The zero value means any free ports.
+type PortRange struct {
+	First, Last uint16
+}
+
+func (r PortRange) String() string { return fmt.Sprintf("%d-%d", r.First, r.Last) }
+
+// Secret is text that prints, logs and marshals as a placeholder. Convert it to a string to use it.
+type Secret string
+
+const redacted = "[redacted]"
+
+func (Secret) String() string { return redacted }
+
+// GoString hides the secret from %#v.
+func (Secret) GoString() string { return redacted }
+
+// LogValue hides the secret from log/slog.
+func (Secret) LogValue() slog.Value { return slog.StringValue(redacted) }
+
+// MarshalText hides the secret from encoders.
+func (Secret) MarshalText() ([]byte, error) { return []byte(redacted), nil }
+
+// Default returns the configuration of an empty file in the working folder.
+func Default() *Config {
+	return &Config{
+		Listen:        "127.0.0.1:9092",
+		Admin:         "127.0.0.1:9644",
+		ShutdownGrace: 20 * time.Second,
+		DataDir:       filepath.Join("data", "sidecar"),
+		Store:         Store{Namespace: "default", MaxBytes: 10 << 30},
+	}
+}
+
+// Load reads a proxy.yaml. The error lists every problem, one a line.
+func Load(path string) (*Config, error) { return load(path, true) }
+
+// LoadWithoutUpstream is Load for a caller that brings its own brokers: upstream.brokers may be left out.
+func LoadWithoutUpstream(path string) (*Config, error) { return load(path, false) }
+
+func load(path string, needsBrokers bool) (*Config, error) {
+	doc, problems := yamlfile.Open(path)
+	if doc == nil {
+		return nil, problems
+	}
+	c := Default()
+	c.DataDir = filepath.Join(filepath.Dir(path), c.DataDir)
+	opts := yamlfile.Options{Env: os.LookupEnv, EmptyIsUnset: true}
+	problems = append(problems, doc.Decode(c.keys(needsBrokers).Located(&c.places), opts)...)
+	c.check(&problems)
+	if problems.Failed() {
+		return nil, problems.Sorted()
+	}
+	return c, nil
+}
+
+// IsSet reports whether the file gave this key, named by its dotted path such as "store.max_bytes".
+func (c *Config) IsSet(key string) bool { return c.places.Has(key) }
+
+// Schema returns the JSON Schema of proxy.yaml.
+func Schema() ([]byte, error) {
+	return yamlfile.JSONSchema(Default().keys(true), "Weir sidecar configuration (proxy.yaml)", true)
+}

@@ -1,0 +1,91 @@
+package yamlfile
+
+import (
+	"encoding/json"
+	"strings"
+	"unicode"
+)
+
+// Schema is the part of JSON Schema (draft 7, which editors know best) that describes a Value.
+type Schema struct {
+	Dialect              string             `json:"$schema,omitempty"`
+	Title                string             `json:"title,omitempty"`
+	Description          string             `json:"description,omitempty"`
+	Type                 []string           `json:"type,omitempty"`
+	Enum                 []string           `json:"enum,omitempty"`
+	Pattern              string             `json:"pattern,omitempty"`
+	Minimum              *int64             `json:"minimum,omitempty"`
+	Maximum              *int64             `json:"maximum,omitempty"`
+	Items                *Schema            `json:"items,omitempty"`
+	AnyOf                []*Schema          `json:"anyOf,omitempty"`
+	Required             []string           `json:"required,omitempty"`
+	Properties           map[string]*Schema `json:"properties,omitempty"`
+	PatternProperties    map[string]*Schema `json:"patternProperties,omitempty"`
+	AdditionalProperties *bool              `json:"additionalProperties,omitempty"`
+}
+
+// loosen adds the spellings that the loader accepts besides those an editor should offer.
+func (s *Schema) loosen(variables bool) {
+	for _, inner := range s.Properties {
+		inner.loosen(variables)
+	}
+	for _, inner := range s.AnyOf {
+		inner.loosen(variables)
+	}
+	if s.Items != nil {
+		s.Items.loosen(variables)
+	}
+	if s.Properties != nil || s.AnyOf != nil || s.Items != nil {
+		return
+	}
+	var patterns []string
+	for _, word := range s.Enum {
+		patterns = append(patterns, anyCase(word))
+	}
+	if variables && (s.Pattern != "" || len(s.Type) == 0 || s.Type[0] != "string") {
+		patterns = append(patterns, `\$\{\w+`)
+	}
+	if patterns != nil {
+		strict := *s
+		strict.Description = ""
+		*s = Schema{Description: s.Description, AnyOf: []*Schema{&strict, {Type: []string{"string"}, Pattern: strings.Join(patterns, "|")}}}
+	}
+}
+
+func anyCase(word string) string {
+	var pattern strings.Builder
+	for _, r := range word {
+		switch {
+		case r == '_' || r == '-':
+			pattern.WriteString("[_ -]")
+		case unicode.IsLetter(r):
+			pattern.WriteString("[" + string(unicode.ToLower(r)) + string(unicode.ToUpper(r)) + "]")
+		default:
+			pattern.WriteRune(r)
+		}
+	}
+	return "^" + pattern.String() + "$"
+}
+
+func objectSchema(fields []Field) *Schema {
+	s := &Schema{Type: []string{"object", "null"}, Properties: map[string]*Schema{}, AdditionalProperties: new(false)}
+	for _, f := range fields {
+		inner := f.value.schema()
+		inner.Description = f.doc
+		s.Properties[f.name] = inner
+		if f.required {
+			s.Type, s.Required = []string{"object"}, append(s.Required, f.name)
+		}
+	}
+	return s
+}
+
+// JSONSchema describes the files that v reads. With variables, ${NAME} may stand for any single value.
+func JSONSchema(v Value, title string, variables bool) ([]byte, error) {
+	s := v.schema()
+	s.loosen(variables)
+	s.Dialect, s.Title = "http://json-schema.org/draft-07/schema#", title
+	s.PatternProperties = map[string]*Schema{"^x-": {Description: "Ignored: a place for YAML anchors."}}
+	data, err := json.MarshalIndent(s, "", "  ")
+	return append(data, '\n'), err
+}

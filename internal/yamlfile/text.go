@@ -1,0 +1,109 @@
+package yamlfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	textunicode "golang.org/x/text/encoding/unicode"
+)
+
+// MaxFileBytes is the size past which a file is refused unread.
+const MaxFileBytes = 1 << 20
+
+// ReadText returns a file's text as UTF-8 with LF line ends, whatever the editor saved. Its errors do not repeat the path.
+func ReadText(path string) (string, error) {
+	data, err := readBounded(path)
+	if pathErr := (*fs.PathError)(nil); errors.As(err, &pathErr) {
+		return "", fmt.Errorf("cannot be read: %w", pathErr.Err)
+	}
+	if err != nil {
+		return "", err
+	}
+	return decodeText(data)
+}
+
+func readBounded(path string) ([]byte, error) {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return nil, errors.New("is a folder, but a file is needed")
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, MaxFileBytes+1))
+	if len(data) > MaxFileBytes {
+		return nil, fmt.Errorf("is larger than the limit of %s", FormatSize(MaxFileBytes))
+	}
+	return data, err
+}
+
+var lineEnds = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n")
+
+func decodeText(data []byte) (string, error) {
+	order, wide := textunicode.LittleEndian, false
+	switch {
+	case len(data) < 2:
+	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), data[0] != 0 && data[1] == 0:
+		wide = true
+	case bytes.HasPrefix(data, []byte{0xfe, 0xff}), data[0] == 0 && data[1] != 0:
+		order, wide = textunicode.BigEndian, true
+	}
+	if wide {
+		var err error
+		if data, err = textunicode.UTF16(order, textunicode.UseBOM).NewDecoder().Bytes(data); err != nil {
+			return "", errors.New("is not valid UTF-16; save it as UTF-8")
+		}
+	}
+	text := strings.TrimSuffix(strings.TrimLeft(string(data), "\ufeff"), "\x1a")
+	// Bytes of a legacy code page are harmless in a comment. In a value, the replacement character is refused.
+	return lineEnds.Replace(strings.ToValidUTF8(text, string(utf8.RuneError))), nil
+}
+
+// checkLayout finds the invisible characters that make YAML mean something other than what it looks like.
+func checkLayout(file, text string, problems *Problems) {
+	number := 0
+	for line := range strings.Lines(text) {
+		number++
+		content := strings.TrimLeftFunc(line, unicode.IsSpace)
+		if content == "" || content[0] == '#' {
+			continue
+		}
+		indent := line[:len(line)-len(content)]
+		if i := strings.IndexFunc(indent, func(r rune) bool { return r != ' ' }); i >= 0 {
+			what := "a non-breaking or other special space"
+			if indent[i] == '\t' {
+				what = "a tab"
+			}
+			problems.Errorf(Position{file, number, i + 1}, "this line is indented with %s; YAML allows only plain spaces", what)
+		} else if i := strings.IndexByte(line, 0); i >= 0 {
+			problems.Errorf(Position{file, number, i + 1}, "this is not a text file: it holds a zero byte")
+			return
+		}
+		if len(*problems) >= maxProblems {
+			return
+		}
+	}
+}
+
+// checkCharacters refuses text that was mangled on its way into the file.
+func checkCharacters(text string) error {
+	for i, r := range text {
+		switch {
+		case r == utf8.RuneError:
+			return errors.New("holds bytes that are not UTF-8; save the file as UTF-8")
+		case i == 0 && strings.ContainsRune("‘’“”„«", r):
+			return errors.New("starts with a typographic quote; use ' or \"")
+		case r != ' ' && !unicode.IsPrint(r):
+			return fmt.Errorf("holds the invisible character %U; remove it", r)
+		}
+	}
+	return nil
+}

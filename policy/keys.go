@@ -1,0 +1,169 @@
+package policy
+
+import (
+	"errors"
+	"net/url"
+	"strings"
+	"time"
+
+	y "github.com/weirmq/weir/internal/yamlfile"
+)
+
+// presets are applied before a rule's other keys. sets lists the keys that each one decides, for Settings.
+var presets = map[string]struct {
+	apply func(*Rule)
+	sets  []string
+}{
+	"durable": {
+		apply: func(r *Rule) {
+			r.Acks, r.OnExhausted = AcksAll, Spool
+			r.Require = Require{ReplicationFactor: 3, MinInsyncReplicas: 2, NoUncleanElection: true}
+		},
+		sets: []string{"acks", "on_exhausted", "require.replication_factor", "require.min_insync_replicas", "require.unclean_election"},
+	},
+	"fast": {
+		apply: func(r *Rule) {
+			r.Acks, r.OnExhausted = AcksNone, Drop
+			r.Retry.Attempts, r.Retry.Deadline = 3, time.Second
+		},
+		sets: []string{"acks", "on_exhausted", "retry.attempts", "retry.deadline"},
+	},
+}
+
+// keys is the format of a team's file. The loader, its suggestions, the JSON Schema and Settings all come from these tables.
+func (t *Team) keys() y.Value {
+	return y.Object(
+		y.Key("team", "The team's name, as it appears in dead letters and metrics.", y.Name(&t.Name)).Required(),
+		y.Key("match", "The clients that belong to the team. Omitted: every client.", y.Object(
+			y.Key("client_ids", "Globs for the client ID, which is only the client's own claim.", globList(&t.ClientIDs, parseGlob)),
+			y.Key("principals", "Globs for the name that the client authenticated as.", globList(&t.Principals, parseGlob).Then(notYet)),
+		)),
+		y.Key("rules", "The first rule whose topics match applies.", y.List(&t.Rules, func(r **Rule) y.Value {
+			*r = DefaultRule(t.Name)
+			return (*r).keys().Located(&(*r).places)
+		})).Required(),
+	)
+}
+
+func notYet(y.Position) error { return errors.New("is not supported by this version; remove it") }
+
+func (r *Rule) keys() y.Value {
+	uncleanAllowed := !r.Require.NoUncleanElection
+	return y.Object(
+		y.Key("topics", "Globs for topic names: * is any text, ? one character, [a-c] one of those.", globList(&r.Topics, parseTopicGlob)).Required(),
+		y.Key("preset", "durable never loses a record, fast never waits. The rule's other keys override it.",
+			y.Enum(&r.Preset, "durable", "fast").Then(func(y.Position) error {
+				presets[r.Preset].apply(r)
+				return nil
+			})),
+		y.Key("mode", "observe counts and logs what enforce (the default) would do, and changes nothing.", y.Enum(&r.Mode, Enforce, Observe)),
+		y.Key("acks", "The weakest acknowledgement allowed: 0, 1 or all (the default).", y.Scalar(&r.Acks, acksSchema(), parseAcks)),
+		y.Key("on_weak_acks", "What happens to a client that asks for less. Default upgrade.", y.Enum(&r.OnWeakAcks, Upgrade, Reject)),
+		y.Key("require", "Writes to a topic that is weaker than this are refused.", y.Object(
+			y.Key("replication_factor", "The fewest replicas.", y.Int(&r.Require.ReplicationFactor, 1, 1000)),
+			y.Key("min_insync_replicas", "The lowest min.insync.replicas.", y.Int(&r.Require.MinInsyncReplicas, 1, 1000)),
+			y.Key("unclean_election", "false refuses a topic with unclean.leader.election.enable; true allows either.",
+				y.Bool(&uncleanAllowed).Then(func(y.Position) error {
+					r.Require.NoUncleanElection = !uncleanAllowed
+					return nil
+				})),
+		)),
+		y.Key("retry", "How long the sidecar tries before on_exhausted.", y.Object(
+			y.Key("attempts", "The most attempts, the first included. Default 10.", y.Int(&r.Retry.Attempts, 1, 1_000_000)),
+			y.Key("backoff", "The first pause, which then doubles. Default 100ms.", y.Duration(&r.Retry.Backoff, time.Millisecond, time.Hour)),
+			y.Key("max_backoff", "The longest pause. Default 2s.", y.Duration(&r.Retry.MaxBackoff, time.Millisecond, time.Hour)),
+			y.Key("deadline", "The longest that a client waits. Default 8s.", y.Duration(&r.Retry.Deadline, time.Millisecond, time.Hour)),
+		)),
+		y.Key("on_exhausted", "What happens to a batch when retries run out. Default dead_letter.", y.Enum(&r.OnExhausted, DeadLetter, Spool, Reject, Drop)),
+		y.Key("max_record_bytes", "The largest record: key, value and headers, uncompressed.", y.Size(&r.MaxRecordBytes, 1, 1<<30)),
+		y.Key("records", "Checks on each record.", r.Records.keys()),
+		y.Key("on_invalid", "What happens to a record that fails a check, or that the broker refuses for good. Default reject.",
+			y.Enum(&r.OnInvalid, Reject, DeadLetter, Drop)),
+		y.Key("on_denied", "What happens when the cluster denies permission. Default reject.", y.Enum(&r.OnDenied, Reject, DeadLetter)),
+		y.Key("dedupe", "Writes each message ID once within a window.", y.Optional(&r.Dedupe, (*Dedupe).keys)),
+		y.Key("rate", "Slows the team's clients down to this much a second.", y.Object(
+			y.Key("bytes", "Bytes a second, as sent.", y.Size(&r.Rate.Bytes, 1, 1<<40)),
+			y.Key("records", "Records a second.", y.Int(&r.Rate.Records, 1, 1_000_000_000)),
+		)),
+		y.Key("notify", "A signed webhook for new dead letters and for a spool that starts or ends.", y.Optional(&r.Notify, (*Notify).keys)),
+		y.Key("consumer", "Watches consumer groups for a record that they cannot get past.", y.Optional(&r.Consumer, (*Consumer).keys).Then(notYet)),
+	)
+}
+
+func (d *Dedupe) keys() y.Value {
+	return y.Object(
+		y.Key("header", "The header that holds the message ID.", y.String(&d.Header)),
+		y.Key("key", "true takes the record's key as its message ID.", y.Bool(&d.Key)),
+		y.Key("window", "How long an ID is remembered. Default 1h.", y.Duration(&d.Window, time.Millisecond, 365*24*time.Hour)),
+	).Then(func(y.Position) error {
+		if d.Window == 0 {
+			d.Window = time.Hour
+		}
+		if d.Key == (d.Header != "") {
+			return errors.New("say where the message ID is with exactly one of header: NAME and key: true")
+		}
+		return nil
+	})
+}
+
+func (n *Notify) keys() y.Value {
+	return y.Object(
+		y.Key("url", "The http or https URL to post to.", y.Secret(&n.URL, parseWebhookURL)).Required(),
+		y.Key("secret_file", "A file with the key that signs each call.", y.Path(&n.SecretFile)),
+	)
+}
+
+func (c *Consumer) keys() y.Value {
+	return y.Object(
+		y.Key("groups", "Globs for the groups to watch.", globList(&c.Groups, parseGlob)).Required(),
+		y.Key("max_deliveries", "Starts at one offset, without a commit, that count as stuck. Default 3.", y.Int(&c.MaxDeliveries, 1, 1000)),
+		y.Key("on_poison", "dead_letter finds the record and sets it aside. Default alert.", y.Enum(&c.OnPoison, Alert, DeadLetter)),
+	).Then(func(y.Position) error {
+		if c.MaxDeliveries == 0 {
+			c.MaxDeliveries = 3
+		}
+		if c.OnPoison == "" {
+			c.OnPoison = Alert
+		}
+		return nil
+	})
+}
+
+func globList(dst *[]Glob, parse func(string) (Glob, error)) y.Value {
+	return y.List(dst, func(g *Glob) y.Value {
+		return y.Scalar(g, y.Schema{Type: []string{"string", "number"}}, parse).Then(func(at y.Position) error {
+			g.at = at
+			return nil
+		})
+	}).NotEmpty()
+}
+
+func acksSchema() y.Schema {
+	return y.Schema{AnyOf: []*y.Schema{
+		{Enum: []string{"all", "1", "0", "-1"}},
+		{Type: []string{"integer"}, Minimum: new(int64(-1)), Maximum: new(int64(1))},
+	}}
+}
+
+func parseAcks(text string) (Acks, error) {
+	switch strings.ToLower(text) {
+	case "0":
+		return AcksNone, nil
+	case "1":
+		return AcksLeader, nil
+	case "all", "-1":
+		return AcksAll, nil
+	}
+	return 0, errors.New("is not one of 0, 1, all" + y.Suggest(text, []string{"all"}))
+}
+
+func parseWebhookURL(text string) (WebhookURL, error) {
+	u, err := url.Parse(text)
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" {
+		return "", errors.New("is not an http or https URL")
+	}
+	return WebhookURL(text), nil
+}
+
+// Schema returns the JSON Schema of a team's file.
+func Schema() ([]byte, error) { return y.JSONSchema(new(Team).keys(), "Weir team policy", false) }

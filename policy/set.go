@@ -1,0 +1,143 @@
+package policy
+
+import (
+	"slices"
+	"sync/atomic"
+
+	"github.com/weirmq/weir/internal/yamlfile"
+)
+
+// Client is who sent a request. ID is the client's own claim; Principal is empty unless it authenticated.
+type Client struct {
+	ID, Principal string
+}
+
+// Team is one file.
+type Team struct {
+	Name string
+	// A client belongs to the team if it matches each of these lists that is not empty.
+	ClientIDs, Principals []Glob
+	Rules                 []*Rule
+
+	places yamlfile.Places
+}
+
+// File is the path that the team was loaded from, or "" for the built-in one.
+func (t *Team) File() string { return t.places.Of().File }
+
+// Claims reports whether the team's match covers the client.
+func (t *Team) Claims(c Client) bool {
+	return (len(t.ClientIDs) == 0 || matchAny(t.ClientIDs, c.ID)) &&
+		(len(t.Principals) == 0 || c.Principal != "" && matchAny(t.Principals, c.Principal))
+}
+
+// Set is a loaded folder of team files. It is immutable and safe for concurrent use. The zero Set has no rules.
+type Set struct {
+	teams    []*Team
+	pinned   bool // teams is the one team that every client belongs to
+	warnings Problems
+
+	// Topic patterns by their literal prefix, so that a decision looks only at rules that could match.
+	byPrefix      map[string][]candidate
+	prefixLengths []int
+}
+
+type candidate struct {
+	topic *Glob
+	team  *Team
+	rule  *Rule
+	order int // of the rule in its file
+}
+
+func newSet(teams []*Team, pinned bool) *Set {
+	s := &Set{teams: teams, pinned: pinned, byPrefix: map[string][]candidate{}}
+	for _, c := range candidates(teams) {
+		s.byPrefix[c.topic.prefix] = append(s.byPrefix[c.topic.prefix], c)
+	}
+	for prefix := range s.byPrefix {
+		s.prefixLengths = append(s.prefixLengths, len(prefix))
+	}
+	slices.Sort(s.prefixLengths)
+	s.prefixLengths = slices.Compact(s.prefixLengths)
+	return s
+}
+
+func candidates(teams []*Team) []candidate {
+	var all []candidate
+	for _, team := range teams {
+		for order, rule := range team.Rules {
+			for i := range rule.Topics {
+				if rule.Topics[i].text != "" { // else it failed to parse
+					all = append(all, candidate{&rule.Topics[i], team, rule, order})
+				}
+			}
+		}
+	}
+	return all
+}
+
+// Everything returns a Set that gives every client and topic a copy of this rule.
+func Everything(rule *Rule) *Set {
+	all := *rule
+	all.Topics = []Glob{{text: "*", rest: []step{{set: anyByte, star: true}}}}
+	return newSet([]*Team{{Name: rule.Team, Rules: []*Rule{&all}}}, false)
+}
+
+// Decide returns the rule for a client and topic, or nil if there is none. It allocates nothing.
+func (s *Set) Decide(c Client, topic string) *Rule {
+	// Loading has made sure that at most one team claims the pair, so the earliest match is the answer.
+	var best *candidate
+	for _, length := range s.prefixLengths {
+		if length > len(topic) {
+			break
+		}
+		found := s.byPrefix[topic[:length]]
+		for i := range found {
+			next := &found[i]
+			if (best == nil || next.order < best.order) && (s.pinned || next.team.Claims(c)) && next.topic.Match(topic) {
+				best = next
+			}
+		}
+	}
+	if best == nil {
+		return nil
+	}
+	return best.rule
+}
+
+// Teams returns the teams in force, ordered by file name. The caller must not change them.
+func (s *Set) Teams() []*Team { return s.teams }
+
+// Pinned reports whether every client belongs to one team, whatever its match says.
+func (s *Set) Pinned() bool { return s.pinned }
+
+// FirstRule returns the first rule in force that satisfies f, or nil.
+func (s *Set) FirstRule(f func(*Rule) bool) *Rule {
+	for _, team := range s.teams {
+		if i := slices.IndexFunc(team.Rules, f); i >= 0 {
+			return team.Rules[i]
+		}
+	}
+	return nil
+}
+
+// Warnings returns what loading found doubtful.
+func (s *Set) Warnings() Problems { return s.warnings }
+
+// Holder holds the Set in force. A reload swaps it whole. It is safe for concurrent use.
+type Holder struct {
+	set atomic.Pointer[Set]
+}
+
+// NewHolder returns a Holder of s.
+func NewHolder(s *Set) *Holder {
+	h := new(Holder)
+	h.Store(s)
+	return h
+}
+
+// Load returns the Set in force.
+func (h *Holder) Load() *Set { return h.set.Load() }
+
+// Store puts s in force.
+func (h *Holder) Store(s *Set) { h.set.Store(s) }
