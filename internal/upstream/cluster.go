@@ -1,0 +1,128 @@
+// Package upstream is the sidecar's side of the cluster: connections, pipelined
+// Produce, producer IDs, and a memory of the cluster that outlasts an outage and
+// a restart. Everything is safe for concurrent use unless it says otherwise.
+package upstream
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// AnyBroker stands for whichever broker answers.
+const AnyBroker int32 = -1
+
+// Reasons why a request was not sent.
+var (
+	ErrClosed      = errors.New("the sidecar is shutting down")
+	ErrNoLeader    = errors.New("the partition has no leader")
+	ErrLeaderMoved = errors.New("the leader moved while earlier batches were in flight")
+	// ErrTopicGone means that the topic was deleted or made again, or that another cluster answers now.
+	ErrTopicGone = errors.New("the topic no longer exists under the same ID and cluster")
+)
+
+// Shared is a place where sidecars leave what they know of the cluster for each other.
+type Shared interface {
+	// Load returns nil if nothing was saved.
+	Load(ctx context.Context) ([]byte, error)
+	Save(ctx context.Context, memory []byte) error
+}
+
+// Options configure a Cluster. Only Seeds is required.
+type Options struct {
+	Seeds   []string // host:port
+	DataDir string   // where the memory of the cluster is kept
+	Shared  Shared
+	Logger  *slog.Logger
+	Metrics prometheus.Registerer
+}
+
+// Cluster is a Kafka cluster as the sidecar sees it.
+type Cluster struct {
+	opts    Options
+	log     *slog.Logger
+	metrics *metrics
+	ctx     context.Context // ends at Close
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+
+	memory   *memory
+	saver    saver
+	idle     connPool
+	router   router
+	settings settingsWatch
+
+	refreshWanted chan struct{}
+	reachable     atomic.Pointer[health] // nil until the first attempt ends
+	lastGood      atomic.Pointer[target] // where a request for any broker goes first
+}
+
+type health struct{ err error }
+
+// New reads what is remembered of the cluster and starts to keep it fresh. It
+// does not wait for the cluster.
+func New(opts Options) (*Cluster, error) {
+	if len(opts.Seeds) == 0 {
+		return nil, errors.New("no brokers to connect to: set upstream.brokers")
+	}
+	if opts.Logger == nil {
+		opts.Logger = slog.New(slog.DiscardHandler)
+	}
+	c := &Cluster{
+		opts:          opts,
+		log:           opts.Logger,
+		memory:        newMemory(),
+		refreshWanted: make(chan struct{}, 1),
+	}
+	c.saver.wanted = make(chan struct{}, 1)
+	c.router.init(c)
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	if err := c.recall(); err != nil {
+		c.cancel()
+		return nil, err
+	}
+	c.metrics = newMetrics(opts.Metrics, c)
+	c.workers.Go(c.keepFresh)
+	c.workers.Go(c.keepSaved)
+	c.workers.Go(c.keepSettingsFresh)
+	return c, nil
+}
+
+// Close fails the calls in flight and closes every connection but those from Dial.
+func (c *Cluster) Close() {
+	c.cancel()
+	c.router.close()
+	c.workers.Wait()
+	c.idle.close()
+	c.saveToDisk()
+}
+
+// Health returns nil if the cluster answered when it was last asked, or has not been asked yet.
+func (c *Cluster) Health() error {
+	if h := c.reachable.Load(); h != nil {
+		return h.err
+	}
+	return nil
+}
+
+func (c *Cluster) setHealth(err error) {
+	before := c.reachable.Swap(&health{err})
+	switch {
+	case err != nil && (before == nil || before.err == nil):
+		c.log.Warn("the cluster is unreachable", "error", err)
+		c.Refresh()
+	case err == nil && (before == nil || before.err != nil):
+		c.log.Info("the cluster is reachable", "cluster_id", c.ID())
+	}
+}
+
+func signal(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}

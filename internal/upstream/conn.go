@@ -1,0 +1,206 @@
+package upstream
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weirmq/weir/internal/wire"
+)
+
+const (
+	ownClientID = "weir"
+	// dialTimeout covers TCP, TLS, SASL and the first questions together.
+	dialTimeout = 5 * time.Second
+	// maxAnswer bounds an answer that is held whole. Relayed ones stream, and have no bound.
+	maxAnswer = 128 << 20
+	// maxAPIVersions is the newest ApiVersions that needs no cluster or node ID.
+	maxAPIVersions = 4
+)
+
+// target is an address to dial: a broker's, or a seed (broker is AnyBroker).
+type target struct {
+	broker int32
+	addr   string
+}
+
+// Conn is a connection to a broker of the right cluster, ready for requests. It
+// is not safe for concurrent use. Nothing is buffered between requests, so its
+// user may write a frame to Socket and read the answer from there.
+type Conn struct {
+	Socket net.Conn
+
+	cluster     *Cluster
+	target      target
+	versions    *kmsg.ApiVersionsResponse
+	correlation int32
+	lastUsed    time.Time
+	closeOnce   sync.Once
+}
+
+// Dial opens a connection of the caller's own to a broker, or to AnyBroker.
+func (c *Cluster) Dial(ctx context.Context, broker int32) (*Conn, error) {
+	if broker == AnyBroker {
+		return c.dialFirst(ctx, c.candidates())
+	}
+	to, err := c.targetFor(broker)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := c.dial(ctx, to)
+	if err != nil {
+		c.Refresh()
+	}
+	return conn, err
+}
+
+func (c *Cluster) targetFor(broker int32) (target, error) {
+	addr, ok := c.memory.address(broker)
+	if !ok {
+		c.Refresh()
+		return target{}, fmt.Errorf("the address of broker %d is not known", broker)
+	}
+	return target{broker, addr}, nil
+}
+
+func (c *Cluster) dial(ctx context.Context, to target) (*Conn, error) {
+	limited, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	conn, err := c.connect(limited, to)
+	if err != nil && ctx.Err() == nil {
+		c.metrics.dialFailures.Inc()
+	}
+	return conn, err
+}
+
+func (c *Cluster) connect(ctx context.Context, to target) (*Conn, error) {
+	var dialer net.Dialer
+	socket, err := dialer.DialContext(ctx, "tcp", to.addr)
+	if err != nil {
+		return nil, err
+	}
+	c.metrics.connections.Inc()
+	conn := &Conn{Socket: socket, cluster: c, target: to}
+	if err := conn.greet(ctx); err != nil {
+		conn.Close()
+		return nil, fmt.Errorf("connecting to %s: %w", to.addr, err)
+	}
+	return conn, nil
+}
+
+// greet learns the broker's versions and makes sure of its cluster. Producer IDs
+// repeat in a cluster that was wiped, so no batch may reach one unnoticed.
+func (conn *Conn) greet(ctx context.Context) error {
+	if err := conn.askVersions(ctx); err != nil {
+		return err
+	}
+	req := kmsg.NewPtrMetadataRequest()
+	req.Topics = []kmsg.MetadataRequestTopic{}
+	resp, err := conn.request(ctx, req)
+	if err != nil {
+		return err
+	}
+	c := conn.cluster
+	if err := c.learn(conn, resp.(*kmsg.MetadataResponse), nil); err != nil {
+		return err
+	}
+	c.changed(c.memory.learnVersions(conn.versions))
+	return nil
+}
+
+func (conn *Conn) askVersions(ctx context.Context) error {
+	req := kmsg.NewPtrApiVersionsRequest()
+	req.ClientSoftwareName, req.ClientSoftwareVersion = ownClientID, "1"
+	for req.Version = maxAPIVersions; req.Version >= 0; req.Version-- {
+		body, err := conn.roundTrip(ctx, req)
+		if err != nil {
+			return err
+		}
+		if len(body) >= 2 && int16(binary.BigEndian.Uint16(body)) == kerr.UnsupportedVersion.Code {
+			continue
+		}
+		conn.versions = req.ResponseKind().(*kmsg.ApiVersionsResponse)
+		if err := conn.versions.ReadFrom(body); err != nil {
+			return fmt.Errorf("reading ApiVersions: %w", err)
+		}
+		return kerr.ErrorForCode(conn.versions.ErrorCode)
+	}
+	return kerr.UnsupportedVersion
+}
+
+// supported returns the versions of an API that the broker serves; newest is -1 if none.
+func (conn *Conn) supported(key int16) (oldest, newest int16) {
+	for _, api := range conn.versions.ApiKeys {
+		if api.ApiKey == key {
+			return api.MinVersion, api.MaxVersion
+		}
+	}
+	return 0, -1
+}
+
+// request sends req at the newest version that both sides know.
+func (conn *Conn) request(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
+	oldest, newest := conn.supported(req.Key())
+	version := min(newest, req.MaxVersion())
+	if version < oldest {
+		return nil, fmt.Errorf("%s: %w", kmsg.NameForKey(req.Key()), kerr.UnsupportedVersion)
+	}
+	req.SetVersion(version)
+	body, err := conn.roundTrip(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	resp := req.ResponseKind()
+	if err := resp.ReadFrom(body); err != nil {
+		return nil, fmt.Errorf("reading %s: %w", kmsg.NameForKey(req.Key()), err)
+	}
+	return resp, nil
+}
+
+// roundTrip returns the body of the answer. After an error the connection is of no more use.
+func (conn *Conn) roundTrip(ctx context.Context, req kmsg.Request) (body []byte, err error) {
+	socket := conn.Socket
+	stop := context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Unix(1, 0)) })
+	defer func() {
+		if !stop() {
+			body, err = nil, fmt.Errorf("no answer to %s: %w", kmsg.NameForKey(req.Key()), ctx.Err())
+		}
+	}()
+	conn.correlation++
+	if _, err := socket.Write(wire.AppendRequest(nil, conn.correlation, ownClientID, req)); err != nil {
+		return nil, err
+	}
+	// The frame is never released, since the decoded answer may point into it.
+	_, body, err = readAnswer(socket, conn.correlation, req.Key(), req.GetVersion())
+	return body, err
+}
+
+func readAnswer(r io.Reader, correlation int32, key, version int16) (*wire.Buffer, []byte, error) {
+	frame, err := wire.ReadFrame(r, maxAnswer)
+	if err != nil {
+		return nil, nil, err
+	}
+	got, body, err := wire.ParseResponseHeader(frame.B, key, version)
+	if err == nil && got != correlation {
+		err = fmt.Errorf("got the answer to request %d instead of %d", got, correlation)
+	}
+	return frame, body, err
+}
+
+// Broker returns the broker that conn was dialled for, or AnyBroker for a seed.
+func (conn *Conn) Broker() int32 { return conn.target.broker }
+
+// Close closes the connection. Unlike the other methods, it may be called at any time.
+func (conn *Conn) Close() {
+	conn.closeOnce.Do(func() {
+		_ = conn.Socket.Close()
+		conn.cluster.metrics.connections.Dec()
+	})
+}

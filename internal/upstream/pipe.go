@@ -1,0 +1,324 @@
+package upstream
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weirmq/weir/internal/sock"
+)
+
+const (
+	// maxPipelined requests are on the wire at once. Calls behind them queue, and are merged.
+	maxPipelined  = 5
+	overdueMargin = time.Second
+	// suspectAfter is how long a call waits before the metadata is checked for a new leader.
+	suspectAfter = time.Second
+	redialPause  = 20 * time.Millisecond
+)
+
+var (
+	errOverdue = errors.New("the broker's answer is overdue")
+	errIdle    = errors.New("the connection was idle")
+)
+
+// pipe is a pipelined connection for Produce. Whoever queues a call writes it, if
+// the socket takes it at once; the pipe's own goroutine dials and reads. All
+// fields are guarded by the router's lock.
+type pipe struct {
+	r         *router
+	broker    int32
+	clusterID string
+	ctx       context.Context // ends at abort
+	cancel    context.CancelFunc
+
+	conn   *Conn // nil while dialling
+	writer *sock.Writer
+	err    error // why the pipe ended
+
+	queue    []*ProduceCall
+	inFlight []*request // awaiting an answer, oldest first
+	writing  *request   // its bytes are being read, so its calls must not end yet
+	spare    []*request
+
+	requests, answered uint64    // numbers of the last request sent, and answered
+	waitingSince       time.Time // the last progress, or the first call after a rest
+
+	watchdog *time.Timer
+	alarm    time.Time // when the watchdog fires; zero if it is not set
+}
+
+func newPipe(r *router, broker int32) *pipe {
+	p := &pipe{r: r, broker: broker, clusterID: r.cluster.ID()}
+	p.ctx, p.cancel = context.WithCancel(r.cluster.ctx)
+	p.watchdog = time.AfterFunc(time.Hour, p.watch)
+	return p
+}
+
+func (p *pipe) idle() bool { return len(p.queue) == 0 && len(p.inFlight) == 0 && p.writing == nil }
+
+func (p *pipe) enqueue(call *ProduceCall, now time.Time) {
+	if p.idle() {
+		p.waitingSince = now
+	}
+	call.deadline = now.Add(call.Timeout + overdueMargin)
+	p.queue = append(p.queue, call)
+	if p.alarm.IsZero() {
+		p.setAlarm(now, now.Add(suspectAfter))
+	}
+}
+
+// setAlarm is never given more than suspectAfter, which no deadline is shorter than.
+func (p *pipe) setAlarm(now, at time.Time) {
+	p.alarm = at
+	p.watchdog.Reset(at.Sub(now))
+}
+
+func (p *pipe) watch() {
+	p.r.mu.Lock()
+	defer p.r.mu.Unlock()
+	p.alarm = time.Time{}
+	if p.err != nil || p.idle() {
+		return
+	}
+	now := time.Now()
+	next := now.Add(suspectAfter)
+	consider := func(calls []*ProduceCall) {
+		for _, call := range calls {
+			if call.deadline.Before(next) {
+				next = call.deadline
+			}
+		}
+	}
+	consider(p.queue)
+	for _, req := range p.inFlight {
+		consider(req.calls)
+	}
+	if p.writing != nil {
+		consider(p.writing.calls)
+	}
+	if !next.After(now) {
+		p.r.cluster.metrics.overdue.Inc()
+		p.abort(errOverdue)
+		return
+	}
+	if now.Sub(p.waitingSince) >= suspectAfter {
+		p.r.cluster.Refresh()
+	}
+	p.setAlarm(now, next)
+}
+
+// flush writes queued calls. It is called with the lock held, and releases it
+// meanwhile. Unless mayWait, a write that cannot finish at once goes on in the background.
+func (p *pipe) flush(mayWait bool) {
+	for p.conn != nil && p.err == nil && p.writing == nil && len(p.queue) > 0 && len(p.inFlight) < maxPipelined {
+		req := p.nextRequest()
+		p.writing = req
+		if req.acks != 0 {
+			p.inFlight = append(p.inFlight, req)
+		}
+		p.r.mu.Unlock()
+		p.r.cluster.metrics.requests.Inc()
+		rest := req.encode()
+		var err error
+		switch {
+		case mayWait:
+			err = p.writer.Write(rest)
+			rest = nil
+		case req.acks != 0: // acks=0 ends with the write, which Produce's goroutine must not report
+			rest, err = p.writer.Try(rest)
+		}
+		p.r.mu.Lock()
+		if err == nil && len(rest) > 0 {
+			go p.finishWrite(req, rest)
+			return
+		}
+		p.wrote(req, err)
+	}
+}
+
+func (p *pipe) finishWrite(req *request, rest [][]byte) {
+	err := p.writer.Write(rest)
+	p.r.mu.Lock()
+	defer p.r.mu.Unlock()
+	p.wrote(req, err)
+	p.flush(true)
+}
+
+func (p *pipe) wrote(req *request, err error) {
+	if err != nil {
+		p.abort(err)
+	}
+	if req.acks == 0 {
+		calls := req.calls
+		req.calls = nil
+		for _, call := range calls {
+			call.route.calls--
+			call.route.unanswered = req.number
+		}
+		p.waitingSince = time.Now()
+		p.r.mu.Unlock()
+		for _, call := range calls {
+			call.Done(ProduceResult{Err: err, Sent: true})
+		}
+		p.r.mu.Lock()
+	}
+	p.writing = nil
+	p.r.written.Broadcast()
+}
+
+// abort ends the pipe. Its goroutine then fails the calls.
+func (p *pipe) abort(err error) {
+	if p.err != nil {
+		return
+	}
+	p.err = fmt.Errorf("broker %d: %w", p.broker, err)
+	p.r.pipes[p.broker] = slices.DeleteFunc(p.r.pipes[p.broker], func(q *pipe) bool { return q == p })
+	p.watchdog.Stop()
+	p.cancel()
+	if !errors.Is(err, errIdle) {
+		p.r.cluster.Refresh()
+	}
+}
+
+func (p *pipe) run(pause time.Duration) {
+	if pause > 0 {
+		sleep(p.ctx, pause, nil)
+	}
+	conn, err := p.r.cluster.Dial(p.ctx, p.broker)
+	if err == nil {
+		context.AfterFunc(p.ctx, conn.Close)
+		err = p.serve(conn)
+	}
+
+	p.r.mu.Lock()
+	if conn == nil {
+		p.r.refused[p.broker] = time.Now()
+	}
+	p.abort(err)
+	for p.writing != nil {
+		p.r.written.Wait()
+	}
+	var calls []*ProduceCall
+	for _, req := range p.inFlight {
+		calls = append(calls, req.calls...)
+	}
+	sent := len(calls)
+	calls = append(calls, p.queue...)
+	p.inFlight, p.queue, p.spare = nil, nil, nil
+	for _, call := range calls {
+		call.route.calls--
+	}
+	err = p.err
+	p.r.mu.Unlock()
+	for i, call := range calls {
+		call.Done(ProduceResult{Err: err, Sent: i < sent})
+	}
+}
+
+// serve hands out answers until the connection fails.
+func (p *pipe) serve(conn *Conn) error {
+	p.r.mu.Lock()
+	if p.clusterID != p.r.cluster.ID() {
+		p.r.mu.Unlock()
+		return ErrTopicGone
+	}
+	p.conn, p.writer = conn, sock.NewWriter(conn.Socket)
+	p.flush(false)
+	p.r.mu.Unlock()
+
+	in := bufio.NewReader(conn.Socket)
+	var resp kmsg.ProduceResponse
+	for {
+		if _, err := in.Peek(1); err != nil {
+			return fmt.Errorf("connection lost: %w", err)
+		}
+		p.r.mu.Lock()
+		var req *request
+		if len(p.inFlight) > 0 {
+			req = p.inFlight[0]
+		}
+		p.r.mu.Unlock()
+		if req == nil {
+			return errors.New("an answer that nobody asked for")
+		}
+		resp = kmsg.ProduceResponse{Version: req.version}
+		frame, body, err := readAnswer(in, int32(req.number), resp.Key(), req.version)
+		if err == nil {
+			err = resp.ReadFrom(body)
+		}
+		if err != nil {
+			return fmt.Errorf("reading a Produce answer: %w", err)
+		}
+		p.deliver(req, &resp)
+		frame.Release()
+	}
+}
+
+func (p *pipe) deliver(req *request, resp *kmsg.ProduceResponse) {
+	p.r.mu.Lock()
+	for p.writing == req {
+		p.r.written.Wait()
+	}
+	p.inFlight = slices.Delete(p.inFlight, 0, 1)
+	p.answered, p.waitingSince = req.number, time.Now()
+	for _, call := range req.calls {
+		call.route.calls--
+	}
+	p.r.mu.Unlock()
+
+	for i, call := range req.calls {
+		result := ProduceResult{Sent: true, Throttle: time.Duration(resp.ThrottleMillis) * time.Millisecond}
+		if answer := findAnswer(resp, call); answer != nil {
+			result.Answer = *answer
+			// Unknown tags point into the frame, and might hold addresses.
+			result.Answer.UnknownTags, result.Answer.CurrentLeader.UnknownTags = kmsg.Tags{}, kmsg.Tags{}
+			for j := range answer.ErrorRecords {
+				answer.ErrorRecords[j].UnknownTags = kmsg.Tags{}
+			}
+			p.r.cluster.heed(call, answer, resp.Brokers)
+		} else {
+			result.Err = fmt.Errorf("broker %d left the partition out of its answer", p.broker)
+		}
+		req.calls[i] = nil
+		call.Done(result)
+	}
+
+	p.r.mu.Lock()
+	clear(req.vectors)
+	p.spare = append(p.spare, req)
+	p.flush(false)
+	p.r.mu.Unlock()
+}
+
+func findAnswer(resp *kmsg.ProduceResponse, call *ProduceCall) *kmsg.ProduceResponseTopicPartition {
+	for i := range resp.Topics {
+		t := &resp.Topics[i]
+		if (resp.Version >= firstProduceByID && t.TopicID != call.Topic.ID) || (resp.Version < firstProduceByID && t.Topic != call.Topic.Name) {
+			continue
+		}
+		for j := range t.Partitions {
+			if t.Partitions[j].Partition == call.Partition {
+				return &t.Partitions[j]
+			}
+		}
+	}
+	return nil
+}
+
+// heed acts on an answer which shows that the metadata is out of date.
+func (c *Cluster) heed(call *ProduceCall, answer *kmsg.ProduceResponseTopicPartition, brokers []kmsg.ProduceResponseBroker) {
+	switch answer.ErrorCode {
+	case kerr.NotLeaderForPartition.Code, kerr.FencedLeaderEpoch.Code, kerr.LeaderNotAvailable.Code,
+		kerr.UnknownTopicOrPartition.Code, kerr.UnknownTopicID.Code, kerr.InconsistentTopicID.Code,
+		kerr.KafkaStorageError.Code, kerr.RequestTimedOut.Code, kerr.NotEnoughReplicas.Code:
+		c.changed(c.memory.learnLeader(call.Topic, call.Partition, answer.CurrentLeader, brokers))
+		c.Refresh()
+	}
+}

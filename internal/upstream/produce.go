@@ -1,0 +1,261 @@
+package upstream
+
+import (
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// A broker serves the requests of one connection one at a time, so partitions
+// that share a connection wait for each other. A partition with nothing in flight
+// therefore takes a free connection if it can, and never a stalled one if it can help it.
+const (
+	eagerPipes = 4  // to a broker, opened whenever all are busy
+	maxPipes   = 16 // to a broker, opened when all are stalled
+	stallAfter = 100 * time.Millisecond
+	routeLife  = 10 * time.Minute
+)
+
+var errBrokerLost = errors.New("the broker has left the cluster")
+
+// ProduceCall is one attempt to write one batch. The caller must not change or
+// resubmit it until Done is called.
+type ProduceCall struct {
+	Topic     *Topic
+	Partition int32
+	Acks      int16
+	Timeout   time.Duration // how long the broker may wait for its replicas
+
+	// The batch is Head followed by Body. Neither is touched once Done is called.
+	Head, Body []byte
+
+	// A pinned call is sent alone, at exactly Version, with TransactionalID.
+	Pinned          bool
+	Version         int16
+	TransactionalID *string
+
+	ClientID string // as the broker sees it, for its quotas and logs
+
+	// Done is called exactly once, never on the goroutine of Produce, and with no
+	// lock of this package held. It may call Produce. It should not wait, since it
+	// holds up the answers behind it.
+	Done func(ProduceResult)
+
+	route    *route
+	deadline time.Time
+}
+
+// ProduceResult is the outcome of a ProduceCall.
+type ProduceResult struct {
+	Err  error // no answer came
+	Sent bool  // false only if no byte of the request can have left
+
+	Answer   kmsg.ProduceResponseTopicPartition // zero for acks=0
+	Throttle time.Duration
+}
+
+type routeKey struct {
+	topic     string
+	partition int32
+}
+
+// route ties a partition to one connection while it has calls in flight.
+type route struct {
+	pipe  *pipe
+	calls int
+	// unanswered is the number of the last acks=0 request. The broker may not have
+	// read it until a later request on the pipe is answered.
+	unanswered uint64
+	seen       uint64 // the last request that considered one of its calls
+	used       time.Time
+}
+
+// router gives each call to a connection. Its lock guards all routes and pipes,
+// and is never held during I/O or a callback.
+type router struct {
+	cluster *Cluster
+
+	mu      sync.Mutex
+	written sync.Cond // a pipe has finished a write
+	routes  map[routeKey]*route
+	pipes   map[int32][]*pipe // by broker
+	refused map[int32]time.Time
+	closed  bool
+	running sync.WaitGroup
+}
+
+func (r *router) init(c *Cluster) {
+	r.cluster, r.written.L = c, &r.mu
+	r.routes, r.pipes, r.refused = map[routeKey]*route{}, map[int32][]*pipe{}, map[int32]time.Time{}
+}
+
+// Produce makes one attempt for each call, at its partition's leader. It never
+// waits. Calls for one partition go out in order, on one connection while any is
+// in flight; calls given together share a request where they can.
+func (c *Cluster) Produce(calls ...*ProduceCall) {
+	r := &c.router
+	var few [4]*pipe
+	touched := few[:0]
+	var failed []*ProduceCall
+	var reasons []error
+	now := time.Now()
+
+	r.mu.Lock()
+	for _, call := range calls {
+		p, err := r.assign(call, touched, now)
+		if err != nil {
+			failed, reasons = append(failed, call), append(reasons, err)
+		} else if !slices.Contains(touched, p) {
+			touched = append(touched, p)
+		}
+	}
+	for _, p := range touched {
+		p.flush(false)
+	}
+	r.mu.Unlock()
+
+	if failed != nil {
+		c.Refresh()
+		go failEach(failed, reasons)
+	}
+}
+
+func failEach(calls []*ProduceCall, reasons []error) {
+	for i, call := range calls {
+		call.Done(ProduceResult{Err: reasons[i]})
+	}
+}
+
+func (r *router) assign(call *ProduceCall, touched []*pipe, now time.Time) (*pipe, error) {
+	if r.closed {
+		return nil, ErrClosed
+	}
+	key := routeKey{call.Topic.Name, call.Partition}
+	rt := r.routes[key]
+	if rt == nil {
+		rt = &route{}
+		r.routes[key] = rt
+	}
+	rt.used = now
+	leader, err := r.cluster.memory.leader(call.Topic, call.Partition)
+	if err != nil {
+		return nil, err
+	}
+	p := rt.pipe
+	switch {
+	case rt.calls > 0 && p.err != nil:
+		return nil, p.err
+	case rt.calls > 0 && p.broker != leader:
+		return nil, ErrLeaderMoved
+	case rt.calls > 0:
+	case p != nil && p.err == nil && p.broker == leader && rt.unanswered > p.answered:
+	default:
+		p = r.pick(leader, touched, now)
+		rt.pipe, rt.unanswered, rt.seen = p, 0, 0
+	}
+	if p.clusterID != call.Topic.ClusterID {
+		return nil, ErrTopicGone
+	}
+	rt.calls++
+	call.route = rt
+	p.enqueue(call, now)
+	return p, nil
+}
+
+// pick chooses a connection for a partition that has nothing in flight.
+func (r *router) pick(broker int32, touched []*pipe, now time.Time) *pipe {
+	pipes := r.pipes[broker]
+	for _, p := range touched {
+		if p.broker == broker && now.Sub(p.waitingSince) < stallAfter {
+			return p
+		}
+	}
+	var best *pipe
+	for _, p := range pipes {
+		if p.idle() {
+			return p
+		}
+		if best == nil || p.waitingSince.After(best.waitingSince) {
+			best = p
+		}
+	}
+	if len(pipes) >= maxPipes || (len(pipes) >= eagerPipes && now.Sub(best.waitingSince) < stallAfter) {
+		return best
+	}
+	p := newPipe(r, broker)
+	r.pipes[broker] = append(pipes, p)
+	pause := redialPause - now.Sub(r.refused[broker])
+	r.running.Go(func() { p.run(pause) })
+	return p
+}
+
+// abortIf ends the connections for which reason returns an error.
+func (r *router) abortIf(reason func(*pipe) error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, pipes := range r.pipes {
+		for _, p := range slices.Clone(pipes) {
+			if err := reason(p); err != nil {
+				p.abort(err)
+			}
+		}
+	}
+}
+
+// dropLostBrokers spares calls the wait for a broker that the cluster has given up on.
+func (r *router) dropLostBrokers() {
+	r.abortIf(func(p *pipe) error {
+		if p.clusterID != r.cluster.ID() {
+			return ErrTopicGone
+		}
+		b, known := r.cluster.Broker(p.broker)
+		stalled := p.idle() || time.Since(p.waitingSince) > stallAfter
+		if !known || (p.conn != nil && p.conn.target.addr != b.Addr()) || (!b.Live && stalled) {
+			return errBrokerLost
+		}
+		return nil
+	})
+}
+
+// expire closes connections and forgets partitions that have long been idle.
+func (r *router) expire() {
+	r.abortIf(func(p *pipe) error {
+		if p.idle() && time.Since(p.waitingSince) > idleConnLife {
+			return errIdle
+		}
+		return nil
+	})
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for key, rt := range r.routes {
+		if rt.calls == 0 && time.Since(rt.used) > routeLife {
+			delete(r.routes, key)
+		}
+	}
+}
+
+// activeTopics lists the topics written to lately. It is never nil, which would mean all.
+func (r *router) activeTopics() []kmsg.MetadataRequestTopic {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	topics := []kmsg.MetadataRequestTopic{}
+	seen := map[string]bool{}
+	for key := range r.routes {
+		if !seen[key.topic] {
+			seen[key.topic] = true
+			topics = append(topics, kmsg.MetadataRequestTopic{Topic: &key.topic})
+		}
+	}
+	return topics
+}
+
+func (r *router) close() {
+	r.mu.Lock()
+	r.closed = true
+	r.mu.Unlock()
+	r.abortIf(func(*pipe) error { return ErrClosed })
+	r.running.Wait()
+}

@@ -1,0 +1,47 @@
+package upstream
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// firstLocalID is far above anything that a cluster, counting from 0, hands out.
+const firstLocalID = 1 << 62
+
+// IssuedLocally reports whether a producer ID came from LocalProducerID, on any sidecar.
+func IssuedLocally(producerID int64) bool { return producerID >= firstLocalID }
+
+// LocalProducerID makes up a producer ID for a client that asks during an
+// outage. It is random, so that sidecars need not agree on anything.
+func LocalProducerID() int64 {
+	var random [8]byte
+	_, _ = rand.Read(random[:]) // never fails
+	return firstLocalID | int64(binary.BigEndian.Uint64(random[:])>>2)
+}
+
+// NewProducerID asks the cluster for a producer ID. A broker that has just
+// started needs a moment to get its block of IDs, which is waited for.
+func (c *Cluster) NewProducerID(ctx context.Context) (id int64, epoch int16, err error) {
+	for pause := 10 * time.Millisecond; ; pause *= 2 {
+		req := kmsg.NewPtrInitProducerIDRequest()
+		req.TransactionTimeoutMillis = -1
+		answer, err := c.Request(ctx, AnyBroker, req)
+		if err != nil {
+			return -1, -1, fmt.Errorf("asking for a producer ID: %w", err)
+		}
+		resp := answer.(*kmsg.InitProducerIDResponse)
+		if err = kerr.ErrorForCode(resp.ErrorCode); err == nil {
+			return resp.ProducerID, resp.ProducerEpoch, nil
+		}
+		if !kerr.IsRetriable(err) || pause > time.Second || !sleep(ctx, pause, nil) {
+			c.lastGood.Store(nil)
+			return -1, -1, fmt.Errorf("asking for a producer ID: %w", err)
+		}
+	}
+}

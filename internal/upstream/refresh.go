@@ -1,0 +1,154 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const (
+	refreshPause    = 100 * time.Millisecond // between refreshes, however many are asked for
+	outagePause     = time.Second            // the longest between attempts to reach a lost cluster
+	refreshInterval = 30 * time.Second       // topics being written to
+	surveyInterval  = 5 * time.Minute        // all topics
+	refreshTimeout  = 15 * time.Second
+)
+
+var errNoBrokers = errors.New("the cluster lists no brokers")
+
+// Refresh asks for fresh metadata soon. It never waits.
+func (c *Cluster) Refresh() { signal(c.refreshWanted) }
+
+// Metadata asks the cluster, at the highest version that both sides know, and
+// remembers the answer. Nil topics mean all of them.
+func (c *Cluster) Metadata(ctx context.Context, req *kmsg.MetadataRequest) (*kmsg.MetadataResponse, error) {
+	var before []*Topic
+	if req.Topics == nil {
+		before = c.Topics()
+	}
+	var resp *kmsg.MetadataResponse
+	err := c.onAnyBroker(ctx, func(ctx context.Context, conn *Conn) error {
+		answer, err := conn.request(ctx, req)
+		if err != nil {
+			return err
+		}
+		resp = answer.(*kmsg.MetadataResponse)
+		if err := kerr.ErrorForCode(resp.ErrorCode); err != nil {
+			return err
+		}
+		if len(resp.Brokers) == 0 {
+			return errNoBrokers
+		}
+		return c.learn(conn, resp, before)
+	})
+	// A caller that gave up early says nothing about the cluster.
+	if err != nil && ctx.Err() != nil {
+		c.Refresh()
+		return nil, err
+	}
+	c.setHealth(err)
+	if err != nil {
+		return nil, err
+	}
+	return resp, nil
+}
+
+// learn remembers an answer that came on conn. Only a seed may say that the
+// cluster is another one now: a remembered address may have passed to a stranger.
+func (c *Cluster) learn(conn *Conn, resp *kmsg.MetadataResponse, before []*Topic) error {
+	was, now := c.ID(), clusterIDOf(resp)
+	replaced := was != "" && now != "" && was != now
+	if replaced && conn.target.broker != AnyBroker {
+		c.Refresh()
+		return fmt.Errorf("%s belongs to cluster %q, not %q", conn.target.addr, now, was)
+	}
+	if len(resp.Brokers) == 0 && !replaced {
+		return nil
+	}
+	if replaced {
+		c.log.Warn("another cluster answers at upstream.brokers; forgetting the old one", "was", was, "now", now)
+	}
+	ch := c.memory.learn(resp, before)
+	if ch != unchanged {
+		c.router.dropLostBrokers()
+	}
+	c.changed(ch)
+	return nil
+}
+
+// Resolve asks the cluster for a topic, by name or, if name is empty, by ID. It
+// creates none. If the cluster refuses, the error is a *kerr.Error.
+func (c *Cluster) Resolve(ctx context.Context, name string, id [16]byte) (*Topic, error) {
+	req := kmsg.NewPtrMetadataRequest()
+	req.AllowAutoTopicCreation = false
+	req.Topics = []kmsg.MetadataRequestTopic{{TopicID: id}}
+	if name != "" {
+		req.Topics[0] = kmsg.MetadataRequestTopic{Topic: &name}
+	}
+	resp, err := c.Metadata(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	for _, t := range resp.Topics {
+		if err := kerr.ErrorForCode(t.ErrorCode); err != nil {
+			return nil, err
+		}
+		if t.Topic == nil {
+			continue
+		}
+		if topic, ok := c.Topic(*t.Topic); ok {
+			return topic, nil
+		}
+	}
+	return nil, kerr.LeaderNotAvailable
+}
+
+// keepFresh follows the topics being written to closely, and all others loosely,
+// so that a service can begin to use any existing topic during an outage.
+func (c *Cluster) keepFresh() {
+	var surveyed time.Time
+	backoff := refreshPause
+	for {
+		req := kmsg.NewPtrMetadataRequest()
+		req.AllowAutoTopicCreation = false
+		survey := time.Since(surveyed) > surveyInterval
+		if !survey {
+			req.Topics = c.router.activeTopics()
+		}
+		ctx, cancel := context.WithTimeout(c.ctx, refreshTimeout)
+		_, err := c.Metadata(ctx, req)
+		cancel()
+		next := refreshInterval
+		switch {
+		case c.ctx.Err() != nil:
+			return
+		case err != nil:
+			c.setHealth(err)
+			surveyed = time.Time{}
+			next, backoff = backoff, min(2*backoff, outagePause)
+		case survey:
+			surveyed, backoff = time.Now(), refreshPause
+		}
+		c.idle.expire()
+		c.router.expire()
+		if !sleep(c.ctx, refreshPause, nil) || !sleep(c.ctx, next-refreshPause, c.refreshWanted) {
+			return
+		}
+	}
+}
+
+// sleep waits for d or for wake, and reports whether ctx is still alive.
+func sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-wake:
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}

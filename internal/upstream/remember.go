@@ -1,0 +1,262 @@
+package upstream
+
+import (
+	"context"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weirmq/weir/internal/fsutil"
+)
+
+const (
+	memoryFile     = "cluster.json"
+	memoryFormat   = 1
+	savePause      = 100 * time.Millisecond
+	saveRetryPause = 2 * time.Second
+	sharedTimeout  = 2 * time.Second
+)
+
+var errFutureFormat = errors.New("it was written by a newer release of Weir: run that release, or remove it")
+
+// saved is the memory as it is kept on disk and shared: one JSON object whose
+// first member is the format.
+type saved struct {
+	Format     int           `json:"format"`
+	Seeds      []string      `json:"seeds"`
+	ClusterID  string        `json:"cluster_id"`
+	Controller int32         `json:"controller"`
+	Versions   []byte        `json:"api_versions"` // the body of an ApiVersions answer
+	VersionsAt int16         `json:"api_versions_version"`
+	Brokers    []savedBroker `json:"brokers"`
+	Topics     []savedTopic  `json:"topics"`
+}
+
+type savedBroker struct {
+	ID   int32  `json:"id"`
+	Host string `json:"host"`
+	Port int32  `json:"port"`
+	Rack string `json:"rack,omitempty"`
+	Live bool   `json:"live"`
+}
+
+type savedTopic struct {
+	Name       string           `json:"name"`
+	ID         string           `json:"id"` // in hex
+	Internal   bool             `json:"internal,omitempty"`
+	Settings   *savedSettings   `json:"settings,omitempty"`
+	Partitions []savedPartition `json:"partitions"`
+}
+
+type savedPartition struct {
+	Leader      int32   `json:"leader"`
+	LeaderEpoch int32   `json:"epoch"`
+	LastLeader  int32   `json:"last_leader"`
+	Replicas    []int32 `json:"replicas"`
+}
+
+type savedSettings struct {
+	ReplicationFactor int  `json:"replication_factor"`
+	MinInsyncReplicas int  `json:"min_insync_replicas"`
+	UncleanElection   bool `json:"unclean_election"`
+}
+
+// encode returns nil if nothing has changed since the given revision.
+func (m *memory) encode(seeds []string, since uint64) ([]byte, uint64) {
+	m.mu.RLock()
+	revision := m.revision
+	if revision == since || m.versions == nil || m.unconfirmed {
+		m.mu.RUnlock()
+		return nil, since
+	}
+	s := saved{
+		Format: memoryFormat, Seeds: seeds, ClusterID: m.clusterID, Controller: m.controller,
+		Versions: m.versions.AppendTo(nil), VersionsAt: m.versions.Version,
+	}
+	for _, b := range m.brokers {
+		s.Brokers = append(s.Brokers, savedBroker(b))
+	}
+	for _, t := range m.topics {
+		topic := savedTopic{Name: t.Name, ID: hex.EncodeToString(t.ID[:]), Internal: t.Internal}
+		if settings, ok := m.settings[t.Name]; ok {
+			topic.Settings = (*savedSettings)(&settings)
+		}
+		for _, p := range t.Partitions {
+			topic.Partitions = append(topic.Partitions, savedPartition(p))
+		}
+		s.Topics = append(s.Topics, topic)
+	}
+	m.mu.RUnlock()
+	data, err := json.Marshal(s)
+	if err != nil {
+		panic(err) // saved holds only plain values
+	}
+	return data, revision
+}
+
+func decodeMemory(data []byte, seeds []string) (*memory, error) {
+	var s saved
+	err := json.Unmarshal(data, &s)
+	switch {
+	case s.Format > memoryFormat:
+		return nil, errFutureFormat
+	case err != nil:
+		return nil, err
+	case s.Format != memoryFormat:
+		return nil, errors.New("it names no format")
+	}
+	m := newMemory()
+	m.clusterID, m.controller = s.ClusterID, s.Controller
+	m.unconfirmed = !slices.ContainsFunc(seeds, func(seed string) bool { return slices.Contains(s.Seeds, seed) })
+	m.versions = &kmsg.ApiVersionsResponse{Version: s.VersionsAt}
+	if err := m.versions.ReadFrom(s.Versions); err != nil {
+		return nil, fmt.Errorf("api_versions: %w", err)
+	}
+	for _, b := range s.Brokers {
+		m.brokers[b.ID] = Broker(b)
+	}
+	for _, t := range s.Topics {
+		id, err := hex.DecodeString(t.ID)
+		if err != nil || len(id) != 16 || len(t.Partitions) == 0 {
+			return nil, fmt.Errorf("topic %q has no valid ID or no partitions", t.Name)
+		}
+		topic := &Topic{ClusterID: s.ClusterID, Name: t.Name, ID: [16]byte(id), Internal: t.Internal}
+		for _, p := range t.Partitions {
+			topic.Partitions = append(topic.Partitions, Partition(p))
+		}
+		m.put(topic)
+		if t.Settings != nil {
+			m.settings[t.Name] = Settings(*t.Settings)
+		}
+	}
+	return m, nil
+}
+
+// saver tracks which revision of the memory is where.
+type saver struct {
+	wanted chan struct{}
+
+	mu     sync.Mutex // held while writing the file
+	onDisk uint64
+	failed bool
+}
+
+// recall loads the sidecar's own memory or, if it has none, the shared one. A
+// damaged copy is only a lost cache.
+func (c *Cluster) recall() error {
+	if c.opts.DataDir != "" {
+		path := filepath.Join(c.opts.DataDir, memoryFile)
+		data, err := os.ReadFile(path)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		if found, err := c.adopt(path, data); found || err != nil {
+			return err
+		}
+	}
+	if c.opts.Shared == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(c.ctx, sharedTimeout)
+	defer cancel()
+	data, err := c.opts.Shared.Load(ctx)
+	if err != nil {
+		c.log.Warn("cannot read the metadata that other sidecars shared", "error", err)
+		return nil
+	}
+	_, err = c.adopt("the metadata in the store", data)
+	return err
+}
+
+func (c *Cluster) adopt(source string, data []byte) (bool, error) {
+	if data == nil {
+		return false, nil
+	}
+	m, err := decodeMemory(data, c.opts.Seeds)
+	switch {
+	case errors.Is(err, errFutureFormat):
+		return false, fmt.Errorf("%s: %w", source, err)
+	case err != nil:
+		c.log.Warn("ignoring damaged remembered metadata", "source", source, "error", err)
+		return false, nil
+	}
+	m.revision = 1 // so that it is written under today's seeds, and shared
+	c.memory = m
+	return true, nil
+}
+
+func (c *Cluster) changed(ch change) {
+	if ch == reshaped {
+		c.saveToDisk()
+	}
+	if ch != unchanged {
+		signal(c.saver.wanted)
+	}
+}
+
+// saveToDisk reports whether the file is up to date. A failure stops nothing.
+func (c *Cluster) saveToDisk() bool {
+	if c.opts.DataDir == "" {
+		return true
+	}
+	s := &c.saver
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	data, revision := c.memory.encode(c.opts.Seeds, s.onDisk)
+	if data == nil {
+		return true
+	}
+	err := fsutil.WriteFile(filepath.Join(c.opts.DataDir, memoryFile), data)
+	if err == nil {
+		s.onDisk = revision
+	} else if !s.failed {
+		c.log.Warn("cannot save the cluster's metadata; a restart during an outage would use an older copy", "error", err)
+	}
+	s.failed = err != nil
+	return err == nil
+}
+
+func (c *Cluster) keepSaved() {
+	var shared uint64
+	for {
+		select {
+		case <-c.ctx.Done():
+			return
+		case <-c.saver.wanted:
+		}
+		pause := savePause
+		if onDisk := c.saveToDisk(); !c.share(&shared) || !onDisk {
+			signal(c.saver.wanted)
+			pause = saveRetryPause
+		}
+		sleep(c.ctx, pause, nil)
+	}
+}
+
+// share reports whether the shared copy is up to date.
+func (c *Cluster) share(revision *uint64) bool {
+	if c.opts.Shared == nil {
+		return true
+	}
+	data, latest := c.memory.encode(c.opts.Seeds, *revision)
+	if data == nil {
+		return true
+	}
+	ctx, cancel := context.WithTimeout(c.ctx, sharedTimeout)
+	defer cancel()
+	if err := c.opts.Shared.Save(ctx, data); err != nil {
+		c.log.Debug("cannot share the cluster's metadata", "error", err)
+		return false
+	}
+	*revision = latest
+	return true
+}
