@@ -13,7 +13,7 @@ const MaxErrorBytes = 8 << 10
 //
 //	version u8 | revision u32 | position u64 | state u8 | ID 12 | flags u8 |
 //	partition | records | bytes | team | client | reason | error | attempts | time | changed |
-//	[origin 12] | [count, ordinals] | [scope, producer, sequence] | [home] | [group, offset]
+//	[origin 12] | [count, ordinals] | [scope, producer, sequence, records, from] | [home] | [group, offset]
 //
 // The flags, from the lowest bit: in doubt, replay, drop invalid, copy. A second
 // byte of flags, before the parts in brackets, says which of them follow.
@@ -44,7 +44,7 @@ func AppendMeta(b []byte, m *Meta) []byte {
 		}
 	}
 	if id := m.Identity; id != nil {
-		b = appendNumbers(appendProducer(appendScope(b, id.Scope), id.Producer), int64(id.Sequence))
+		b = appendNumbers(appendProducer(appendScope(b, id.Scope), id.Producer), int64(id.Sequence), int64(id.Records), id.From)
 	}
 	if m.Home != nil {
 		b = appendPartition(b, *m.Home)
@@ -77,7 +77,7 @@ func DecodeMeta(data []byte) (m Meta, err error) {
 		}
 	}
 	if identity {
-		m.Identity = &Identity{Scope: f.scope(), Producer: f.producer(), Sequence: f.int32()}
+		m.Identity = &Identity{Scope: f.scope(), Producer: f.producer(), Sequence: f.int32(), Records: f.int32(), From: f.number()}
 	}
 	if home {
 		m.Home = new(f.partition())
@@ -88,17 +88,17 @@ func DecodeMeta(data []byte) (m Meta, err error) {
 	return m, f.end("entry")
 }
 
-// AppendLaneKey encodes a lane's key: version u8 | partition | scope | producer.
+// AppendLaneKey encodes a lane's key: version u8 | partition | scope | producer ID.
 func AppendLaneKey(b []byte, k LaneKey) []byte {
-	return appendProducer(appendScope(appendPartition(append(b, FormatVersion), k.Partition), k.Scope), k.Producer)
+	return appendNumbers(appendScope(appendPartition(append(b, FormatVersion), k.Partition), k.Scope), k.ProducerID)
 }
 
 // AppendLane encodes a lane record.
 //
-//	key | mark | retired u8 | bound producer | base | changed |
+//	key | epoch | floor | mark | retired u8 | bound producer | base | changed |
 //	count | (sequence | records | CRC | digest | offset)...
 func AppendLane(b []byte, l *Lane) []byte {
-	b = append(appendNumbers(AppendLaneKey(b, l.Key), int64(l.Mark)), flags(l.Retired))
+	b = append(appendNumbers(AppendLaneKey(b, l.Key), int64(l.Epoch), int64(l.Floor), int64(l.Mark)), flags(l.Retired))
 	b = appendTime(appendNumbers(appendProducer(b, l.Bound), int64(l.Base)), l.Changed)
 	b = appendNumbers(b, int64(len(l.Recent)))
 	for _, r := range l.Recent {
@@ -110,7 +110,8 @@ func AppendLane(b []byte, l *Lane) []byte {
 // DecodeLane reads what AppendLane wrote.
 func DecodeLane(data []byte) (l Lane, err error) {
 	f := readFields(data)
-	l.Key, l.Mark = LaneKey{Partition: f.partition(), Scope: f.scope(), Producer: f.producer()}, f.int32()
+	l.Key = LaneKey{Partition: f.partition(), Scope: f.scope(), ProducerID: f.number()}
+	l.Epoch, l.Floor, l.Mark = int16(f.number()), f.int32(), f.int32()
 	f.flags(&l.Retired)
 	l.Bound, l.Base, l.Changed = f.producer(), f.int32(), f.time()
 	for n := f.count(); n > 0 && f.err == nil; n-- {

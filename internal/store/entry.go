@@ -32,6 +32,11 @@ type Identity struct {
 	Scope    Scope
 	Producer Producer
 	Sequence int32
+	// Records is the size of the batch: more than an entry has if several are merged,
+	// fewer if only its first records go out.
+	Records int32
+	// From is an offset at or below which the partition ended before the first attempt, or 0.
+	From int64
 }
 
 // State says where an entry is on its way.

@@ -4,17 +4,19 @@ import "time"
 
 // LaneKey names one idempotent producer's stream into one partition.
 type LaneKey struct {
-	Partition Partition
-	Scope     Scope
-	Producer  Producer // the client's own
+	Partition  Partition
+	Scope      Scope
+	ProducerID int64 // the client's own
 }
 
 // Lane is what must outlive the sidecar about a lane that has had a batch taken
 // out of it. A lane that was always healthy has none.
 type Lane struct {
-	Key LaneKey
+	Key   LaneKey
+	Epoch int16 // the client's; a higher one replaces the record
 	// Mark is the first client sequence that is neither delivered, stored nor dropped.
-	Mark int32
+	// The lane vouches for nothing below Floor, where it joined the stream.
+	Floor, Mark int32
 	// Retired says that the lane has no ID to send under. Otherwise client sequence
 	// Base goes out as sequence 0 of Bound.
 	Retired bool
