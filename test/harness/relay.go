@@ -1,0 +1,163 @@
+package harness
+
+import (
+	"context"
+	"net"
+	"slices"
+	"sync"
+	"testing"
+)
+
+// Relay stands between a cluster and whoever bootstraps from the relay, and
+// injects faults. It rewrites every broker address in an answer to a port of
+// its own, so nothing gets around it, while clients of the cluster itself are
+// not disturbed. It does not speak TLS. Its methods are safe on any goroutine.
+type Relay struct {
+	t         testing.TB
+	bootstrap []string
+	running   sync.WaitGroup
+
+	mu        sync.Mutex
+	ports     map[string]*relayPort // by the broker's real address
+	up        context.Context       // nil in an outage; every connection ends with it
+	goDown    context.CancelFunc
+	intercept func(Request) Fault
+	acks      []int16
+}
+
+type relayPort struct {
+	addr, target string
+	release      func()
+	listener     net.Listener
+}
+
+// StartRelay starts a relay that passes everything until told otherwise.
+func StartRelay(t testing.TB, cluster Endpoint) *Relay {
+	t.Helper()
+	r := &Relay{t: t, ports: map[string]*relayPort{}}
+	t.Cleanup(func() {
+		r.Down()
+		r.running.Wait()
+		for _, port := range r.ports {
+			port.release()
+		}
+	})
+	r.Up()
+	for _, addr := range cluster.Bootstrap() {
+		r.bootstrap = append(r.bootstrap, r.AddrFor(addr))
+	}
+	return r
+}
+
+// Bootstrap returns the relay's addresses for the cluster's bootstrap addresses.
+func (r *Relay) Bootstrap() []string { return r.bootstrap }
+
+// AddrFor returns the relay's address for a broker's real one.
+func (r *Relay) AddrFor(target string) string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	port := r.ports[target]
+	if port == nil {
+		addr, release, err := reserveAddr()
+		if err != nil {
+			r.t.Errorf("relay: %v", err)
+			return target
+		}
+		port = &relayPort{addr: addr, target: target, release: release}
+		r.ports[target] = port
+		if r.up != nil {
+			r.listen(port)
+		}
+	}
+	return port.addr
+}
+
+// Down begins a total outage: connections are cut and new ones refused.
+func (r *Relay) Down() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.up == nil {
+		return
+	}
+	r.goDown()
+	r.up = nil
+	// A child between fork and exec would keep a closed listener's port taken.
+	forking.Lock()
+	defer forking.Unlock()
+	for _, port := range r.ports {
+		if port.listener != nil {
+			port.listener.Close()
+		}
+	}
+}
+
+// Up ends an outage, on the same ports.
+func (r *Relay) Up() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.up != nil {
+		return
+	}
+	r.up, r.goDown = context.WithCancel(context.Background())
+	for _, port := range r.ports {
+		r.listen(port)
+	}
+}
+
+// listen needs r.mu held and the relay up.
+func (r *Relay) listen(port *relayPort) {
+	listener, err := net.Listen("tcp", port.addr)
+	if err != nil {
+		r.t.Errorf("relay: %v", err)
+		return
+	}
+	port.listener = listener
+	up := r.up
+	r.running.Go(func() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			r.running.Go(func() { r.serve(up, client, port.target) })
+		}
+	})
+}
+
+// Intercept has decide choose the fate of every request from now on; nil passes
+// all again. Calls of decide never overlap, so it needs no lock for its own
+// state. It must neither block nor call the relay.
+func (r *Relay) Intercept(decide func(Request) Fault) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.intercept = decide
+}
+
+// OnProduce is [Relay.Intercept] for Produce requests; all others pass.
+func (r *Relay) OnProduce(decide func(Request) Fault) {
+	r.Intercept(func(request Request) Fault {
+		if request.Produce == nil {
+			return Pass
+		}
+		return decide(request)
+	})
+}
+
+// Acks returns the acks of every Produce request that reached the relay, in order.
+func (r *Relay) Acks() []int16 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.acks)
+}
+
+func (r *Relay) decide(request Request) Fault {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if request.Produce != nil {
+		r.acks = append(r.acks, request.Produce.Acks)
+	}
+	if r.intercept == nil {
+		return Pass
+	}
+	return r.intercept(request)
+}

@@ -1,0 +1,52 @@
+package harness
+
+import (
+	"os"
+	"os/exec"
+	"runtime"
+	"strings"
+	"sync"
+)
+
+// Command is a program to run.
+type Command struct {
+	Name  string // in messages; the program's base name by default
+	Path  string
+	Args  []string
+	Env   []string // added to the test's own
+	Dir   string
+	Stdin string
+}
+
+// forking is held from a fork until the child has called exec.
+var forking sync.Mutex
+
+// spawner runs functions on a thread that never ends, because Linux ties a
+// child's parent-death signal to the thread that forked it.
+var spawner = sync.OnceValue(func() chan<- func() {
+	work := make(chan func())
+	go func() {
+		runtime.LockOSThread()
+		for spawn := range work {
+			forking.Lock()
+			spawn()
+			forking.Unlock()
+		}
+	}()
+	return work
+})
+
+// spawn starts the command in a process group of its own.
+func (c Command) spawn(stdout, stderr *os.File) (*exec.Cmd, error) {
+	cmd := exec.Command(c.Path, c.Args...)
+	cmd.Dir, cmd.Stdout, cmd.Stderr = c.Dir, stdout, stderr
+	if c.Stdin != "" {
+		cmd.Stdin = strings.NewReader(c.Stdin)
+	}
+	// The race detector otherwise sleeps for a second at every exit.
+	cmd.Env = append(append(os.Environ(), "GORACE=atexit_sleep_ms=0"), c.Env...)
+	cmd.SysProcAttr = childAttributes()
+	started := make(chan error)
+	spawner() <- func() { started <- cmd.Start() }
+	return cmd, <-started
+}
