@@ -1,0 +1,190 @@
+// Package reload keeps the policy in force in step with its files. A reload is all or nothing: a broken file leaves the old
+// policy in force, and shows in a log line, a metric and Status.
+package reload
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/weirmq/weir/policy"
+)
+
+// Options say what to load.
+type Options struct {
+	Path string // a folder or a file
+	Team string // as policy.Options
+	// Fallback is in force if Path is "". Nil means no rules.
+	Fallback *policy.Set
+	// Accept, if set, may refuse a policy that is valid in itself, at the start and on every reload.
+	Accept func(*policy.Set) error
+	// Interval is the time between looks at the files. Default 500 ms.
+	Interval time.Duration
+	Logger   *slog.Logger
+	Metrics  prometheus.Registerer // nil: none
+}
+
+// Status says how loading has gone.
+type Status struct {
+	Path string `json:"path"`
+	// Generation counts the policies that have been put in force, the first included.
+	Generation int64     `json:"generation"`
+	LoadedAt   time.Time `json:"loaded_at"`
+	Warnings   []string  `json:"warnings"`
+	// Errors say why the latest attempt failed. They are empty if the files are what is in force.
+	Errors   []string  `json:"errors"`
+	FailedAt time.Time `json:"failed_at,omitzero"`
+}
+
+// Reloader owns the policy in force. It is safe for concurrent use.
+type Reloader struct {
+	opts    Options
+	holder  *policy.Holder
+	reloads *prometheus.CounterVec
+	healthy prometheus.Gauge
+	rules   prometheus.Gauge
+
+	mu     sync.Mutex // held for a whole reload
+	status Status
+	read   snapshot // the files as the latest attempt found them
+}
+
+// New loads the policy for the first time. An error is one of configuration.
+func New(opts Options) (*Reloader, error) {
+	if opts.Interval == 0 {
+		opts.Interval = 500 * time.Millisecond
+	}
+	r := &Reloader{opts: opts, holder: policy.NewHolder(nil), status: Status{Path: opts.Path}}
+	set, err := r.load()
+	if err != nil {
+		return nil, err
+	}
+	metrics := promauto.With(opts.Metrics)
+	r.reloads = metrics.NewCounterVec(prometheus.CounterOpts{Name: "weir_policy_reloads_total", Help: "Reloads of the policy."}, []string{"result"})
+	r.reloads.WithLabelValues("ok")
+	r.reloads.WithLabelValues("failed")
+	r.healthy = metrics.NewGauge(prometheus.GaugeOpts{Name: "weir_policy_last_reload_successful", Help: "0 while broken files leave an older policy in force."})
+	r.rules = metrics.NewGauge(prometheus.GaugeOpts{Name: "weir_policy_rules", Help: "Rules in force."})
+	r.install(set, "policy loaded")
+	return r, nil
+}
+
+// Policies holds the policy in force.
+func (r *Reloader) Policies() *policy.Holder { return r.holder }
+
+// Status returns the outcome of the latest attempt.
+func (r *Reloader) Status() Status {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.status
+}
+
+// Run reloads on each signal, and when the files have changed and then stood still for one Interval, until ctx ends.
+// It polls, since change events miss a ConfigMap's swapped link and do not cross every kind of mount.
+func (r *Reloader) Run(ctx context.Context, signals <-chan os.Signal) {
+	ticker := time.NewTicker(r.opts.Interval)
+	defer ticker.Stop()
+	if r.opts.Path == "" {
+		ticker.Stop()
+	}
+	var previous snapshot
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-signals:
+			r.Reload()
+		case <-ticker.C:
+			r.mu.Lock()
+			read := r.read
+			r.mu.Unlock()
+			current := read.again()
+			if !current.equal(read) && current.equal(previous) {
+				r.Reload()
+			}
+			previous = current
+		}
+	}
+}
+
+// Reload reads the files now, and returns the outcome.
+func (r *Reloader) Reload() Status {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	set, err := r.load()
+	if err == nil {
+		r.install(set, "policy reloaded")
+		r.reloads.WithLabelValues("ok").Inc()
+		return r.status
+	}
+	problems := policy.Problems(nil)
+	if r.status.Errors = []string{err.Error()}; errors.As(err, &problems) {
+		r.status.Errors = lines(problems, false)
+	}
+	r.status.FailedAt = time.Now()
+	r.healthy.Set(0)
+	r.reloads.WithLabelValues("failed").Inc()
+	r.opts.Logger.Error("policy reload failed; the old policy stays in force", "error", r.status.Errors[0], "errors", len(r.status.Errors))
+	return r.status
+}
+
+var errUnsteady = errors.New("the policy files kept changing while they were read")
+
+// load reads one consistent version of the files: never some from before a swap and some from after it.
+func (r *Reloader) load() (*policy.Set, error) {
+	for range 5 {
+		r.read = newSnapshot(r.opts.Path)
+		set, err := policy.Load(r.opts.Path, policy.Options{Team: r.opts.Team, Reading: r.read.add})
+		if !r.read.equal(r.read.again()) {
+			continue
+		}
+		if r.opts.Path == "" && r.opts.Fallback != nil {
+			set = r.opts.Fallback
+		}
+		if err == nil && r.opts.Accept != nil {
+			err = r.opts.Accept(set)
+		}
+		return set, err
+	}
+	return nil, errUnsteady
+}
+
+const maxLoggedWarnings = 20
+
+func (r *Reloader) install(set *policy.Set, message string) {
+	r.holder.Store(set)
+	r.status = Status{
+		Path: r.opts.Path, Generation: r.status.Generation + 1, LoadedAt: time.Now(),
+		Warnings: lines(set.Warnings(), true), Errors: []string{},
+	}
+	rules := 0
+	for _, team := range set.Teams() {
+		rules += len(team.Rules)
+	}
+	r.healthy.Set(1)
+	r.rules.Set(float64(rules))
+	for _, warning := range r.status.Warnings[:min(len(r.status.Warnings), maxLoggedWarnings)] {
+		r.opts.Logger.Warn("doubtful policy", "detail", warning)
+	}
+	if rules == 0 {
+		r.opts.Logger.Warn("no rule is in force, so all traffic passes unchanged; set policies to a folder of team files")
+	}
+	r.opts.Logger.Info(message, "path", r.opts.Path, "teams", len(set.Teams()), "rules", rules,
+		"warnings", len(r.status.Warnings), "generation", r.status.Generation)
+}
+
+func lines(problems policy.Problems, warnings bool) []string {
+	found := []string{}
+	for _, p := range problems {
+		if p.Warning == warnings {
+			found = append(found, p.String())
+		}
+	}
+	return found
+}

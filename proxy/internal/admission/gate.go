@@ -1,0 +1,225 @@
+// Package admission judges a batch before it enters a lane: which rule applies, whether its acks, its topic and its records
+// satisfy that rule, and how long its client should pause. It also remembers what traffic it has seen.
+package admission
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/weirmq/weir/internal/guarantee"
+	"github.com/weirmq/weir/internal/logx"
+	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/internal/wire"
+	"github.com/weirmq/weir/policy"
+)
+
+// Options are a Gate's parts.
+type Options struct {
+	Policies *policy.Holder
+	// Settings returns a topic's last known settings at once, even if ctx has ended. If none are known it asks the cluster,
+	// and waits for the answer until ctx ends. If the cluster denied permission, the error wraps that kerr error.
+	Settings func(ctx context.Context, topic string) (guarantee.TopicSettings, error)
+	Logger   *slog.Logger          // nil: none
+	Metrics  prometheus.Registerer // nil: none
+	Now      func() time.Time      // nil: time.Now
+}
+
+// Verdict is what becomes of a batch.
+type Verdict struct {
+	// Rule is nil if the batch passes through untouched: no rule, mode: observe, or a transaction.
+	Rule *policy.Rule
+	// Acks is the level to send upstream: the client's own without a Rule, and at least 1 with one.
+	Acks int16
+	// Refusal, if set, fails the whole batch. It has been logged and counted.
+	Refusal *Refusal
+	// Records is set only if the rule had to look inside. Those of an uncompressed batch point into it.
+	Records []wire.Record
+	// Invalid lists, in order, what is to be dead-lettered or dropped as Rule.OnInvalid says.
+	Invalid []Invalid
+	// MessageIDs has one element per record under dedupe, zero where the record has no ID or is invalid.
+	MessageIDs []store.MessageID
+	// Throttle is how long the client should pause after this request.
+	Throttle time.Duration
+}
+
+// Refusal is the error for a batch. Reason is a short constant, and Message is for people.
+type Refusal struct {
+	Code            int16
+	Reason, Message string
+}
+
+// Invalid is a record that failed a check. Index -1 means the whole batch, which could not be decoded.
+type Invalid struct {
+	Index   int
+	Message string
+}
+
+// Gate judges batches. It is safe for concurrent use.
+type Gate struct {
+	opts     Options
+	log      *slog.Logger
+	traffic  traffic
+	labels   labels
+	buckets  buckets
+	observed recentIDs
+	// decoders bounds the batches that are being expanded at one time, and so their memory.
+	decoders chan struct{}
+}
+
+// New returns a Gate, and registers its metrics.
+func New(opts Options) *Gate {
+	if opts.Now == nil {
+		opts.Now = time.Now
+	}
+	if opts.Logger == nil {
+		opts.Logger = slog.New(slog.DiscardHandler)
+	}
+	g := &Gate{opts: opts, log: logx.Limited(opts.Logger), decoders: make(chan struct{}, max(2, runtime.GOMAXPROCS(0)))}
+	if opts.Metrics != nil {
+		opts.Metrics.MustRegister(&g.labels)
+	}
+	return g
+}
+
+// Rule returns the rule in force for a client and topic, whatever its mode, or nil.
+func (g *Gate) Rule(c policy.Client, topic string) *policy.Rule {
+	return g.opts.Policies.Load().Decide(c, topic)
+}
+
+// arrival is one batch on its way through the gate.
+type arrival struct {
+	client policy.Client
+	topic  string
+	acks   policy.Acks
+	batch  wire.Batch
+	now    time.Time
+	rule   *policy.Rule
+	flow   *flow
+	series *series
+}
+
+// Judge decides on one whole batch, whose acks must be 0, 1 or -1. It blocks only for the first batch to a topic under
+// require, until the topic's settings are known or settingsWait has passed.
+func (g *Gate) Judge(c policy.Client, topic string, acks int16, batch wire.Batch) Verdict {
+	a := arrival{client: c, topic: topic, acks: policy.Acks(acks), batch: batch, now: g.opts.Now(), rule: g.Rule(c, topic)}
+	team := ""
+	if a.rule != nil {
+		team = a.rule.Team
+	}
+	a.flow, a.series = g.traffic.flow(c, topic, a.now), g.labels.series(team, topic)
+
+	v := Verdict{Acks: acks}
+	switch {
+	case a.rule == nil:
+		a.series.add(unmatched, int64(batch.Count()))
+	case batch.Transactional():
+		a.series.add(transactional, int64(batch.Count()))
+	case a.rule.Mode == policy.Observe:
+		g.observe(&a)
+	default:
+		v = g.enforce(&a)
+	}
+	a.flow.record(&a, team, &v)
+	return v
+}
+
+func (g *Gate) enforce(a *arrival) Verdict {
+	v, cause := g.evaluate(a)
+	if v.Refusal != nil {
+		a.series.add(cause, 1)
+		g.logAbout(a, slog.LevelWarn, "batch refused by policy", "error", kerr.TypedErrorForCode(v.Refusal.Code).Message,
+			"reason", v.Refusal.Reason, "detail", v.Refusal.Message)
+		return v
+	}
+	a.series.add(admitted, int64(a.batch.Count()))
+	if a.acks.WeakerThan(a.rule.Acks) {
+		a.series.add(upgraded, 1)
+	}
+	if v.Throttle > 0 {
+		a.series.add(throttled, int64(v.Throttle))
+	}
+	return v
+}
+
+// evaluate returns what enforcing the rule means, and with a refusal the counter for its cause.
+func (g *Gate) evaluate(a *arrival) (Verdict, counter) {
+	rule := a.rule
+	v := Verdict{Rule: rule, Acks: int16(policy.AcksLeader)}
+	if a.acks == policy.AcksAll || rule.Acks == policy.AcksAll {
+		v.Acks = int16(policy.AcksAll)
+	}
+	refuse := func(cause counter, code *kerr.Error, message string) (Verdict, counter) {
+		message = fmt.Sprintf("the policy of team %s refuses this write to %s: %s", rule.Team, a.topic, message)
+		return Verdict{Rule: rule, Acks: v.Acks, Refusal: &Refusal{Code: code.Code, Reason: counters[cause].label, Message: message}}, cause
+	}
+	if rule.OnWeakAcks == policy.Reject && a.acks.WeakerThan(rule.Acks) {
+		return refuse(refusedWeakAcks, kerr.PolicyViolation, fmt.Sprintf("it has acks=%s; set the producer to acks=%s", a.acks, rule.Acks))
+	}
+	if shortfall := g.checkTopic(a); shortfall != "" {
+		return refuse(refusedRequire, kerr.PolicyViolation, shortfall)
+	}
+	if looksInside(rule, a.batch) {
+		// Records that are split off get a new CRC, which must not vouch for damaged bytes.
+		if err := a.batch.CheckCRC(); err != nil {
+			return refuse(refusedCorrupt, kerr.CorruptMessage, err.Error())
+		}
+		if g.inspect(a, &v); len(v.Invalid) > 0 && rule.OnInvalid == policy.Reject {
+			return refuse(refusedInvalid, kerr.PolicyViolation, describeInvalid(v.Invalid, a.batch))
+		}
+	}
+	v.Throttle = g.buckets.charge(rule, int64(len(a.batch)), int64(a.batch.Count()), a.now)
+	return v, 0
+}
+
+const (
+	settingsWait  = 2 * time.Second
+	settingsRetry = 30 * time.Second // between waits that came to nothing
+)
+
+// noWait asks for what is known already.
+var noWait = func() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
+}()
+
+// checkTopic says why the topic does not meet the rule's require, or returns "".
+func (g *Gate) checkTopic(a *arrival) string {
+	if a.rule.Require == (policy.Require{}) {
+		return ""
+	}
+	settings, err := g.opts.Settings(noWait, a.topic)
+	if err != nil && !denied(err) && a.rule.Mode == policy.Enforce && a.now.UnixNano() >= a.flow.nextSettingsWait.Load() {
+		ctx, cancel := context.WithTimeout(context.Background(), min(settingsWait, a.rule.Retry.Deadline/2))
+		defer cancel()
+		if settings, err = g.opts.Settings(ctx, a.topic); err != nil {
+			a.flow.nextSettingsWait.Store(a.now.Add(settingsRetry).UnixNano())
+		}
+	}
+	switch {
+	case err == nil:
+		return settings.Shortfall(a.rule.Require)
+	case denied(err):
+		return "the sidecar may not read the topic's settings, so it cannot check require; grant it DescribeConfigs on the topic, or remove require"
+	}
+	// Refusing here would turn an outage into the very loss that the rule is meant to prevent.
+	a.series.add(unverified, 1)
+	g.logAbout(a, slog.LevelWarn, "require is not checked, because the topic's settings have never been read", "error", err)
+	return ""
+}
+
+func denied(err error) bool {
+	return errors.Is(err, kerr.TopicAuthorizationFailed) || errors.Is(err, kerr.ClusterAuthorizationFailed)
+}
+
+func (g *Gate) logAbout(a *arrival, level slog.Level, message string, details ...any) {
+	about := []any{"team", a.rule.Team, "topic", a.topic, "client", clip(a.client.ID), "rule", a.rule.Source()}
+	g.log.Log(context.Background(), level, message, append(about, details...)...)
+}

@@ -1,0 +1,108 @@
+package admission
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/internal/wire"
+	"github.com/weirmq/weir/internal/yamlfile"
+	"github.com/weirmq/weir/policy"
+)
+
+func looksInside(rule *policy.Rule, batch wire.Batch) bool {
+	mayBeTooLarge := rule.MaxRecordBytes > 0 && (batch.Codec() != wire.CodecNone || int64(len(batch)) > rule.MaxRecordBytes)
+	return mayBeTooLarge || rule.Records.Any() || rule.Dedupe != nil
+}
+
+// inspect fills in the verdict's records, invalid records and message IDs.
+func (g *Gate) inspect(a *arrival, v *Verdict) {
+	g.decoders <- struct{}{}
+	defer func() { <-g.decoders }()
+
+	records, err := a.batch.Records(wire.MaxDecompressed)
+	if err != nil {
+		message := "the batch cannot be decoded: " + err.Error()
+		if errors.Is(err, wire.ErrTooLarge) {
+			message = fmt.Sprintf("the batch decompresses to more than the limit of %s or %d records; send smaller batches",
+				yamlfile.FormatSize(wire.MaxDecompressed), wire.MaxBatchRecords)
+		}
+		v.Invalid = []Invalid{{Index: -1, Message: message}}
+		a.series.add(invalid, int64(a.batch.Count()))
+		return
+	}
+	v.Records = records
+	if a.rule.Dedupe != nil {
+		v.MessageIDs = make([]store.MessageID, len(records))
+	}
+	var lacking int64
+	for i := range records {
+		if err := checkRecord(a.rule, &records[i]); err != nil {
+			v.Invalid = append(v.Invalid, Invalid{Index: i, Message: err.Error()})
+		} else if a.rule.Dedupe != nil {
+			if v.MessageIDs[i] = messageID(a.rule.Dedupe, a.topic, &records[i]); v.MessageIDs[i] == (store.MessageID{}) {
+				lacking++
+			}
+		}
+	}
+	a.series.add(invalid, int64(len(v.Invalid)))
+	a.series.add(withoutID, lacking)
+	a.flow.withoutID.Add(lacking)
+}
+
+var errNoKey = errors.New("the record has no key, and records.require_key is set")
+
+func checkRecord(rule *policy.Rule, r *wire.Record) error {
+	if size := int64(r.Size()); rule.MaxRecordBytes > 0 && size > rule.MaxRecordBytes {
+		return fmt.Errorf("the record has %d bytes, and max_record_bytes is %d", size, rule.MaxRecordBytes)
+	}
+	if rule.Records.RequireKey && len(r.Key) == 0 {
+		return errNoKey
+	}
+	if r.Value == nil {
+		return nil // a tombstone
+	}
+	for _, name := range rule.Records.RequireHeaders {
+		if lastHeader(r, name) == nil {
+			return fmt.Errorf("the record lacks the header %q, which records.require_headers names", name)
+		}
+	}
+	return rule.Records.CheckValue(r.Value)
+}
+
+// lastHeader picks among repeated headers as Kafka's clients do.
+func lastHeader(r *wire.Record, name string) *wire.Header {
+	for i := range slices.Backward(r.Headers) {
+		if string(r.Headers[i].Key) == name {
+			return &r.Headers[i]
+		}
+	}
+	return nil
+}
+
+// messageID hashes the topic, a zero byte and the ID. Stores keep the result, so this is part of their format.
+func messageID(d *policy.Dedupe, topic string, r *wire.Record) store.MessageID {
+	var id []byte
+	if !d.Key {
+		if h := lastHeader(r, d.Header); h != nil {
+			id = h.Value
+		}
+	} else if r.Value != nil { // a tombstone shares its key with the record that it deletes, and is no duplicate of it
+		id = r.Key
+	}
+	if len(id) == 0 {
+		return store.MessageID{}
+	}
+	sum := sha256.Sum256(append(append(append(make([]byte, 0, 384), topic...), 0), id...))
+	return store.MessageID(sum[:])
+}
+
+func describeInvalid(invalid []Invalid, batch wire.Batch) string {
+	first := invalid[0]
+	if first.Index < 0 {
+		return first.Message
+	}
+	return fmt.Sprintf("%d of its %d records are invalid, the first at index %d: %s", len(invalid), batch.Count(), first.Index, first.Message)
+}
