@@ -16,6 +16,7 @@ import (
 	"github.com/weirmq/weir/internal/guarantee"
 	"github.com/weirmq/weir/internal/logx"
 	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/internal/upstream"
 	"github.com/weirmq/weir/internal/wire"
 	"github.com/weirmq/weir/policy"
 )
@@ -23,9 +24,8 @@ import (
 // Options are a Gate's parts.
 type Options struct {
 	Policies *policy.Holder
-	// Settings returns a topic's last known settings at once, even if ctx has ended. If none are known it asks the cluster,
-	// and waits for the answer until ctx ends. If the cluster denied permission, the error wraps that kerr error.
-	Settings func(ctx context.Context, topic string) (guarantee.TopicSettings, error)
+	// Settings is upstream.Cluster's TopicSettings.
+	Settings func(topic string) (upstream.Settings, error)
 	Logger   *slog.Logger          // nil: none
 	Metrics  prometheus.Registerer // nil: none
 	Now      func() time.Time      // nil: time.Now
@@ -106,7 +106,7 @@ type arrival struct {
 }
 
 // Judge decides on one whole batch, whose acks must be 0, 1 or -1. It blocks only for the first batch to a topic under
-// require, until the topic's settings are known or settingsWait has passed.
+// require, while the topic's settings are fetched.
 func (g *Gate) Judge(c policy.Client, topic string, acks int16, batch wire.Batch) Verdict {
 	a := arrival{client: c, topic: topic, acks: policy.Acks(acks), batch: batch, now: g.opts.Now(), rule: g.Rule(c, topic)}
 	team := ""
@@ -178,45 +178,22 @@ func (g *Gate) evaluate(a *arrival) (Verdict, counter) {
 	return v, 0
 }
 
-const (
-	settingsWait  = 2 * time.Second
-	settingsRetry = 30 * time.Second // between waits that came to nothing
-)
-
-// noWait asks for what is known already.
-var noWait = func() context.Context {
-	ctx, cancel := context.WithCancel(context.Background())
-	cancel()
-	return ctx
-}()
-
 // checkTopic says why the topic does not meet the rule's require, or returns "".
 func (g *Gate) checkTopic(a *arrival) string {
 	if a.rule.Require == (policy.Require{}) {
 		return ""
 	}
-	settings, err := g.opts.Settings(noWait, a.topic)
-	if err != nil && !denied(err) && a.rule.Mode == policy.Enforce && a.now.UnixNano() >= a.flow.nextSettingsWait.Load() {
-		ctx, cancel := context.WithTimeout(context.Background(), min(settingsWait, a.rule.Retry.Deadline/2))
-		defer cancel()
-		if settings, err = g.opts.Settings(ctx, a.topic); err != nil {
-			a.flow.nextSettingsWait.Store(a.now.Add(settingsRetry).UnixNano())
-		}
-	}
+	settings, err := g.opts.Settings(a.topic)
 	switch {
 	case err == nil:
-		return settings.Shortfall(a.rule.Require)
-	case denied(err):
+		return guarantee.TopicSettings(settings).Shortfall(a.rule.Require)
+	case errors.Is(err, upstream.ErrSettingsDenied):
 		return "the sidecar may not read the topic's settings, so it cannot check require; grant it DescribeConfigs on the topic, or remove require"
 	}
 	// Refusing here would turn an outage into the very loss that the rule is meant to prevent.
 	a.series.add(unverified, 1)
 	g.logAbout(a, slog.LevelWarn, "require is not checked, because the topic's settings have never been read", "error", err)
 	return ""
-}
-
-func denied(err error) bool {
-	return errors.Is(err, kerr.TopicAuthorizationFailed) || errors.Is(err, kerr.ClusterAuthorizationFailed)
 }
 
 func (g *Gate) logAbout(a *arrival, level slog.Level, message string, details ...any) {

@@ -34,8 +34,7 @@ type flowKey struct {
 
 // flow is one client's writes to one topic.
 type flow struct {
-	withoutID        atomic.Int64
-	nextSettingsWait atomic.Int64 // Unix nanoseconds
+	withoutID atomic.Int64
 
 	mu       sync.Mutex
 	seen     guarantee.Traffic // without its names
