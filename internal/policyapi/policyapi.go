@@ -1,0 +1,74 @@
+// Package policyapi is the policy's part of the admin API: the rules in force, the rule for one client and topic, and the
+// audit of what each is really guaranteed. Its types are the JSON that `weir policy` and the console read.
+package policyapi
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weirmq/weir/internal/guarantee"
+	"github.com/weirmq/weir/internal/reload"
+	"github.com/weirmq/weir/internal/upstream"
+	"github.com/weirmq/weir/policy"
+)
+
+// The paths. All are read with GET.
+const (
+	PolicyPath  = "/api/v1/policy"
+	ExplainPath = "/api/v1/policy/explain" // ?topic=&client_id=&principal=
+	ClientsPath = "/api/v1/policy/clients"
+	AuditPath   = "/api/v1/policy/audit"
+)
+
+// Cluster is what an audit needs of an upstream.Cluster.
+type Cluster interface {
+	Metadata(ctx context.Context, req *kmsg.MetadataRequest) (*kmsg.MetadataResponse, error)
+	Topics() []*upstream.Topic
+	TopicSettings(name string) (upstream.Settings, error)
+}
+
+// Service answers for one sidecar.
+type Service struct {
+	Reloader *reload.Reloader
+	Cluster  Cluster
+	// Traffic is the gate's table, and the number of batches that it had no room for.
+	Traffic func() ([]guarantee.Traffic, int64)
+}
+
+// Clients is the answer at ClientsPath. It costs the cluster nothing.
+type Clients struct {
+	Clients         []guarantee.Traffic `json:"clients"`
+	UnlistedBatches int64               `json:"unlisted_batches"`
+}
+
+// Handlers returns a handler for each path. They only read, and leave authentication to the caller.
+func (s *Service) Handlers() map[string]http.HandlerFunc {
+	return map[string]http.HandlerFunc{
+		PolicyPath: func(w http.ResponseWriter, _ *http.Request) {
+			reply(w, http.StatusOK, Describe(s.Reloader.Policies().Load(), s.Reloader.Status()))
+		},
+		ExplainPath: func(w http.ResponseWriter, r *http.Request) {
+			query := r.URL.Query()
+			if query.Get("topic") == "" {
+				reply(w, http.StatusBadRequest, map[string]string{"error": "the query needs topic=NAME"})
+				return
+			}
+			client := policy.Client{ID: query.Get("client_id"), Principal: query.Get("principal")}
+			reply(w, http.StatusOK, Explain(s.Reloader.Policies().Load(), client, query.Get("topic")))
+		},
+		ClientsPath: func(w http.ResponseWriter, _ *http.Request) {
+			seen, unlisted := s.Traffic()
+			reply(w, http.StatusOK, Clients{seen, unlisted})
+		},
+		AuditPath: func(w http.ResponseWriter, r *http.Request) { reply(w, http.StatusOK, s.Audit(r.Context())) },
+	}
+}
+
+func reply[T any](w http.ResponseWriter, status int, body T) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body) // fails only if the client has gone
+}
