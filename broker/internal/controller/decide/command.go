@@ -1,0 +1,100 @@
+package decide
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/weirmq/weir/broker/internal/meta"
+)
+
+// ProducerIDBlock is how many producer IDs a broker is given at a time.
+const ProducerIDBlock = 1000
+
+// Command is a request to the controller. Exactly one of its kinds is set.
+// A Command may arrive twice, since a broker repeats one whose answer was lost.
+type Command struct {
+	// From brokers.
+	Register    *Register `json:"register,omitempty"`
+	Stop        *Stop     `json:"stop,omitempty"`
+	AlterISR    *AlterISR `json:"alter_isr,omitempty"`
+	ProducerIDs bool      `json:"producer_ids,omitempty"`
+
+	// From operators.
+	CreateTopics []meta.NewTopic `json:"create_topics,omitempty"`
+	DeleteTopics []meta.UUID     `json:"delete_topics,omitempty"`
+	GrowTopics   []Growth        `json:"grow_topics,omitempty"`
+	Configure    []ConfigChange  `json:"configure,omitempty"`
+	Move         []Move          `json:"move,omitempty"`
+	Elect        *Elect          `json:"elect,omitempty"`
+	Retire       *int32          `json:"retire,omitempty"`
+	AddVoter     *int32          `json:"add_voter,omitempty"`
+	RemoveVoter  *int32          `json:"remove_voter,omitempty"`
+
+	// ValidateOnly asks for the Outcome alone: the Delta is not to be committed.
+	ValidateOnly bool `json:"validate_only,omitempty"`
+}
+
+// Outcome answers a Command.
+type Outcome struct {
+	// Refusal is the verdict on a Command as a whole. Otherwise, for a Command with a
+	// list, Errors has one verdict for each item; nil is success.
+	Refusal *meta.Error   `json:"refusal,omitempty"`
+	Errors  []*meta.Error `json:"errors,omitempty"`
+
+	Created         []Created `json:"created,omitempty"`
+	BrokerEpoch     int64     `json:"broker_epoch,omitempty"`
+	FirstProducerID int64     `json:"first_producer_id,omitempty"`
+}
+
+// Error returns the verdict on item i.
+func (o Outcome) Error(i int) *meta.Error {
+	if o.Refusal != nil || i >= len(o.Errors) {
+		return o.Refusal
+	}
+	return o.Errors[i]
+}
+
+// Run decides one Command.
+func (d *Draft) Run(c *Command) Outcome {
+	var o Outcome
+	switch {
+	case c.Register != nil:
+		o.BrokerEpoch, o.Refusal = d.register(c.Register)
+	case c.Stop != nil:
+		d.stop(c.Stop)
+	case c.AlterISR != nil:
+		o.Errors = each(c.AlterISR.Changes, func(change meta.ISRChange) *meta.Error { return d.alterISR(c.AlterISR.Leader, change) })
+	case c.ProducerIDs:
+		o.FirstProducerID = d.img.NextProducerID
+		d.delta.NextProducerID = o.FirstProducerID + ProducerIDBlock
+	case c.CreateTopics != nil:
+		o.Created, o.Errors = d.createTopics(c.CreateTopics)
+	case c.DeleteTopics != nil:
+		o.Errors = each(c.DeleteTopics, d.deleteTopic)
+	case c.GrowTopics != nil:
+		o.Errors = each(c.GrowTopics, d.newPlacer().grow)
+	case c.Configure != nil:
+		o.Errors = each(c.Configure, d.configure)
+		d.reconsider()
+	case c.Move != nil:
+		o.Errors = each(c.Move, d.move)
+	case c.Elect != nil:
+		o.Errors = d.elect(c.Elect)
+	case c.Retire != nil:
+		o.Refusal = d.retire(*c.Retire)
+	case c.AddVoter != nil:
+		o.Refusal = d.addVoter(*c.AddVoter)
+	case c.RemoveVoter != nil:
+		o.Refusal = d.removeVoter(*c.RemoveVoter)
+	default:
+		o.Refusal = meta.Errorf(kerr.UnsupportedVersion, "the controller does not know this request: finish upgrading the brokers first")
+	}
+	return o
+}
+
+func each[T any](items []T, decide func(T) *meta.Error) []*meta.Error {
+	verdicts := make([]*meta.Error, len(items))
+	for i, item := range items {
+		verdicts[i] = decide(item)
+	}
+	return verdicts
+}
