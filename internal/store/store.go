@@ -73,13 +73,15 @@ type Values interface {
 	Put(ctx context.Context, name string, value []byte) error
 }
 
-// Tx is one atomic change. Entries enter an outbox in the order Update, then Add, each as listed.
+// Tx is one atomic change. Entries enter an outbox in the order Update, Rewrite, Add, each as listed.
 type Tx struct {
 	Add []Entry
 	// Update replaces an entry's Meta, provided that it still has this Revision.
 	// An entry that stays in the same outbox keeps its Position; one that enters an
-	// outbox enters this sidecar's. Origin, Records and Bytes must not change.
+	// outbox enters this sidecar's. Source, Records and Bytes must not change.
 	Update []Meta
+	// Rewrite is like Update, but replaces the Batch too, so Records and Bytes may change.
+	Rewrite []Entry
 	// Delete removes entries, provided that they still have this Revision.
 	Delete []Ref
 	// Lanes are written whole, replacing any with the same Key.
@@ -90,9 +92,21 @@ type Tx struct {
 	Notes []Note
 }
 
+// Written yields the entries whose batches tx writes: those of Rewrite, then those of Add.
+func (tx *Tx) Written(yield func(*Entry) bool) {
+	for _, entries := range [...][]Entry{tx.Rewrite, tx.Add} {
+		for i := range entries {
+			if !yield(&entries[i]) {
+				return
+			}
+		}
+	}
+}
+
 // Check refuses a transaction that no back end could apply.
 func (tx *Tx) Check() error {
-	named := make(map[EntryID]struct{}, len(tx.Add)+len(tx.Update)+len(tx.Delete))
+	total := len(tx.Add) + len(tx.Update) + len(tx.Rewrite) + len(tx.Delete)
+	named := make(map[EntryID]struct{}, total)
 	check := func(m *Meta) error {
 		named[m.ID] = struct{}{}
 		if m.ID == (EntryID{}) || m.State < Outbox || m.State > Replayed {
@@ -100,11 +114,11 @@ func (tx *Tx) Check() error {
 		}
 		return nil
 	}
-	for i := range tx.Add {
-		if err := check(&tx.Add[i].Meta); err != nil {
+	for e := range tx.Written {
+		if err := check(&e.Meta); err != nil {
 			return err
 		}
-		if e := &tx.Add[i]; int(e.Bytes) != len(e.Batch) {
+		if int(e.Bytes) != len(e.Batch) {
 			return fmt.Errorf("entry %s states %d bytes and has %d", e.ID, e.Bytes, len(e.Batch))
 		}
 	}
@@ -116,7 +130,7 @@ func (tx *Tx) Check() error {
 	for _, ref := range tx.Delete {
 		named[ref.ID] = struct{}{}
 	}
-	if len(named) != len(tx.Add)+len(tx.Update)+len(tx.Delete) {
+	if len(named) != total {
 		return errors.New("a transaction names an entry twice")
 	}
 	return nil

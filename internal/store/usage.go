@@ -26,7 +26,7 @@ func (m *Meta) Bad() bool {
 
 // Intake is what a transaction brings into a store.
 type Intake struct {
-	Records   int64 // added, copies aside
+	Records   int64 // added or rewritten, copies aside
 	Claims    int
 	Cost, Bad int64 // as in Usage
 }
@@ -34,8 +34,7 @@ type Intake struct {
 // Intake sums up what tx adds.
 func (tx *Tx) Intake() Intake {
 	in := Intake{Claims: len(tx.Claims), Cost: int64(len(tx.Claims)) * ClaimCost}
-	for i := range tx.Add {
-		e := &tx.Add[i]
+	for e := range tx.Written {
 		in.Cost += e.Cost()
 		if !e.Copy {
 			in.Records += int64(e.Records)
@@ -48,7 +47,7 @@ func (tx *Tx) Intake() Intake {
 }
 
 // Grows reports whether the transaction takes anything new into custody, given the
-// number of records that it deletes. One that only splits, moves or deletes entries
+// number of records in the entries that it deletes or rewrites. One that only splits, moves or deletes entries
 // does not, and is never refused for the limit: so a full store can drain.
 func (in Intake) Grows(deletedRecords int64) bool {
 	return in.Records > deletedRecords || in.Claims > 0

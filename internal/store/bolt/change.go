@@ -1,0 +1,317 @@
+package bolt
+
+import (
+	"bytes"
+	"fmt"
+	"time"
+
+	"go.etcd.io/bbolt"
+
+	"github.com/weirmq/weir/internal/store"
+)
+
+// change is one write transaction of the index. Totals are kept here and written once, by finish.
+type change struct {
+	tx        *bbolt.Tx
+	entries   *bbolt.Bucket
+	payloads  *appender
+	admitting bool  // false while the disk is full
+	err       error // the first fault, which spoils the transaction
+
+	usage      store.Usage
+	position   uint64
+	groups     map[store.GroupKey]*listing
+	outboxes   map[store.Partition]*listing
+	fileDeltas map[uint64]int64
+}
+
+// listing is a group or an outbox: a bucket of its members, and their totals.
+type listing struct {
+	key     []byte
+	members *bbolt.Bucket
+	totals
+}
+
+// appendFill packs the pages of buckets whose keys mostly ascend.
+const appendFill = 0.9
+
+func newChange(tx *bbolt.Tx, payloads *appender, limit int64, admitting bool) *change {
+	c := &change{
+		tx: tx, entries: tx.Bucket(entriesBucket), payloads: payloads, admitting: admitting,
+		usage:      readUsage(tx, limit),
+		position:   decodeUint(tx.Bucket(infoBucket).Get(positionKey)),
+		groups:     map[store.GroupKey]*listing{},
+		outboxes:   map[store.Partition]*listing{},
+		fileDeltas: map[uint64]int64{},
+	}
+	c.entries.FillPercent = appendFill
+	return c
+}
+
+func readUsage(tx *bbolt.Tx, limit int64) store.Usage {
+	info := tx.Bucket(infoBucket)
+	return store.Usage{Limit: limit, Used: int64(decodeUint(info.Get(usedKey))), Bad: int64(decodeUint(info.Get(badKey)))}
+}
+
+func (c *change) fail(err error) {
+	if c.err == nil {
+		c.err = err
+	}
+}
+
+// set writes a value, or deletes it if it is nil. bbolt keeps value until the commit.
+func (c *change) set(b *bbolt.Bucket, key, value []byte) {
+	switch {
+	case c.err != nil:
+	case value == nil:
+		c.err = b.Delete(key)
+	default:
+		c.err = b.Put(key, value)
+	}
+}
+
+// present is the value of a key that only has to exist, or nil for one that must go.
+func present(sign int64) []byte {
+	if sign > 0 {
+		return []byte{}
+	}
+	return nil
+}
+
+// apply checks all of tx before it changes anything, so that a refusal leaves the others in the commit whole.
+func (c *change) apply(tx *store.Tx, intake store.Intake) error {
+	updated, deleted, err := c.check(tx, intake)
+	if err != nil {
+		return err
+	}
+	for i := range deleted {
+		c.list(&deleted[i].Meta, -1)
+		c.fileDeltas[deleted[i].at.file] -= deleted[i].at.frameSize()
+		c.name(&deleted[i].Meta, -1)
+		c.set(c.entries, deleted[i].ID[:], nil)
+	}
+	for i := range updated {
+		old := &updated[i]
+		if i < len(tx.Update) {
+			e := stored{Meta: tx.Update[i], at: old.at}
+			e.Records, e.Bytes = old.Records, old.Bytes
+			c.update(old, e)
+		} else {
+			c.fileDeltas[old.at.file] -= old.at.frameSize()
+			c.update(old, c.write(&tx.Rewrite[i-len(tx.Update)]))
+		}
+	}
+	for i := range tx.Add {
+		c.add(&tx.Add[i])
+	}
+	for i := range tx.Lanes {
+		c.set(c.tx.Bucket(lanesBucket), store.AppendLaneKey(nil, tx.Lanes[i].Key), store.AppendLane(nil, &tx.Lanes[i]))
+	}
+	for _, claim := range tx.Claims {
+		c.claim(claim)
+	}
+	for _, note := range tx.Notes {
+		c.set(c.tx.Bucket(notesBucket), []byte(note.Key), bytes.Clone(note.Body))
+	}
+	return nil
+}
+
+// check returns the entries that tx updates (then those that it rewrites) and deletes, as they are now.
+func (c *change) check(tx *store.Tx, intake store.Intake) (updated, deleted []stored, err error) {
+	updated, deleted = make([]stored, len(tx.Update)+len(tx.Rewrite)), make([]stored, len(tx.Delete))
+	for i := range tx.Update {
+		if updated[i], err = c.replaced(&tx.Update[i]); err != nil {
+			return nil, nil, err
+		}
+	}
+	deletedRecords := int64(0)
+	for i := range tx.Rewrite {
+		old := &updated[len(tx.Update)+i]
+		if *old, err = c.replaced(&tx.Rewrite[i].Meta); err != nil {
+			return nil, nil, err
+		}
+		deletedRecords += int64(old.Records)
+	}
+	for i, ref := range tx.Delete {
+		if deleted[i], err = c.current(ref); err != nil {
+			return nil, nil, err
+		}
+		deletedRecords += int64(deleted[i].Records)
+	}
+	for i := range tx.Add {
+		if id := tx.Add[i].ID; c.entries.Get(id[:]) != nil {
+			return nil, nil, fmt.Errorf("%w: %s exists", store.ErrConflict, id)
+		}
+	}
+	for _, note := range tx.Notes {
+		if err := checkKey(note.Key); err != nil {
+			return nil, nil, err
+		}
+	}
+	if seen := c.seen(tx.Claims); seen != nil {
+		return nil, nil, &store.SeenError{IDs: seen}
+	}
+	switch {
+	case !intake.Grows(deletedRecords):
+		return updated, deleted, nil
+	case !c.admitting:
+		return nil, nil, errDiskFull
+	}
+	return updated, deleted, c.usage.Admit(intake)
+}
+
+func (c *change) current(ref store.Ref) (stored, error) {
+	e, found, err := lookUp(c.entries, ref.ID)
+	if err == nil && (!found || e.Revision != ref.Revision) {
+		err = fmt.Errorf("%w: %s", store.ErrConflict, ref.ID)
+	}
+	return e, err
+}
+
+// replaced returns the entry that m is to replace.
+func (c *change) replaced(m *store.Meta) (stored, error) {
+	old, err := c.current(m.Ref())
+	if err == nil && old.Source() != m.Source() {
+		err = fmt.Errorf("entry %s cannot change its source", m.ID)
+	}
+	return old, err
+}
+
+// write appends an entry's batch to the payloads.
+func (c *change) write(entry *store.Entry) stored {
+	at, err := c.payloads.append(entry.ID, entry.Batch)
+	c.fail(err)
+	c.fileDeltas[at.file] += at.frameSize()
+	return stored{Meta: entry.Meta, at: at}
+}
+
+func (c *change) add(entry *store.Entry) {
+	e := c.write(entry)
+	e.Revision, e.Position = 1, c.nextPosition(e.State)
+	c.list(&e.Meta, +1)
+	c.name(&e.Meta, +1)
+	c.set(c.entries, e.ID[:], e.encode())
+}
+
+func (c *change) update(old *stored, e stored) {
+	e.Revision = old.Revision + 1
+	if old.State == store.Outbox && e.State == store.Outbox && old.Partition == e.Partition {
+		e.Position = old.Position
+	} else {
+		e.Position = c.nextPosition(e.State)
+	}
+	if e.at != old.at || e.Position != old.Position || e.Group() != old.Group() || e.Live() != old.Live() {
+		c.list(&old.Meta, -1)
+		c.list(&e.Meta, +1)
+	}
+	c.set(c.entries, e.ID[:], e.encode())
+}
+
+func (c *change) nextPosition(state store.State) uint64 {
+	if state != store.Outbox {
+		return 0
+	}
+	c.position++
+	return c.position
+}
+
+// name enters a part in its source's family (+1), or takes it out (-1).
+func (c *change) name(m *store.Meta, sign int64) {
+	if m.Source() != m.ID {
+		place := m.Place()
+		c.set(c.tx.Bucket(partsBucket), place[:], present(sign))
+	}
+}
+
+// list enters an entry in its group, its outbox and the usage (+1), or takes it out (-1).
+func (c *change) list(m *store.Meta, sign int64) {
+	if c.usage.Used += sign * m.Cost(); m.Bad() {
+		c.usage.Bad += sign * m.Cost()
+	}
+	key := m.Group()
+	group := c.groups[key]
+	if group == nil {
+		group = c.openListing(groupsBucket, membersBucket, store.AppendGroupKey(nil, key))
+		c.groups[key] = group
+	}
+	place := m.Place()
+	group.add(m, sign)
+	c.set(group.members, place[:], present(sign))
+	if m.State != store.Outbox {
+		return
+	}
+	outbox := c.outboxes[m.Partition]
+	if outbox == nil {
+		outbox = c.openListing(backlogsBucket, outboxesBucket, store.AppendPartition(nil, m.Partition))
+		c.outboxes[m.Partition] = outbox
+	}
+	var id []byte
+	if sign > 0 {
+		id = bytes.Clone(m.ID[:])
+	}
+	outbox.add(m, sign)
+	c.set(outbox.members, encodeUint(m.Position), id)
+}
+
+func (c *change) openListing(sums, lists, key []byte) *listing {
+	members, err := c.tx.Bucket(lists).CreateBucketIfNotExists(key)
+	if c.fail(err); err == nil {
+		members.FillPercent = appendFill
+	}
+	return &listing{key: key, members: members, totals: decodeTotals(c.tx.Bucket(sums).Get(key))}
+}
+
+func (c *change) closeListing(sums, lists []byte, l *listing) {
+	if l.entries > 0 {
+		c.set(c.tx.Bucket(sums), l.key, l.encode())
+		return
+	}
+	c.set(c.tx.Bucket(sums), l.key, nil)
+	c.fail(c.tx.Bucket(lists).DeleteBucket(l.key))
+}
+
+func (c *change) seen(claims []store.Claim) (seen []store.MessageID) {
+	if len(claims) == 0 {
+		return nil
+	}
+	known, now := c.tx.Bucket(claimsBucket), uint64(time.Now().UnixNano())
+	for _, claim := range claims {
+		if decodeUint(known.Get(claim.ID[:])) > now {
+			seen = append(seen, claim.ID)
+		}
+	}
+	return seen
+}
+
+func (c *change) claim(claim store.Claim) {
+	known, expiries := c.tx.Bucket(claimsBucket), c.tx.Bucket(expiriesBucket)
+	if expired := known.Get(claim.ID[:]); expired != nil {
+		c.set(expiries, append(bytes.Clone(expired), claim.ID[:]...), nil)
+	} else {
+		c.usage.Used += store.ClaimCost
+	}
+	expiry := uint64(max(claim.Expires.UnixNano(), 0))
+	c.set(known, claim.ID[:], encodeUint(expiry))
+	c.set(expiries, append(encodeUint(expiry), claim.ID[:]...), []byte{})
+}
+
+func (c *change) finish() {
+	for _, group := range c.groups {
+		c.closeListing(groupsBucket, membersBucket, group)
+	}
+	for _, outbox := range c.outboxes {
+		c.closeListing(backlogsBucket, outboxesBucket, outbox)
+	}
+	files := c.tx.Bucket(filesBucket)
+	for number, delta := range c.fileDeltas {
+		var value []byte
+		if live := int64(decodeUint(files.Get(encodeUint(number)))) + delta; live > 0 {
+			value = encodeUint(uint64(live))
+		}
+		c.set(files, encodeUint(number), value)
+	}
+	info := c.tx.Bucket(infoBucket)
+	c.set(info, positionKey, encodeUint(c.position))
+	c.set(info, usedKey, encodeUint(uint64(c.usage.Used)))
+	c.set(info, badKey, encodeUint(uint64(c.usage.Bad)))
+}

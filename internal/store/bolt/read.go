@@ -1,0 +1,208 @@
+package bolt
+
+import (
+	"bytes"
+	"context"
+	"time"
+
+	"go.etcd.io/bbolt"
+
+	"github.com/weirmq/weir/internal/store"
+)
+
+// view runs read on a snapshot. Its payload files stay until it returns.
+func (s *Store) view(ctx context.Context, read func(*bbolt.Tx) error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.db.View(read)
+}
+
+// seekAfter moves to the first key above after.
+func seekAfter(c *bbolt.Cursor, after []byte) (key, value []byte) {
+	if key, value = c.Seek(after); bytes.Equal(key, after) {
+		return c.Next()
+	}
+	return key, value
+}
+
+// ReadOutbox implements store.Custody.
+func (s *Store) ReadOutbox(ctx context.Context, p store.Partition, after uint64, maxEntries, maxBytes int) (page store.OutboxPage, err error) {
+	err = s.view(ctx, func(tx *bbolt.Tx) error {
+		key := store.AppendPartition(nil, p)
+		page.Backlog = decodeTotals(tx.Bucket(backlogsBucket).Get(key)).backlog(p)
+		outbox := tx.Bucket(outboxesBucket).Bucket(key)
+		if outbox == nil {
+			return nil
+		}
+		entries, cursor, payloads := tx.Bucket(entriesBucket), outbox.Cursor(), payloadReader{dir: s.payloadDir}
+		defer payloads.close()
+		for _, id := seekAfter(cursor, encodeUint(after)); id != nil; _, id = cursor.Next() {
+			e, err := mustLookUp(entries, store.EntryID(id))
+			if err != nil {
+				return err
+			}
+			batch, err := payloads.read(e.ID, e.at)
+			if err != nil && len(page.Entries) > 0 {
+				return nil // what comes before a damaged entry can still be sent
+			} else if err != nil {
+				return err
+			}
+			page.Entries = append(page.Entries, store.Entry{Meta: e.Meta, Batch: batch})
+			if maxBytes -= len(batch); maxBytes <= 0 || len(page.Entries) >= maxEntries {
+				break
+			}
+		}
+		return nil
+	})
+	return page, err
+}
+
+// Outboxes implements store.Custody.
+func (s *Store) Outboxes(ctx context.Context) (backlogs []store.Backlog, err error) {
+	err = s.view(ctx, func(tx *bbolt.Tx) error {
+		return tx.Bucket(backlogsBucket).ForEach(func(key, value []byte) error {
+			p, err := store.DecodePartition(key)
+			backlogs = append(backlogs, decodeTotals(value).backlog(p))
+			return err
+		})
+	})
+	return backlogs, err
+}
+
+// Lanes implements store.Custody.
+func (s *Store) Lanes(ctx context.Context) (lanes []store.Lane, err error) {
+	err = s.view(ctx, func(tx *bbolt.Tx) error {
+		return tx.Bucket(lanesBucket).ForEach(func(_, value []byte) error {
+			lane, err := store.DecodeLane(value)
+			if !laneExpired(&lane) {
+				lanes = append(lanes, lane)
+			}
+			return err
+		})
+	})
+	return lanes, err
+}
+
+func laneExpired(lane *store.Lane) bool { return time.Since(lane.Changed) > store.LaneRetention }
+
+// Groups implements store.Letters.
+func (s *Store) Groups(ctx context.Context) (groups []store.Group, err error) {
+	err = s.view(ctx, func(tx *bbolt.Tx) error {
+		return tx.Bucket(groupsBucket).ForEach(func(key, value []byte) error {
+			groupKey, err := store.DecodeGroupKey(key)
+			sum, members := decodeTotals(value), tx.Bucket(membersBucket).Bucket(key).Cursor()
+			first, _ := members.First()
+			last, _ := members.Last()
+			groups = append(groups, store.Group{
+				GroupKey: groupKey, Entries: sum.entries, Records: sum.records, Bytes: sum.bytes,
+				First: store.Place(first), Last: store.Place(last),
+			})
+			return err
+		})
+	})
+	return groups, err
+}
+
+// Scan implements store.Letters.
+func (s *Store) Scan(ctx context.Context, group store.GroupKey, after store.Place, limit int) (found []store.Meta, err error) {
+	err = s.view(ctx, func(tx *bbolt.Tx) error {
+		members := tx.Bucket(membersBucket).Bucket(store.AppendGroupKey(nil, group))
+		if members == nil {
+			return nil
+		}
+		entries, cursor := tx.Bucket(entriesBucket), members.Cursor()
+		for place, _ := seekAfter(cursor, after[:]); place != nil && len(found) < limit; place, _ = cursor.Next() {
+			e, err := mustLookUp(entries, store.Place(place).ID())
+			if err != nil {
+				return err
+			}
+			found = append(found, e.Meta)
+		}
+		return nil
+	})
+	return found, err
+}
+
+// Families implements store.Letters.
+func (s *Store) Families(ctx context.Context, sources []store.EntryID) (found []store.Meta, err error) {
+	found = make([]store.Meta, 0, len(sources))
+	err = s.view(ctx, func(tx *bbolt.Tx) error {
+		entries, parts := tx.Bucket(entriesBucket), tx.Bucket(partsBucket).Cursor()
+		for _, source := range sources {
+			if e, exists, err := lookUp(entries, source); err != nil {
+				return err
+			} else if exists && e.Source() == source {
+				found = append(found, e.Meta)
+			}
+			for place, _ := parts.Seek(source[:]); bytes.HasPrefix(place, source[:]); place, _ = parts.Next() {
+				e, err := mustLookUp(entries, store.Place(place).ID())
+				if err != nil {
+					return err
+				}
+				found = append(found, e.Meta)
+			}
+		}
+		return nil
+	})
+	return found, err
+}
+
+// Entries implements store.Letters.
+func (s *Store) Entries(ctx context.Context, ids []store.EntryID) (found []store.Entry, err error) {
+	err = s.view(ctx, func(tx *bbolt.Tx) error {
+		entries, payloads := tx.Bucket(entriesBucket), payloadReader{dir: s.payloadDir}
+		defer payloads.close()
+		for _, id := range ids {
+			e, exists, err := lookUp(entries, id)
+			if err != nil {
+				return err
+			} else if !exists {
+				continue
+			}
+			batch, err := payloads.read(id, e.at)
+			if err != nil {
+				return err
+			}
+			found = append(found, store.Entry{Meta: e.Meta, Batch: batch})
+		}
+		return nil
+	})
+	return found, err
+}
+
+// Notes implements store.Letters.
+func (s *Store) Notes(ctx context.Context, prefix, after string, limit int) (notes []store.Note, err error) {
+	err = s.view(ctx, func(tx *bbolt.Tx) error {
+		cursor := tx.Bucket(notesBucket).Cursor()
+		key, body := cursor.Seek([]byte(prefix))
+		if after >= prefix {
+			key, body = seekAfter(cursor, []byte(after))
+		}
+		for ; key != nil && bytes.HasPrefix(key, []byte(prefix)) && len(notes) < limit; key, body = cursor.Next() {
+			notes = append(notes, store.Note{Key: string(key), Body: bytes.Clone(body)})
+		}
+		return nil
+	})
+	return notes, err
+}
+
+// Usage implements store.Letters.
+func (s *Store) Usage(ctx context.Context) (usage store.Usage, err error) {
+	err = s.view(ctx, func(tx *bbolt.Tx) error {
+		usage = readUsage(tx, s.limit)
+		return nil
+	})
+	return usage, err
+}
+
+// Get implements store.Values.
+func (s *Store) Get(ctx context.Context, name string) (value []byte, err error) {
+	err = s.view(ctx, func(tx *bbolt.Tx) error {
+		value = bytes.Clone(tx.Bucket(valuesBucket).Get([]byte(name)))
+		return nil
+	})
+	return value, err
+}

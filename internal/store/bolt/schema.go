@@ -1,0 +1,140 @@
+package bolt
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"go.etcd.io/bbolt"
+
+	"github.com/weirmq/weir/internal/store"
+)
+
+// formatVersion covers the buckets below and the payload files.
+const formatVersion = 1
+
+// The buckets of index.db. Numbers are big-endian u64.
+var (
+	infoBucket     = []byte("info")     // the keys below
+	entriesBucket  = []byte("entries")  // ID → story | location of the batch
+	partsBucket    = []byte("parts")    // place → nothing, for entries whose source is not their ID
+	groupsBucket   = []byte("groups")   // group key → totals
+	membersBucket  = []byte("members")  // group key → bucket of: place → nothing
+	backlogsBucket = []byte("backlogs") // partition → totals
+	outboxesBucket = []byte("outboxes") // partition → bucket of: position → ID
+	filesBucket    = []byte("files")    // payload file's number → bytes of its frames in use
+	lanesBucket    = []byte("lanes")    // lane key → lane
+	claimsBucket   = []byte("claims")   // message ID → expiry in nanoseconds
+	expiriesBucket = []byte("expiries") // expiry | message ID → nothing
+	notesBucket    = []byte("notes")    // key → body
+	valuesBucket   = []byte("values")   // name → value
+
+	formatKey   = []byte("format")
+	positionKey = []byte("position") // the last one given out
+	usedKey     = []byte("used")
+	badKey      = []byte("bad")
+)
+
+// prepareSchema makes the buckets of a new index. It writes nothing to any other.
+func prepareSchema(db *bbolt.DB) error {
+	empty := false
+	err := db.View(func(tx *bbolt.Tx) error {
+		info := tx.Bucket(infoBucket)
+		if first, _ := tx.Cursor().First(); first == nil {
+			empty = true
+		} else if info == nil {
+			return errors.New("index.db is not an index of Weir's")
+		} else if version := decodeUint(info.Get(formatKey)); version != formatVersion {
+			return fmt.Errorf("index.db has format %d: it %w", version, store.ErrNewerFormat)
+		}
+		return nil
+	})
+	if !empty {
+		return err
+	}
+	return db.Update(func(tx *bbolt.Tx) error {
+		for _, name := range [][]byte{
+			infoBucket, entriesBucket, partsBucket, groupsBucket, membersBucket, backlogsBucket, outboxesBucket,
+			filesBucket, lanesBucket, claimsBucket, expiriesBucket, notesBucket, valuesBucket,
+		} {
+			if _, err := tx.CreateBucket(name); err != nil {
+				return err
+			}
+		}
+		return tx.Bucket(infoBucket).Put(formatKey, encodeUint(formatVersion))
+	})
+}
+
+func encodeUint(n uint64) []byte { return binary.BigEndian.AppendUint64(nil, n) }
+
+// decodeUint reads a missing value as 0.
+func decodeUint(b []byte) uint64 {
+	if len(b) < 8 {
+		return 0
+	}
+	return binary.BigEndian.Uint64(b)
+}
+
+// totals sum up a group or an outbox.
+type totals struct{ entries, live, records, bytes int64 }
+
+func (t *totals) add(m *store.Meta, sign int64) {
+	t.entries += sign
+	t.records += sign * int64(m.Records)
+	t.bytes += sign * int64(m.Bytes)
+	if m.Live() {
+		t.live += sign
+	}
+}
+
+func (t totals) encode() (b []byte) {
+	for _, n := range [...]int64{t.entries, t.live, t.records, t.bytes} {
+		b = binary.BigEndian.AppendUint64(b, uint64(n))
+	}
+	return b
+}
+
+// decodeTotals reads a missing value as zeros.
+func decodeTotals(b []byte) totals {
+	if len(b) < 32 {
+		return totals{}
+	}
+	at := func(i int) int64 { return int64(decodeUint(b[8*i:])) }
+	return totals{at(0), at(1), at(2), at(3)}
+}
+
+func (t totals) backlog(p store.Partition) store.Backlog {
+	return store.Backlog{Partition: p, Entries: t.entries, Live: t.live, Records: t.records, Bytes: t.bytes}
+}
+
+// stored is a value of the entries bucket.
+type stored struct {
+	store.Meta
+	at location
+}
+
+func (e *stored) encode() []byte {
+	return e.at.appendTo(store.AppendMeta(make([]byte, 0, 160+len(e.Error)), &e.Meta))
+}
+
+func lookUp(entries *bbolt.Bucket, id store.EntryID) (e stored, found bool, err error) {
+	value := entries.Get(id[:])
+	if value == nil {
+		return e, false, nil
+	}
+	split := max(len(value)-locationSize, 0)
+	if e.Meta, err = store.DecodeMeta(value[:split]); err != nil {
+		return e, false, fmt.Errorf("index.db, entry %s: %w", id, err)
+	}
+	e.at = decodeLocation(value[split:])
+	return e, true, nil
+}
+
+// mustLookUp is lookUp for an entry that an index names.
+func mustLookUp(entries *bbolt.Bucket, id store.EntryID) (stored, error) {
+	e, found, err := lookUp(entries, id)
+	if err == nil && !found {
+		err = fmt.Errorf("index.db %w: entry %s is listed but missing", store.ErrDamaged, id)
+	}
+	return e, err
+}
