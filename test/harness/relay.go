@@ -5,6 +5,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 )
 
@@ -16,6 +17,7 @@ type Relay struct {
 	t         testing.TB
 	bootstrap []string
 	running   sync.WaitGroup
+	hangups   atomic.Int64
 
 	mu        sync.Mutex
 	ports     map[string]*relayPort // by the broker's real address
@@ -136,7 +138,7 @@ func (r *Relay) Intercept(decide func(Request) Fault) {
 // OnProduce is [Relay.Intercept] for Produce requests; all others pass.
 func (r *Relay) OnProduce(decide func(Request) Fault) {
 	r.Intercept(func(request Request) Fault {
-		if request.Produce == nil {
+		if request.Produce == nil || decide == nil {
 			return Pass
 		}
 		return decide(request)
@@ -149,6 +151,9 @@ func (r *Relay) Acks() []int16 {
 	defer r.mu.Unlock()
 	return slices.Clone(r.acks)
 }
+
+// Hangups returns how many connections a broker has closed while its client still held them.
+func (r *Relay) Hangups() int { return int(r.hangups.Load()) }
 
 func (r *Relay) decide(request Request) Fault {
 	r.mu.Lock()

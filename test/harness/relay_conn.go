@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"strconv"
+	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -30,10 +31,14 @@ func (r *Relay) serve(up context.Context, client net.Conn, target string) {
 	})
 
 	owed, answers := make(chan exchange, 1024), make(chan []byte)
+	var clientLeft atomic.Bool
 	r.running.Go(func() {
 		defer close(answers)
 		for {
 			frame, err := readFrame(broker)
+			if err != nil && ctx.Err() == nil && !clientLeft.Load() {
+				r.hangups.Add(1)
+			}
 			if err != nil || !offer(ctx, answers, frame) {
 				return
 			}
@@ -44,6 +49,7 @@ func (r *Relay) serve(up context.Context, client net.Conn, target string) {
 		r.relayAnswers(ctx, client, owed, answers)
 	})
 	if r.relayRequests(ctx, client, broker, target, owed) {
+		clientLeft.Store(true)
 		// The broker still carries out what it was sent, and then hangs up.
 		_ = broker.(*net.TCPConn).CloseWrite() // on failure its reader ends too
 		<-ctx.Done()
