@@ -12,6 +12,8 @@ func commands() []*cobra.Command {
 		// The cluster's tools.
 
 		// Clients.
+		produceCommand(),
+		consumeCommand(),
 
 		// The rest.
 		versionCommand(),
