@@ -1,0 +1,129 @@
+package auth
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/oauth"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+)
+
+// The SASL mechanisms. Servers offer the first three.
+const (
+	Plain       = "PLAIN"
+	ScramSHA256 = "SCRAM-SHA-256"
+	ScramSHA512 = "SCRAM-SHA-512"
+	OAuthBearer = "OAUTHBEARER"
+)
+
+// maxSignInSteps is more than any mechanism takes.
+const maxSignInSteps = 8
+
+// ErrSignIn is wrapped by every error which says that SASL credentials were refused, or could not be had.
+var ErrSignIn = errors.New("SASL sign-in failed")
+
+// Login says how a client signs in.
+type Login struct {
+	Mechanism string
+
+	// For PLAIN and SCRAM. PasswordFile wins over Password.
+	Username, Password, PasswordFile string
+
+	// For OAUTHBEARER, one of the two.
+	TokenFile string
+	OAuth     *OAuthClient
+}
+
+// NewMechanism returns a mechanism that follows the login's files.
+func NewMechanism(login Login, log *slog.Logger) (sasl.Mechanism, error) {
+	if login.Mechanism == OAuthBearer {
+		token, err := tokenSource(login, log)
+		return oauth.Oauth(func(ctx context.Context) (oauth.Auth, error) {
+			t, err := token(ctx)
+			return oauth.Auth{Token: t}, err
+		}), err
+	}
+	password := func() string { return login.Password }
+	if login.PasswordFile != "" {
+		var err error
+		if password, err = Secret(login.PasswordFile, log); err != nil {
+			return nil, err
+		}
+	}
+	if login.Username == "" || password() == "" {
+		return nil, fmt.Errorf("%s takes a user name and a password", login.Mechanism)
+	}
+	scramAuth := func(context.Context) (scram.Auth, error) {
+		return scram.Auth{User: login.Username, Pass: password()}, nil
+	}
+	switch login.Mechanism {
+	case Plain:
+		return plain.Plain(func(context.Context) (plain.Auth, error) {
+			return plain.Auth{User: login.Username, Pass: password()}, nil
+		}), nil
+	case ScramSHA256:
+		return scram.Sha256(scramAuth), nil
+	case ScramSHA512:
+		return scram.Sha512(scramAuth), nil
+	}
+	return nil, fmt.Errorf("unknown SASL mechanism %q: use %s, %s, %s or %s", login.Mechanism, Plain, ScramSHA256, ScramSHA512, OAuthBearer)
+}
+
+// SignIn authenticates a connection to addr, or authenticates it again. ask sends
+// one request on it, at the newest version that both sides know. The lifetime is
+// how long the server will honour the session; zero means for ever.
+func SignIn(ctx context.Context, mechanism sasl.Mechanism, addr string,
+	ask func(context.Context, kmsg.Request) (kmsg.Response, error),
+) (lifetime time.Duration, err error) {
+	// Kafka's codes are not wrapped, lest a caller take one for a verdict on its own request.
+	refused := func(reason string) error { return fmt.Errorf("%w with %s: %s", ErrSignIn, mechanism.Name(), reason) }
+
+	session, token, err := mechanism.Authenticate(ctx, addr)
+	if err != nil {
+		return 0, refused(err.Error())
+	}
+	answer, err := ask(ctx, &kmsg.SASLHandshakeRequest{Mechanism: mechanism.Name()})
+	if err != nil {
+		return 0, err
+	}
+	switch handshake := answer.(*kmsg.SASLHandshakeResponse); handshake.ErrorCode {
+	case 0:
+	case kerr.UnsupportedSaslMechanism.Code:
+		return 0, refused("the broker offers only " + strings.Join(handshake.SupportedMechanisms, ", "))
+	case kerr.IllegalSaslState.Code:
+		return 0, refused("the broker does not take SASL on this port")
+	default:
+		return 0, refused(kerr.ErrorForCode(handshake.ErrorCode).Error())
+	}
+	for range maxSignInSteps {
+		answer, err := ask(ctx, &kmsg.SASLAuthenticateRequest{SASLAuthBytes: token})
+		if errors.Is(err, io.EOF) {
+			return 0, refused("the broker closed the connection; check the credentials")
+		} else if err != nil {
+			return 0, err
+		}
+		resp := answer.(*kmsg.SASLAuthenticateResponse)
+		if resp.ErrorCode != 0 && resp.ErrorMessage != nil {
+			return 0, refused(*resp.ErrorMessage)
+		} else if resp.ErrorCode != 0 {
+			return 0, refused(kerr.ErrorForCode(resp.ErrorCode).Error())
+		}
+		var done bool
+		if done, token, err = session.Challenge(resp.SASLAuthBytes); err != nil {
+			return 0, refused(err.Error())
+		}
+		if done {
+			return time.Duration(resp.SessionLifetimeMillis) * time.Millisecond, nil
+		}
+	}
+	return 0, refused("the exchange does not end")
+}
