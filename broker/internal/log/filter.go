@@ -1,0 +1,124 @@
+package log
+
+import (
+	"slices"
+
+	"github.com/weirmq/weir/internal/wire"
+)
+
+// filter decides what compaction keeps of each batch, seen in order from the
+// log's start. A tombstone, or a marker whose transaction has no records left,
+// goes in two steps: one pass writes a delete horizon into its batch, and a pass
+// after that time removes it. A consumer that reads the whole log within
+// delete.retention.ms therefore misses neither.
+type filter struct {
+	latest       map[keyHash]int64
+	end          int64
+	now, horizon int64
+
+	// lastOf holds the last offset of each known producer's data, or noOffset.
+	// That batch keeps its header, so a replica that copies the log learns the sequence.
+	lastOf map[int64]lastWrite
+	// undecided holds the producers that have batches kept since their last marker.
+	undecided   map[int64]bool
+	nextHorizon int64
+}
+
+type lastWrite struct {
+	epoch  int16
+	offset int64
+}
+
+func newFilter(p *pass) filter {
+	f := filter{
+		latest: p.latest, end: p.end, now: p.now, horizon: p.now + p.config.DeleteRetention.Milliseconds(),
+		lastOf: map[int64]lastWrite{}, undecided: map[int64]bool{},
+	}
+	p.log.mu.Lock()
+	defer p.log.mu.Unlock()
+	for id, producer := range p.log.producers.byID {
+		last := lastWrite{producer.epoch, noOffset}
+		// Batches past the high watermark may yet be truncated, and do not count.
+		for _, w := range producer.window {
+			if w.lastOffset < p.log.highWatermark {
+				last.offset = w.lastOffset
+			}
+		}
+		f.lastOf[id] = last
+	}
+	return f
+}
+
+// apply returns what remains of b: b itself, a smaller batch, or nil.
+func (f *filter) apply(b wire.Batch, aborted bool) (wire.Batch, error) {
+	if b.BaseOffset() >= f.end {
+		return b, nil
+	}
+	var records []wire.Record
+	if b.Count() > 0 && (b.Control() || !aborted) {
+		var err error
+		if records, err = b.Records(wire.MaxDecompressed); err != nil {
+			return nil, err
+		}
+	}
+	hasHorizon := b.Attributes()&wire.AttrDeleteHorizon != 0
+	expired := hasHorizon && b.FirstTimestamp() <= f.now
+	var waiting bool // something is kept only until the horizon
+	if b.Control() {
+		spent := !f.undecided[b.ProducerID()]
+		delete(f.undecided, b.ProducerID())
+		if spent && expired {
+			records = nil
+		}
+		waiting = spent && len(records) > 0
+	} else {
+		records = slices.DeleteFunc(records, func(r wire.Record) bool {
+			return r.Key == nil || r.Value == nil && expired || f.latest[hashKey(r.Key)] > b.BaseOffset()+int64(r.OffsetDelta)
+		})
+		waiting = slices.ContainsFunc(records, func(r wire.Record) bool { return r.Value == nil })
+	}
+	if len(records) == 0 && !f.keepsHeader(b) {
+		return nil, nil
+	}
+	if b.Transactional() && !b.Control() {
+		f.undecided[b.ProducerID()] = true
+	}
+
+	h := b.Header()
+	if waiting && !hasHorizon {
+		h.Attributes, h.FirstTimestamp = h.Attributes|wire.AttrDeleteHorizon, f.horizon
+	}
+	if waiting && (f.nextHorizon == 0 || h.FirstTimestamp < f.nextHorizon) {
+		f.nextHorizon = h.FirstTimestamp
+	}
+	if len(records) == int(b.Count()) && h == b.Header() {
+		return b, nil
+	}
+	return shrink(h, records), nil
+}
+
+// keepsHeader reports whether b must stay, if only as an empty batch.
+func (f *filter) keepsHeader(b wire.Batch) bool {
+	if b.LastOffset()+1 == f.end {
+		return true // so that a consumer can always read its way up to the end
+	}
+	last, known := f.lastOf[b.ProducerID()]
+	if last.offset == noOffset {
+		return b.Control() && b.ProducerEpoch() == last.epoch
+	}
+	return known && b.LastOffset() == last.offset
+}
+
+// shrink builds a batch with the offsets and sequences of h, and fewer records.
+func shrink(h wire.BatchHeader, records []wire.Record) wire.Batch {
+	if len(records) == 0 {
+		h.Attributes &^= wire.AttrCodec | wire.AttrDeleteHorizon
+		h.FirstTimestamp = noTimestamp
+	} else if h.Attributes&wire.AttrLogAppendTime == 0 {
+		h.MaxTimestamp = noTimestamp
+		for i := range records {
+			h.MaxTimestamp = max(h.MaxTimestamp, records[i].Timestamp)
+		}
+	}
+	return wire.BuildBatch(h, records)
+}

@@ -1,0 +1,135 @@
+package log
+
+import (
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/weirmq/weir/broker/internal/vfs"
+)
+
+const (
+	// metadataName is Kafka's file for the topic ID:
+	//
+	//	version: 0
+	//	topic_id: <16 bytes in URL-safe base64>
+	metadataName = "partition.metadata"
+
+	// removedSuffix ends the name of a folder that is on its way out. No
+	// partition's folder can have it, since those end in a number.
+	removedSuffix = ".gone"
+
+	cleanMarkName    = "weir.clean-stop"
+	cleanMarkContent = "1\n"
+)
+
+// DirName returns the name of a partition's folder.
+func DirName(topic string, partition int32) string { return topic + "-" + strconv.Itoa(int(partition)) }
+
+// Found is a partition's folder. TopicID is zero if it cannot be read.
+type Found struct {
+	Dir       string
+	Topic     string
+	Partition int32
+	TopicID   [16]byte
+}
+
+// List returns the partitions under root, and finishes removals that a crash interrupted.
+func List(fsys vfs.FS, root string) ([]Found, error) {
+	entries, err := fsys.List(root)
+	if err != nil {
+		return nil, err
+	}
+	var found []Found
+	for _, e := range entries {
+		dir := filepath.Join(root, e.Name)
+		name, removed := strings.CutSuffix(e.Name, removedSuffix)
+		dash := strings.LastIndexByte(name, '-')
+		partition, err := strconv.ParseUint(name[dash+1:], 10, 31)
+		switch {
+		case !e.IsDir || dash < 1 || err != nil:
+		case removed:
+			if err := fsys.Remove(dir); err != nil {
+				return nil, err
+			}
+		default:
+			id, err := readTopicID(fsys, dir)
+			if errors.Is(err, ErrFutureFormat) {
+				return nil, err
+			}
+			found = append(found, Found{Dir: dir, Topic: name[:dash], Partition: int32(partition), TopicID: id})
+		}
+	}
+	return found, nil
+}
+
+// Remove deletes the folder of a log that is not open. A crash leaves all of it or none.
+func Remove(fsys vfs.FS, dir string) error {
+	// The longest topic name leaves a file name no room for the suffix.
+	const keptBytes = 200
+	root, name := filepath.Split(filepath.Clean(dir))
+	gone := filepath.Join(root, name[max(0, len(name)-keptBytes):]+removedSuffix)
+	if err := fsys.Remove(gone); err != nil {
+		return err
+	}
+	if err := fsys.Rename(dir, gone); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if err := fsys.SyncDir(filepath.Dir(gone)); err != nil {
+		return err
+	}
+	return fsys.Remove(gone)
+}
+
+// WriteCleanMark records that every log under root was closed without an error.
+func WriteCleanMark(fsys vfs.FS, root string) error {
+	return vfs.WriteAtomic(fsys, filepath.Join(root, cleanMarkName), []byte(cleanMarkContent))
+}
+
+// TakeCleanMark reports whether the last run ended with WriteCleanMark, and
+// durably removes the mark, so that it cannot speak for this run.
+func TakeCleanMark(fsys vfs.FS, root string) (bool, error) {
+	path := filepath.Join(root, cleanMarkName)
+	data, err := vfs.ReadFile(fsys, path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return false, nil
+	case err != nil:
+		return false, err
+	case string(data) > cleanMarkContent:
+		return false, fmt.Errorf("%s: %w", path, ErrFutureFormat)
+	}
+	if err := fsys.Remove(path); err != nil {
+		return false, err
+	}
+	return string(data) == cleanMarkContent, fsys.SyncDir(root)
+}
+
+func encodeTopicID(id [16]byte) []byte {
+	return []byte("version: 0\ntopic_id: " + base64.RawURLEncoding.EncodeToString(id[:]))
+}
+
+func readTopicID(fsys vfs.FS, dir string) (id [16]byte, err error) {
+	path := filepath.Join(dir, metadataName)
+	data, err := vfs.ReadFile(fsys, path)
+	if err != nil {
+		return id, err
+	}
+	words := strings.Fields(string(data))
+	if len(words) >= 2 && words[0] == "version:" && words[1] != "0" {
+		return id, fmt.Errorf("%s: %w", path, ErrFutureFormat)
+	}
+	if len(words) == 4 && slices.Equal(words[:3], []string{"version:", "0", "topic_id:"}) {
+		if raw, err := base64.RawURLEncoding.DecodeString(words[3]); err == nil && len(raw) == len(id) {
+			return [16]byte(raw), nil
+		}
+	}
+	return id, &DamageError{File: path, Cause: errors.New("it holds no topic ID")}
+}

@@ -1,0 +1,62 @@
+package log
+
+import (
+	"errors"
+	"time"
+)
+
+const (
+	// checkpointInterval bounds what recovery reads after a crash, together with
+	// the checkpoint that follows each roll.
+	checkpointInterval = time.Minute
+	// expiryInterval is the most that a producer outlives its expiry by.
+	expiryInterval = 10 * time.Minute
+)
+
+// timers hold since when each kind of background work has been waiting.
+type timers struct{ unsynced, unsaved, expired, compactionFailed time.Time }
+
+// overdue reports whether something has been pending for limit, and then starts over.
+func overdue(since *time.Time, pending bool, limit time.Duration, now time.Time) bool {
+	if pending && since.IsZero() {
+		*since = now
+	}
+	due := pending && now.Sub(*since) >= limit
+	if due || !pending {
+		*since = time.Time{}
+	}
+	return due
+}
+
+// Maintain does what has fallen due: syncs, checkpoints, retention and the expiry
+// of producers. Call it about once a second. An idle log does no I/O.
+func (l *Log) Maintain(now time.Time) error {
+	l.filesMu.Lock()
+	defer l.filesMu.Unlock()
+	c := l.config.Load()
+
+	l.mu.Lock()
+	if l.failed != nil {
+		l.mu.Unlock()
+		return nil // reported when it happened
+	}
+	if overdue(&l.timers.expired, true, min(expiryInterval, c.ProducerExpiry/10), now) {
+		l.producers.expire(now, c.ProducerExpiry)
+	}
+	// Only closed segments are compacted, so one that takes no more appends is closed here.
+	var err error
+	if s := l.active(); c.Compact && s.size > 0 && now.Sub(s.firstWrite) > min(c.SegmentAge, c.MaxCompactionLag) {
+		err = l.roll(l.end)
+	}
+	sync := overdue(&l.timers.unsynced, l.synced < l.end, c.FlushInterval, now)
+	save := overdue(&l.timers.unsaved, l.present() != l.saved, checkpointInterval, now) || l.saved.Indexed.Segment != l.active().base
+	l.mu.Unlock()
+
+	if save {
+		err = errors.Join(err, l.checkpoint())
+	} else if sync {
+		err = errors.Join(err, l.Sync())
+	}
+	// A full disk fails the steps above, and retention is what frees it.
+	return errors.Join(err, l.retain(c, now))
+}
