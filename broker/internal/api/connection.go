@@ -4,13 +4,15 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
-	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/weirmq/weir/broker/internal/peer"
+	"github.com/weirmq/weir/broker/internal/replica"
 	"github.com/weirmq/weir/internal/wire"
 )
 
@@ -19,6 +21,8 @@ const (
 	readAhead = 8 << 10
 	// maxControlRequest bounds every request but Produce, since a decoded one is many times its size.
 	maxControlRequest = 16 << 20
+
+	noPeer = -1
 )
 
 // errHangUp closes a connection without a log line.
@@ -32,15 +36,23 @@ type protocolError struct{ error }
 type connection struct {
 	server *Server
 	socket net.Conn
+	closer io.Closer // the socket as it was accepted
 	host   string
+	peer   int32 // the broker at the other end, if it came in on the peer port; otherwise noPeer
 
 	deadlineSet time.Time
-	owed        sync.WaitGroup // answers to Produce that are not yet written
+	pipeline    pipeline
+	session     *replica.Session // from the first Fetch on
+	fetchTimer  *time.Timer
 }
 
 func newConnection(s *Server, socket net.Conn) *connection {
 	host, _, _ := net.SplitHostPort(socket.RemoteAddr().String())
-	return &connection{server: s, socket: socket, host: host}
+	c := &connection{server: s, socket: socket, closer: socket, host: host, peer: noPeer}
+	if broker, ok := socket.(*peer.Conn); ok {
+		c.socket, c.peer = broker.Conn, broker.Remote.Broker // sendfile needs the bare socket
+	}
+	return c
 }
 
 func (c *connection) serve() {
@@ -55,8 +67,12 @@ func (c *connection) serve() {
 		s.log.Debug("closed an idle connection", "client", c.socket.RemoteAddr())
 		s.metrics.dropped.WithLabelValues("idle").Inc()
 	}
+	if c.session != nil {
+		c.session.Close()
+	}
 	c.drain()
-	_ = c.socket.Close()
+	c.pipeline.close()
+	_ = c.closer.Close()
 }
 
 func (c *connection) readRequests() error {
@@ -115,9 +131,6 @@ func (c *connection) dispatch(frame *wire.Buffer) error {
 		correlationID: header.CorrelationID, arrived: now, latency: route.latency,
 	}, req)
 }
-
-// drain waits until every earlier request has been answered.
-func (c *connection) drain() { c.owed.Wait() }
 
 // answer writes a response. Nothing may be owed before it.
 func (c *connection) answer(to *call, resp kmsg.Response) error {

@@ -3,12 +3,15 @@ package api
 import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 type metrics struct {
 	connections    prometheus.Gauge
 	dropped        *prometheus.CounterVec
 	received, sent prometheus.Counter
+	errors         *prometheus.CounterVec
 	latency        *prometheus.HistogramVec
 }
 
@@ -27,9 +30,20 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 		sent: with.NewCounter(prometheus.CounterOpts{
 			Name: "weir_broker_sent_bytes_total", Help: "Bytes of responses.",
 		}),
+		errors: with.NewCounterVec(prometheus.CounterOpts{
+			Name: "weir_broker_errors_total", Help: "Partitions of Produce and Fetch requests that were answered with an error.",
+		}, []string{"api", "error"}),
 		latency: with.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "weir_broker_request_seconds", Help: "Time from a request's arrival to its answer, waiting included.",
 			Buckets: prometheus.ExponentialBuckets(0.0001, 4, 10),
 		}, []string{"api"}),
 	}
 }
+
+func (m *metrics) countError(api kmsg.Key, code int16) {
+	if code != 0 {
+		m.errors.WithLabelValues(api.Name(), errorName(code)).Inc()
+	}
+}
+
+func errorName(code int16) string { return kerr.TypedErrorForCode(code).Message }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/weirmq/weir/broker/internal/interbroker"
 	"github.com/weirmq/weir/broker/internal/replica"
 	"github.com/weirmq/weir/internal/logx"
 )
@@ -27,6 +28,7 @@ const (
 type Options struct {
 	BrokerID int32
 	Replicas *replica.Manager
+	Peers    *interbroker.Client
 	Limits   Limits
 	Logger   *slog.Logger
 	Metrics  prometheus.Registerer
@@ -43,6 +45,7 @@ type Limits struct {
 type Server struct {
 	id       int32
 	replicas *replica.Manager
+	peers    *interbroker.Client
 	limits   Limits
 	log      *slog.Logger // rate-limited, since clients decide how often it is used
 	metrics  *metrics
@@ -61,6 +64,7 @@ func NewServer(o Options) *Server {
 	s := &Server{
 		id:       o.BrokerID,
 		replicas: o.Replicas,
+		peers:    o.Peers,
 		limits:   o.Limits,
 		log:      logx.Limited(o.Logger),
 		metrics:  newMetrics(o.Metrics),
@@ -72,6 +76,7 @@ func NewServer(o Options) *Server {
 }
 
 // Serve accepts connections in the background until Close, which also closes the listener.
+// Those that are a *peer.Conn are taken for other brokers.
 func (s *Server) Serve(listener net.Listener) {
 	s.running.Go(func() {
 		<-s.ctx.Done()
@@ -100,13 +105,13 @@ func (s *Server) admit(socket net.Conn) {
 		_ = socket.Close()
 		return
 	}
-	if len(s.conns) >= s.limits.Connections {
+	c := newConnection(s, socket)
+	if c.peer == noPeer && len(s.conns) >= s.limits.Connections {
 		s.log.Warn("refused a connection: max.connections is reached", "client", socket.RemoteAddr(), "limit", s.limits.Connections)
 		s.metrics.dropped.WithLabelValues("too_many").Inc()
 		_ = socket.Close()
 		return
 	}
-	c := newConnection(s, socket)
 	s.conns[c] = struct{}{}
 	s.metrics.connections.Inc()
 	s.running.Go(func() {

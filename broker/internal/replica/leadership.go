@@ -138,8 +138,6 @@ func (l *leadership) inSync() int {
 	return n
 }
 
-func (l *leadership) short() bool { return l.inSync() < l.minISR }
-
 // watermark returns the high watermark, given the present one and how far the leader's own copy reaches.
 func (l *leadership) watermark(present, leaderEnd int64) int64 {
 	// Standing still below the minimum is what lets the controller elect a replica that left the ISR then.

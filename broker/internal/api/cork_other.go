@@ -1,0 +1,5 @@
+//go:build !linux
+
+package api
+
+func (c *connection) cork() (uncork func()) { return func() {} }

@@ -1,0 +1,46 @@
+package api
+
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weirmq/weir/broker/internal/meta"
+	"github.com/weirmq/weir/broker/internal/replica"
+)
+
+// DeleteRecords, versions 0 to 2. It answers once every live replica has moved its start.
+
+func (s *Server) deleteRecords(c *call, req *kmsg.DeleteRecordsRequest) kmsg.Response {
+	resp := kmsg.NewPtrDeleteRecordsResponse()
+	waiting := map[*kmsg.DeleteRecordsResponseTopicPartition]*replica.Write{}
+	for _, topic := range req.Topics {
+		answers := make([]kmsg.DeleteRecordsResponseTopicPartition, len(topic.Partitions))
+		for i, asked := range topic.Partitions {
+			name := replica.TopicPartition{Topic: topic.Topic, Partition: asked.Partition}
+			write, err := s.beginDelete(name, asked.Offset, time.Duration(req.TimeoutMillis)*time.Millisecond)
+			answers[i] = kmsg.DeleteRecordsResponseTopicPartition{Partition: asked.Partition, LowWatermark: -1, ErrorCode: replica.Code(err)}
+			if err == nil {
+				waiting[&answers[i]] = write
+			}
+		}
+		resp.Topics = append(resp.Topics, kmsg.DeleteRecordsResponseTopic{Topic: topic.Topic, Partitions: answers})
+	}
+	for answer, write := range waiting {
+		if answer.ErrorCode = replica.Code(write.Wait(c.ctx)); answer.ErrorCode == 0 {
+			answer.LowWatermark = write.LogStartOffset
+		}
+	}
+	return resp
+}
+
+func (s *Server) beginDelete(name replica.TopicPartition, offset int64, timeout time.Duration) (*replica.Write, error) {
+	if meta.IsInternal(name.Topic) {
+		return nil, kerr.InvalidTopicException
+	}
+	if topic := s.replicas.Image().Topics[name.Topic]; topic.Partition(name.Partition) != nil && !topic.Config.CleanupPolicy.Delete {
+		return nil, kerr.PolicyViolation
+	}
+	return s.replicas.DeleteRecords(name, offset, timeout)
+}

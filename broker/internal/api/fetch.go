@@ -1,0 +1,76 @@
+package api
+
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weirmq/weir/broker/internal/replica"
+)
+
+// Fetch, versions 4 to 18. An incremental session belongs to its connection and ends with it. Only leaders
+// serve, so no other replica is ever suggested. Followers are served on the peer port alone.
+
+const firstReplicaStateFetch = 15
+
+func (s *Server) fetch(c *call, req *kmsg.FetchRequest) error {
+	conn := c.conn
+	conn.drain()
+	follower := req.ReplicaID
+	if req.Version >= firstReplicaStateFetch {
+		follower = req.ReplicaState.ID
+	}
+	if follower = max(follower, noPeer); follower != conn.peer {
+		s.log.Warn("refused a fetch that poses as another kind of reader", "client", c.host, "client_id", c.clientID, "replica_id", follower)
+		return conn.writeFetch(c, req.Version, refuseFetch(req, kerr.ClusterAuthorizationFailed), 0)
+	}
+	if conn.session == nil {
+		conn.session = s.replicas.NewSession(follower)
+	}
+	if err := conn.session.Begin(req); err != nil {
+		s.metrics.countError(kmsg.Fetch, replica.Code(err))
+		return conn.writeFetch(c, req.Version, &replica.Answer{}, replica.Code(err))
+	}
+	answer := conn.awaitRecords(c, time.Duration(req.MaxWaitMillis)*time.Millisecond)
+	defer answer.Release()
+	return conn.writeFetch(c, req.Version, &answer, 0)
+}
+
+func (c *connection) awaitRecords(to *call, wait time.Duration) replica.Answer {
+	answer, ready := c.session.Collect(wait <= 0)
+	if ready {
+		return answer
+	}
+	// Half the idle limit leaves time to write the answer.
+	if wait = min(wait, c.server.limits.Idle/2); c.fetchTimer == nil {
+		c.fetchTimer = time.NewTimer(wait)
+	} else {
+		c.fetchTimer.Reset(wait)
+	}
+	defer c.fetchTimer.Stop()
+	for !ready {
+		final := true
+		select {
+		case <-c.session.Wake():
+			final = false
+		case <-c.fetchTimer.C:
+		case <-to.ctx.Done():
+		}
+		answer, ready = c.session.Collect(final)
+	}
+	return answer
+}
+
+func refuseFetch(req *kmsg.FetchRequest, err error) *replica.Answer {
+	var answer replica.Answer
+	for _, topic := range req.Topics {
+		for _, partition := range topic.Partitions {
+			answer.Partitions = append(answer.Partitions, replica.PartitionAnswer{
+				TopicPartition: replica.TopicPartition{Topic: topic.Topic, Partition: partition.Partition},
+				TopicID:        topic.TopicID, Err: err, Start: -1, LastStable: -1, HighWatermark: -1,
+			})
+		}
+	}
+	return &answer
+}

@@ -1,0 +1,233 @@
+package api
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weirmq/weir/broker/internal/log"
+	"github.com/weirmq/weir/broker/internal/replica"
+	"github.com/weirmq/weir/internal/wire"
+)
+
+// A Fetch response is encoded here and not by kmsg, which would need all the records in memory.
+
+const (
+	// maxCopiedRecords is the size up to which a copy costs less than sendfile's two further system calls.
+	maxCopiedRecords = 16 << 10
+	// maxCopiedTotal bounds the memory of one response.
+	maxCopiedTotal = 1 << 20
+)
+
+// fetchEncoder builds a response, leaving gaps for the records that are sent straight from their files.
+type fetchEncoder struct {
+	server   *Server
+	version  int16
+	flexible bool
+	out      []byte
+	gaps     []gap
+	leaders  []leaderHint
+}
+
+type gap struct {
+	at      int // in out
+	records *log.Region
+}
+
+func (c *connection) writeFetch(to *call, version int16, answer *replica.Answer, code int16) error {
+	size := 0
+	for i := range answer.Partitions {
+		if size += 64; answer.Partitions[i].Records.Len() <= maxCopiedRecords {
+			size += answer.Partitions[i].Records.Len()
+		}
+	}
+	buffer := wire.NewBuffer(min(size, maxCopiedTotal) + 256)
+	defer buffer.Release()
+	key := int16(kmsg.Fetch)
+	e := fetchEncoder{server: c.server, version: version, flexible: wire.Flexible(key, version)}
+	e.out = wire.AppendResponseHeader(buffer.B[:4], to.correlationID, key, version)
+	if err := e.response(answer, code); err != nil {
+		c.server.log.Warn("cannot read records for a fetch", "error", err)
+		return err
+	}
+	size = len(e.out) - 4
+	for _, g := range e.gaps {
+		size += g.records.Len()
+	}
+	binary.BigEndian.PutUint32(e.out, uint32(size))
+	to.answered()
+
+	if len(e.gaps) > 0 {
+		defer c.cork()()
+	}
+	written := 0
+	for _, g := range e.gaps {
+		if err := c.write(e.out[written:g.at]); err != nil {
+			return err
+		}
+		n, err := g.records.WriteTo(c.socket)
+		if c.server.metrics.sent.Add(float64(n)); err != nil {
+			return err
+		}
+		written = g.at
+	}
+	if written == len(e.out) {
+		return nil
+	}
+	return c.write(e.out[written:])
+}
+
+func (e *fetchEncoder) response(answer *replica.Answer, code int16) error {
+	e.int32(0) // throttle time
+	if e.version >= 7 {
+		e.out = kbin.AppendInt16(e.out, code)
+		e.int32(answer.SessionID)
+	}
+	topics := 0
+	for rest := answer.Partitions; len(rest) > 0; rest = rest[sameTopic(rest):] {
+		topics++
+	}
+	e.length(topics)
+	for rest := answer.Partitions; len(rest) > 0; {
+		n := sameTopic(rest)
+		if err := e.topic(rest[:n]); err != nil {
+			return err
+		}
+		rest = rest[n:]
+	}
+	if len(e.leaders) == 0 || e.version < 16 {
+		e.noTags()
+		return nil
+	}
+	e.out = append(e.out, 1)
+	e.tagged(0, func() {
+		e.length(len(e.leaders))
+		for _, l := range e.leaders {
+			e.int32(l.id)
+			e.out = kbin.AppendCompactString(e.out, l.broker.Host)
+			e.int32(l.broker.Port)
+			e.out = kbin.AppendCompactNullableString(e.out, l.rack())
+			e.noTags()
+		}
+	})
+	return nil
+}
+
+// sameTopic returns how many partitions belong to the topic of the first.
+func sameTopic(partitions []replica.PartitionAnswer) int {
+	n := 1
+	for n < len(partitions) && partitions[n].Topic == partitions[0].Topic && partitions[n].TopicID == partitions[0].TopicID {
+		n++
+	}
+	return n
+}
+
+func (e *fetchEncoder) topic(partitions []replica.PartitionAnswer) error {
+	switch {
+	case e.version >= 13:
+		e.out = kbin.AppendUuid(e.out, partitions[0].TopicID)
+	case e.flexible:
+		e.out = kbin.AppendCompactString(e.out, partitions[0].Topic)
+	default:
+		e.out = kbin.AppendString(e.out, partitions[0].Topic)
+	}
+	e.length(len(partitions))
+	for i := range partitions {
+		if err := e.partition(&partitions[i]); err != nil {
+			return err
+		}
+	}
+	e.noTags()
+	return nil
+}
+
+func (e *fetchEncoder) partition(a *replica.PartitionAnswer) (err error) {
+	code := replica.Code(a.Err)
+	e.server.metrics.countError(kmsg.Fetch, code)
+	e.int32(a.Partition)
+	e.out = kbin.AppendInt16(e.out, code)
+	e.int64(a.HighWatermark)
+	e.int64(a.LastStable)
+	if e.version >= 5 {
+		e.int64(a.Start)
+	}
+	if a.Aborted == nil {
+		e.length(-1)
+	} else {
+		e.length(len(a.Aborted))
+	}
+	for _, aborted := range a.Aborted {
+		e.int64(aborted.ProducerID)
+		e.int64(aborted.FirstOffset)
+		e.noTags()
+	}
+	if e.version >= 11 {
+		e.int32(-1) // preferred read replica
+	}
+	size := a.Records.Len()
+	e.length(size)
+	if size > maxCopiedRecords || (size > 0 && len(e.out) > maxCopiedTotal) {
+		e.gaps = append(e.gaps, gap{len(e.out), &a.Records})
+	} else if e.out, err = a.Records.AppendTo(e.out); err != nil {
+		return err
+	}
+	if e.flexible {
+		e.partitionTags(a, code)
+	}
+	return nil
+}
+
+func (e *fetchEncoder) partitionTags(a *replica.PartitionAnswer, code int16) {
+	switch {
+	case a.Diverging != nil:
+		e.out = append(e.out, 1)
+		e.tagged(0, func() {
+			e.int32(a.Diverging.Epoch)
+			e.int64(a.Diverging.End)
+			e.noTags()
+		})
+	case leaderMoved(code) && e.version >= 16:
+		name := a.TopicPartition
+		name.Topic, _ = e.server.replicas.TopicName(a.TopicID) // a topic that is gone has no leader
+		hint := e.server.leaderHint(name)
+		if hint.broker != nil && !slices.ContainsFunc(e.leaders, func(l leaderHint) bool { return l.id == hint.id }) {
+			e.leaders = append(e.leaders, hint)
+		}
+		e.out = append(e.out, 1)
+		e.tagged(1, func() {
+			e.int32(hint.id)
+			e.int32(hint.epoch)
+			e.noTags()
+		})
+	default:
+		e.noTags()
+	}
+}
+
+func (e *fetchEncoder) int32(v int32) { e.out = kbin.AppendInt32(e.out, v) }
+func (e *fetchEncoder) int64(v int64) { e.out = kbin.AppendInt64(e.out, v) }
+
+// length begins an array or a byte string; -1 is null.
+func (e *fetchEncoder) length(n int) {
+	if e.flexible {
+		e.out = kbin.AppendUvarint(e.out, uint32(n+1))
+	} else {
+		e.int32(int32(n))
+	}
+}
+
+func (e *fetchEncoder) noTags() {
+	if e.flexible {
+		e.out = append(e.out, 0)
+	}
+}
+
+// tagged writes a tagged field whose value is what body appends.
+func (e *fetchEncoder) tagged(tag byte, body func()) {
+	e.out = append(e.out, tag)
+	start := len(e.out)
+	body()
+	e.out = slices.Insert(e.out, start, kbin.AppendUvarint(nil, uint32(len(e.out)-start))...)
+}

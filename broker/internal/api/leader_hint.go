@@ -1,0 +1,33 @@
+package api
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/weirmq/weir/broker/internal/meta"
+	"github.com/weirmq/weir/broker/internal/replica"
+)
+
+// leaderHint tells a client that came to the wrong broker where to go, which spares it a Metadata request.
+type leaderHint struct {
+	id, epoch int32
+	broker    *meta.Broker // nil, and the others -1, if there is no leader
+}
+
+func leaderMoved(code int16) bool {
+	return code == kerr.NotLeaderForPartition.Code || code == kerr.FencedLeaderEpoch.Code
+}
+
+func (s *Server) leaderHint(name replica.TopicPartition) leaderHint {
+	image := s.replicas.Image()
+	if p := image.Topics[name.Topic].Partition(name.Partition); p != nil && image.Live(p.Leader) {
+		return leaderHint{p.Leader, p.LeaderEpoch, image.Brokers[p.Leader]}
+	}
+	return leaderHint{id: -1, epoch: -1}
+}
+
+func (h leaderHint) rack() *string {
+	if h.broker.Rack == "" {
+		return nil
+	}
+	return &h.broker.Rack
+}

@@ -1,0 +1,47 @@
+package api
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weirmq/weir/broker/internal/replica"
+)
+
+// ListOffsets, versions 1 to 10. Every caller is treated as a consumer, whatever replica ID it gives.
+
+// firstVersionFor holds the version that introduced each special timestamp.
+var firstVersionFor = map[int64]int16{
+	replica.Latest: 1, replica.Earliest: 1, replica.MaxTimestamp: 7, replica.EarliestLocal: 8, replica.LatestTiered: 9,
+}
+
+func (s *Server) listOffsets(_ *call, req *kmsg.ListOffsetsRequest) kmsg.Response {
+	mentions := map[replica.TopicPartition]int{}
+	for _, topic := range req.Topics {
+		for _, asked := range topic.Partitions {
+			mentions[replica.TopicPartition{Topic: topic.Topic, Partition: asked.Partition}]++
+		}
+	}
+	resp := kmsg.NewPtrListOffsetsResponse()
+	for _, topic := range req.Topics {
+		answers := kmsg.ListOffsetsResponseTopic{Topic: topic.Topic}
+		for _, asked := range topic.Partitions {
+			name := replica.TopicPartition{Topic: topic.Topic, Partition: asked.Partition}
+			answer := kmsg.ListOffsetsResponseTopicPartition{Partition: asked.Partition, Timestamp: -1, Offset: -1, LeaderEpoch: -1}
+			switch first, special := firstVersionFor[asked.Timestamp]; {
+			case mentions[name] > 1:
+				answer.ErrorCode = kerr.InvalidRequest.Code
+			case asked.Timestamp < 0 && (!special || req.Version < first):
+				answer.ErrorCode = kerr.UnsupportedVersion.Code
+			default:
+				stamp, err := s.replicas.ListOffset(name, asked.CurrentLeaderEpoch, asked.Timestamp, req.IsolationLevel == 1)
+				answer.Offset, answer.Timestamp, answer.LeaderEpoch = stamp.Offset, stamp.Timestamp, stamp.LeaderEpoch
+				if answer.ErrorCode = replica.Code(err); answer.ErrorCode == kerr.OffsetNotAvailable.Code && req.Version < 5 {
+					answer.ErrorCode = kerr.LeaderNotAvailable.Code
+				}
+			}
+			answers.Partitions = append(answers.Partitions, answer)
+		}
+		resp.Topics = append(resp.Topics, answers)
+	}
+	return resp
+}

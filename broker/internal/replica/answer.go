@@ -1,0 +1,216 @@
+package replica
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/weirmq/weir/broker/internal/log"
+)
+
+// Answer is the answer to a Fetch. Its records are still in their files, and must be released.
+type Answer struct {
+	SessionID  int32
+	Partitions []PartitionAnswer // those of one topic are adjacent, if they were in the request
+}
+
+// PartitionAnswer is one partition's share of an Answer. Its topic has a name or an ID, as in the request.
+type PartitionAnswer struct {
+	TopicPartition
+	TopicID [16]byte
+	Err     error
+
+	Start, LastStable, HighWatermark int64
+	Records                          log.Region
+	Aborted                          []log.Aborted // nil unless the request was read_committed
+	Diverging                        *EpochEnd     // where the asker's log must be cut
+
+	more    bool // the log holds more for this asker than it was given
+	sent    *traffic
+	limited bool // it counts against the replication throttle
+}
+
+// EpochEnd is a leader epoch and the offset where it ends.
+type EpochEnd struct {
+	Epoch int32
+	End   int64
+}
+
+// Release lets go of the records.
+func (a *Answer) Release() {
+	for i := range a.Partitions {
+		a.Partitions[i].Records.Release()
+	}
+}
+
+// Collect reads what the request asks for. It returns false if that is not yet worth an answer, unless final.
+func (s *Session) Collect(final bool) (Answer, bool) {
+	s.scheduleTouched()
+	s.work = slices.DeleteFunc(s.work, func(e *entry) bool { return e.dropped })
+	answer := Answer{SessionID: s.id, Partitions: make([]PartitionAnswer, len(s.work))}
+	size, urgent := 0, final || len(s.entries) == 0
+	for i, e := range s.work {
+		a := &answer.Partitions[i]
+		s.read(e, a, s.request.maxBytes-size, size == 0)
+		size += a.Records.Len()
+		urgent = urgent || a.Err != nil || a.Diverging != nil || (a.more && size > 0) ||
+			(e.follows && e.sent.start >= 0 && a.Start > e.sent.start)
+	}
+	if !urgent && size < s.request.minBytes {
+		answer.Release()
+		return Answer{}, false
+	}
+	s.conclude(&answer)
+	return answer, true
+}
+
+// conclude notes what the client is told, and leaves out of an incremental answer what it knows already.
+func (s *Session) conclude(answer *Answer) {
+	var served []*entry
+	work, all := s.work, answer.Partitions
+	s.work, answer.Partitions = work[:0], all[:0]
+	for i, e := range work {
+		a := all[i]
+		offsets := visibleOffsets{a.Start, a.LastStable, a.HighWatermark}
+		news := a.Records.Len() > 0 || a.Err != nil || a.Diverging != nil
+		if s.request.full || news || offsets != e.sent {
+			answer.Partitions = append(answer.Partitions, a)
+		}
+		e.sent = offsets
+		s.account(&a)
+		// Whatever was not idle is read again next time. Those that got records go last, so that none starves.
+		switch {
+		case a.Records.Len() > 0 && a.more:
+			served = append(served, e)
+		case news || a.more:
+			s.work = append(s.work, e)
+		default:
+			e.inWork = false
+		}
+	}
+	if s.work = append(s.work, served...); s.id == 0 {
+		s.clear()
+	}
+	if !s.request.full && len(answer.Partitions) > 1 {
+		slices.SortStableFunc(answer.Partitions, func(a, b PartitionAnswer) int {
+			return cmp.Or(cmp.Compare(a.Topic, b.Topic), bytes.Compare(a.TopicID[:], b.TopicID[:]))
+		})
+	}
+}
+
+func (s *Session) account(a *PartitionAnswer) {
+	size := int64(a.Records.Len())
+	switch {
+	case size == 0:
+	case s.follower < 0:
+		a.sent.bytesOut.Add(size)
+	default:
+		s.manager.metrics.replicatedOut.Add(float64(size))
+		if a.limited {
+			s.manager.leaderThrottle.spend(size)
+		}
+	}
+}
+
+func (s *Session) read(e *entry, a *PartitionAnswer, room int, first bool) {
+	*a = PartitionAnswer{TopicPartition: e.key.TopicPartition, TopicID: e.key.topicID, Start: -1, LastStable: -1, HighWatermark: -1}
+	p := e.partition
+	if p == nil {
+		if p, a.Err = s.resolve(e.key); a.Err != nil {
+			return
+		}
+	}
+	l, role, err := p.admit(e, a)
+	if a.Err = err; err != nil {
+		e.unsubscribe() // the next attempt looks the partition up again, in case its topic was made anew
+		return
+	}
+	if a.Diverging != nil {
+		return
+	}
+	request := log.ReadRequest{
+		Offset: e.asked.FetchOffset, MaxBytes: max(0, min(room, int(e.asked.PartitionMaxBytes))),
+		AtLeastOne: first, Isolation: log.ToHighWatermark,
+	}
+	switch {
+	case e.follows:
+		request.Isolation = log.ToEnd
+	case s.request.readCommitted:
+		request.Isolation = log.ToLastStable
+	}
+	if a.limited && s.manager.leaderThrottle.exhausted(s.manager.now()) {
+		request.MaxBytes, request.AtLeastOne = 0, false
+	}
+	read, err := l.Read(request)
+	if p.roles.Load() != role {
+		read.Region.Release()
+		err = kerr.NotLeaderForPartition
+	}
+	if a.Err = err; err != nil {
+		s.manager.storageFailed(p, l, err)
+		return
+	}
+	a.Start, a.LastStable, a.HighWatermark = read.Offsets.Start, read.Offsets.LastStable, read.Offsets.HighWatermark
+	a.Records, a.more, a.sent = read.Region, read.More, p.traffic
+	if a.Aborted = read.Aborted; a.Aborted == nil && request.Isolation == log.ToLastStable {
+		a.Aborted = []log.Aborted{}
+	}
+}
+
+func (s *Session) resolve(key entryKey) (*partition, error) {
+	if usesTopicIDs(s.request.version) {
+		name, err := s.manager.TopicName(key.topicID)
+		if err != nil {
+			return nil, err
+		}
+		key.Topic = name
+	}
+	return s.manager.find(key.TopicPartition, key.topicID)
+}
+
+// admit checks a fetch against the leader's epochs, and notes how far a follower has come.
+func (p *partition) admit(e *entry, a *PartitionAnswer) (l *log.Log, role uint64, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := p.checkLeader(e.asked.CurrentLeaderEpoch); err != nil {
+		return nil, 0, err
+	}
+	e.subscribe(p)
+	var f *progress
+	brokerEpoch := e.session.request.brokerEpoch
+	if e.follows {
+		switch f = p.lead.follower(e.session.follower); {
+		case f == nil:
+			return nil, 0, kerr.UnknownLeaderEpoch // it has heard of its assignment before this broker
+		case brokerEpoch < max(f.brokerEpoch, f.fetchedUnder):
+			return nil, 0, kerr.StaleBrokerEpoch
+		}
+		a.limited = p.throttled && !f.inISR
+	}
+	at, offset := p.log.Offsets(), e.asked.FetchOffset
+	if offset >= at.Start && e.asked.LastFetchedEpoch >= 0 {
+		epoch, end := p.log.EndOfEpoch(e.asked.LastFetchedEpoch)
+		if end < 0 {
+			return nil, 0, kerr.OffsetOutOfRange
+		}
+		if epoch < e.asked.LastFetchedEpoch || end < offset {
+			a.Start, a.LastStable, a.HighWatermark = at.Start, at.LastStable, at.HighWatermark
+			a.Diverging = &EpochEnd{epoch, end}
+			return p.log, 0, nil
+		}
+	}
+	if offset < at.Start || offset > at.End {
+		if e.follows {
+			a.Start = at.Start // where to begin again
+		}
+		return nil, 0, kerr.OffsetOutOfRange
+	}
+	if f != nil && !e.recorded {
+		e.recorded = true
+		p.lead.fetched(p.manager.now(), f, brokerEpoch, e.asked.LogStartOffset, offset, at.End)
+		p.settle()
+	}
+	return p.log, p.roles.Load(), nil
+}

@@ -1,0 +1,123 @@
+package replica
+
+import (
+	"errors"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+var errNoProgress = errors.New("the leader's answer changed nothing")
+
+// position describes the end of this replica's log for a fetch.
+func (p *partition) position() kmsg.FetchRequestTopicPartition {
+	at := p.log.Offsets()
+	asked := kmsg.NewFetchRequestTopicPartition()
+	asked.Partition, asked.FetchOffset, asked.LogStartOffset = p.name.Partition, at.End, at.Start
+	if at.End > at.Start {
+		asked.LastFetchedEpoch = p.log.EpochAt(at.End - 1)
+	}
+	return asked
+}
+
+// follow applies a leader's answer to a fetch made under leaderEpoch, and reports whether the position moved.
+func (p *partition) follow(now time.Time, leaderEpoch int32, answer *kmsg.FetchResponseTopicPartition) (moved bool, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.retired || p.lead != nil || p.leaderEpoch != leaderEpoch {
+		return false, kerr.FencedLeaderEpoch
+	}
+	before := p.log.Offsets()
+	switch {
+	case answer.ErrorCode == kerr.OffsetOutOfRange.Code:
+		err = p.startOver(answer.LogStartOffset)
+	case answer.ErrorCode != 0:
+		return false, kerr.ErrorForCode(answer.ErrorCode)
+	case answer.DivergingEpoch.EndOffset >= 0:
+		err = p.truncate(now, EpochEnd{answer.DivergingEpoch.Epoch, answer.DivergingEpoch.EndOffset})
+	default:
+		err = p.copy(now, answer)
+	}
+	if err != nil {
+		p.manager.storageFailed(p, p.log, err)
+		return false, err
+	}
+	after := p.log.Offsets()
+	moved = after.End != before.End || after.Start != before.Start
+	if !moved && (len(answer.RecordBatches) > 0 || answer.ErrorCode != 0 || answer.DivergingEpoch.EndOffset >= 0) {
+		return false, errNoProgress
+	}
+	return moved, nil
+}
+
+func (p *partition) copy(now time.Time, answer *kmsg.FetchResponseTopicPartition) error {
+	if len(answer.RecordBatches) > 0 {
+		appended, err := p.log.Replicate(answer.RecordBatches, p.leaderEpoch, now)
+		if err != nil {
+			return err
+		}
+		if appended.MustSync {
+			p.mustSync = p.log.Offsets().End
+		}
+	}
+	at := p.log.Offsets()
+	p.leaderWatermark = answer.HighWatermark
+	if watermark := min(answer.HighWatermark, at.End); watermark > at.HighWatermark {
+		p.log.SetHighWatermark(watermark)
+	}
+	if answer.LogStartOffset > at.Start {
+		p.log.FollowStart(answer.LogStartOffset)
+	}
+	return nil
+}
+
+// truncate cuts the log where the leader's epoch or this replica's own ends, whichever is first. If the two are
+// different epochs the logs may still disagree before that, which the next fetch finds out.
+func (p *partition) truncate(now time.Time, leaders EpochEnd) error {
+	at := p.log.Offsets()
+	cut := min(leaders.End, at.End)
+	if _, own := p.log.EndOfEpoch(leaders.Epoch); own >= 0 {
+		cut = min(cut, own)
+	}
+	if err := p.log.Truncate(cut, now); err != nil {
+		return err
+	}
+	p.mustSync = min(p.mustSync, p.log.Offsets().End)
+	m := p.manager
+	m.metrics.truncated.Add(float64(at.End - cut))
+	if cut < at.HighWatermark {
+		m.metrics.lost.Add(float64(at.HighWatermark - cut))
+		m.log.Error("gave up committed records that the leader does not have",
+			"partition", p.name, "leader", p.leader, "from_offset", cut, "to_offset", at.HighWatermark-1)
+	} else {
+		m.log.Info("cut uncommitted records to match the leader",
+			"partition", p.name, "leader", p.leader, "from_offset", cut, "to_offset", at.End-1)
+	}
+	return nil
+}
+
+// startOver begins again at the leader's start. That is only right if nothing here is still part of the partition.
+func (p *partition) startOver(leaderStart int64) error {
+	at := p.log.Offsets()
+	if leaderStart < 0 || (at.End >= leaderStart && at.End > at.Start) {
+		return kerr.OffsetOutOfRange
+	}
+	p.manager.log.Info("starting over at the leader's first offset", "partition", p.name, "offset", leaderStart, "own_end", at.End)
+	p.mustSync = 0
+	return p.log.Reset(leaderStart)
+}
+
+func (p *partition) owesSync() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.mustSync > 0 && p.log.Offsets().Synced < p.mustSync
+}
+
+func (p *partition) syncCopy() bool {
+	err := p.log.Sync()
+	if err != nil {
+		p.manager.storageFailed(p, p.log, err)
+	}
+	return err == nil
+}

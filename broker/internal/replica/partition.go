@@ -1,0 +1,195 @@
+package replica
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/weirmq/weir/broker/internal/log"
+)
+
+// AnyEpoch stands for a caller that names no leader epoch.
+const AnyEpoch = -1
+
+// partition is this broker's replica of one partition. It joins a log to a role, and wakes whoever waits on it.
+type partition struct {
+	manager *Manager
+	name    TopicPartition
+	topicID [16]byte
+	traffic *traffic
+
+	// roles counts changes of role, so that a read made without the lock can tell that it is still good.
+	roles atomic.Uint64
+
+	mu              sync.Mutex
+	log             *log.Log // nil until it has been opened; set once
+	openErr         error
+	retired         bool
+	leader          int32
+	leaderEpoch     int32
+	lead            *leadership // nil unless this broker leads
+	requiredISR     int
+	throttled       bool
+	leaderWatermark int64 // on a follower, the last that its leader sent
+
+	writes   []*Write // not yet answered
+	mustSync int64    // the log's end after the last append that has to be synced
+	syncing  bool
+	readers  []*entry
+}
+
+// role is what an image says about one replica.
+type role struct {
+	leader, leaderEpoch, partitionEpoch int32
+	followers                           []standing // the other replicas
+	minISR, requiredISR                 int
+	maxLag                              time.Duration
+	throttled                           bool // what this broker sends to replicas outside the ISR
+	config                              log.Config
+}
+
+// assume takes on a role. The log must be open.
+func (p *partition) assume(now time.Time, r *role) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.log.SetConfig(r.config)
+	p.requiredISR, p.throttled = r.requiredISR, r.throttled
+	leads := r.leader == p.manager.id
+	if r.leader != p.leader || r.leaderEpoch != p.leaderEpoch {
+		p.leader, p.leaderEpoch = r.leader, r.leaderEpoch
+		p.changeRole(leads)
+	}
+	if !leads {
+		return
+	}
+	before := p.lead.isrSize()
+	established := p.lead.partitionEpoch >= 0
+	p.lead.minISR, p.lead.maxLag = r.minISR, r.maxLag
+	p.lead.assign(now, r.partitionEpoch, r.followers)
+	if established {
+		p.manager.metrics.countISRChange(p.lead.isrSize() - before)
+	}
+	p.settle()
+}
+
+func (p *partition) changeRole(leads bool) {
+	p.roles.Add(1)
+	p.leaderWatermark = 0
+	if leads {
+		// Writes from the previous epoch stay: this log was not cut in between, so they can still commit.
+		p.lead = &leadership{epochStart: p.log.StartEpoch(p.leaderEpoch), partitionEpoch: -1}
+	} else {
+		p.lead, p.mustSync = nil, 0
+		p.failWrites(kerr.NotLeaderForPartition)
+	}
+	p.notify(true, true)
+}
+
+// retire ends the replica's service for good, and returns its log if it has one.
+func (p *partition) retire() *log.Log {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.retired, p.leader = true, -1
+	p.changeRole(false)
+	return p.log
+}
+
+// checkLeader reports why this replica may not serve a caller that knows leaderEpoch. The lock is held.
+func (p *partition) checkLeader(leaderEpoch int32) error {
+	switch {
+	case p.openErr != nil:
+		return p.openErr
+	case p.retired || p.log == nil:
+		return kerr.NotLeaderForPartition
+	case leaderEpoch >= 0 && leaderEpoch < p.leaderEpoch:
+		return kerr.FencedLeaderEpoch
+	case leaderEpoch > p.leaderEpoch:
+		return kerr.UnknownLeaderEpoch
+	case p.lead == nil:
+		return kerr.NotLeaderForPartition
+	}
+	return nil
+}
+
+// leaderLog returns the log if this replica may serve a caller that knows leaderEpoch.
+func (p *partition) leaderLog(leaderEpoch int32) (*log.Log, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.log, p.checkLeader(leaderEpoch)
+}
+
+// servingLog returns the log if the replica has a role, and otherwise nil.
+func (p *partition) servingLog() *log.Log {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.retired || p.leaderEpoch < 0 {
+		return nil
+	}
+	return p.log
+}
+
+// settle moves the high watermark as far as it may go and answers the writes whose fate is known.
+// The lock is held, and this broker leads.
+func (p *partition) settle() {
+	at := p.log.Offsets()
+	held := at.End
+	if at.Synced < p.mustSync {
+		held = at.Synced
+	}
+	watermark := p.lead.watermark(at.HighWatermark, held)
+	if watermark > at.HighWatermark {
+		p.log.SetHighWatermark(watermark)
+		p.notify(false, true)
+	}
+	if len(p.writes) == 0 {
+		return
+	}
+	short := p.lead.inSync() < p.requiredISR
+	p.finishWrites(func(w *Write) (bool, error) {
+		switch w.goal {
+		case onLeader:
+			return w.LastOffset < held, nil
+		case committed:
+			return w.LastOffset < watermark, nil
+		case deleted:
+			return w.LastOffset < p.lead.lowWatermark(at.Start), nil
+		}
+		if short {
+			return true, kerr.NotEnoughReplicasAfterAppend
+		}
+		return w.LastOffset < watermark, nil
+	})
+}
+
+// notify tells the fetch sessions that the partition has changed, and wakes those of followers or of consumers.
+// The others learn of it with their next answer. The lock is held.
+func (p *partition) notify(followers, consumers bool) {
+	for _, e := range p.readers {
+		if wake := (followers && e.follows) || (consumers && !e.follows); wake || e.follows {
+			e.session.touch(e, wake)
+		}
+	}
+}
+
+// tick does what time brings about on a leader, and returns a change of the ISR if one is due.
+func (p *partition) tick(now time.Time, absent func(id int32) bool) (change proposal, due bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.lead == nil {
+		return proposal{}, false
+	}
+	p.lead.review(now, p.log.Offsets().End, absent)
+	p.settle()
+	p.finishWrites(func(w *Write) (bool, error) { return now.After(w.deadline), kerr.RequestTimedOut })
+	members, due := p.lead.propose(now, p.log.Offsets().HighWatermark)
+	return proposal{partition: p, leaderEpoch: p.leaderEpoch, partitionEpoch: p.lead.partitionEpoch, followers: members}, due
+}
+
+// proposal is an ISR that a leader asks for: itself and these followers.
+type proposal struct {
+	partition                   *partition
+	leaderEpoch, partitionEpoch int32
+	followers                   []standing
+}

@@ -1,0 +1,81 @@
+package replica
+
+import (
+	"slices"
+	"time"
+
+	"github.com/weirmq/weir/broker/internal/log"
+	"github.com/weirmq/weir/broker/internal/meta"
+)
+
+const (
+	// maxFetchBytes caps an answer whatever the client asks for, at Kafka's default for fetch.max.bytes.
+	maxFetchBytes = 55 << 20
+
+	shortestUpkeep = 10 * time.Millisecond
+	longestUpkeep  = time.Second
+)
+
+// settings is what an image says about this broker as a whole.
+type settings struct {
+	brokerEpoch                                 int64
+	maxLag, fetchWait                           time.Duration
+	replicaPartitionBytes, replicaResponseBytes int32
+	upkeepEvery, compactEvery                   time.Duration
+}
+
+func settingsOf(image *meta.Image, self int32) settings {
+	c := image.Config
+	return settings{
+		brokerEpoch: standingOf(image, self).brokerEpoch,
+		maxLag:      c.ReplicaLagTimeMax,
+		// A follower that waited longer would look silent.
+		fetchWait:             min(c.ReplicaFetchWaitMax, c.ReplicaLagTimeMax/4),
+		replicaPartitionBytes: c.ReplicaFetchMaxBytes,
+		replicaResponseBytes:  c.ReplicaFetchResponseMaxBytes,
+		upkeepEvery:           min(c.RetentionCheckInterval, longestUpkeep),
+		compactEvery:          c.CleanerBackoff,
+	}
+}
+
+func standingOf(image *meta.Image, id int32) standing {
+	b := image.Brokers[id]
+	if b == nil {
+		return standing{id: id, brokerEpoch: -1}
+	}
+	return standing{id: id, brokerEpoch: b.Epoch, active: !b.Fenced}
+}
+
+func (m *Manager) roleOf(image *meta.Image, name TopicPartition) *role {
+	topic := image.Topics[name.Topic]
+	placed := topic.Partitions[name.Partition]
+	r := &role{
+		leader: placed.Leader, leaderEpoch: placed.LeaderEpoch, partitionEpoch: placed.Epoch,
+		minISR: topic.MinISR(placed), requiredISR: topic.RequiredISR(placed), maxLag: image.Config.ReplicaLagTimeMax,
+		throttled: topic.Config.LeaderThrottled.Has(name.Partition, m.id),
+		config:    logConfig(image.Config, topic.Config),
+	}
+	for _, id := range placed.Replicas {
+		if id != m.id {
+			s := standingOf(image, id)
+			s.inISR = slices.Contains(placed.ISR, id)
+			r.followers = append(r.followers, s)
+		}
+	}
+	return r
+}
+
+func logConfig(broker *meta.BrokerConfig, topic *meta.TopicConfig) log.Config {
+	c := log.DefaultConfig()
+	c.SegmentBytes, c.SegmentAge = int64(topic.SegmentBytes), topic.SegmentAge
+	c.IndexIntervalBytes, c.MaxBatchBytes = int(topic.IndexIntervalBytes), int(topic.MaxMessageBytes)
+	c.Delete, c.Compact = topic.CleanupPolicy.Delete, topic.CleanupPolicy.Compact
+	c.RetentionAge, c.RetentionBytes = topic.Retention, topic.RetentionBytes
+	c.DeleteRetention, c.MinDirtyRatio = topic.DeleteRetention, topic.MinCleanableRatio
+	c.MinCompactionLag, c.MaxCompactionLag = topic.MinCompactionLag, topic.MaxCompactionLag
+	c.FlushMessages, c.FlushInterval = topic.FlushMessages, topic.FlushInterval
+	c.LogAppendTime, c.Compression = topic.TimestampType == "LogAppendTime", topic.CompressionType
+	c.TimestampBeforeMax, c.TimestampAfterMax = topic.TimestampBeforeMax, topic.TimestampAfterMax
+	c.ProducerExpiry = broker.ProducerIDExpiration
+	return c
+}

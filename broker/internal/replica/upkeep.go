@@ -1,0 +1,113 @@
+package replica
+
+import (
+	"context"
+	"slices"
+
+	"github.com/weirmq/weir/broker/internal/log"
+	"github.com/weirmq/weir/broker/internal/meta"
+)
+
+// Tick times out writes and finds lagging followers. It never waits for the disk. It returns the ISR changes
+// to put to the controller; they may be lost, repeated or delayed, since only an image changes an ISR here.
+func (m *Manager) Tick() []meta.ISRChange {
+	s, now := m.state.Load(), m.now()
+	away := m.links.absent(now, s.settings.maxLag)
+	absent := func(id int32) bool { return slices.Contains(away, id) }
+	var changes []meta.ISRChange
+	for _, p := range s.partitions {
+		proposed, due := p.tick(now, absent)
+		if !due {
+			continue
+		}
+		change := meta.ISRChange{
+			Partition: p.id(), LeaderEpoch: proposed.leaderEpoch, PartitionEpoch: proposed.partitionEpoch,
+			ISR: []meta.Member{{ID: m.id, Epoch: s.settings.brokerEpoch}},
+		}
+		for _, f := range proposed.followers {
+			change.ISR = append(change.ISR, meta.Member{ID: f.id, Epoch: f.brokerEpoch})
+		}
+		changes = append(changes, change)
+	}
+	return changes
+}
+
+// Upkeep applies retention, syncs by time, saves high watermarks, and makes the logs that the disk refused before.
+func (m *Manager) Upkeep() {
+	m.eachLog(func(p *partition, l *log.Log) error {
+		start := l.Offsets().Start
+		err := l.Maintain(m.now())
+		if l.Offsets().Start != start {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.notify(true, true)
+		}
+		return err
+	})
+	if m.incomplete.Load() {
+		m.applyMu.Lock()
+		defer m.applyMu.Unlock()
+		m.apply(m.Image())
+	}
+}
+
+// Compact compacts the logs that are due, one after the other.
+func (m *Manager) Compact(ctx context.Context) {
+	m.eachLog(func(_ *partition, l *log.Log) error {
+		if ctx.Err() != nil {
+			return nil
+		}
+		did, err := l.Compact(ctx, m.now())
+		if did {
+			m.metrics.compactions.Inc()
+		}
+		if ctx.Err() != nil {
+			return nil
+		}
+		return err
+	})
+}
+
+// eachLog skips logs that have not been given their topic's settings: the defaults could delete their records.
+func (m *Manager) eachLog(job func(*partition, *log.Log) error) {
+	for _, p := range m.state.Load().partitions {
+		l := p.servingLog()
+		if l == nil {
+			continue
+		}
+		if err := job(p, l); err != nil && p.servingLog() != nil {
+			m.noisy.Warn("cannot tidy a log", "partition", p.name, "error", err)
+			m.storageFailed(p, l, err)
+		}
+	}
+}
+
+// Size is the size of one replica on disk.
+type Size struct {
+	TopicPartition
+	Bytes int64
+	Lag   int64 // how far its end is behind its leader's high watermark
+}
+
+// Disk describes the data folder.
+type Disk struct {
+	Dir         string
+	Total, Free int64 // of its volume; -1 if unknown
+	Replicas    []Size
+}
+
+// Disk returns the use of the data folder, with replicas by topic and number.
+func (m *Manager) Disk() Disk {
+	d := Disk{Dir: m.dir}
+	var err error
+	if d.Total, d.Free, err = m.fs.Usage(m.dir); err != nil {
+		d.Total, d.Free = -1, -1
+	}
+	m.eachLog(func(p *partition, l *log.Log) error {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		d.Replicas = append(d.Replicas, Size{p.name, l.Size(), max(0, p.leaderWatermark-l.Offsets().End)})
+		return nil
+	})
+	return d
+}
