@@ -1,0 +1,116 @@
+package controller
+
+import (
+	"fmt"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/weirmq/weir/broker/internal/controller/decide"
+	"github.com/weirmq/weir/broker/internal/meta"
+)
+
+// metrics are counted by whichever broker is the controller: sum them over the cluster.
+type metrics struct {
+	elections      *prometheus.CounterVec
+	offsetsGivenUp prometheus.Counter
+	fencings       prometheus.Counter
+}
+
+func newMetrics(n *Node) *metrics {
+	factory := promauto.With(n.options.Metrics)
+	gauge := func(name, help string, value func() int) {
+		factory.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return float64(value()) })
+	}
+	partitions := func(name, help string, match func(*meta.Topic, *meta.Partition) bool) {
+		gauge(name, help, func() (count int) {
+			for _, t := range n.Image().Topics {
+				for _, p := range t.Partitions {
+					count += oneIf(match(t, p))
+				}
+			}
+			return count
+		})
+	}
+	gauge("weir_broker_controller_active", "1 on the active controller.", func() int { return oneIf(n.office.Load() != nil) })
+	gauge("weir_broker_controller_reachable", "1 while a controller answers this broker's heartbeats.", func() int { return oneIf(n.HasController()) })
+	gauge("weir_broker_metadata_version", "Version of the metadata that this broker has applied.", func() int { return int(n.applied.get().Version) })
+	gauge("weir_broker_cluster_fenced_brokers", "Registered brokers that are fenced.", func() (count int) {
+		for _, b := range n.Image().Brokers {
+			count += oneIf(b.Fenced)
+		}
+		return count
+	})
+	partitions("weir_broker_cluster_partitions", "Partitions in the cluster.", func(*meta.Topic, *meta.Partition) bool { return true })
+	partitions("weir_broker_cluster_offline_partitions", "Partitions in the cluster that have no leader.",
+		func(_ *meta.Topic, p *meta.Partition) bool { return p.Leader == meta.NoBroker })
+	partitions("weir_broker_cluster_moving_partitions", "Partitions in the cluster that are being reassigned.",
+		func(_ *meta.Topic, p *meta.Partition) bool { return p.Target != nil })
+
+	m := &metrics{
+		elections: factory.NewCounterVec(prometheus.CounterOpts{
+			Name: "weir_broker_elections_total", Help: "Changes of a partition's leader that this broker decided, by kind.",
+		}, []string{"kind"}),
+		offsetsGivenUp: factory.NewCounter(prometheus.CounterOpts{
+			Name: "weir_broker_election_offsets_given_up_total", Help: "Acknowledged offsets that elections are known to have given up.",
+		}),
+		fencings: factory.NewCounter(prometheus.CounterOpts{
+			Name: "weir_broker_fencings_total", Help: "Brokers that this one fenced because they died or fell silent.",
+		}),
+	}
+	for _, kind := range []decide.ElectionKind{decide.Preferred, decide.Clean, decide.Eligible, decide.LongestLog, decide.Unclean, decide.Offline} {
+		m.elections.WithLabelValues(string(kind))
+	}
+	return m
+}
+
+func oneIf(b bool) int {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+// announce logs and counts a committed decision.
+func (o *office) announce(before *meta.Image, delta *meta.Delta, elections []decide.Election) {
+	for id, b := range delta.Brokers {
+		switch old := before.Brokers[id]; {
+		case b == nil:
+			o.log.Info("retired a broker", "retired", id)
+		case old != nil && old.Epoch == b.Epoch && old.Fenced && !b.Fenced:
+			o.log.Info("a fenced broker is back", "returned", id)
+		}
+	}
+	for id, t := range delta.Topics {
+		if old := before.TopicByID(id); t == nil {
+			o.log.Info("deleted a topic", "topic", old.Name, "id", id)
+		} else if old == nil {
+			o.log.Info("created a topic", "topic", t.Name, "id", id, "partitions", len(t.Partitions))
+		}
+	}
+	counts := map[decide.ElectionKind]int{}
+	for _, e := range elections {
+		counts[e.Kind]++
+		lost := max(0, e.Acknowledged-e.End)
+		if e.Kind != decide.Unclean && lost == 0 {
+			continue
+		}
+		message, given := "unclean leader election: acknowledged records may be lost", fmt.Sprintf("any from %d on", e.End)
+		if e.Kind != decide.Unclean {
+			message = "every replica lost the end of its log: acknowledged records are lost"
+		}
+		if lost > 0 {
+			given = fmt.Sprintf("%d to %d, and any later", e.End, e.Acknowledged-1)
+		}
+		o.log.Error(message, "topic", e.Topic, "partition", e.Partition, "leader", e.Leader, "leader_epoch", e.LeaderEpoch, "offsets_given_up", given)
+		o.metrics.offsetsGivenUp.Add(float64(lost))
+	}
+	for kind, count := range counts {
+		o.metrics.elections.WithLabelValues(string(kind)).Add(float64(count))
+		if kind == decide.Offline {
+			o.log.Warn("partitions have no leader: 'weir cluster status' says what each waits for", "partitions", count)
+		} else {
+			o.log.Info("elected leaders", "kind", kind, "partitions", count)
+		}
+	}
+}

@@ -1,0 +1,98 @@
+package controller
+
+import (
+	"context"
+	"time"
+
+	"github.com/weirmq/weir/broker/internal/meta"
+)
+
+// progress is what a broker tells the controller apart from its heartbeats, because
+// learning it can block on a disk. Losing it costs only time or detail.
+type progress struct {
+	Broker  meta.Member `json:"broker"`
+	Applied int64       `json:"applied"`
+	Marks   []mark      `json:"marks,omitempty"`
+}
+
+type mark struct {
+	Partition     meta.PartitionID `json:"partition"`
+	HighWatermark int64            `json:"high_watermark"`
+}
+
+func (n *Node) report(l *link, p progress) error {
+	ctx, cancel := context.WithTimeout(l.ctx, time.Second)
+	defer cancel()
+	p.Broker = n.member()
+	_, err := rpcProgress.call(ctx, n, l.controller, p)
+	return err
+}
+
+// reportApplied lets an operator's command return as soon as every broker shows its effect.
+func (n *Node) reportApplied(version int64) {
+	if l := n.link.get(); l.controller != meta.NoBroker {
+		n.tasks.Go(func() { _ = n.report(l, progress{Applied: version}) })
+	}
+}
+
+// reportProgress sends the high watermarks of the partitions that this broker leads
+// with a replica out of sync: those that an unclean election could cut short.
+func (n *Node) reportProgress() {
+	var (
+		img      *meta.Image
+		exposed  []meta.PartitionID
+		told     *link
+		reported map[meta.PartitionID]int64
+	)
+	for pause(n.ctx, 250*time.Millisecond) {
+		if latest := n.applied.get(); latest != img {
+			img, exposed, told = latest, exposedPartitions(latest, n.options.ID), nil
+		}
+		l := n.link.get()
+		if len(exposed) == 0 || l.controller == meta.NoBroker {
+			continue
+		}
+		if l != told {
+			told, reported = l, map[meta.PartitionID]int64{}
+		}
+		var marks []mark
+		for i, end := range n.replicas.LogEnds(exposed) {
+			if id := exposed[i]; end.HighWatermark > reported[id] {
+				marks, reported[id] = append(marks, mark{id, end.HighWatermark}), end.HighWatermark
+			}
+		}
+		if len(marks) > 0 && n.report(l, progress{Applied: img.Version, Marks: marks}) != nil {
+			told = nil
+		}
+	}
+}
+
+func exposedPartitions(img *meta.Image, leader int32) []meta.PartitionID {
+	var exposed []meta.PartitionID
+	for _, t := range img.Topics {
+		for index, p := range t.Partitions {
+			if p.Leader == leader && len(p.ISR) < len(p.Replicas) {
+				exposed = append(exposed, meta.PartitionID{Topic: t.ID, Index: int32(index)})
+			}
+		}
+	}
+	return exposed
+}
+
+type logEndQuery struct {
+	// Version must be applied first, so that the logs no longer change.
+	Version    int64              `json:"version"`
+	Partitions []meta.PartitionID `json:"partitions"`
+}
+
+type logEndsAnswer struct {
+	Broker meta.Member   `json:"broker"`
+	Ends   []meta.LogEnd `json:"ends"`
+}
+
+func (n *Node) logEnds(ctx context.Context, query logEndQuery) (logEndsAnswer, error) {
+	if _, err := n.applied.await(ctx, n.ctx, func(img *meta.Image) bool { return img.Version >= max(1, query.Version) }); err != nil {
+		return logEndsAnswer{}, err
+	}
+	return logEndsAnswer{n.member(), n.replicas.LogEnds(query.Partitions)}, nil
+}

@@ -1,0 +1,207 @@
+package controller
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/weirmq/weir/broker/internal/controller/decide"
+	"github.com/weirmq/weir/broker/internal/meta"
+	"github.com/weirmq/weir/broker/internal/peer"
+)
+
+// A broker is fenced when its session has been silent for too long, or as soon as its
+// port shows that the process is gone. The second makes failover quick, which lets the
+// first be patient with a busy machine.
+const (
+	sweepInterval = 100 * time.Millisecond
+	probeTimeout  = 200 * time.Millisecond
+	// maxTick caps the silence counted at once: a controller that was itself stalled
+	// must not blame the brokers.
+	maxTick = sweepInterval + 2*probeTimeout
+)
+
+// session is what the office knows of one run of a broker. office.mu guards it.
+type session struct {
+	epoch int64
+	// seen is set once the run has shown itself to this office.
+	seen    bool
+	silence time.Duration
+	// held counts its heartbeats that wait for news; answered is when the last one left.
+	held      int
+	answered  time.Time
+	applied   int64
+	raftIndex uint64
+}
+
+// session requires o.mu.
+func (o *office) session(b *meta.Broker) *session {
+	s := o.sessions[b.ID]
+	if s == nil || s.epoch < b.Epoch {
+		s = &session{epoch: b.Epoch}
+		o.sessions[b.ID] = s
+	}
+	return s
+}
+
+func (o *office) heartbeat(ctx context.Context, beat heartbeat) (heartbeatAnswer, error) {
+	img := o.state()
+	b := img.Brokers[beat.Broker.ID]
+	switch {
+	case max(beat.Version, beat.Broker.Epoch) > img.Version:
+		return heartbeatAnswer{}, errStopped
+	case beat.Broker.Epoch == 0:
+		return heartbeatAnswer{}, nil
+	case b == nil:
+		return heartbeatAnswer{Dismissed: fmt.Sprintf("broker %d was retired from the cluster", beat.Broker.ID)}, nil
+	case b.Epoch != beat.Broker.Epoch:
+		return heartbeatAnswer{Dismissed: fmt.Sprintf("another process has registered as broker %d, at %s:%d: each broker needs an --id of its own", b.ID, b.Host, b.Port)}, nil
+	}
+	o.mu.Lock()
+	s := o.session(b)
+	s.seen, s.silence, s.raftIndex = true, 0, beat.RaftIndex
+	s.held++
+	o.mu.Unlock()
+	defer func() {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		s.held, s.answered = s.held-1, time.Now()
+	}()
+
+	if b.Fenced && !b.Stopped && beat.Version >= b.Epoch {
+		if err := o.commit(func(d *decide.Draft) { d.Unfence(beat.Broker) }); err != nil {
+			return heartbeatAnswer{}, err
+		}
+	}
+	if beat.Hold {
+		ctx, cancel := context.WithTimeout(ctx, min(maxHold, img.Config.SessionTimeout/4))
+		defer cancel()
+		_, _ = o.consensus.fsm.image.await(ctx, o.term, func(img *meta.Image) bool { return img.Version > beat.Version })
+	}
+	if o.term.Err() != nil {
+		return heartbeatAnswer{}, errStopped
+	}
+	return heartbeatAnswer{Deltas: o.consensus.fsm.since(beat.Version)}, nil
+}
+
+func (o *office) progress(_ context.Context, p progress) (struct{}, error) {
+	img := o.state()
+	if b := img.Brokers[p.Broker.ID]; b != nil && b.Epoch == p.Broker.Epoch {
+		o.mu.Lock()
+		s := o.session(b)
+		s.applied = max(s.applied, p.Applied)
+		for _, m := range p.Marks {
+			if partition := img.TopicByID(m.Partition.Topic).Partition(m.Partition.Index); partition != nil && partition.Leader == b.ID {
+				o.marks[m.Partition] = m.HighWatermark
+			}
+		}
+		o.mu.Unlock()
+		o.reports.set(struct{}{})
+	}
+	return struct{}{}, nil
+}
+
+// acknowledged returns the high watermarks that leaders have reported.
+func (o *office) acknowledged() map[meta.PartitionID]int64 {
+	img := o.state()
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	maps.DeleteFunc(o.marks, func(id meta.PartitionID, _ int64) bool {
+		p := img.TopicByID(id.Topic).Partition(id.Index)
+		return p == nil || p.Leader == meta.NoBroker // what follows may start lower
+	})
+	return maps.Clone(o.marks)
+}
+
+func (o *office) watchSessions() {
+	for last := time.Now(); pause(o.term, sweepInterval); {
+		now := time.Now()
+		o.mu.Lock()
+		for _, s := range o.sessions {
+			s.silence += min(now.Sub(last), maxTick)
+		}
+		o.mu.Unlock()
+		last = now
+		o.sweep()
+	}
+}
+
+// sweep fences, in one decision, every broker that has failed.
+func (o *office) sweep() {
+	o.sweeping.Lock()
+	defer o.sweeping.Unlock()
+	img := o.state()
+	var suspects []int32
+	o.mu.Lock()
+	for _, b := range img.Brokers {
+		if s := o.session(b); !b.Fenced && s.held == 0 && time.Since(s.answered) > sweepInterval/4 {
+			suspects = append(suspects, b.ID)
+		}
+	}
+	o.mu.Unlock()
+	sightings := o.survey(o.term, suspects, probeTimeout)
+
+	causes, unsettled := map[int32]string{}, false
+	o.mu.Lock()
+	for _, sighting := range sightings {
+		b := img.Brokers[sighting.broker]
+		s := o.session(b)
+		switch s.seen = s.seen || sighting.Run == b.Run; {
+		case s.held > 0:
+		case peer.Gone(sighting.err) || sighting.err == nil && sighting.Run != b.Run:
+			causes[b.ID] = "its process is gone"
+		case s.silence >= img.Config.SessionTimeout:
+			causes[b.ID] = "it sent no heartbeat for " + s.silence.Round(sweepInterval).String()
+		case !s.seen:
+			unsettled = true // it may have failed with the others, before this office began
+		}
+	}
+	o.mu.Unlock()
+	if len(causes) == 0 || unsettled || o.term.Err() != nil {
+		return
+	}
+	acknowledged := o.acknowledged()
+	err := o.commit(func(d *decide.Draft) {
+		now := o.state()
+		maps.DeleteFunc(causes, func(id int32, _ string) bool { return !now.Live(id) || now.Brokers[id].Epoch != img.Brokers[id].Epoch })
+		d.Fence(slices.Sorted(maps.Keys(causes)), acknowledged)
+	})
+	if err != nil {
+		return
+	}
+	for id, cause := range causes {
+		o.log.Warn("fenced a broker", "fenced", id, "cause", cause)
+		o.metrics.fencings.Inc()
+	}
+	o.reports.set(struct{}{})
+}
+
+func (o *office) register(request *decide.Register) (commandAnswer, error) {
+	b := request.Broker
+	if old := o.state().Brokers[b.ID]; old != nil && !old.Fenced && old.Run != b.Run {
+		o.sweep()
+	}
+	o.seating.Lock()
+	defer o.seating.Unlock()
+	img := o.state()
+	if old := img.Brokers[b.ID]; old != nil && old.Folder != b.Folder {
+		if trial := decide.On(img).Run(&decide.Command{Register: request}); trial.Refusal != nil {
+			return commandAnswer{Outcome: trial}, nil // the running voter must not be disturbed
+		}
+		// Raft must forget the old disk's vote before the new one is let in.
+		if err := o.unseat(b.ID); err != nil {
+			return commandAnswer{}, err
+		}
+		o.log.Warn("a broker returned with another data folder: it must copy its data again before it leads", "returned", b.ID)
+	}
+	answer, err := o.run(&decide.Command{Register: request})
+	if registered := o.state().Brokers[b.ID]; err == nil && answer.Refusal == nil {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		s := o.session(registered)
+		s.seen, s.answered = true, time.Now()
+	}
+	return answer, err
+}
