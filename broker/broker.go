@@ -2,28 +2,205 @@
 package broker
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"sync"
+
+	"github.com/weirmq/weir/broker/internal/api"
+	"github.com/weirmq/weir/broker/internal/controller"
+	"github.com/weirmq/weir/broker/internal/interbroker"
+	"github.com/weirmq/weir/broker/internal/meta"
+	"github.com/weirmq/weir/broker/internal/peer"
+	"github.com/weirmq/weir/broker/internal/replica"
+	"github.com/weirmq/weir/broker/internal/vfs"
+	"github.com/weirmq/weir/internal/fsutil"
+	"github.com/weirmq/weir/internal/sock"
 )
 
 // Broker is a running node.
-type Broker struct{}
+type Broker struct {
+	cfg     Config
+	log     *slog.Logger
+	metrics *registry
+	addr    string
+	failed  chan error
+
+	clients  net.Listener
+	node     *controller.Node
+	replicas *replica.Manager
+
+	undo      []func() // takes the broker apart, last first
+	closeOnce sync.Once
+	closeErr  error
+}
 
 // Start returns once the broker has joined its cluster and serves clients. That takes a majority of the
 // controller's voters, so the brokers of one process must be started concurrently. ctx bounds only the start.
 func Start(ctx context.Context, cfg Config) (*Broker, error) {
-	return nil, errors.New("the broker is not assembled yet")
+	static, err := cfg.check()
+	if err != nil {
+		return nil, &ConfigError{err}
+	}
+	if cfg.DataDir, err = filepath.Abs(cfg.DataDir); err != nil {
+		return nil, err
+	}
+	b := &Broker{cfg: cfg, log: cmp.Or(cfg.Logger, slog.Default()), metrics: newRegistry(cfg.Metrics), failed: make(chan error, 1)}
+	b.onClose(b.metrics.unregisterAll)
+	if err = b.open(ctx, static); err == nil {
+		err = b.serve(ctx, meta.Empty(cfg.ID, static).Config)
+	}
+	if err != nil {
+		_ = b.Close()
+		return nil, err
+	}
+	b.log.Info("broker is ready", "id", cfg.ID, "listen", b.clients.Addr().String(), "advertise", b.addr, "data_dir", cfg.DataDir)
+	return b, nil
+}
+
+func (b *Broker) onClose(step func()) { b.undo = append(b.undo, step) }
+
+// open takes the folder and the ports, and recovers what is on disk. Clients that connect now wait for serve.
+func (b *Broker) open(ctx context.Context, static meta.Values) error {
+	cfg := &b.cfg
+	lock, err := fsutil.LockDir(cfg.DataDir)
+	if err != nil {
+		return err
+	}
+	b.onClose(func() { _ = lock.Close() })
+	if b.clients, err = b.listen(ctx, cfg.Listen, "--listen"); err != nil {
+		return err
+	}
+	var peers net.Listener
+	if cfg.PeerListen != "" {
+		if peers, err = b.listen(ctx, cfg.PeerListen, "--peer-listen"); err != nil {
+			return err
+		}
+	}
+	host, port := b.advertised()
+	b.addr = net.JoinHostPort(host, strconv.Itoa(int(port)))
+
+	b.node, err = controller.Open(controller.Options{
+		ID: cfg.ID, DataDir: cfg.DataDir, Host: host, Port: port, Rack: cfg.Rack,
+		PeerListener: peers, Peers: cfg.Peers, Static: static, Logger: b.log, Metrics: b.metrics,
+	})
+	if err != nil {
+		return err
+	}
+	b.onClose(b.closeState)
+	b.replicas, err = replica.Open(replica.Options{ID: cfg.ID, FS: vfs.OS, Dir: cfg.DataDir, Logger: b.log, Metrics: b.metrics})
+	return err
+}
+
+func (b *Broker) listen(ctx context.Context, addr, flag string) (net.Listener, error) {
+	listener, err := sock.Listen(ctx, addr, flag)
+	if err == nil {
+		b.onClose(func() { _ = listener.Close() })
+	}
+	return listener, err
+}
+
+// advertised relies on the addresses having been checked.
+func (b *Broker) advertised() (host string, port int32) {
+	host, port, _ = splitAddr("", cmp.Or(b.cfg.Advertise, b.cfg.Listen))
+	if port == 0 {
+		_, port, _ = splitAddr("", b.clients.Addr().String())
+	}
+	return host, port
+}
+
+// serve joins the cluster and then answers clients.
+func (b *Broker) serve(ctx context.Context, settings *meta.BrokerConfig) error {
+	dial := func(ctx context.Context, id int32) (net.Conn, error) {
+		conn, err := b.node.Peers().Dial(ctx, id, peer.Replication)
+		if err != nil {
+			return nil, err
+		}
+		return conn, nil
+	}
+	peers := interbroker.NewClient(dial)
+	b.onClose(peers.Close)
+
+	// Coordinators are made here, since they must watch their topics before the first image is applied.
+
+	if err := b.node.Start(ctx, b.replicas); err != nil {
+		return err
+	}
+	b.background(func(ctx context.Context) {
+		replica.Drive(ctx, b.replicas, replica.Cluster{Dial: dial, AlterISR: b.node.AlterISR})
+	})
+	b.background(b.watchForFailure)
+
+	server := api.NewServer(api.Options{
+		BrokerID:   b.cfg.ID,
+		Controller: b.node,
+		Replicas:   b.replicas,
+		Peers:      peers,
+		Limits: api.Limits{
+			RequestBytes: int(settings.SocketRequestMaxBytes), Connections: int(settings.MaxConnections), Idle: settings.ConnectionsMaxIdle,
+		},
+		Logger:  b.log,
+		Metrics: b.metrics,
+	})
+	b.onClose(server.Close)
+	server.Serve(b.node.Peers().Listen(peer.Replication))
+	server.Serve(b.clients)
+	return nil
+}
+
+// background runs a job until the broker closes.
+func (b *Broker) background(job func(context.Context)) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { job(ctx) })
+	b.onClose(func() {
+		cancel()
+		running.Wait()
+	})
+}
+
+func (b *Broker) watchForFailure(ctx context.Context) {
+	select {
+	case err := <-b.node.Failed():
+		b.failed <- err
+	case err := <-b.replicas.Failed():
+		b.failed <- fmt.Errorf("%w; check the disk, and start the broker again", err)
+	case <-ctx.Done():
+	}
+}
+
+// closeState closes the logs before the controller's node, which records whether that worked.
+func (b *Broker) closeState() {
+	b.node.Stop()
+	flushed := false
+	if b.replicas != nil {
+		b.closeErr = b.replicas.Close()
+		flushed = b.closeErr == nil
+	}
+	b.closeErr = cmp.Or(b.closeErr, b.node.Close(flushed))
 }
 
 // Addr is the host:port that clients are told to use.
-func (b *Broker) Addr() string { return "" }
+func (b *Broker) Addr() string { return b.addr }
 
 // Failed delivers the error that makes it unsafe for the broker to go on. The caller should then Close it.
-func (b *Broker) Failed() <-chan error { return nil }
+func (b *Broker) Failed() <-chan error { return b.failed }
 
 // HandOver moves leadership to other brokers, as far as that is possible before ctx ends. Call it before Close,
 // unless the whole cluster is stopping.
-func (b *Broker) HandOver(ctx context.Context) error { return nil }
+func (b *Broker) HandOver(ctx context.Context) error { return b.node.HandOver(ctx) }
 
 // Close stops serving, makes the logs durable, and frees the ports and the folder.
-func (b *Broker) Close() error { return nil }
+func (b *Broker) Close() error {
+	b.closeOnce.Do(func() {
+		for _, step := range slices.Backward(b.undo) {
+			step()
+		}
+	})
+	return b.closeErr
+}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/weirmq/weir/broker/internal/controller"
 	"github.com/weirmq/weir/broker/internal/interbroker"
 	"github.com/weirmq/weir/broker/internal/replica"
 	"github.com/weirmq/weir/internal/logx"
@@ -26,12 +27,13 @@ const (
 
 // Options are the parts of the broker that the handlers use.
 type Options struct {
-	BrokerID int32
-	Replicas *replica.Manager
-	Peers    *interbroker.Client
-	Limits   Limits
-	Logger   *slog.Logger
-	Metrics  prometheus.Registerer
+	BrokerID   int32
+	Controller *controller.Node
+	Replicas   *replica.Manager
+	Peers      *interbroker.Client
+	Limits     Limits
+	Logger     *slog.Logger
+	Metrics    prometheus.Registerer
 }
 
 // Limits bound what clients may take up.
@@ -43,13 +45,14 @@ type Limits struct {
 
 // Server answers clients and other brokers. Handlers are its methods.
 type Server struct {
-	id       int32
-	replicas *replica.Manager
-	peers    *interbroker.Client
-	limits   Limits
-	log      *slog.Logger // rate-limited, since clients decide how often it is used
-	metrics  *metrics
-	routes   routes
+	id         int32
+	controller *controller.Node
+	replicas   *replica.Manager
+	peers      *interbroker.Client
+	limits     Limits
+	log        *slog.Logger // rate-limited, since clients decide how often it is used
+	metrics    *metrics
+	routes     routes
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -62,13 +65,14 @@ type Server struct {
 // NewServer returns a server that is not yet listening.
 func NewServer(o Options) *Server {
 	s := &Server{
-		id:       o.BrokerID,
-		replicas: o.Replicas,
-		peers:    o.Peers,
-		limits:   o.Limits,
-		log:      logx.Limited(o.Logger),
-		metrics:  newMetrics(o.Metrics),
-		conns:    map[*connection]struct{}{},
+		id:         o.BrokerID,
+		controller: o.Controller,
+		replicas:   o.Replicas,
+		peers:      o.Peers,
+		limits:     o.Limits,
+		log:        logx.Limited(o.Logger),
+		metrics:    newMetrics(o.Metrics),
+		conns:      map[*connection]struct{}{},
 	}
 	s.routes = indexRoutes(table(), s.metrics)
 	s.ctx, s.cancel = context.WithCancel(context.Background())

@@ -10,6 +10,7 @@ func table() []route {
 		handle(2, 4, (*Server).offsetForLeaderEpoch),
 		handle(0, 2, (*Server).deleteRecords),
 		handle(1, 4, (*Server).describeLogDirs),
+		handle(0, 5, (*Server).initProducerID),
 		handle(0, 4, (*Server).apiVersions),
 
 		// Metadata and administration.

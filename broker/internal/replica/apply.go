@@ -32,9 +32,6 @@ func (m *Manager) Apply(image *meta.Image) {
 }
 
 func (m *Manager) apply(image *meta.Image) {
-	if m.closed {
-		return
-	}
 	done := make(chan struct{})
 	m.applying.Store(&done)
 	defer close(done)

@@ -74,7 +74,6 @@ type Manager struct {
 	// applyMu orders all that changes state. It is taken before a partition's lock.
 	applyMu    sync.Mutex
 	applying   atomic.Pointer[chan struct{}] // closed when the running Apply ends
-	closed     bool
 	observers  map[string]Observer
 	announced  map[*partition]int32 // the leader epochs that observers were told of
 	incomplete atomic.Bool          // a log could not be made
@@ -145,11 +144,10 @@ func (m *Manager) Clean() bool { return m.clean }
 // Failed delivers the error of a log that can no longer be trusted. The broker must then stop.
 func (m *Manager) Failed() <-chan error { return m.failed }
 
-// Close makes every log durable and closes it. Later images are ignored.
+// Close makes every log durable and closes it. Nothing else may be running on the Manager.
 func (m *Manager) Close() error {
 	m.applyMu.Lock()
 	defer m.applyMu.Unlock()
-	m.closed = true
 	if err := m.closeLogs(); err != nil {
 		return err
 	}
