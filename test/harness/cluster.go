@@ -118,13 +118,13 @@ func StartFake(t testing.TB, options ...kfake.Opt) *Cluster {
 	return &Cluster{Kind: KindFake, Fake: fake, t: t}
 }
 
-var sharedBroker, sharedKafka shared
+var sharedBroker, sharedKafka Shared
 
 // SharedBroker returns one `weir broker` that all of a package's tests share.
 // They use topics and groups of their own, and leave its process and settings alone.
 func SharedBroker(t testing.TB) *Cluster {
 	t.Helper()
-	return sharedBroker.get(t, func(t testing.TB) *Cluster {
+	return sharedBroker.Get(t, func(t testing.TB) *Cluster {
 		return StartBrokers(t, 1, BrokerOptions{Set: []string{"group.initial.rebalance.delay.ms=0"}})
 	})
 }
@@ -133,7 +133,7 @@ func SharedBroker(t testing.TB) *Cluster {
 func SharedKafka(t testing.TB) *Cluster {
 	t.Helper()
 	needKafka(t)
-	return sharedKafka.get(t, func(t testing.TB) *Cluster { return StartKafka(t, KafkaOptions{}) })
+	return sharedKafka.Get(t, func(t testing.TB) *Cluster { return StartKafka(t, KafkaOptions{}) })
 }
 
 // EachUpstream runs test, in parallel, against each kind of cluster that

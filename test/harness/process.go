@@ -207,6 +207,17 @@ func (p *Process) WaitLog(parts ...string) string {
 	return p.LogLines(parts...)[0]
 }
 
+// WaitStdout waits until standard output holds text at least n times.
+func (p *Process) WaitStdout(text string, n int) {
+	p.t.Helper()
+	p.retryWhileRunning(fmt.Sprintf("print %q %d times", text, n), func() error {
+		if got := strings.Count(p.Stdout(), text); got < n {
+			return fmt.Errorf("it did so %d times", got)
+		}
+		return nil
+	})
+}
+
 func (p *Process) retryWhileRunning(what string, try func() error) {
 	p.t.Helper()
 	Retry(p.t, p.Name+" to "+what, func() error {

@@ -16,6 +16,7 @@ type Command struct {
 	Env   []string // added to the test's own
 	Dir   string
 	Stdin string
+	Input *os.File // instead of Stdin, such as a pipe that the test keeps writing to
 }
 
 // forking is held from a fork until the child has called exec.
@@ -40,7 +41,9 @@ var spawner = sync.OnceValue(func() chan<- func() {
 func (c Command) spawn(stdout, stderr *os.File) (*exec.Cmd, error) {
 	cmd := exec.Command(c.Path, c.Args...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = c.Dir, stdout, stderr
-	if c.Stdin != "" {
+	if c.Input != nil {
+		cmd.Stdin = c.Input
+	} else if c.Stdin != "" {
 		cmd.Stdin = strings.NewReader(c.Stdin)
 	}
 	// The race detector otherwise sleeps for a second at every exit.

@@ -57,13 +57,14 @@ func (l lasting) Errorf(format string, args ...any) {
 	l.Logf("FAIL: "+format, args...)
 }
 
-// shared starts one cluster for all tests that ask for it.
-type shared struct {
+// Shared is one cluster for all of a package's tests that ask for it.
+type Shared struct {
 	once    sync.Once
 	cluster *Cluster
 }
 
-func (s *shared) get(t testing.TB, start func(testing.TB) *Cluster) *Cluster {
+// Get returns the cluster, which the first caller starts.
+func (s *Shared) Get(t testing.TB, start func(testing.TB) *Cluster) *Cluster {
 	t.Helper()
 	s.once.Do(func() { s.cluster = start(lasting{t}) })
 	if s.cluster == nil {

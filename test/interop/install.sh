@@ -26,4 +26,19 @@ install_kafka() {
 		org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies -DoutputDirectory="$1"
 }
 
+install_java() { javac -Xlint:all,-path -cp "$tools/kafka/*" -d "$1" "$here"/java/*.java; }
+
+install_python() {
+	python3 -m pip install --quiet --disable-pip-version-check --root-user-action ignore \
+		--target "$1" --requirement "$here/python/requirements.txt"
+}
+
+install_node() {
+	cp "$here/node/package.json" "$1"
+	npm install --silent --no-audit --no-fund --prefix "$1"
+}
+
 once kafka "$here/java/pom.xml"
+once java "$here"/java/*
+once python "$here/python/requirements.txt"
+once node "$here/node/package.json"

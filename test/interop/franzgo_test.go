@@ -1,0 +1,60 @@
+//go:build interop
+
+package interop
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/weirmq/weir/test/harness"
+)
+
+// franzGoLeftOut names the tests that need what Weir's brokers do not serve, or
+// a listener of their own. docs/compatibility.md gives the reasons.
+var franzGoLeftOut = []string{
+	"TestShareGroup", "TestShareGroupETL", "TestShareGroupAckOnClose", "TestShareGroupOffsetsAdmin",
+	"TestSCRAMAuth", "TestSCRAMAuthBadCredentials", "TestOAuthAuth",
+}
+
+// TestFranzGoSuite runs franz-go's own tests from its module, against three brokers.
+func TestFranzGoSuite(t *testing.T) {
+	t.Parallel()
+	const pkg = "github.com/twmb/franz-go/pkg/kgo"
+	binary := filepath.Join(t.TempDir(), "kgo.test")
+	build := harness.Start(t, harness.Command{Path: "go", Args: []string{"test", "-c", "-vet=off", "-o", binary, pkg}})
+	if build.WaitFor(5*time.Minute) != 0 {
+		t.Fatal("franz-go's tests did not build")
+	}
+	dir := harness.MustRun(t, harness.Command{Path: "go", Args: []string{"list", "-f", "{{.Dir}}", pkg}}).Lines()[0]
+	tests := slices.DeleteFunc(testsReaching(t, dir, "getSeedBrokers"), func(test string) bool { return slices.Contains(franzGoLeftOut, test) })
+	if !slices.Contains(tests, "TestGroupETL") || !slices.Contains(tests, "TestTxnEtl") {
+		t.Fatalf("the two main tests are not among those found: %v", tests)
+	}
+
+	for _, route := range []string{"direct", "sidecar"} {
+		t.Run(route, func(t *testing.T) {
+			t.Parallel()
+			// Some of the tests subscribe to every topic, so the cluster is theirs alone.
+			var seeds harness.Endpoint = harness.StartBrokers(t, 3, harness.BrokerOptions{Set: []string{"group.initial.rebalance.delay.ms=0"}})
+			if route == "sidecar" {
+				seeds = harness.StartSidecar(t, seeds, harness.SidecarOptions{})
+			}
+			suite := harness.Start(t, harness.Command{
+				Name: "franz-go's tests", Path: binary, Dir: dir,
+				Args: []string{"-test.v", "-test.parallel=8", "-test.timeout=10m", "-test.run", "^(" + strings.Join(tests, "|") + ")$"},
+				Env: []string{
+					"KGO_SEEDS=" + strings.Join(seeds.Bootstrap(), ","),
+					"KGO_TEST_RECORDS=" + cmp.Or(os.Getenv("KGO_TEST_RECORDS"), "50000"),
+					"KGO_LOG_LEVEL=" + cmp.Or(os.Getenv("KGO_LOG_LEVEL"), "none"),
+				},
+			})
+			suite.WaitFor(11 * time.Minute)
+			checkPassed(t, suite, tests)
+		})
+	}
+}

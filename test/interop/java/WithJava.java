@@ -1,0 +1,96 @@
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import java.io.BufferedReader;
+import java.io.FileReader;
+import java.io.IOException;
+import java.io.InputStreamReader;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Objects;
+import java.util.Properties;
+import java.util.StringJoiner;
+import java.util.concurrent.Future;
+import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.producer.KafkaProducer;
+import org.apache.kafka.clients.producer.ProducerRecord;
+import org.apache.kafka.clients.producer.RecordMetadata;
+import org.apache.kafka.common.serialization.StringDeserializer;
+import org.apache.kafka.common.serialization.StringSerializer;
+
+/**
+ * Drives the Java client with its defaults. program_test.go describes the commands.
+ * CLIENT_PROPERTIES may name a file of more settings, such as TLS and SASL.
+ */
+public final class WithJava {
+    public static void main(String[] args) throws Exception {
+        if (args[0].equals("produce")) {
+            produce(args[1], args[2]);
+        } else {
+            consume(args[1], args[2], args[3], Integer.parseInt(args[4]), args[5]);
+        }
+    }
+
+    private static Properties settings(String bootstrap) throws IOException {
+        var settings = new Properties();
+        settings.put("bootstrap.servers", bootstrap);
+        var file = System.getenv("CLIENT_PROPERTIES");
+        if (file != null) {
+            try (var reader = new FileReader(file, UTF_8)) {
+                settings.load(reader);
+            }
+        }
+        return settings;
+    }
+
+    private static void produce(String bootstrap, String topic) throws Exception {
+        Map<String, KafkaProducer<String, String>> producers = new HashMap<>();
+        var input = new BufferedReader(new InputStreamReader(System.in, UTF_8));
+        for (String line; (line = input.readLine()) != null; ) {
+            var words = List.of(line.split(" "));
+            var settings = settings(bootstrap);
+            settings.put("compression.type", words.get(0));
+            var producer = producers.computeIfAbsent(
+                words.get(0), codec -> new KafkaProducer<>(settings, new StringSerializer(), new StringSerializer()));
+            List<Future<RecordMetadata>> sends = new ArrayList<>();
+            for (var word : words.subList(1, words.size())) {
+                var fields = word.split(":");
+                var record = new ProducerRecord<>(topic, decode(fields[0]), decode(fields[1]));
+                record.headers().add("origin", "interop".getBytes(UTF_8));
+                sends.add(producer.send(record));
+            }
+            for (var send : sends) {
+                send.get();
+            }
+            System.out.println("sent");
+        }
+        producers.values().forEach(KafkaProducer::close);
+    }
+
+    private static void consume(String bootstrap, String topic, String group, int count, String protocol) throws IOException {
+        var settings = settings(bootstrap);
+        settings.putAll(Map.of("group.id", group, "group.protocol", protocol, "auto.offset.reset", "earliest"));
+        try (var consumer = new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer())) {
+            consumer.subscribe(List.of(topic));
+            while (count > 0) {
+                for (var record : consumer.poll(Duration.ofSeconds(1))) {
+                    var headers = new StringJoiner(",");
+                    record.headers().forEach(header -> headers.add(header.key() + "=" + new String(header.value(), UTF_8)));
+                    System.out.println(encode(record.key()) + ":" + encode(record.value()) + " " + headers);
+                    count--;
+                }
+            }
+            consumer.commitSync();
+        }
+    }
+
+    private static String decode(String field) {
+        return field.equals("NULL") ? null : field;
+    }
+
+    private static String encode(String field) {
+        return Objects.requireNonNullElse(field, "NULL");
+    }
+}

@@ -1,0 +1,50 @@
+// Drives kafkajs with its defaults. program_test.go describes the commands.
+const readline = require('node:readline')
+const { CompressionTypes, Kafka, logLevel } = require('kafkajs')
+
+const [command, bootstrap, topic, groupId, count] = process.argv.slice(2)
+const kafka = new Kafka({
+  brokers: [bootstrap],
+  logLevel: logLevel.WARN,
+  logCreator: () => (entry) => console.error(JSON.stringify(entry.log)),
+})
+
+async function produce() {
+  const decode = (field) => (field === 'NULL' ? null : field)
+  const producer = kafka.producer()
+  await producer.connect()
+  for await (const line of readline.createInterface({ input: process.stdin })) {
+    const [codec, ...records] = line.split(' ')
+    const messages = records.map((record) => {
+      const [key, value] = record.split(':').map(decode)
+      return { key, value, headers: { origin: 'interop' } }
+    })
+    await producer.send({ topic, messages, compression: codec === 'gzip' ? CompressionTypes.GZIP : CompressionTypes.None })
+    console.log('sent')
+  }
+  await producer.disconnect()
+}
+
+async function consume() {
+  const consumer = kafka.consumer({ groupId })
+  await consumer.connect()
+  await consumer.subscribe({ topic, fromBeginning: true })
+  let left = Number(count)
+  await new Promise((resolve, reject) => {
+    consumer.on(consumer.events.CRASH, (event) => reject(event.payload.error))
+    consumer.on(consumer.events.COMMIT_OFFSETS, () => left === 0 && resolve())
+    consumer.run({
+      eachMessage: async ({ message }) => {
+        const headers = Object.entries(message.headers).map(([name, text]) => `${name}=${text}`)
+        console.log(`${message.key ?? 'NULL'}:${message.value ?? 'NULL'} ${headers.join(',')}`)
+        left--
+      },
+    })
+  })
+  await consumer.disconnect()
+}
+
+;(command === 'produce' ? produce() : consume()).catch((error) => {
+  console.error(error)
+  process.exit(1)
+})

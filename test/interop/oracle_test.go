@@ -1,0 +1,99 @@
+//go:build interop
+
+package interop
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/weirmq/weir/test/harness"
+)
+
+// TestOracle sends the requests in testdata/oracle to Apache Kafka and to a
+// Weir broker, and compares every field of the answers. The differences must be
+// exactly those that docs/compatibility.md lists.
+func TestOracle(t *testing.T) {
+	t.Parallel()
+	kafka := harness.StartKafka(t, harness.KafkaOptions{})
+	weir := harness.StartBrokers(t, 1, harness.BrokerOptions{Set: []string{"group.initial.rebalance.delay.ms=0"}})
+	files, err := filepath.Glob("testdata/oracle/*.txt")
+	if err != nil || len(files) == 0 {
+		t.Fatalf("no request lists: %v", err)
+	}
+	for _, file := range files {
+		list := strings.TrimSuffix(filepath.Base(file), ".txt")
+		t.Run(list, func(t *testing.T) {
+			steps, now := readSteps(t, file), time.Now()
+			ours, theirs := newSession(t, weir, now), newSession(t, kafka, now)
+			documented := documentedDifferences(t, list)
+			for _, step := range steps {
+				var got, want answer
+				var both sync.WaitGroup
+				both.Go(func() { got = ours.run(step) })
+				both.Go(func() { want = theirs.run(step) })
+				both.Wait()
+				if os.Getenv("WEIR_TEST_LOGS") == "all" {
+					t.Logf("%s (%s v%d): Kafka answers %v", step.name, step.key.Name(), step.version, want)
+				}
+				if differences := compare(step, got, want, documented); len(differences) > 0 {
+					t.Errorf("%s:%d: %s (%s v%d)\n%s", filepath.Base(file), step.line, step.name, step.key.Name(), step.version,
+						strings.Join(differences[:min(len(differences), 8)], "\n"))
+				}
+			}
+			for _, d := range documented {
+				if !d.seen {
+					t.Errorf("docs/compatibility.md lists a difference that is gone: %s", d.row)
+				}
+			}
+		})
+	}
+}
+
+func compare(s step, got, want answer, documented []*difference) []string {
+	paths := maps.Clone(want)
+	maps.Copy(paths, got)
+	var differences []string
+	for _, path := range slices.Sorted(maps.Keys(paths)) {
+		if got[path] == want[path] {
+			continue
+		}
+		if i := slices.IndexFunc(documented, func(d *difference) bool { return d.step.MatchString(s.name) && d.field.MatchString(path) }); i >= 0 {
+			documented[i].seen = true
+			continue
+		}
+		differences = append(differences, fmt.Sprintf("%s: Kafka %s, Weir %s", path, cmp.Or(want[path], "has none"), cmp.Or(got[path], "has none")))
+	}
+	return differences
+}
+
+// difference is a row of the manual's table: | `list: step` | `field` | ... |, where * stands for any text.
+type difference struct {
+	row         string
+	step, field *regexp.Regexp
+	seen        bool
+}
+
+func documentedDifferences(t *testing.T, list string) []*difference {
+	t.Helper()
+	manual, err := os.ReadFile(harness.Path(t, "docs", "compatibility.md"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	glob := func(pattern string) *regexp.Regexp {
+		return regexp.MustCompile("^" + strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, ".*") + "$")
+	}
+	var differences []*difference
+	for _, row := range regexp.MustCompile("(?m)^\\| `"+list+": ([^`]+)` \\| `([^`]+)` \\|").FindAllStringSubmatch(string(manual), -1) {
+		differences = append(differences, &difference{row: row[0], step: glob(row[1]), field: glob(row[2])})
+	}
+	return differences
+}

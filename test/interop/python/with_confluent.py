@@ -1,0 +1,47 @@
+"""Drives confluent-kafka (librdkafka) with its defaults. program_test.go describes the commands."""
+
+import functools
+import sys
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
+
+from lines import record_line, requests
+
+
+def produce(bootstrap: str, topic: str) -> None:
+    @functools.cache
+    def producer(codec: str) -> Producer:
+        return Producer({"bootstrap.servers": bootstrap, "compression.type": codec})
+
+    errors: list[KafkaError] = []
+
+    def delivered(error: KafkaError | None, _: Message) -> None:
+        if error:
+            errors.append(error)
+
+    for codec, records in requests():
+        for key, value in records:
+            producer(codec).produce(topic, key=key, value=value, headers={"origin": b"interop"}, on_delivery=delivered)
+        producer(codec).flush()
+        if errors:
+            raise KafkaException(errors[0])
+        print("sent", flush=True)
+
+
+def consume(bootstrap: str, topic: str, group: str, count: str, protocol: str) -> None:
+    consumer = Consumer(
+        {"bootstrap.servers": bootstrap, "group.id": group, "group.protocol": protocol, "auto.offset.reset": "earliest"}
+    )
+    consumer.subscribe([topic])
+    for _ in range(int(count)):
+        message = consumer.poll()
+        if message.error():
+            raise KafkaException(message.error())
+        print(record_line(message.key(), message.value(), message.headers()))
+    consumer.close()
+
+
+if sys.argv[1] == "produce":
+    produce(*sys.argv[2:])
+else:
+    consume(*sys.argv[2:])

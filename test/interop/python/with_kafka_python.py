@@ -1,0 +1,35 @@
+"""Drives kafka-python with its defaults. program_test.go describes the commands."""
+
+import functools
+import itertools
+import sys
+
+from kafka import KafkaConsumer, KafkaProducer
+
+from lines import record_line, requests
+
+
+def produce(bootstrap: str, topic: str) -> None:
+    @functools.cache
+    def producer(codec: str) -> KafkaProducer:
+        return KafkaProducer(bootstrap_servers=bootstrap, compression_type=None if codec == "none" else codec)
+
+    for codec, records in requests():
+        headers = [("origin", b"interop")]
+        for future in [producer(codec).send(topic, key=key, value=value, headers=headers) for key, value in records]:
+            future.get()
+        print("sent", flush=True)
+
+
+def consume(bootstrap: str, topic: str, group: str, count: str, _protocol: str) -> None:
+    consumer = KafkaConsumer(topic, bootstrap_servers=bootstrap, group_id=group, auto_offset_reset="earliest")
+    for message in itertools.islice(consumer, int(count)):
+        print(record_line(message.key, message.value, message.headers))
+    consumer.commit()
+    consumer.close()
+
+
+if sys.argv[1] == "produce":
+    produce(*sys.argv[2:])
+else:
+    consume(*sys.argv[2:])
