@@ -156,12 +156,10 @@ func (p *pass) run() error {
 }
 
 // secureSources puts the sources behind the checkpoint, where recovery expects gaps.
+// It also makes durable what the pass relies on: the markers and the high watermark.
 func (p *pass) secureSources() error {
 	p.log.filesMu.Lock()
 	defer p.log.filesMu.Unlock()
-	if p.log.saved.Indexed.Segment >= p.end {
-		return nil
-	}
 	return p.log.checkpoint()
 }
 

@@ -24,8 +24,9 @@ const (
 	// partition's folder can have it, since those end in a number.
 	removedSuffix = ".gone"
 
+	// cleanMarkName holds a version and the number of partitions at the stop, as text.
 	cleanMarkName    = "weir.clean-stop"
-	cleanMarkContent = "1\n"
+	cleanMarkVersion = 1
 )
 
 // DirName returns the name of a partition's folder.
@@ -90,26 +91,38 @@ func Remove(fsys vfs.FS, dir string) error {
 
 // WriteCleanMark records that every log under root was closed without an error.
 func WriteCleanMark(fsys vfs.FS, root string) error {
-	return vfs.WriteAtomic(fsys, filepath.Join(root, cleanMarkName), []byte(cleanMarkContent))
+	found, err := List(fsys, root)
+	if err != nil {
+		return err
+	}
+	return vfs.WriteAtomic(fsys, filepath.Join(root, cleanMarkName), fmt.Appendf(nil, "%d %d\n", cleanMarkVersion, len(found)))
 }
 
-// TakeCleanMark reports whether the last run ended with WriteCleanMark, and
-// durably removes the mark, so that it cannot speak for this run.
+// TakeCleanMark reports whether the last run ended with WriteCleanMark and no
+// partition has been removed since. It durably removes the mark, so that it
+// cannot speak for this run.
 func TakeCleanMark(fsys vfs.FS, root string) (bool, error) {
 	path := filepath.Join(root, cleanMarkName)
 	data, err := vfs.ReadFile(fsys, path)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
+	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
-	case err != nil:
+	} else if err != nil {
 		return false, err
-	case string(data) > cleanMarkContent:
+	}
+	var version, partitions int
+	_, unreadable := fmt.Sscan(string(data), &version, &partitions)
+	if version > cleanMarkVersion {
 		return false, fmt.Errorf("%s: %w", path, ErrFutureFormat)
+	}
+	found, err := List(fsys, root)
+	if err != nil {
+		return false, err
 	}
 	if err := fsys.Remove(path); err != nil {
 		return false, err
 	}
-	return string(data) == cleanMarkContent, fsys.SyncDir(root)
+	whole := len(found) >= partitions && !slices.ContainsFunc(found, func(f Found) bool { return f.TopicID == [16]byte{} })
+	return unreadable == nil && whole, fsys.SyncDir(root)
 }
 
 func encodeTopicID(id [16]byte) []byte {

@@ -58,8 +58,7 @@ func hasBlankSector(sc *scanner, extent, expected int64) (bool, error) {
 		if err != nil {
 			return false, err
 		}
-		telling := to > sc.at+natural && (to%vfs.SectorBytes == 0 || from == sc.at)
-		if telling && len(bytes.TrimLeft(sector, "\x00")) == 0 {
+		if to > sc.at+natural && len(bytes.TrimLeft(sector, "\x00")) == 0 {
 			return true, nil
 		}
 		from = to
