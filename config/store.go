@@ -1,9 +1,6 @@
 package config
 
 import (
-	"errors"
-	"strings"
-
 	y "github.com/weirmq/weir/internal/yamlfile"
 )
 
@@ -15,25 +12,11 @@ type Store struct {
 	Persistent bool
 }
 
-// Redis is the shared store's server.
-type Redis struct {
-	URL Secret
-}
-
 func (s *Store) keys() y.Value {
 	return y.Object(
-		y.Key("redis", "A Redis URL. Default: the embedded store, in data_dir.", y.Optional(&s.Redis, (*Redis).keys)),
+		y.Key("redis", "A Redis URL, or keys with more settings. Default: the embedded store, in data_dir.", y.Optional(&s.Redis, (*Redis).keys)),
 		y.Key("namespace", "Sidecars with the same namespace in one Redis may adopt each other's outboxes. Default: default.", y.Name(&s.Namespace)),
 		y.Key("max_bytes", "Limit of the embedded store, or of the whole namespace. Default 10GiB.", y.Size(&s.MaxBytes, 1<<10, 1<<50)),
 		y.Key("persistent", "States that data_dir outlives the pod.", y.Bool(&s.Persistent)),
 	)
-}
-
-func (r *Redis) keys() y.Value {
-	return y.Secret(&r.URL, func(text string) (Secret, error) {
-		if !strings.HasPrefix(text, "redis") || !strings.Contains(text, "://") {
-			return "", errors.New("is not a Redis URL, such as redis://127.0.0.1:6379")
-		}
-		return Secret(text), nil
-	})
 }

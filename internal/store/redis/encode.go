@@ -1,0 +1,82 @@
+package redis
+
+import (
+	"encoding/binary"
+	"time"
+
+	"github.com/weirmq/weir/internal/store"
+)
+
+// arguments are those of a script: byte slices, strings and numbers.
+type arguments struct {
+	list  []any
+	bytes int
+}
+
+func (a *arguments) add(values ...[]byte) {
+	for _, v := range values {
+		a.list, a.bytes = append(a.list, v), a.bytes+len(v)
+	}
+}
+
+// appendTx lays out a transaction as read_tx in commit.lua reads it. It copies the batches, since a round may be sent
+// again after its caller has given up.
+func (a *arguments) appendTx(tx *store.Tx, values []store.Note, now time.Time) {
+	in := tx.Intake()
+	var head []byte
+	for _, n := range []int64{in.Records, in.Cost, in.Bad} {
+		head = binary.BigEndian.AppendUint64(head, uint64(n))
+	}
+	changes := len(tx.Delete) + len(tx.Update) + len(tx.Rewrite) + len(tx.Add)
+	for _, n := range []int{changes, len(tx.Lanes), len(tx.Notes), len(values)} {
+		head = binary.BigEndian.AppendUint32(head, uint32(n))
+	}
+	claims := make([]byte, 0, len(tx.Claims)*24)
+	for _, claim := range tx.Claims {
+		// A lifetime, not a time: only Redis's clock is shared by all sidecars.
+		claims = binary.BigEndian.AppendUint64(append(claims, claim.ID[:]...), uint64(max(claim.Expires.Sub(now).Milliseconds(), 0)))
+	}
+	a.add(head, claims)
+
+	for _, ref := range tx.Delete {
+		a.appendChange('d', ref)
+	}
+	for i := range tx.Update {
+		a.appendEntry('u', &tx.Update[i])
+	}
+	for i := range tx.Rewrite {
+		a.appendEntry('r', &tx.Rewrite[i].Meta)
+		a.add(append([]byte{}, tx.Rewrite[i].Batch...))
+	}
+	for i := range tx.Add {
+		a.appendEntry('a', &tx.Add[i].Meta)
+		a.add(append([]byte{}, tx.Add[i].Batch...))
+	}
+	for i := range tx.Lanes {
+		lane := &tx.Lanes[i]
+		a.add(store.AppendLaneKey(nil, lane.Key), store.AppendLane(nil, lane))
+		a.list = append(a.list, lane.Changed.UnixMilli())
+	}
+	for _, named := range [][]store.Note{tx.Notes, values} {
+		for _, note := range named {
+			a.add([]byte(note.Key), versioned(note.Body))
+		}
+	}
+}
+
+func (a *arguments) appendChange(kind byte, ref store.Ref) {
+	a.add(binary.BigEndian.AppendUint32(append([]byte{kind}, ref.ID[:]...), ref.Revision))
+}
+
+func (a *arguments) appendEntry(kind byte, m *store.Meta) {
+	group, partition, source := store.AppendGroupKey(nil, m.Group()), store.AppendPartition(nil, m.Partition), m.Source()
+	body := append(append(append(make([]byte, 0, 256), hash(group)...), source[:]...), hash(partition)...)
+	body = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(body, uint32(m.Records)), uint32(m.Bytes))
+	for _, fact := range []bool{m.State == store.Outbox, m.Live(), m.Bad(), m.Identity != nil} {
+		if body = append(body, 0); fact {
+			body[len(body)-1] = 1
+		}
+	}
+	a.appendChange(kind, m.Ref())
+	a.add(store.AppendMeta(body, m), group, partition)
+}

@@ -1,0 +1,207 @@
+package redis
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/weirmq/weir/internal/fsutil"
+	"github.com/weirmq/weir/internal/store"
+)
+
+const (
+	ownerSize = 16
+	// toolOwner holds what tools put into outboxes. No sidecar can have this name.
+	toolOwner = "----------------"
+	ownerFile = "redis-owner"
+)
+
+// grant is one tenure of a sidecar's name. Redis refuses a commit whose token is not the name's present one.
+type grant struct {
+	owner, token string
+	// until is when the lease must be taken to have run out, unless it is renewed.
+	until atomic.Pointer[time.Time]
+}
+
+type lease struct {
+	grant atomic.Pointer[grant]
+
+	// The rest belongs to whoever renews: Open, then keepLease.
+	dir     string
+	next    *grant    // to be taken; nil while grant is believed to be held
+	down    bool      // the latest renewal failed
+	contact time.Time // when renewals last began to succeed after a failure
+}
+
+func (g *grant) suspend() { g.until.Store(nil) }
+
+// Leased implements store.Custody.
+func (s *Store) Leased() bool {
+	until := s.lease.grant.Load().until.Load()
+	// The monotonic clock stands still while a machine is suspended, and the wall clock can be set back.
+	now := time.Now()
+	return until != nil && now.Before(*until) && now.Round(0).Before(until.Round(0))
+}
+
+// Moves implements store.Custody. It also signals when Redis answers again after it did not.
+func (s *Store) Moves() <-chan struct{} { return s.moves }
+
+func (s *Store) signalMove() {
+	select {
+	case s.moves <- struct{}{}:
+	default:
+	}
+}
+
+func (s *Store) keepLease() {
+	ticker := time.NewTicker(min(s.cfg.Redis.Lease/5, time.Second))
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-s.ctx.Done():
+			return
+		}
+		err := s.inspect(s.ctx)
+		if err == nil {
+			err = s.renewLease(s.ctx)
+		}
+		if s.ctx.Err() == nil {
+			s.noteContact(err)
+		}
+	}
+}
+
+func (s *Store) noteContact(err error) {
+	l := &s.lease
+	switch {
+	case err != nil && !l.down:
+		s.log.Error("redis is unavailable; writes that need the store fail until it is back", "error", err)
+	case err == nil && l.down:
+		s.log.Info("redis is available again")
+		l.contact = time.Now()
+		s.signalMove() // an adoption's answer may have been lost
+	}
+	if l.down = err != nil; l.down {
+		s.metrics.up.Set(0)
+	} else {
+		s.metrics.up.Set(1)
+	}
+}
+
+// renewLease renews the lease, or takes a new one if it was lost.
+func (s *Store) renewLease(ctx context.Context) error {
+	l, lifetime := &s.lease, s.cfg.Redis.Lease
+	action, g := "renew", l.grant.Load()
+	if l.next != nil {
+		action, g = "take", l.next
+	}
+	// When Redis or the way to it was down, every lease has run out though every sidecar lives. They get time to come back.
+	wasLeased := s.Leased()
+	settled := !l.down && time.Since(l.contact) > lifetime && s.durability.Load().uptime >= lifetime &&
+		(wasLeased || l.grant.Load().token == "")
+
+	asked := time.Now()
+	state, adopted, err := s.runLease(ctx, action, g, settled)
+	if err != nil {
+		return err
+	}
+	if state != "held" {
+		return s.replaceLease(ctx, g, state == "taken")
+	}
+	// Counted from before the request, with a margin for clocks that run at different speeds.
+	g.until.Store(new(asked.Add(lifetime * 9 / 10)))
+	if !wasLeased && l.grant.Load().token != "" {
+		l.contact = asked
+	}
+	l.grant.Store(g)
+	l.next = nil
+	if adopted > 0 {
+		s.metrics.adopted.Add(float64(adopted))
+		s.log.Info("adopted the outboxes of a sidecar that has gone", "entries", adopted)
+	}
+	if adopted > 0 || !wasLeased {
+		s.signalMove()
+	}
+	return nil
+}
+
+func (s *Store) replaceLease(ctx context.Context, lost *grant, nameTaken bool) error {
+	lost.suspend()
+	s.metrics.lost.Inc()
+	s.lease.next = &grant{owner: lost.owner, token: rand.Text()}
+	if !nameTaken {
+		s.log.Warn("this sidecar lost its lease, and another has adopted its outboxes; taking a new lease")
+		return s.renewLease(ctx)
+	}
+	// Taking the name back would start a duel.
+	s.log.Warn("another sidecar runs from a copy of this data folder, and has taken over its outboxes; taking a new name")
+	s.lease.next.owner = rand.Text()[:ownerSize]
+	if err := saveOwner(s.lease.dir, s.lease.next.owner); err != nil {
+		s.log.Warn("cannot save this sidecar's name; after a restart its outboxes wait for the lease to run out", "error", err)
+	}
+	return s.renewLease(ctx)
+}
+
+func (s *Store) runLease(ctx context.Context, action string, g *grant, adoptExpired bool) (state string, adopted int64, err error) {
+	err = s.server.exchange(ctx, s.keys[0], s.timeout, func(ctx context.Context, primary *goredis.Client) error {
+		reply, err := leaseScript.Run(ctx, primary, s.keys, action, g.owner, g.token, s.cfg.Redis.Lease.Milliseconds(),
+			adoptExpired, store.LaneRetention.Milliseconds(), sessionRetention.Milliseconds()).Slice()
+		if err == nil {
+			state, _ = reply[0].(string)
+			adopted, _ = reply[1].(int64)
+		}
+		return err
+	})
+	return state, adopted, err
+}
+
+func (s *Store) releaseLease() {
+	g := s.lease.grant.Load()
+	if g.token == "" {
+		return
+	}
+	g.suspend()
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	if _, _, err := s.runLease(ctx, "release", g, false); err != nil {
+		s.log.Warn("cannot give up the lease; another sidecar adopts the outboxes when it runs out", "error", err)
+	}
+}
+
+// loadOwner returns the sidecar's name, and makes one up the first time. The file is a format version, a space and the name.
+func loadOwner(dir string) (string, error) {
+	path := filepath.Join(dir, ownerFile)
+	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		owner := rand.Text()[:ownerSize]
+		return owner, saveOwner(dir, owner)
+	}
+	if err != nil {
+		return "", err
+	}
+	var version int
+	var owner string
+	if _, err := fmt.Fscan(strings.NewReader(string(text)), &version, &owner); version > format {
+		return "", fmt.Errorf("%s has format %d: it %w", path, version, store.ErrNewerFormat)
+	} else if err != nil || len(owner) != ownerSize || owner == toolOwner {
+		return "", fmt.Errorf("%s %w; remove it, and the outboxes are adopted when their lease runs out", path, store.ErrDamaged)
+	}
+	return owner, nil
+}
+
+func saveOwner(dir, owner string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	return fsutil.WriteFile(filepath.Join(dir, ownerFile), fmt.Appendf(nil, "%d %s\n", format, owner))
+}

@@ -1,0 +1,247 @@
+-- Applies a round of transactions, each whole or not at all, and remembers their outcomes under the session's round number.
+-- The same round sent again gets those outcomes and changes nothing. Once anything may have changed, this script never
+-- answers with an error: the caller takes an error to mean that nothing was applied.
+local session, round, owner, token = ARGV[1], tonumber(ARGV[2]), ARGV[3], ARGV[4]
+local limit, unsafe, entry_overhead, claim_cost = tonumber(ARGV[5]), ARGV[6] == '1', tonumber(ARGV[7]), tonumber(ARGV[8])
+local cursor = 8
+local function take()
+  cursor = cursor + 1
+  return ARGV[cursor]
+end
+
+local out_of_memory = begin_writing()
+
+local previous = call('HGET', OUTCOMES, session)
+if previous then
+  local _, previous_round, outcomes = cmsgpack.unpack(previous)
+  if previous_round == round then return outcomes end
+  if previous_round > round then return {} end -- a delayed copy, which nobody waits for
+end
+
+local fenced = token ~= '' and call('HGET', TOKENS, owner) ~= token
+local totals = call('HMGET', STATE, 'used', 'bad')
+local used, bad, highest = tonumber(totals[1]) or 0, tonumber(totals[2]) or 0, highest_position()
+
+-- Groups and boxes are changed here, and written once at the end.
+local groups, boxes, tails = {}, {}, {}
+local GROUP = '>BI8I8I8'
+
+local function get_group(hash, key)
+  local g = groups[hash]
+  if not g then
+    g = { entries = 0, records = 0, bytes = 0, key = key }
+    local raw = call('HGET', GROUPS, hash)
+    if raw then
+      local _, rest
+      _, g.entries, g.records, g.bytes, rest = struct.unpack(GROUP, raw)
+      g.key = string.sub(raw, rest)
+    end
+    groups[hash] = g
+  end
+  return g
+end
+
+local function get_box(id)
+  boxes[id] = boxes[id] or read_box(id)
+  return boxes[id]
+end
+
+-- tail returns the box that this sidecar's new entries for a partition go into.
+local function tail(partition_hash, partition)
+  if tails[partition_hash] then return tails[partition_hash] end
+  local id = last_box(owner, partition_hash)
+  local b = id and get_box(id)
+  if not b or b.sealed == 1 then
+    highest = highest + 1
+    b = { id = u64(highest), base = highest, last = 0, entries = 0, live = 0, records = 0, bytes = 0, sealed = 0,
+      owner = owner, partition_hash = partition_hash, partition = partition }
+    boxes[b.id] = b
+    call('ZADD', OWNED, 0, owned_member(b))
+    call('ZADD', LEASES, 'NX', 0, owner) -- a tool has no lease, so any sidecar adopts this at once
+  end
+  tails[partition_hash] = b
+  return b
+end
+
+local function read_facts(raw, at)
+  local f = {}
+  f.group, f.source, f.partition_hash, f.records, f.bytes, f.queued, f.live, f.bad, f.identified = struct.unpack('>c12c12c12I4I4BBBB', raw, at)
+  return f
+end
+
+local function read_entry(id)
+  local raw = call('HGET', ENTRIES, id)
+  if not raw then return nil end
+  local _, revision, box, index, at = struct.unpack(HEAD, raw)
+  local e = read_facts(raw, at)
+  e.revision, e.box, e.index = revision, box, index
+  return e
+end
+
+local function count(e, sign, group_key)
+  local cost = sign * (e.bytes + entry_overhead)
+  used, bad = used + cost, bad + e.bad * cost
+  local g = get_group(e.group, group_key)
+  g.entries, g.records, g.bytes = g.entries + sign, g.records + sign * e.records, g.bytes + sign * e.bytes
+  if e.box ~= NO_BOX then
+    local b = get_box(e.box)
+    b.entries, b.live, b.records, b.bytes = b.entries + sign, b.live + sign * e.live, b.records + sign * e.records, b.bytes + sign * e.bytes
+  end
+end
+
+local function stays(old, new)
+  return old and new and old.queued == 1 and new.queued == 1 and old.partition_hash == new.partition_hash
+end
+
+local function change_entry(c)
+  local id, old, new = c.id, c.old, c.new
+  local staying = stays(old, new)
+  local same_place = old and new and old.group == new.group and old.source == new.source
+  if old then
+    count(old, -1)
+    if old.box ~= NO_BOX and not staying then call('ZREM', QUEUE, old.box .. u64(old.index) .. id) end
+    if not same_place then
+      call('ZREM', PLACES, old.group .. old.source .. id)
+      if old.source ~= id then call('ZREM', PARTS, old.source .. id) end
+    end
+  end
+  if not new then
+    call('HDEL', ENTRIES, id)
+    call('HDEL', BATCHES, id)
+    return
+  end
+  new.box, new.index = NO_BOX, 0
+  if staying then
+    new.box, new.index = old.box, old.index
+  elseif new.queued == 1 then
+    local b = tail(new.partition_hash, c.partition)
+    b.last = b.last + 1
+    new.box, new.index, highest = b.id, b.last, math.max(highest, b.base + b.last)
+    call('ZADD', QUEUE, 0, b.id .. u64(b.last) .. id)
+  end
+  count(new, 1, c.group_key)
+  if not same_place then
+    call('ZADD', PLACES, 0, new.group .. new.source .. id)
+    if new.source ~= id then call('ZADD', PARTS, 0, new.source .. id) end
+  end
+  call('HSET', ENTRIES, id, struct.pack(HEAD, FORMAT, old and old.revision + 1 or 1, new.box, new.index) .. c.body)
+  if c.batch then call('HSET', BATCHES, id, c.batch) end
+end
+
+-- read_tx takes one transaction off the arguments, as appendTx in encode.go put it there.
+local function read_tx()
+  local tx = { changes = {}, lanes = {}, notes = {}, values = {} }
+  local changes, lanes, notes, values
+  tx.records, tx.cost, tx.bad, changes, lanes, notes, values = struct.unpack('>I8I8I8I4I4I4I4', take())
+  tx.claims = take()
+  for i = 1, changes do
+    local c = {}
+    c.kind, c.id, c.revision = struct.unpack('>c1c12I4', take())
+    if c.kind ~= 'd' then
+      c.body = take()
+      c.group_key = take()
+      c.partition = take()
+      c.new = read_facts(c.body, 1)
+    end
+    if c.kind == 'a' or c.kind == 'r' then c.batch = take() end
+    tx.changes[i] = c
+  end
+  for i = 1, lanes do tx.lanes[i] = { take(), take(), take() } end
+  for i = 1, notes do tx.notes[i] = { take(), take() } end
+  for i = 1, values do tx.values[i] = { take(), take() } end
+  return tx
+end
+
+local CLAIM, CLAIM_SIZE = '>c16i8', 24 -- message ID, milliseconds from now
+
+-- refusal reads only, and returns why the transaction cannot be applied, or nil.
+local function refusal(tx)
+  if fenced and #tx.values == 0 then return { 'fenced' } end
+  local released = 0
+  for _, c in ipairs(tx.changes) do
+    local old = read_entry(c.id)
+    if c.kind == 'a' then
+      if old then return { 'conflict' } end
+    elseif not old or old.revision ~= c.revision then
+      return { 'conflict' }
+    elseif c.kind == 'u' and (old.records ~= c.new.records or old.bytes ~= c.new.bytes or old.source ~= c.new.source) then
+      return { 'conflict' }
+    elseif stays(old, c.new) and c.new.identified == 1 and get_box(old.box).owner ~= owner then
+      return { 'conflict' } -- only an outbox's owner may prepare to send from it
+    elseif c.kind ~= 'u' then
+      released = released + old.records
+    end
+    c.old = old
+  end
+  local seen = {}
+  for at = 1, #tx.claims, CLAIM_SIZE do
+    local id = struct.unpack(CLAIM, tx.claims, at)
+    if (tonumber(call('ZSCORE', CLAIMS, id)) or 0) > now then seen[#seen + 1] = id end
+  end
+  if #seen > 0 then return { 'seen', table.concat(seen) } end
+  if tx.records > released or #tx.claims > 0 then -- store.Intake.Grows, then store.Usage.Admit
+    if unsafe then return { 'unsafe' } end
+    if out_of_memory then return { 'memory' } end
+    local total = used + claim_cost * call('ZCOUNT', CLAIMS, now + 1, '+inf')
+    if total + tx.cost > limit or tx.bad > 0 and bad + tx.bad > math.floor(limit / 2) then return { 'full', total, bad } end
+  end
+end
+
+local function apply(tx)
+  for _, c in ipairs(tx.changes) do change_entry(c) end
+  for at = 1, #tx.claims, CLAIM_SIZE do
+    local id, lifetime = struct.unpack(CLAIM, tx.claims, at)
+    call('ZADD', CLAIMS, now + lifetime, id)
+  end
+  for _, lane in ipairs(tx.lanes) do
+    call('HSET', LANES, lane[1], lane[2])
+    call('ZADD', LANE_AGES, lane[3], lane[1])
+  end
+  for _, note in ipairs(tx.notes) do
+    if note[2] == '' then
+      call('HDEL', NOTES, note[1])
+      call('ZREM', NOTE_KEYS, note[1])
+    else
+      call('HSET', NOTES, note[1], note[2])
+      call('ZADD', NOTE_KEYS, 0, note[1])
+    end
+  end
+  for _, value in ipairs(tx.values) do
+    if value[2] == '' then call('HDEL', VALUES, value[1]) else call('HSET', VALUES, value[1], value[2]) end
+  end
+  return { 'ok' }
+end
+
+local function write_counts()
+  call('HSET', STATE, 'used', used, 'bad', bad, 'position', highest)
+  for hash, g in pairs(groups) do
+    if g.entries == 0 then
+      call('HDEL', GROUPS, hash)
+    else
+      call('HSET', GROUPS, hash, struct.pack(GROUP, FORMAT, g.entries, g.records, g.bytes) .. g.key)
+    end
+  end
+  for id, b in pairs(boxes) do
+    if b.entries == 0 then
+      call('HDEL', BOXES, id)
+      call('ZREM', OWNED, owned_member(b))
+    else
+      write_box(b)
+    end
+  end
+end
+
+local outcomes = {}
+local finished, failure = pcall(function()
+  while cursor < #ARGV do
+    local tx = read_tx()
+    outcomes[#outcomes + 1] = refusal(tx) or apply(tx)
+  end
+  write_counts()
+end)
+if not finished then -- somebody else has changed these keys, or a permission is missing
+  outcomes = { { 'broken', tostring(type(failure) == 'table' and failure.err or failure) } }
+end
+redis.pcall('HSET', OUTCOMES, session, cmsgpack.pack(FORMAT, round, outcomes))
+redis.pcall('ZADD', SESSIONS, now, session)
+return outcomes

@@ -1,0 +1,193 @@
+package redis
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/weirmq/weir/internal/store"
+)
+
+// Long reads are cut into scripts of this size, since Redis serves nobody else meanwhile.
+const (
+	readEntries = 1000
+	readBytes   = 8 << 20
+)
+
+// read runs one of the functions in read.lua.
+func (s *Store) read(ctx context.Context, args ...any) (reply []string, err error) {
+	err = s.guarded(ctx, func() error {
+		return s.server.exchange(ctx, s.keys[0], s.timeout, func(ctx context.Context, primary *goredis.Client) error {
+			reply, err = readScript.Run(ctx, primary, s.keys, args...).StringSlice()
+			return err
+		})
+	})
+	return reply, err
+}
+
+// ReadOutbox implements store.Custody.
+func (s *Store) ReadOutbox(ctx context.Context, p store.Partition, after uint64, maxEntries, maxBytes int) (store.OutboxPage, error) {
+	prefix := s.lease.grant.Load().owner + string(hash(store.AppendPartition(nil, p)))
+	reply, err := s.read(ctx, "outbox", prefix, after, maxEntries, min(maxBytes, readBytes))
+	if err != nil {
+		return store.OutboxPage{}, err
+	}
+	boxes := 1 + number(reply[0])
+	backlogs, err := decodeBacklogs(reply[1:boxes])
+	if err != nil || len(backlogs) == 0 {
+		return store.OutboxPage{Backlog: store.Backlog{Partition: p}}, err
+	}
+	entries, err := decodeEntries(nil, reply[boxes:])
+	return store.OutboxPage{Entries: entries, Backlog: backlogs[0]}, err
+}
+
+// Outboxes implements store.Custody.
+func (s *Store) Outboxes(ctx context.Context) ([]store.Backlog, error) {
+	reply, err := s.read(ctx, "outboxes", s.lease.grant.Load().owner)
+	if err != nil {
+		return nil, err
+	}
+	return decodeBacklogs(reply)
+}
+
+// Lanes implements store.Custody.
+func (s *Store) Lanes(ctx context.Context) ([]store.Lane, error) {
+	var lanes []store.Lane
+	index := map[store.LaneKey]int{} // a scan may return a lane twice
+	for cursor := "0"; ; {
+		reply, err := s.read(ctx, "lanes", cursor)
+		if err != nil {
+			return nil, err
+		}
+		for _, raw := range reply[1:] {
+			lane, err := store.DecodeLane([]byte(raw))
+			if err != nil {
+				return nil, err
+			}
+			if i, known := index[lane.Key]; known {
+				lanes[i] = lane
+			} else if time.Since(lane.Changed) < store.LaneRetention {
+				index[lane.Key], lanes = len(lanes), append(lanes, lane)
+			}
+		}
+		if cursor = reply[0]; cursor == "0" {
+			return lanes, nil
+		}
+	}
+}
+
+// Groups implements store.Letters.
+func (s *Store) Groups(ctx context.Context) ([]store.Group, error) {
+	reply, err := s.read(ctx, "groups")
+	if err != nil {
+		return nil, err
+	}
+	var groups []store.Group
+	for parts := range slices.Chunk(reply, 3) {
+		g, err := decodeGroup(parts[0], parts[1], parts[2])
+		if err != nil {
+			return nil, err
+		}
+		groups = append(groups, g)
+	}
+	return groups, nil
+}
+
+// Scan implements store.Letters.
+func (s *Store) Scan(ctx context.Context, group store.GroupKey, after store.Place, limit int) ([]store.Meta, error) {
+	var found []store.Meta
+	for len(found) < limit {
+		want := min(limit-len(found), readEntries)
+		reply, err := s.read(ctx, "scan", hash(store.AppendGroupKey(nil, group)), after[:], want)
+		if err != nil {
+			return nil, err
+		}
+		for parts := range slices.Chunk(reply, 2) {
+			m, err := decodeMeta(parts[0], parts[1])
+			if err != nil {
+				return nil, err
+			}
+			found, after = append(found, m), m.Place()
+		}
+		if len(reply) < 2*want {
+			break
+		}
+	}
+	return found, nil
+}
+
+func joinIDs(ids []store.EntryID) []byte {
+	joined := make([]byte, 0, len(ids)*len(store.EntryID{}))
+	for _, id := range ids {
+		joined = append(joined, id[:]...)
+	}
+	return joined
+}
+
+// Families implements store.Letters.
+func (s *Store) Families(ctx context.Context, sources []store.EntryID) ([]store.Meta, error) {
+	var found []store.Meta
+	for some := range slices.Chunk(sources, readEntries) {
+		reply, err := s.read(ctx, "families", joinIDs(some))
+		if err != nil {
+			return nil, err
+		}
+		for parts := range slices.Chunk(reply, 3) {
+			m, err := decodeMeta(parts[0], parts[1])
+			if err != nil {
+				return nil, err
+			}
+			if m.Source() == store.EntryID([]byte(parts[2])) {
+				found = append(found, m)
+			}
+		}
+	}
+	return found, nil
+}
+
+// Entries implements store.Letters.
+func (s *Store) Entries(ctx context.Context, ids []store.EntryID) ([]store.Entry, error) {
+	var found []store.Entry
+	for len(ids) > 0 {
+		reply, err := s.read(ctx, "entries", joinIDs(ids[:min(len(ids), readEntries)]), readBytes)
+		if err != nil {
+			return nil, err
+		}
+		if found, err = decodeEntries(found, reply[1:]); err != nil {
+			return nil, err
+		}
+		ids = ids[number(reply[0]):]
+	}
+	return found, nil
+}
+
+// Notes implements store.Letters.
+func (s *Store) Notes(ctx context.Context, prefix, after string, limit int) ([]store.Note, error) {
+	from := "(" + after
+	if after < prefix {
+		from = "[" + prefix
+	}
+	reply, err := s.read(ctx, "notes", prefix, from, max(limit, 0))
+	if err != nil {
+		return nil, err
+	}
+	var notes []store.Note
+	for parts := range slices.Chunk(reply, 2) {
+		if err := checkRecord("note", parts[1], 1); err != nil {
+			return nil, err
+		}
+		notes = append(notes, store.Note{Key: parts[0], Body: []byte(parts[1][1:])})
+	}
+	return notes, nil
+}
+
+// Usage implements store.Letters.
+func (s *Store) Usage(ctx context.Context) (store.Usage, error) {
+	reply, err := s.read(ctx, "usage")
+	if err != nil {
+		return store.Usage{}, err
+	}
+	return store.Usage{Limit: s.cfg.MaxBytes, Used: number(reply[0]) + number(reply[2])*store.ClaimCost, Bad: number(reply[1])}, nil
+}

@@ -1,0 +1,172 @@
+// Package redis is the shared store: one Redis server, a Sentinel group or a Cluster, used by every sidecar of a namespace.
+//
+// Each change is one Lua script, so it is atomic. A sidecar's outboxes are its own for as long as it holds a lease, whose
+// token fences its commits; when the lease runs out, another sidecar adopts them. The layout is in format.go.
+package redis
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/sony/gobreaker/v2"
+
+	"github.com/weirmq/weir/config"
+	"github.com/weirmq/weir/internal/logx"
+	"github.com/weirmq/weir/internal/store"
+)
+
+// Options configure a Store.
+type Options struct {
+	// Dir keeps the sidecar's name, so that after a restart it has its outboxes back at once. The caller has locked it.
+	// Without one the Store is a tool's: it takes no lease and adopts nothing, and what it puts into an outbox is adopted
+	// by the next sidecar that renews its lease.
+	Dir     string
+	Logger  *slog.Logger
+	Metrics prometheus.Registerer
+
+	timeout time.Duration // for one exchange, before its size is allowed for
+}
+
+// ErrUnsuitable marks a fault of configuration, here or in Redis, that waiting will not cure.
+var ErrUnsuitable = errors.New("cannot be used")
+
+var errClosed = errors.New("the store is closed")
+
+// Store is a store.Store in Redis.
+type Store struct {
+	cfg     config.Store
+	keys    []string
+	server  *server
+	breaker *gobreaker.TwoStepCircuitBreaker[struct{}]
+	log     *slog.Logger
+	metrics metrics
+	timeout time.Duration
+
+	durability atomic.Pointer[durability] // nil until Redis has been reached
+	lease      lease
+	moves      chan struct{}
+
+	session  string // names this process's rounds of commits
+	requests chan *request
+	// stalled is closed while a round's outcome is unknown, and then replaced.
+	stalled atomic.Pointer[chan struct{}]
+
+	ctx     context.Context // ends when the Store is closed
+	workers sync.WaitGroup
+	close   func() error
+}
+
+var _ store.Store = (*Store)(nil)
+
+// Open connects to cfg.Redis. It refuses a server that would lose data or that refuses the credentials, with an error that
+// wraps ErrUnsuitable. A sidecar's Store also opens while Redis is away: its methods fail until Moves signals.
+func Open(ctx context.Context, cfg config.Store, opts Options) (*Store, error) {
+	server, err := newServer(cfg.Redis, opts.Logger)
+	if err != nil {
+		return nil, fmt.Errorf("store.redis %w: %w", ErrUnsuitable, err)
+	}
+	s := &Store{
+		cfg: cfg, keys: namespaceKeys(cfg.Namespace), server: server,
+		log:     logx.Limited(cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)).With("redis", server.name, "namespace", cfg.Namespace)),
+		timeout: cmp.Or(opts.timeout, 5*time.Second),
+		moves:   make(chan struct{}, 1), session: rand.Text(), requests: make(chan *request),
+	}
+	s.stalled.Store(new(make(chan struct{})))
+	s.breaker = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
+		Timeout:     500 * time.Millisecond,
+		MaxRequests: 16,
+		ReadyToTrip: func(c gobreaker.Counts) bool { return c.ConsecutiveFailures >= 3 },
+	})
+	s.metrics = newMetrics(opts.Metrics, s)
+	if err := s.connect(ctx, opts.Dir); err != nil {
+		_ = server.client.Close()
+		return nil, err
+	}
+
+	var cancel context.CancelFunc
+	s.ctx, cancel = context.WithCancel(context.Background())
+	s.workers.Go(s.commitRounds)
+	if opts.Dir != "" {
+		s.workers.Go(s.keepLease)
+	}
+	s.close = sync.OnceValue(func() error {
+		cancel()
+		s.releaseLease()
+		err := server.client.Close() // which also ends the exchanges that the workers wait for
+		s.workers.Wait()
+		return err
+	})
+	return s, nil
+}
+
+func (s *Store) connect(ctx context.Context, dir string) error {
+	if dir == "" {
+		s.lease.grant.Store(&grant{owner: toolOwner})
+		_, err := s.read(ctx, "usage")
+		if err == nil {
+			err = s.inspect(ctx)
+		}
+		return err
+	}
+	owner, err := loadOwner(dir)
+	if err != nil {
+		return err
+	}
+	s.lease.grant.Store(&grant{owner: owner})
+	s.lease.next = &grant{owner: owner, token: rand.Text()}
+	s.lease.dir = dir
+
+	if err = s.inspect(ctx); err == nil {
+		if risk := s.durability.Load().risk; risk != nil {
+			return risk
+		}
+		err = s.renewLease(ctx)
+	}
+	if errors.Is(err, ErrUnsuitable) || errors.Is(err, store.ErrNewerFormat) {
+		return err
+	}
+	s.noteContact(err)
+	return nil
+}
+
+// Close gives up the lease, so that another sidecar adopts what is left at once.
+func (s *Store) Close() error { return s.close() }
+
+// guarded runs one exchange behind the breaker, which turns a Redis that is down into quick errors.
+func (s *Store) guarded(ctx context.Context, exchange func() error) error {
+	done, err := s.breaker.Allow()
+	if err != nil {
+		return fmt.Errorf("redis at %s is unavailable: %w", s.server.name, err)
+	}
+	if err = exchange(); ctx.Err() != nil {
+		done(nil) // the caller gave up, which says nothing about Redis
+	} else {
+		done(err)
+	}
+	return err
+}
+
+// Get implements store.Values.
+func (s *Store) Get(ctx context.Context, name string) ([]byte, error) {
+	reply, err := s.read(ctx, "value", name)
+	if err != nil || reply[0] == "" {
+		return nil, err
+	}
+	if err := checkRecord("value", reply[0], 1); err != nil {
+		return nil, err
+	}
+	return []byte(reply[0][1:]), nil
+}
+
+// Put implements store.Values.
+func (s *Store) Put(ctx context.Context, name string, value []byte) error {
+	return s.submit(ctx, new(store.Tx), []store.Note{{Key: name, Body: value}})
+}

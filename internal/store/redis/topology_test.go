@@ -1,0 +1,124 @@
+package redis
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/weirmq/weir/internal/auth/authtest"
+	"github.com/weirmq/weir/test/harness"
+)
+
+func port(addr string) string { return addr[strings.LastIndexByte(addr, ':')+1:] }
+
+func TestTLSAndPassword(t *testing.T) {
+	t.Parallel()
+	ca, addr := authtest.NewCA(t), harness.FreeAddr(t)
+	server, client := ca.Issue("redis"), ca.Issue("sidecar")
+	harness.StartRedis(t, "--tls-port", port(addr), "--tls-cert-file", server.CertFile, "--tls-key-file", server.KeyFile,
+		"--tls-ca-cert-file", ca.File, "--requirepass", "other",
+		// The permissions that docs/redis.md lists.
+		"--user", "weir", "on", ">p@ss/word", "~weir:*", "+@hash", "+@sortedset", "+@connection", "+eval", "+evalsha", "+time", "+info")
+	passwordFile := harness.WriteFile(t, filepath.Join(t.TempDir(), "password"), "p@ss/word\n")
+
+	for name, c := range map[string]struct{ credentials, passwordFile, caFile, serverName, want string }{
+		"password in the URL": {credentials: "weir:p%40ss%2Fword@", caFile: ca.File},
+		"password in a file":  {credentials: "weir:@", passwordFile: passwordFile, caFile: ca.File},
+		"wrong password":      {credentials: "weir:hunter2@", caFile: ca.File, want: "check the user and password"},
+		"no password":         {caFile: ca.File, want: "check the user and password"},
+		"unknown authority":   {caFile: authtest.NewCA(t).File, want: "check the certificates"},
+		"wrong name":          {caFile: ca.File, serverName: "other.example.com", want: "check the certificates"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			cfg := settings(t, "rediss://"+c.credentials+addr+"/2")
+			r := cfg.Redis
+			r.PasswordFile, r.CAFile, r.ServerName, r.CertFile, r.KeyFile = c.passwordFile, c.caFile, c.serverName, client.CertFile, client.KeyFile
+			if cfg.Namespace = harness.UniqueName(t); c.want == "" {
+				s := open(t, cfg, t.TempDir())
+				spool(t, s, "a")
+				waitOutbox(t, s, "a")
+				return
+			}
+			_, err := Open(t.Context(), cfg, Options{Dir: t.TempDir()})
+			if !errors.Is(err, ErrUnsuitable) || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "hunter2") {
+				t.Fatalf("got %v", err)
+			}
+		})
+	}
+}
+
+func TestSentinelFailoverLosesNothing(t *testing.T) {
+	t.Parallel()
+	primary := harness.StartRedis(t, "--repl-diskless-sync-delay", "0")
+	replica := harness.StartRedis(t, "--replicaof", "127.0.0.1", port(primary.Addr))
+	harness.Eventually(t, "the replica is online", func() bool {
+		return strings.Contains(control(t, primary.Addr).Info(t.Context(), "replication").Val(), "state=online")
+	})
+	addr, dir := harness.FreeAddr(t), t.TempDir()
+	conf := harness.WriteFile(t, filepath.Join(dir, "sentinel.conf"), fmt.Sprintf(
+		"bind 127.0.0.1\nport %s\nsentinel monitor main 127.0.0.1 %s 1\nsentinel down-after-milliseconds main 2000\nsentinel failover-timeout main 5000\n",
+		port(addr), port(primary.Addr)))
+	harness.Start(t, harness.Command{Path: harness.Need(t, "redis-server"), Args: []string{conf, "--sentinel"}, Dir: dir})
+	sentinel := goredis.NewSentinelClient(&goredis.Options{Addr: addr})
+	defer sentinel.Close()
+	harness.Eventually(t, "the sentinel knows the replica", func() bool {
+		known := sentinel.Replicas(t.Context(), "main").Val()
+		return len(known) == 1 && known[0]["master-link-status"] == "ok"
+	})
+
+	s := open(t, settings(t, "redis+sentinel://"+addr+"/main"), t.TempDir())
+	if s.durability.Load().replicas != 1 {
+		t.Fatal("commits do not wait for the replica")
+	}
+	spool(t, s, "a", "b")
+	if n := control(t, replica.Addr).HLen(t.Context(), s.keys[1]).Val(); n != 2 {
+		t.Fatalf("the replica has %d entries when the commit returns", n)
+	}
+	primary.Kill()
+	harness.Retry(t, "commits reach the new primary", func() error { return s.Commit(t.Context(), spooled("c")) })
+	waitOutbox(t, s, "a", "b", "c")
+}
+
+func TestClusterFollowsTheNamespacesSlot(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	var nodes [2]*harness.Redis
+	var admins [2]*goredis.Client
+	var bus [2]string
+	for i := range nodes {
+		bus[i] = port(harness.FreeAddr(t))
+		nodes[i] = harness.StartRedis(t, "--cluster-enabled", "yes", "--cluster-port", bus[i], "--cluster-allow-replica-migration", "no")
+		admins[i] = control(t, nodes[i].Addr)
+	}
+	must(t, admins[1].ClusterAddSlotsRange(ctx, 0, 16383).Err())
+	must(t, admins[0].Do(ctx, "cluster", "meet", "127.0.0.1", port(nodes[1].Addr), bus[1]).Err())
+	for _, admin := range admins {
+		harness.Eventually(t, "the cluster forms", func() bool {
+			return strings.Contains(admin.ClusterInfo(ctx).Val(), "cluster_state:ok") &&
+				strings.Count(admin.ClusterNodes(ctx).Val(), "master") == 2
+		})
+	}
+
+	s := open(t, settings(t, "redis+cluster://"+nodes[0].Addr), t.TempDir())
+	spool(t, s, "a", "b")
+
+	slot := admins[1].ClusterKeySlot(ctx, s.keys[0]).Val()
+	to, from := admins[0].ClusterMyID(ctx).Val(), admins[1].ClusterMyID(ctx).Val()
+	must(t, admins[0].Do(ctx, "cluster", "setslot", slot, "importing", from).Err())
+	must(t, admins[1].Do(ctx, "cluster", "setslot", slot, "migrating", to).Err())
+	for i, key := range admins[1].ClusterGetKeysInSlot(ctx, int(slot), 100).Val() {
+		must(t, admins[1].Do(ctx, "migrate", "127.0.0.1", port(nodes[0].Addr), key, 0, 60_000).Err())
+		if i == 0 && s.Commit(ctx, spooled("halfway")) == nil {
+			t.Fatal("a commit ran on half of the namespace")
+		}
+	}
+	for _, admin := range admins {
+		must(t, admin.Do(ctx, "cluster", "setslot", slot, "node", to).Err())
+	}
+	harness.Retry(t, "commits reach the slot's new node", func() error { return s.Commit(ctx, spooled("c")) })
+	waitOutbox(t, s, "a", "b", "c")
+}
