@@ -40,6 +40,8 @@ type connection struct {
 	host   string
 	peer   int32 // the broker at the other end, if it came in on the peer port; otherwise noPeer
 
+	principal string
+
 	deadlineSet time.Time
 	pipeline    pipeline
 	session     *replica.Session // from the first Fetch on
@@ -48,7 +50,7 @@ type connection struct {
 
 func newConnection(s *Server, socket net.Conn) *connection {
 	host, _, _ := net.SplitHostPort(socket.RemoteAddr().String())
-	c := &connection{server: s, socket: socket, closer: socket, host: host, peer: noPeer}
+	c := &connection{server: s, socket: socket, closer: socket, host: host, peer: noPeer, principal: anonymous}
 	if broker, ok := socket.(*peer.Conn); ok {
 		c.socket, c.peer = broker.Conn, broker.Remote.Broker // sendfile needs the bare socket
 	}

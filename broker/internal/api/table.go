@@ -14,6 +14,23 @@ func table() []route {
 		handle(0, 4, (*Server).apiVersions),
 
 		// Metadata and administration.
+		handle(0, 13, (*Server).metadata),
+		handle(0, 2, (*Server).describeCluster),
+		handle(0, 0, (*Server).describeTopicPartitions),
+		handle(2, 7, (*Server).createTopics),
+		handle(0, 3, (*Server).createPartitions),
+		handle(1, 6, (*Server).deleteTopics),
+		handle(1, 4, (*Server).describeConfigs),
+		handle(0, 2, (*Server).alterConfigs),
+		handle(0, 1, (*Server).incrementalAlterConfigs),
+		handle(0, 1, (*Server).listConfigResources),
+		handle(0, 1, (*Server).alterPartitionReassignments),
+		handle(0, 0, (*Server).listPartitionReassignments),
+		handle(0, 2, (*Server).electLeaders),
+		handle(0, 2, (*Server).describeQuorum),
+		handle(0, 0, (*Server).addRaftVoter),
+		handle(0, 0, (*Server).removeRaftVoter),
+		handle(0, 0, (*Server).unregisterBroker),
 
 		// Groups.
 

@@ -73,6 +73,11 @@ type BrokerConfig struct {
 	ConnectionsMaxIdle    time.Duration `key:"connections.max.idle.ms" def:"600000" min:"100" max:"31536000000" doc:"Silence after which a client's connection is closed."`
 	MaxConnections        int32         `key:"max.connections" def:"10000" min:"1" doc:"Client connections open at once."`
 
+	// Security.
+	ACLs         bool       `key:"acl.enable" def:"false" doc:"Refuses whatever no ACL allows."`
+	SuperUsers   Principals `key:"super.users" def:"" doc:"Principals that ACLs do not bind, such as User:admin;User:ops."`
+	AllowIfNoACL bool       `key:"allow.everyone.if.no.acl.found" def:"false" doc:"Opens a resource that has no ACL at all to everyone."`
+
 	// Logs.
 	RetentionCheckInterval time.Duration `key:"log.retention.check.interval.ms" def:"5000" min:"10" max:"86400000" doc:"Time between two checks for segments to delete."`
 	CleanerBackoff         time.Duration `key:"log.cleaner.backoff.ms" def:"15000" min:"10" max:"86400000" doc:"Time between two checks for logs to compact."`

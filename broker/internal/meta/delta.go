@@ -19,7 +19,11 @@ type Delta struct {
 	NextProducerID int64     `json:"next_producer_id,omitempty"`
 	Settings       *Settings `json:"settings,omitempty"`
 
-	// A nil value removes the broker or topic.
+	AddedACLs   []ACL `json:"added_acls,omitempty"`
+	RemovedACLs []ACL `json:"removed_acls,omitempty"`
+
+	// A nil value removes the user, broker or topic.
+	Users   map[string]User      `json:"users,omitempty"`
 	Brokers map[int32]*Broker    `json:"brokers,omitempty"`
 	Topics  map[UUID]*TopicDelta `json:"topics,omitempty"`
 }
@@ -47,6 +51,14 @@ func (img *Image) Apply(d *Delta) (*Image, error) {
 	}
 	if d.Voters != nil {
 		next.Voters = d.Voters
+	}
+	if len(d.AddedACLs)+len(d.RemovedACLs) > 0 {
+		next.ACLs = next.ACLs.with(d.AddedACLs, d.RemovedACLs)
+	}
+	if len(d.Users) > 0 {
+		next.Users = cloned(next.Users)
+		maps.Copy(next.Users, d.Users)
+		maps.DeleteFunc(next.Users, func(_ string, u User) bool { return len(u) == 0 })
 	}
 	if len(d.Brokers) > 0 {
 		next.Brokers = cloned(next.Brokers)
@@ -113,7 +125,7 @@ func (img *Image) Snapshot() *Delta {
 	d := &Delta{
 		Version: img.Version, Full: true, ClusterID: img.ClusterID, Voters: img.Voters,
 		NextProducerID: img.NextProducerID, Settings: &img.Settings, Brokers: img.Brokers,
-		Topics: make(map[UUID]*TopicDelta, len(img.Topics)),
+		AddedACLs: img.ACLs.all, Users: img.Users, Topics: make(map[UUID]*TopicDelta, len(img.Topics)),
 	}
 	for _, t := range img.Topics {
 		partitions := make(map[int32]*Partition, len(t.Partitions))

@@ -24,6 +24,8 @@ type Image struct {
 	// NextProducerID starts the next block of producer IDs.
 	NextProducerID int64
 	Settings       Settings
+	ACLs           ACLs
+	Users          map[string]User
 
 	// Config holds the settings in force on this broker.
 	Config *BrokerConfig

@@ -138,6 +138,15 @@ func (s *Setting) parse(text string, into reflect.Value) (canonical string, err 
 			return "", errors.New("it must be a number")
 		}
 		return text, s.checkRange(*field)
+	case *Principals:
+		*field = nil
+		for principal := range strings.SplitSeq(text, ";") {
+			if principal = strings.TrimSpace(principal); strings.HasPrefix(principal, "User:") {
+				*field = append(*field, principal)
+			} else if principal != "" {
+				return "", errors.New("it must be a list such as User:admin;User:ops")
+			}
+		}
 	case *[]string:
 		*field = SplitList(text)
 		return strings.Join(*field, ","), nil

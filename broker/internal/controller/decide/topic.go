@@ -141,7 +141,7 @@ func (p *placer) extend(t *meta.Topic, count, factor int, assignment [][]int32) 
 	added := count - len(t.Partitions)
 	switch {
 	case count > MaxTopicPartitions:
-		return meta.Errorf(kerr.InvalidPartitions, "%d partitions are more than the limit of %d for a topic", count, MaxTopicPartitions)
+		return meta.Errorf(kerr.PolicyViolation, "%d partitions are more than the limit of %d for a topic", count, MaxTopicPartitions)
 	case p.partitions+added > MaxClusterPartitions:
 		return meta.Errorf(kerr.PolicyViolation, "the cluster would have more than its limit of %d partitions", MaxClusterPartitions)
 	case len(assignment) == 0 && factor > p.planner.Brokers():

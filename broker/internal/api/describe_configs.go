@@ -1,0 +1,123 @@
+package api
+
+// DescribeConfigs, v1-4, for topics and brokers. Only settings that Weir obeys are listed.
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weirmq/weir/broker/internal/meta"
+)
+
+// layeredSetting is a setting with its values, the one in force first. It has at least one.
+type layeredSetting struct {
+	*meta.Setting
+	layers []meta.Layer
+}
+
+func (s *Server) describeConfigs(c *call, req *kmsg.DescribeConfigsRequest) kmsg.Response {
+	img, resp := s.controller.Image(), kmsg.NewPtrDescribeConfigsResponse()
+	// A short request must not buy an answer of any size.
+	type key struct {
+		kind kmsg.ConfigResourceType
+		name string
+	}
+	resources, _ := distinct(req.Resources, func(r kmsg.DescribeConfigsRequestResource) key { return key{r.ResourceType, r.ResourceName} })
+	for _, r := range resources {
+		answer := kmsg.DescribeConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
+		configs, refusal := s.findConfigs(c, img, r.ResourceType, r.ResourceName)
+		answer.ErrorCode, answer.ErrorMessage = refusal.Wire()
+		for _, config := range configs {
+			if len(r.ConfigNames) == 0 || slices.Contains(r.ConfigNames, config.Key) {
+				answer.Configs = append(answer.Configs, describeConfig(req, config))
+			}
+		}
+		resp.Resources = append(resp.Resources, answer)
+	}
+	return resp
+}
+
+func describeConfig(req *kmsg.DescribeConfigsRequest, config layeredSetting) kmsg.DescribeConfigsResponseResourceConfig {
+	answer := kmsg.DescribeConfigsResponseResourceConfig{
+		Name: config.Key, Value: &config.layers[0].Value, Source: config.layers[0].Source,
+		ReadOnly: config.Scope == meta.AtStart, ConfigType: config.Type(),
+	}
+	if req.IncludeDocumentation {
+		answer.Documentation = &config.Doc
+	}
+	if req.IncludeSynonyms {
+		for _, layer := range config.layers {
+			answer.ConfigSynonyms = append(answer.ConfigSynonyms,
+				kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{Name: layer.Key, Value: &layer.Value, Source: layer.Source})
+		}
+	}
+	return answer
+}
+
+func (s *Server) findConfigs(c *call, img *meta.Image, kind kmsg.ConfigResourceType, name string) ([]layeredSetting, *meta.Error) {
+	if refusal := c.refuseConfigs(opDescribeConfigs, kind, name); refusal != nil {
+		return nil, refusal
+	}
+	if kind == kmsg.ConfigResourceTypeTopic {
+		t := img.Topics[name]
+		if t == nil {
+			return nil, missingTopic(name)
+		}
+		return topicConfigs(img, t.Overrides, t.Partitions[0].ReplicationFactor()), nil
+	}
+	if name != "" && name != strconv.Itoa(int(s.id)) {
+		return nil, meta.Errorf(kerr.InvalidRequest, "this is broker %d, which cannot tell the settings of broker %q", s.id, clip(name))
+	}
+	var configs []layeredSetting
+	for _, setting := range meta.BrokerSettings {
+		layers := withDefault(img, setting, img.BrokerLayers(setting), int(img.DefaultReplicationFactor()))
+		if name == "" { // all brokers: only what was set for all
+			layers = slices.DeleteFunc(layers, func(l meta.Layer) bool { return l.Source != kmsg.ConfigSourceDynamicDefaultBrokerConfig })
+		}
+		if len(layers) > 0 {
+			configs = append(configs, layeredSetting{setting, layers})
+		}
+	}
+	return configs, nil
+}
+
+// refuseConfigs refuses a caller without the permission, and a type of resource that has no settings.
+func (c *call) refuseConfigs(op kmsg.ACLOperation, kind kmsg.ConfigResourceType, name string) *meta.Error {
+	switch kind {
+	case kmsg.ConfigResourceTypeTopic:
+		return c.refusal(op, onTopic(name))
+	case kmsg.ConfigResourceTypeBroker:
+		return c.refusal(op, onCluster)
+	}
+	return meta.Errorf(kerr.InvalidRequest, "only topics and brokers have settings; resource type %d has none", kind)
+}
+
+func topicConfigs(img *meta.Image, overrides meta.Values, factor int) []layeredSetting {
+	configs := make([]layeredSetting, len(meta.TopicSettings))
+	for i, setting := range meta.TopicSettings {
+		layers := withDefault(img, setting, img.TopicLayers(setting, overrides), factor)
+		if setting.Key == meta.MinInsyncReplicas && layers[0].Source != kmsg.ConfigSourceDynamicTopicConfig {
+			// An inherited minimum bends to a small topic, and clients must be told the one that holds.
+			layers[0].Value = strconv.Itoa((&meta.Topic{Config: img.ResolveTopic(nil)}).MinISRAt(factor))
+		}
+		configs[i] = layeredSetting{setting, layers}
+	}
+	return configs
+}
+
+// withDefault adds the defaults that depend on the cluster's size.
+func withDefault(img *meta.Image, setting *meta.Setting, layers []meta.Layer, factor int) []meta.Layer {
+	value := 0
+	switch setting.Key {
+	case meta.MinInsyncReplicas:
+		value = (&meta.Topic{Config: &meta.TopicConfig{}}).MinISRAt(factor)
+	case "default.replication.factor":
+		value = min(3, len(img.Voters))
+	default:
+		return layers
+	}
+	return append(layers, meta.Layer{Key: setting.Key, Value: strconv.Itoa(value), Source: kmsg.ConfigSourceDefaultConfig})
+}
