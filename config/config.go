@@ -25,12 +25,20 @@ type Config struct {
 	Upstream      Upstream
 	Store         Store
 
+	Advertise            string      // the host that clients are told; "": the one they reached
+	TLS                  *TLS        // nil: clients speak plaintext
+	SASL                 *ServerSASL // nil: clients do not sign in
+	AllowUnauthenticated bool
+	Limits               Limits
+
 	places yamlfile.Places
 }
 
 // Upstream is the cluster that the sidecar writes to.
 type Upstream struct {
 	Brokers []string
+	TLS     *UpstreamTLS  // nil: plaintext
+	SASL    *UpstreamSASL // nil: none
 }
 
 // PortRange is an inclusive range of ports. The zero value means any free ports.
@@ -64,6 +72,7 @@ func Default() *Config {
 		ShutdownGrace: 20 * time.Second,
 		DataDir:       filepath.Join("data", "sidecar"),
 		Store:         Store{Namespace: "default", MaxBytes: 10 << 30},
+		Limits:        Limits{Connections: 4096, BufferedBytes: 24 << 20, HandshakeTimeout: 10 * time.Second, IdleTimeout: 10 * time.Minute},
 	}
 }
 

@@ -18,6 +18,8 @@ func (c *Config) keys(needsBrokers bool) y.Value {
 	}
 	upstream := y.Key("upstream", "The cluster that the sidecar writes to.", y.Object(
 		brokers,
+		y.Key("tls", "TLS to the cluster. {} trusts the system's roots.", y.Optional(&c.Upstream.TLS, (*UpstreamTLS).keys)),
+		y.Key("sasl", "How the sidecar signs in to the cluster.", y.Optional(&c.Upstream.SASL, (*UpstreamSASL).keys)),
 	))
 	if needsBrokers {
 		upstream = upstream.Required()
@@ -32,6 +34,11 @@ func (c *Config) keys(needsBrokers bool) y.Value {
 		y.Key("data_dir", "Folder for the embedded store and what the sidecar remembers. Default data/sidecar.", y.Path(&c.DataDir)),
 		y.Key("policies", "Folder with one policy file per team, or a single such file.", y.Path(&c.Policies)),
 		y.Key("team", "The team that this sidecar's service belongs to, whatever its client IDs.", y.Name(&c.Team)),
+		y.Key("advertise", "Host name or IP address that clients are told to use. Default: the one that they reached.", hostName(&c.Advertise)),
+		y.Key("tls", "TLS for clients, on listen and on the brokers' ports.", y.Optional(&c.TLS, (*TLS).keys)),
+		y.Key("sasl", "Makes clients sign in.", y.Optional(&c.SASL, (*ServerSASL).keys)),
+		y.Key("allow_unauthenticated", "Lets listen reach beyond loopback although clients need not authenticate.", y.Bool(&c.AllowUnauthenticated)),
+		y.Key("limits", "Bounds on what clients can make the sidecar hold.", c.Limits.keys()),
 		upstream,
 		y.Key("store", "Where records in custody are kept.", c.Store.keys()),
 	)
@@ -40,6 +47,7 @@ func (c *Config) keys(needsBrokers bool) y.Value {
 // check finds keys that are valid alone and wrong together.
 func (c *Config) check(problems *y.Problems) {
 	c.checkListeners(problems)
+	c.checkSecurity(problems)
 	if c.Team != "" && !c.IsSet("policies") {
 		problems.Errorf(c.places.Of("team"), "team: there are no policies to find it in; set policies to the folder with its file")
 	}

@@ -11,6 +11,10 @@ import (
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/twmb/franz-go/pkg/sasl"
+
+	"github.com/weirmq/weir/internal/auth"
+	"github.com/weirmq/weir/internal/logx"
 )
 
 // AnyBroker stands for whichever broker answers.
@@ -35,7 +39,9 @@ type Shared interface {
 // Options configure a Cluster. Only Seeds is required.
 type Options struct {
 	Seeds   []string // host:port
-	DataDir string   // where the memory of the cluster is kept
+	TLS     *auth.ClientTLS
+	SASL    sasl.Mechanism
+	DataDir string // where the memory of the cluster is kept
 	Shared  Shared
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer
@@ -45,6 +51,7 @@ type Options struct {
 type Cluster struct {
 	opts    Options
 	log     *slog.Logger
+	noisy   *slog.Logger
 	metrics *metrics
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
@@ -55,6 +62,7 @@ type Cluster struct {
 	idle     connPool
 	router   router
 	settings settingsWatch
+	greeting sync.Map // local addresses of the connections being set up
 
 	refreshWanted chan struct{}
 	reachable     atomic.Pointer[health] // nil until the first attempt ends
@@ -75,6 +83,7 @@ func New(opts Options) (*Cluster, error) {
 	c := &Cluster{
 		opts:          opts,
 		log:           opts.Logger,
+		noisy:         logx.Limited(opts.Logger),
 		memory:        newMemory(),
 		refreshWanted: make(chan struct{}, 1),
 	}

@@ -3,6 +3,7 @@ package upstream
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -12,11 +13,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/weirmq/weir/internal/sock"
 	"github.com/weirmq/weir/internal/wire"
 )
 
 const (
-	ownClientID = "weir"
+	// OwnClientID is how the sidecar presents itself when it speaks for no client.
+	OwnClientID = "weir"
 	// dialTimeout covers TCP, TLS, SASL and the first questions together.
 	dialTimeout = 5 * time.Second
 	// maxAnswer bounds an answer that is held whole. Relayed ones stream, and have no bound.
@@ -41,6 +44,7 @@ type Conn struct {
 	target      target
 	versions    *kmsg.ApiVersionsResponse
 	correlation int32
+	renewAt     time.Time // of the SASL session; zero: never
 	lastUsed    time.Time
 	closeOnce   sync.Once
 }
@@ -49,6 +53,11 @@ type Conn struct {
 func (c *Cluster) Dial(ctx context.Context, broker int32) (*Conn, error) {
 	if broker == AnyBroker {
 		return c.dialFirst(ctx, c.candidates())
+	}
+	if _, known := c.Broker(broker); !known { // FindCoordinator may name a broker before Metadata has
+		if _, err := c.Metadata(ctx, brokersOnly()); err != nil {
+			return nil, err
+		}
 	}
 	to, err := c.targetFor(broker)
 	if err != nil {
@@ -76,15 +85,23 @@ func (c *Cluster) dial(ctx context.Context, to target) (*Conn, error) {
 	conn, err := c.connect(limited, to)
 	if err != nil && ctx.Err() == nil {
 		c.metrics.dialFailures.Inc()
+		c.noteRefusal(to, err)
 	}
 	return conn, err
 }
 
 func (c *Cluster) connect(ctx context.Context, to target) (*Conn, error) {
-	var dialer net.Dialer
-	socket, err := dialer.DialContext(ctx, "tcp", to.addr)
+	socket, err := sock.Dial(ctx, to.addr)
 	if err != nil {
 		return nil, err
+	}
+	local := socket.LocalAddr().String()
+	c.greeting.Store(local, true)
+	defer c.greeting.Delete(local)
+	if c.opts.TLS != nil {
+		if socket, err = c.opts.TLS.Secure(ctx, socket, to.addr); err != nil {
+			return nil, fmt.Errorf("connecting to %s: %w", to.addr, err)
+		}
 	}
 	c.metrics.connections.Inc()
 	conn := &Conn{Socket: socket, cluster: c, target: to}
@@ -99,15 +116,21 @@ func (c *Cluster) connect(ctx context.Context, to target) (*Conn, error) {
 // repeat in a cluster that was wiped, so no batch may reach one unnoticed.
 func (conn *Conn) greet(ctx context.Context) error {
 	if err := conn.askVersions(ctx); err != nil {
+		if conn.cluster.opts.TLS == nil && ctx.Err() == nil {
+			return fmt.Errorf("no answer in plaintext (if the broker asks for TLS, set upstream.tls): %w", err)
+		}
 		return err
 	}
-	req := kmsg.NewPtrMetadataRequest()
-	req.Topics = []kmsg.MetadataRequestTopic{}
-	resp, err := conn.request(ctx, req)
-	if err != nil {
+	if err := conn.signIn(ctx); err != nil {
 		return err
 	}
 	c := conn.cluster
+	resp, err := conn.request(ctx, brokersOnly())
+	if errors.Is(err, io.EOF) && c.opts.SASL == nil {
+		return errors.New("the broker closed the connection; if it asks for SASL, set upstream.sasl")
+	} else if err != nil {
+		return err
+	}
 	if err := c.learn(conn, resp.(*kmsg.MetadataResponse), nil); err != nil {
 		return err
 	}
@@ -115,9 +138,13 @@ func (conn *Conn) greet(ctx context.Context) error {
 	return nil
 }
 
+func brokersOnly() *kmsg.MetadataRequest {
+	return &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}}
+}
+
 func (conn *Conn) askVersions(ctx context.Context) error {
 	req := kmsg.NewPtrApiVersionsRequest()
-	req.ClientSoftwareName, req.ClientSoftwareVersion = ownClientID, "1"
+	req.ClientSoftwareName, req.ClientSoftwareVersion = OwnClientID, "1"
 	for req.Version = maxAPIVersions; req.Version >= 0; req.Version-- {
 		body, err := conn.roundTrip(ctx, req)
 		if err != nil {
@@ -130,9 +157,12 @@ func (conn *Conn) askVersions(ctx context.Context) error {
 		if err := conn.versions.ReadFrom(body); err != nil {
 			return fmt.Errorf("reading ApiVersions: %w", err)
 		}
-		return kerr.ErrorForCode(conn.versions.ErrorCode)
+		if conn.versions.ErrorCode != 0 {
+			return fmt.Errorf("ApiVersions failed with error %d", conn.versions.ErrorCode)
+		}
+		return nil
 	}
-	return kerr.UnsupportedVersion
+	return errors.New("the broker knows no version of ApiVersions")
 }
 
 // supported returns the versions of an API that the broker serves; newest is -1 if none.
@@ -150,7 +180,7 @@ func (conn *Conn) request(ctx context.Context, req kmsg.Request) (kmsg.Response,
 	oldest, newest := conn.supported(req.Key())
 	version := min(newest, req.MaxVersion())
 	if version < oldest {
-		return nil, fmt.Errorf("%s: %w", kmsg.NameForKey(req.Key()), kerr.UnsupportedVersion)
+		return nil, fmt.Errorf("the broker serves no version of %s that the sidecar knows", kmsg.NameForKey(req.Key()))
 	}
 	req.SetVersion(version)
 	body, err := conn.roundTrip(ctx, req)
@@ -174,7 +204,7 @@ func (conn *Conn) roundTrip(ctx context.Context, req kmsg.Request) (body []byte,
 		}
 	}()
 	conn.correlation++
-	if _, err := socket.Write(wire.AppendRequest(nil, conn.correlation, ownClientID, req)); err != nil {
+	if _, err := socket.Write(wire.AppendRequest(nil, conn.correlation, OwnClientID, req)); err != nil {
 		return nil, err
 	}
 	// The frame is never released, since the decoded answer may point into it.
@@ -193,9 +223,6 @@ func readAnswer(r io.Reader, correlation int32, key, version int16) (*wire.Buffe
 	}
 	return frame, body, err
 }
-
-// Broker returns the broker that conn was dialled for, or AnyBroker for a seed.
-func (conn *Conn) Broker() int32 { return conn.target.broker }
 
 // Close closes the connection. Unlike the other methods, it may be called at any time.
 func (conn *Conn) Close() {

@@ -96,7 +96,7 @@ func (req *request) encode() [][]byte {
 	e.b = kbin.AppendInt16(e.b, req.version)
 	e.b = kbin.AppendInt32(e.b, int32(req.number))
 	if first.ClientID == "" {
-		e.b = kbin.AppendString(e.b, ownClientID)
+		e.b = kbin.AppendString(e.b, OwnClientID)
 	} else {
 		e.b = kbin.AppendString(e.b, first.ClientID)
 	}

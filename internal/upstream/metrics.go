@@ -8,6 +8,8 @@ import (
 type metrics struct {
 	connections  prometheus.Gauge
 	dialFailures prometheus.Counter
+	authFailures prometheus.Counter
+	renewals     prometheus.Counter
 	requests     prometheus.Counter
 	overdue      prometheus.Counter
 }
@@ -28,6 +30,12 @@ func newMetrics(r prometheus.Registerer, c *Cluster) *metrics {
 		}),
 		dialFailures: with.NewCounter(prometheus.CounterOpts{
 			Name: "weir_upstream_dial_failures_total", Help: "Connections to brokers that could not be set up.",
+		}),
+		authFailures: with.NewCounter(prometheus.CounterOpts{
+			Name: "weir_upstream_auth_failures_total", Help: "Connections to brokers on which a certificate, password or token was refused.",
+		}),
+		renewals: with.NewCounter(prometheus.CounterOpts{
+			Name: "weir_upstream_reauthentications_total", Help: "SASL sessions renewed before the broker's time limit.",
 		}),
 		requests: with.NewCounter(prometheus.CounterOpts{
 			Name: "weir_upstream_produce_requests_total", Help: "Produce requests sent to brokers.",

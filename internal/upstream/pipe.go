@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"time"
 
@@ -41,6 +42,8 @@ type pipe struct {
 	conn   *Conn // nil while dialling
 	writer *sock.Writer
 	err    error // why the pipe ended
+
+	renewing bool // the reader has the connection to itself, to authenticate again
 
 	queue    []*ProduceCall
 	inFlight []*request // awaiting an answer, oldest first
@@ -118,6 +121,13 @@ func (p *pipe) watch() {
 // meanwhile. Unless mayWait, a write that cannot finish at once goes on in the background.
 func (p *pipe) flush(mayWait bool) {
 	for p.conn != nil && p.err == nil && p.writing == nil && len(p.queue) > 0 && len(p.inFlight) < maxPipelined {
+		if p.renewing || p.conn.renewalDue() {
+			if !p.renewing && len(p.inFlight) == 0 {
+				p.renewing = true
+				p.conn.Socket.SetReadDeadline(time.Unix(1, 0)) // wakes the reader, which renews
+			}
+			return
+		}
 		req := p.nextRequest()
 		p.writing = req
 		if req.acks != 0 {
@@ -236,7 +246,12 @@ func (p *pipe) serve(conn *Conn) error {
 	in := bufio.NewReader(conn.Socket)
 	var resp kmsg.ProduceResponse
 	for {
-		if _, err := in.Peek(1); err != nil {
+		if _, err := in.Peek(1); errors.Is(err, os.ErrDeadlineExceeded) {
+			if err := p.renew(); err != nil {
+				return err
+			}
+			continue
+		} else if err != nil {
 			return fmt.Errorf("connection lost: %w", err)
 		}
 		p.r.mu.Lock()
@@ -259,6 +274,21 @@ func (p *pipe) serve(conn *Conn) error {
 		p.deliver(req, &resp)
 		frame.Release()
 	}
+}
+
+func (p *pipe) renew() error {
+	// The lock orders this after the flush that woke the reader.
+	p.r.mu.Lock()
+	conn := p.conn
+	p.r.mu.Unlock()
+	if err := conn.renew(p.ctx); err != nil {
+		return err
+	}
+	p.r.mu.Lock()
+	defer p.r.mu.Unlock()
+	p.renewing = false
+	p.flush(false)
+	return nil
 }
 
 func (p *pipe) deliver(req *request, resp *kmsg.ProduceResponse) {

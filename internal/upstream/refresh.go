@@ -8,6 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weirmq/weir/internal/auth"
 )
 
 const (
@@ -32,13 +34,17 @@ func (c *Cluster) Metadata(ctx context.Context, req *kmsg.MetadataRequest) (*kms
 	}
 	var resp *kmsg.MetadataResponse
 	err := c.onAnyBroker(ctx, func(ctx context.Context, conn *Conn) error {
-		answer, err := conn.request(ctx, req)
+		var asked kmsg.Request = req
+		if req.IncludeClusterAuthorizedOperations {
+			asked = metadataUpTo10{req}
+		}
+		answer, err := conn.request(ctx, asked)
 		if err != nil {
 			return err
 		}
 		resp = answer.(*kmsg.MetadataResponse)
-		if err := kerr.ErrorForCode(resp.ErrorCode); err != nil {
-			return err
+		if resp.ErrorCode != 0 {
+			return fmt.Errorf("the broker refused Metadata with error %d", resp.ErrorCode)
 		}
 		if len(resp.Brokers) == 0 {
 			return errNoBrokers
@@ -56,6 +62,11 @@ func (c *Cluster) Metadata(ctx context.Context, req *kmsg.MetadataRequest) (*kms
 	}
 	return resp, nil
 }
+
+// metadataUpTo10 stops at the last version that reports operations on the cluster.
+type metadataUpTo10 struct{ *kmsg.MetadataRequest }
+
+func (metadataUpTo10) MaxVersion() int16 { return 10 }
 
 // learn remembers an answer that came on conn. Only a seed may say that the
 // cluster is another one now: a remembered address may have passed to a stranger.
@@ -135,7 +146,11 @@ func (c *Cluster) keepFresh() {
 		}
 		c.idle.expire()
 		c.router.expire()
-		if !sleep(c.ctx, refreshPause, nil) || !sleep(c.ctx, next-refreshPause, c.refreshWanted) {
+		pause := refreshPause
+		if auth.Refused(err) {
+			pause = next // asking more often would only fill the brokers' logs
+		}
+		if !sleep(c.ctx, pause, nil) || !sleep(c.ctx, next-pause, c.refreshWanted) {
 			return
 		}
 	}

@@ -2,7 +2,6 @@ package upstream
 
 import (
 	"context"
-	"errors"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -10,7 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/weirmq/weir/internal/sock"
+	"github.com/weirmq/weir/internal/auth"
 )
 
 const (
@@ -53,7 +52,11 @@ func (c *Cluster) use(ctx context.Context, conn *Conn, limit time.Duration, ask 
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	defer context.AfterFunc(c.ctx, cancel)()
-	if err := ask(ctx, conn); err != nil {
+	err := conn.renew(ctx)
+	if err == nil {
+		err = ask(ctx, conn)
+	}
+	if err != nil {
 		conn.Close()
 		return err
 	}
@@ -160,10 +163,9 @@ func (c *Cluster) dialFirst(ctx context.Context, candidates []target) (*Conn, er
 	return nil, mostTelling(failure, ctx.Err())
 }
 
-// mostTelling prefers the error of a broker that answered to that of one that is down.
+// mostTelling prefers refused credentials to a broker that is down.
 func mostTelling(first, second error) error {
-	var op interface{ Timeout() bool }
-	if first == nil || (second != nil && errors.As(first, &op) && !errors.As(second, &op) && !errors.Is(second, context.Canceled)) {
+	if first == nil || auth.Refused(second) {
 		return second
 	}
 	return first
@@ -184,18 +186,12 @@ func (p *connPool) take(to target) *Conn {
 			continue
 		}
 		p.conns = slices.Delete(p.conns, i, i+1)
-		if conn.Usable() {
+		if conn.open() {
 			return conn
 		}
 		conn.Close()
 	}
 	return nil
-}
-
-// Usable reports whether a connection with no request outstanding is still open.
-func (conn *Conn) Usable() bool {
-	waiting, gone := sock.Peek(conn.Socket)
-	return !waiting && !gone
 }
 
 func (p *connPool) put(conn *Conn) {

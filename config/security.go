@@ -1,0 +1,184 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"net/url"
+	"regexp"
+	"strings"
+	"time"
+
+	y "github.com/weirmq/weir/internal/yamlfile"
+)
+
+// TLS is what the sidecar presents to clients.
+type TLS struct {
+	CertFile, KeyFile string
+	ClientCAFile      string // if set, clients must present a certificate that it signed
+}
+
+// ServerSASL says how clients sign in.
+type ServerSASL struct {
+	Mechanisms []string
+	UsersFile  string
+}
+
+// UpstreamTLS is TLS to the cluster.
+type UpstreamTLS struct {
+	CAFile            string // "": the system's roots
+	CertFile, KeyFile string // "": no client certificate
+	ServerName        string // "": the host that is dialled
+}
+
+// UpstreamSASL says how the sidecar signs in to the cluster.
+type UpstreamSASL struct {
+	Mechanism    string
+	Username     string
+	Password     Secret
+	PasswordFile string
+	TokenFile    string
+	OAuth        *OAuth
+}
+
+// OAuth is OAuth 2's client credentials grant.
+type OAuth struct {
+	TokenURL         string
+	ClientID         string
+	ClientSecretFile string
+	Scopes           []string
+	CAFile           string
+}
+
+// Limits bound what clients can make the sidecar hold.
+type Limits struct {
+	Connections      int
+	BufferedBytes    int64
+	HandshakeTimeout time.Duration
+	IdleTimeout      time.Duration
+}
+
+const oauthBearer = "OAUTHBEARER"
+
+func passwordMechanisms() []string { return []string{"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"} }
+
+func (t *TLS) keys() y.Value {
+	return y.Object(
+		y.Key("cert_file", "The sidecar's certificate and its chain, as PEM.", y.Path(&t.CertFile)).Required(),
+		y.Key("key_file", "Its key, as PEM.", y.Path(&t.KeyFile)).Required(),
+		y.Key("client_ca_file", "Makes clients present a certificate that one of these authorities signed.", y.Path(&t.ClientCAFile)),
+	)
+}
+
+func (s *ServerSASL) keys() y.Value {
+	s.Mechanisms = passwordMechanisms()
+	var chosen []string
+	return y.Object(
+		y.Key("users_file", "A file of name:password lines.", y.Path(&s.UsersFile)).Required(),
+		y.Key("mechanisms", "The mechanisms offered. Default: all three.",
+			y.List(&chosen, func(m *string) y.Value { return y.Enum(m, passwordMechanisms()...) }).NotEmpty().Then(func(y.Position) error {
+				s.Mechanisms = chosen
+				return nil
+			})),
+	)
+}
+
+func (t *UpstreamTLS) keys() y.Value {
+	return y.Object(
+		y.Key("ca_file", "The authorities that sign the brokers' certificates, as PEM. Default: the system's.", y.Path(&t.CAFile)),
+		y.Key("cert_file", "The sidecar's certificate for mutual TLS, as PEM.", y.Path(&t.CertFile)),
+		y.Key("key_file", "Its key, as PEM.", y.Path(&t.KeyFile)),
+		y.Key("server_name", "The name that brokers' certificates must bear. Default: each broker's host.", hostName(&t.ServerName)),
+	)
+}
+
+func (s *UpstreamSASL) keys() y.Value {
+	return y.Object(
+		y.Key("mechanism", "The SASL mechanism.", y.Enum(&s.Mechanism, append(passwordMechanisms(), oauthBearer)...)).Required(),
+		y.Key("username", "For PLAIN and SCRAM.", y.String(&s.Username)),
+		y.Key("password_file", "A file with the password, read again when it changes.", y.Path(&s.PasswordFile)),
+		y.Key("password", "The password itself, such as ${KAFKA_PASSWORD}. Changing it takes a restart.",
+			y.Secret(&s.Password, func(text string) (Secret, error) { return Secret(text), nil })),
+		y.Key("token_file", "For OAUTHBEARER: a file with the token, read again when it changes.", y.Path(&s.TokenFile)),
+		y.Key("oauth", "For OAUTHBEARER: where to get tokens with client credentials.", y.Optional(&s.OAuth, (*OAuth).keys)),
+	)
+}
+
+func (o *OAuth) keys() y.Value {
+	return y.Object(
+		y.Key("token_url", "The token endpoint: https, or http on loopback.", y.Secret(&o.TokenURL, parseTokenURL)).Required(),
+		y.Key("client_id", "The OAuth client's ID.", y.String(&o.ClientID)).Required(),
+		y.Key("client_secret_file", "A file with its secret, read again when it changes.", y.Path(&o.ClientSecretFile)).Required(),
+		y.Key("scopes", "The scopes to ask for.", y.List(&o.Scopes, y.String)),
+		y.Key("ca_file", "The authorities that sign the endpoint's certificate. Default: the system's.", y.Path(&o.CAFile)),
+	)
+}
+
+func (l *Limits) keys() y.Value {
+	return y.Object(
+		y.Key("connections", "Most client connections at a time. Default 4096.", y.Int(&l.Connections, 1, 1<<20)),
+		y.Key("buffered_bytes", "Bytes of requests held in memory, past which the sidecar reads no more. Default 24MiB.", y.Size(&l.BufferedBytes, 1<<20, 1<<40)),
+		y.Key("handshake_timeout", "Time for a client's TLS and SASL together. Default 10s.", y.Duration(&l.HandshakeTimeout, 100*time.Millisecond, time.Hour)),
+		y.Key("idle_timeout", "Time without a request after which a connection is closed. Default 10m.", y.Duration(&l.IdleTimeout, time.Second, 30*24*time.Hour)),
+	)
+}
+
+func parseTokenURL(text string) (string, error) {
+	u, err := url.Parse(text)
+	if err != nil || u.Host == "" || (u.Scheme != "https" && (u.Scheme != "http" || !IsLoopback(u.Hostname()))) {
+		return "", errors.New("is not an https URL; plain http would expose the secret, and is allowed only on loopback")
+	}
+	return text, nil
+}
+
+var hostPattern = regexp.MustCompile(`^[\w.-]{1,253}$`)
+
+func hostName(dst *string) y.Value {
+	return y.Scalar(dst, y.Schema{Type: []string{"string"}}, func(text string) (string, error) {
+		text = strings.Trim(text, "[]")
+		if ip, err := netip.ParseAddr(text); ip.IsUnspecified() || (err != nil && !hostPattern.MatchString(text)) {
+			return "", errors.New("is not a host name or IP address that others can reach; give it without a port")
+		}
+		return text, nil
+	})
+}
+
+// IsLoopback reports whether a host, given without a port, is reachable only from this machine.
+func IsLoopback(host string) bool {
+	ip, err := netip.ParseAddr(host)
+	return strings.EqualFold(host, "localhost") || (err == nil && ip.IsLoopback())
+}
+
+// CheckExposure refuses a Listen beyond loopback that would let anybody use the
+// sidecar's credentials. Loading calls it; call it again after changing Listen.
+func (c *Config) CheckExposure() error {
+	host, _, err := y.SplitAddress(c.Listen)
+	authenticated := c.SASL != nil || (c.TLS != nil && c.TLS.ClientCAFile != "")
+	if err != nil || IsLoopback(host) || authenticated || c.AllowUnauthenticated {
+		return nil
+	}
+	return fmt.Errorf("listen: %s would let anyone on the network use the cluster as this sidecar; "+
+		"set sasl or tls.client_ca_file, or accept that with allow_unauthenticated: true", c.Listen)
+}
+
+func (c *Config) checkSecurity(problems *y.Problems) {
+	if err := c.CheckExposure(); err != nil {
+		problems.Errorf(c.places.Of("listen"), "%v", err)
+	}
+	if t := c.Upstream.TLS; t != nil && (t.CertFile == "") != (t.KeyFile == "") {
+		problems.Errorf(c.places.Of("upstream.tls"), "upstream.tls: cert_file and key_file go together; set both or neither")
+	}
+	s := c.Upstream.SASL
+	if s == nil || s.Mechanism == "" {
+		return
+	}
+	at := c.places.Of("upstream.sasl")
+	hasLogin, hasToken := s.Username != "" || s.Password != "" || s.PasswordFile != "", s.TokenFile != "" || s.OAuth != nil
+	if s.Mechanism == oauthBearer {
+		if hasLogin || (s.TokenFile != "") == (s.OAuth != nil) {
+			problems.Errorf(at, "upstream.sasl: OAUTHBEARER takes either token_file or oauth, and no username or password")
+		}
+	} else if hasToken || s.Username == "" || (s.Password != "") == (s.PasswordFile != "") {
+		problems.Errorf(at, "upstream.sasl: %s takes username and either password_file or password, and no token", s.Mechanism)
+	}
+}
