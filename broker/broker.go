@@ -14,6 +14,7 @@ import (
 
 	"github.com/weirmq/weir/broker/internal/api"
 	"github.com/weirmq/weir/broker/internal/controller"
+	"github.com/weirmq/weir/broker/internal/group"
 	"github.com/weirmq/weir/broker/internal/interbroker"
 	"github.com/weirmq/weir/broker/internal/meta"
 	"github.com/weirmq/weir/broker/internal/peer"
@@ -127,6 +128,10 @@ func (b *Broker) serve(ctx context.Context, settings *meta.BrokerConfig) error {
 	b.onClose(peers.Close)
 
 	// Coordinators are made here, since they must watch their topics before the first image is applied.
+	groups := group.New(group.Options{
+		BrokerID: b.cfg.ID, Image: b.node.Image, Replicas: b.replicas, Peers: peers, Logger: b.log, Metrics: b.metrics,
+	})
+	b.onClose(groups.Close)
 
 	if err := b.node.Start(ctx, b.replicas); err != nil {
 		return err
@@ -141,6 +146,7 @@ func (b *Broker) serve(ctx context.Context, settings *meta.BrokerConfig) error {
 		Controller: b.node,
 		Replicas:   b.replicas,
 		Peers:      peers,
+		Groups:     groups,
 		Limits: api.Limits{
 			RequestBytes: int(settings.SocketRequestMaxBytes), Connections: int(settings.MaxConnections), Idle: settings.ConnectionsMaxIdle,
 		},

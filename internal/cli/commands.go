@@ -11,6 +11,7 @@ func commands() []*cobra.Command {
 		// The sidecar's tools.
 
 		// The cluster's tools.
+		groupCommand(),
 
 		// Clients.
 		produceCommand(),

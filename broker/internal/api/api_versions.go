@@ -25,7 +25,23 @@ func (s *Server) apiVersions(_ *call, req *kmsg.ApiVersionsRequest) kmsg.Respons
 			resp.ApiKeys = append(resp.ApiKeys, r.advertised())
 		}
 	}
+	resp.FinalizedFeaturesEpoch = 0
+	for _, f := range features {
+		// Clients of version 3 fail on a range that starts at 0, so Kafka hides such features from them.
+		if req.Version >= 4 {
+			resp.SupportedFeatures = append(resp.SupportedFeatures, kmsg.ApiVersionsResponseSupportedFeature{Name: f.name, MaxVersion: f.level})
+		}
+		resp.FinalizedFeatures = append(resp.FinalizedFeatures, kmsg.ApiVersionsResponseFinalizedFeature{Name: f.name, MinVersionLevel: f.level, MaxVersionLevel: f.level})
+	}
 	return resp
+}
+
+// features are always on, at these levels.
+var features = []struct {
+	name  string
+	level int16
+}{
+	{"group.version", 1},
 }
 
 func (r *route) advertised() kmsg.ApiVersionsResponseApiKey {

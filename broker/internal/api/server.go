@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/weirmq/weir/broker/internal/controller"
+	"github.com/weirmq/weir/broker/internal/group"
 	"github.com/weirmq/weir/broker/internal/interbroker"
 	"github.com/weirmq/weir/broker/internal/replica"
 	"github.com/weirmq/weir/internal/logx"
@@ -31,6 +32,7 @@ type Options struct {
 	Controller *controller.Node
 	Replicas   *replica.Manager
 	Peers      *interbroker.Client
+	Groups     *group.Coordinator
 	Limits     Limits
 	Logger     *slog.Logger
 	Metrics    prometheus.Registerer
@@ -49,6 +51,7 @@ type Server struct {
 	controller *controller.Node
 	replicas   *replica.Manager
 	peers      *interbroker.Client
+	groups     *group.Coordinator
 	limits     Limits
 	log        *slog.Logger // rate-limited, since clients decide how often it is used
 	metrics    *metrics
@@ -69,6 +72,7 @@ func NewServer(o Options) *Server {
 		controller: o.Controller,
 		replicas:   o.Replicas,
 		peers:      o.Peers,
+		groups:     o.Groups,
 		limits:     o.Limits,
 		log:        logx.Limited(o.Logger),
 		metrics:    newMetrics(o.Metrics),

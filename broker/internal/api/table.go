@@ -33,6 +33,19 @@ func table() []route {
 		handle(0, 0, (*Server).unregisterBroker),
 
 		// Groups.
+		handle(0, 6, (*Server).findCoordinator),
+		handle(0, 9, (*Server).joinGroup),
+		handle(0, 5, (*Server).syncGroup),
+		handle(0, 4, (*Server).heartbeat),
+		handle(0, 5, (*Server).leaveGroup),
+		handle(0, 1, (*Server).consumerGroupHeartbeat),
+		handle(2, 10, (*Server).offsetCommit),
+		handle(1, 10, (*Server).offsetFetch),
+		handle(0, 0, (*Server).offsetDelete),
+		handle(0, 5, (*Server).listGroups),
+		handle(0, 6, (*Server).describeGroups),
+		handle(0, 1, (*Server).consumerGroupDescribe),
+		handle(0, 2, (*Server).deleteGroups),
 
 		// Transactions.
 

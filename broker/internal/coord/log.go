@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weirmq/weir/broker/internal/replica"
@@ -81,4 +82,17 @@ func Replay(m Machine, batch wire.Batch) error {
 		}
 		return nil
 	})
+}
+
+// Refusal words a failed append for a coordinator's client. A verdict on the producer stands; trouble with the log
+// becomes an error after which clients look for the coordinator again.
+func Refusal(err error) *kerr.Error {
+	switch verdict := kerr.TypedErrorForCode(replica.Code(err)); {
+	case verdict == kerr.NotLeaderForPartition, verdict == kerr.KafkaStorageError:
+		return kerr.NotCoordinator
+	case verdict.Retriable:
+		return kerr.CoordinatorNotAvailable
+	default:
+		return verdict
+	}
 }

@@ -17,6 +17,8 @@ import (
 const (
 	// commitTimeout is how long an answer waits for the log before the client is told to try again.
 	commitTimeout = 5 * time.Second
+	// loadGrace is how long a request waits for a load. Most take less, and clients back off for longer.
+	loadGrace = time.Second
 	// The pause before a partition is loaded again. It doubles while loads fail.
 	minReloadPause, maxReloadPause = 100 * time.Millisecond, 10 * time.Second
 )
@@ -26,6 +28,9 @@ type Options[M Machine] struct {
 	Log Log
 	// New returns an empty machine. The leader epoch is what Kafka calls the coordinator epoch.
 	New func(partition, leaderEpoch int32, journal *Journal) M
+	// Elected, if set, reports whether the metadata makes this broker a partition's leader. Clients can learn that
+	// before Lead is called, and their requests then wait as they do for a load.
+	Elected func(partition int32) bool
 	// Loaded, if set, hears how long each load took.
 	Loaded func(time.Duration)
 	Logger *slog.Logger
@@ -41,8 +46,9 @@ type Runtime[M Machine] struct {
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 
-	mu  sync.RWMutex
-	led map[int32]*term[M]
+	mu      sync.RWMutex
+	led     map[int32]*term[M]
+	changed chan struct{} // closed and replaced when a partition starts or stops serving
 }
 
 // term is this broker's leadership of a partition during one leader epoch.
@@ -56,7 +62,7 @@ type term[M Machine] struct {
 // NewRuntime returns a Runtime that leads nothing. Have replica.Manager.Watch call its Lead and Resign.
 func NewRuntime[M Machine](o Options[M]) *Runtime[M] {
 	o.Logger = logx.Limited(o.Logger)
-	r := &Runtime[M]{Options: o, led: map[int32]*term[M]{}}
+	r := &Runtime[M]{Options: o, led: map[int32]*term[M]{}, changed: make(chan struct{})}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	return r
 }
@@ -149,25 +155,49 @@ func (r *Runtime[M]) serve(t *term[M], in *instance[M]) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	t.serving = in
+	close(r.changed)
+	r.changed = make(chan struct{})
 }
 
-func (r *Runtime[M]) instance(partition int32) (*instance[M], *kerr.Error) {
+// serving returns a partition's machine, or else why not and a channel that closes when that may have changed.
+func (r *Runtime[M]) serving(partition int32) (*instance[M], <-chan struct{}, *kerr.Error) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	switch t := r.led[partition]; {
 	case t == nil:
-		return nil, kerr.NotCoordinator
+		return nil, r.changed, kerr.NotCoordinator
 	case t.serving == nil:
-		return nil, kerr.CoordinatorLoadInProgress
+		return nil, r.changed, kerr.CoordinatorLoadInProgress
 	default:
-		return t.serving, nil
+		return t.serving, nil, nil
+	}
+}
+
+// instance is serving, but waits a little for a partition that is about to be served.
+func (r *Runtime[M]) instance(ctx context.Context, partition int32) (*instance[M], *kerr.Error) {
+	var grace <-chan time.Time
+	for {
+		in, changed, err := r.serving(partition)
+		if err == nil || err == kerr.NotCoordinator && (r.Elected == nil || !r.Elected(partition)) {
+			return in, err
+		}
+		if grace == nil {
+			grace = time.After(loadGrace)
+		}
+		select {
+		case <-changed:
+		case <-grace:
+			return nil, err
+		case <-ctx.Done():
+			return nil, err
+		}
 	}
 }
 
 // Do runs op on a partition's machine, and returns nil once all that op saw or wrote is committed.
 // Only then may what op found be shown to anybody.
 func (r *Runtime[M]) Do(ctx context.Context, partition int32, op func(M)) *kerr.Error {
-	in, err := r.instance(partition)
+	in, err := r.instance(ctx, partition)
 	if err != nil {
 		return err
 	}
@@ -179,7 +209,7 @@ func (r *Runtime[M]) Do(ctx context.Context, partition int32, op func(M)) *kerr.
 
 // Peek runs op on a partition's machine if it is loaded. What op sees may never be committed; it serves metrics.
 func (r *Runtime[M]) Peek(partition int32, op func(M)) {
-	if in, err := r.instance(partition); err == nil {
+	if in, _, err := r.serving(partition); err == nil {
 		in.step(func() { op(in.machine) })
 	}
 }
@@ -187,7 +217,7 @@ func (r *Runtime[M]) Peek(partition int32, op func(M)) {
 // Await is Do for a request that the machine may answer during a later event, by calling answer once.
 func Await[M Machine, A any](ctx context.Context, r *Runtime[M], partition int32, op func(m M, answer func(A))) (A, *kerr.Error) {
 	var none A
-	in, err := r.instance(partition)
+	in, err := r.instance(ctx, partition)
 	if err != nil {
 		return none, err
 	}
@@ -210,7 +240,7 @@ func Await[M Machine, A any](ctx context.Context, r *Runtime[M], partition int32
 // unchanged, and return the batch or nil. If write appends it, it is replayed and Offer waits as Do does. If not,
 // write's error is returned as refusal, and the machine carries on.
 func (r *Runtime[M]) Offer(ctx context.Context, partition int32, op func(M) wire.Batch, write func(leaderEpoch int32, batch wire.Batch) (Commit, error)) (refusal error, failure *kerr.Error) {
-	in, failure := r.instance(partition)
+	in, failure := r.instance(ctx, partition)
 	if failure != nil {
 		return nil, failure
 	}

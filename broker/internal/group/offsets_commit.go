@@ -1,0 +1,210 @@
+package group
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weirmq/weir/broker/internal/coord"
+)
+
+// commit is an OffsetCommit or TxnOffsetCommit request.
+type commit struct {
+	group      string
+	memberID   string
+	instanceID *string
+	generation int32
+	version    int16
+
+	transactional bool
+	retention     int64 // milliseconds, or -1 for the broker's
+	entries       []commitEntry
+}
+
+// commitEntry is one partition of a commit, and its outcome.
+type commitEntry struct {
+	key   offsetKey
+	value committedOffset
+	err   *kerr.Error
+}
+
+// add checks a partition against the catalog. The zero topic stands for one that does not exist.
+func (c *commit) add(t topic, partition int32, offset int64, leaderEpoch int32, metadata *string) *commitEntry {
+	entry := commitEntry{
+		key:   offsetKey{t.name, partition},
+		value: committedOffset{offset: offset, leaderEpoch: leaderEpoch, metadata: text(metadata), topicID: t.id},
+	}
+	if partition < 0 || partition >= t.partitions {
+		entry.err = kerr.UnknownTopicOrPartition
+	}
+	c.entries = append(c.entries, entry)
+	return &c.entries[len(c.entries)-1]
+}
+
+func readCommit(req *kmsg.OffsetCommitRequest, topics *catalog) *commit {
+	c := &commit{
+		group: req.Group, memberID: req.MemberID, instanceID: req.InstanceID, generation: req.Generation,
+		version: req.Version, retention: req.RetentionTimeMillis,
+	}
+	for _, t := range req.Topics {
+		found, known := topics.byName[t.Topic]
+		if req.Version >= 10 {
+			found, known = topics.byID[t.TopicID]
+		}
+		for _, p := range t.Partitions {
+			if entry := c.add(found, p.Partition, p.Offset, p.LeaderEpoch, p.Metadata); !known && req.Version >= 10 {
+				entry.err = kerr.UnknownTopicID
+			}
+		}
+	}
+	return c
+}
+
+func readTxnCommit(req *kmsg.TxnOffsetCommitRequest, topics *catalog) *commit {
+	c := &commit{
+		group: req.Group, memberID: req.MemberID, instanceID: req.InstanceID, generation: req.Generation,
+		version: req.Version, retention: -1, transactional: true,
+	}
+	for _, t := range req.Topics {
+		for _, p := range t.Partitions {
+			c.add(topics.byName[t.Topic], p.Partition, p.Offset, p.LeaderEpoch, p.Metadata)
+		}
+	}
+	return c
+}
+
+// size is about how large the commit's records are.
+func (c *commit) size() (bytes int) {
+	const framing = 64
+	for _, entry := range c.entries {
+		bytes += framing + len(c.group) + len(entry.key.topic) + len(entry.value.metadata)
+	}
+	return bytes
+}
+
+// fail gives err, if there is one, to every partition that has no error of its own.
+func (c *commit) fail(err *kerr.Error) {
+	for i := range c.entries {
+		if c.entries[i].err == nil {
+			c.entries[i].err = err
+		}
+	}
+}
+
+func (c *commit) answer(req *kmsg.OffsetCommitRequest) *kmsg.OffsetCommitResponse {
+	resp, entries := kmsg.NewPtrOffsetCommitResponse(), c.entries
+	for _, t := range req.Topics {
+		answer := kmsg.OffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID}
+		for i, p := range t.Partitions {
+			answer.Partitions = append(answer.Partitions, kmsg.OffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: code(entries[i].err)})
+		}
+		resp.Topics, entries = append(resp.Topics, answer), entries[len(t.Partitions):]
+	}
+	return resp
+}
+
+func (c *commit) answerTxn(req *kmsg.TxnOffsetCommitRequest) *kmsg.TxnOffsetCommitResponse {
+	resp, entries := kmsg.NewPtrTxnOffsetCommitResponse(), c.entries
+	for _, t := range req.Topics {
+		answer := kmsg.TxnOffsetCommitResponseTopic{Topic: t.Topic}
+		for i, p := range t.Partitions {
+			answer.Partitions = append(answer.Partitions, kmsg.TxnOffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: code(entries[i].err)})
+		}
+		resp.Topics, entries = append(resp.Topics, answer), entries[len(t.Partitions):]
+	}
+	return resp
+}
+
+// judge settles each entry's outcome and returns the records of those that pass. It stores nothing.
+func (s *shard) judge(c *commit) (records []coord.Record) {
+	c.fail(s.fence(c))
+	if c.size() > maxCommitBytes {
+		c.fail(kerr.InvalidCommitOffsetSize)
+	}
+	for i := range c.entries {
+		entry := &c.entries[i]
+		if entry.err == nil && len(entry.value.metadata) > s.config.MaxOffsetMetadata {
+			entry.err = kerr.OffsetMetadataTooLarge
+		}
+		if entry.err != nil {
+			continue
+		}
+		entry.value.committedAt = s.now().UnixMilli()
+		if c.retention != -1 {
+			const century = 100 * 365 * 24 * 3600 * 1000 // keeps the sum from overflowing
+			entry.value.expiresAt = entry.value.committedAt + min(max(c.retention, 0), century)
+			entry.value.leaderEpoch, entry.value.topicID = -1, topicID{} // such a record has no room for them
+		}
+		records = append(records, coord.Record{Key: encodeOffsetKey(c.group, entry.key), Value: encodeOffset(entry.value)})
+	}
+	return records
+}
+
+// commit stores the offsets of a commit outside a transaction.
+func (s *shard) commit(c *commit) {
+	for _, r := range s.judge(c) {
+		s.journal.Write(r.Key, r.Value)
+	}
+	for _, entry := range c.entries {
+		if entry.err == nil {
+			s.ensure(c.group).putOffset(coord.NoProducer, entry.key, entry.value)
+		}
+	}
+}
+
+// fence refuses a commit from anybody but a member of the current generation. A group without members takes commits
+// from outside: those of tools, and of consumers that choose their own partitions.
+func (s *shard) fence(c *commit) *kerr.Error {
+	g := s.groups[c.group]
+	switch {
+	case len(c.group) > maxNameBytes:
+		return kerr.InvalidGroupID
+	case c.generation < 0 && (g == nil || g.memberCount() == 0):
+		return nil
+	case g == nil && c.version >= 9 && !c.transactional:
+		return kerr.GroupIDNotFound
+	case g == nil:
+		return kerr.IllegalGeneration
+	case c.transactional && c.generation < 0 && c.memberID == "" && c.instanceID == nil:
+		return nil // before version 3 a transaction could not name its member
+	case g.consumer != nil:
+		return g.consumer.fence(c)
+	case g.classic != nil:
+		return g.classic.fence(c)
+	}
+	return kerr.UnknownMemberID
+}
+
+func (c *classicGroup) fence(from *commit) *kerr.Error {
+	m, err := c.authenticate(from.memberID, from.instanceID, from.generation)
+	switch {
+	case err != nil || from.transactional:
+		return err
+	case c.state == stateCompleting:
+		return kerr.RebalanceInProgress
+	}
+	c.renewSession(m)
+	return nil
+}
+
+func (c *consumerGroup) fence(from *commit) *kerr.Error {
+	m := c.members[from.memberID]
+	switch {
+	case m == nil:
+		return kerr.UnknownMemberID
+	case !from.transactional && !m.speaksClassic() && from.version < 9:
+		return kerr.UnsupportedVersion
+	case from.transactional && from.generation != m.epoch:
+		return kerr.IllegalGeneration
+	}
+	return m.checkEpoch(from.generation)
+}
+
+func (m *consumerMember) checkEpoch(epoch int32) *kerr.Error {
+	switch {
+	case epoch == m.epoch:
+		return nil
+	case m.speaksClassic():
+		return kerr.IllegalGeneration
+	}
+	return kerr.StaleMemberEpoch
+}
