@@ -119,7 +119,7 @@ func Int[T ~int | ~int16 | ~int32 | ~int64](dst *T, lowest, highest T) Value {
 func Size(dst *int64, lowest, highest int64) Value {
 	schema := Schema{Type: []string{"string", "integer"}, Pattern: `^[0-9][0-9_.]* ?([kKmMgGtT][iI]?)?[bB]?$`, Minimum: &lowest}
 	v := Scalar(dst, schema, func(text string) (int64, error) {
-		n, err := parseSize(text)
+		n, err := ParseSize(text)
 		if err == nil && (n < lowest || n > highest) {
 			err = fmt.Errorf("is out of range: use %s to %s", FormatSize(lowest), FormatSize(highest))
 		}

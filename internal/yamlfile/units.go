@@ -49,7 +49,8 @@ var sizeUnits = map[string]float64{
 	"ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30, "ti": 1 << 40,
 }
 
-func parseSize(text string) (int64, error) {
+// ParseSize reads a size such as 512KiB or 1MB. An error is a predicate, to follow the text.
+func ParseSize(text string) (int64, error) {
 	if grouped.MatchString(text) {
 		return 0, errGrouped
 	}
