@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weirmq/weir/broker/internal/log"
 )
@@ -201,7 +202,7 @@ func (p *partition) admit(e *entry, a *PartitionAnswer) (l *log.Log, role uint64
 			return p.log, 0, nil
 		}
 	}
-	if offset < at.Start || offset > at.End {
+	if offset < at.Start || offset > at.End || (e.follows && p.unverifiable(&e.asked, at.Start)) {
 		if e.follows {
 			a.Start = at.Start // where to begin again
 		}
@@ -213,4 +214,11 @@ func (p *partition) admit(e *entry, a *PartitionAnswer) (l *log.Log, role uint64
 		p.settle()
 	}
 	return p.log, p.roles.Load(), nil
+}
+
+// unverifiable reports a follower whose log ends where the leader's starts, in an epoch that the leader has
+// forgotten. It may hold records that were never committed, and would take their producers' resends for duplicates.
+func (p *partition) unverifiable(asked *kmsg.FetchRequestTopicPartition, start int64) bool {
+	epoch := asked.LastFetchedEpoch
+	return asked.FetchOffset == start && epoch >= 0 && epoch != p.log.EpochAt(start) && epoch != p.log.EpochAt(start-1)
 }

@@ -100,7 +100,7 @@ func (p *partition) truncate(now time.Time, leaders EpochEnd) error {
 // startOver begins again at the leader's start. That is only right if nothing here is still part of the partition.
 func (p *partition) startOver(leaderStart int64) error {
 	at := p.log.Offsets()
-	if leaderStart < 0 || (at.End >= leaderStart && at.End > at.Start) {
+	if leaderStart < 0 || (at.End > leaderStart && at.End > at.Start) {
 		return kerr.OffsetOutOfRange
 	}
 	p.manager.log.Info("starting over at the leader's first offset", "partition", p.name, "offset", leaderStart, "own_end", at.End)

@@ -35,7 +35,7 @@ type partition struct {
 	leaderWatermark int64 // on a follower, the last that its leader sent
 
 	writes   []*Write // not yet answered
-	mustSync int64    // the log's end after the last append that has to be synced
+	mustSync int64    // the log's end after the last append that has to be synced, whatever the role then
 	syncing  bool
 	readers  []*entry
 }
@@ -61,8 +61,15 @@ func (p *partition) assume(now time.Time, r *role) {
 		p.leader, p.leaderEpoch = r.leader, r.leaderEpoch
 		p.changeRole(leads)
 	}
+	at := p.log.Offsets()
+	if at.End-at.Synced >= r.config.FlushMessages {
+		p.mustSync = at.End
+	}
 	if !leads {
 		return
+	}
+	if at.Synced < p.mustSync {
+		p.demandSync(p.mustSync)
 	}
 	before := p.lead.isrSize()
 	established := p.lead.partitionEpoch >= 0
@@ -81,7 +88,7 @@ func (p *partition) changeRole(leads bool) {
 		// Writes from the previous epoch stay: this log was not cut in between, so they can still commit.
 		p.lead = &leadership{epochStart: p.log.StartEpoch(p.leaderEpoch), partitionEpoch: -1}
 	} else {
-		p.lead, p.mustSync = nil, 0
+		p.lead = nil
 		p.failWrites(kerr.NotLeaderForPartition)
 	}
 	p.notify(true, true)
