@@ -19,7 +19,7 @@ func (s *Server) deleteRecords(c *call, req *kmsg.DeleteRecordsRequest) kmsg.Res
 		answers := make([]kmsg.DeleteRecordsResponseTopicPartition, len(topic.Partitions))
 		for i, asked := range topic.Partitions {
 			name := replica.TopicPartition{Topic: topic.Topic, Partition: asked.Partition}
-			write, err := s.beginDelete(name, asked.Offset, time.Duration(req.TimeoutMillis)*time.Millisecond)
+			write, err := s.beginDelete(c, name, asked.Offset, time.Duration(req.TimeoutMillis)*time.Millisecond)
 			answers[i] = kmsg.DeleteRecordsResponseTopicPartition{Partition: asked.Partition, LowWatermark: -1, ErrorCode: replica.Code(err)}
 			if err == nil {
 				waiting[&answers[i]] = write
@@ -35,7 +35,10 @@ func (s *Server) deleteRecords(c *call, req *kmsg.DeleteRecordsRequest) kmsg.Res
 	return resp
 }
 
-func (s *Server) beginDelete(name replica.TopicPartition, offset int64, timeout time.Duration) (*replica.Write, error) {
+func (s *Server) beginDelete(c *call, name replica.TopicPartition, offset int64, timeout time.Duration) (*replica.Write, error) {
+	if refusal := c.refusal(opDelete, onTopic(name.Topic)); refusal != nil {
+		return nil, refusal
+	}
 	if meta.IsInternal(name.Topic) {
 		return nil, kerr.InvalidTopicException
 	}

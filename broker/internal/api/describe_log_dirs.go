@@ -8,7 +8,11 @@ import (
 
 // DescribeLogDirs, versions 1 to 4. A broker has one data folder.
 
-func (s *Server) describeLogDirs(_ *call, req *kmsg.DescribeLogDirsRequest) kmsg.Response {
+func (s *Server) describeLogDirs(c *call, req *kmsg.DescribeLogDirsRequest) kmsg.Response {
+	resp := kmsg.NewPtrDescribeLogDirsResponse()
+	if resp.ErrorCode = c.denied(opDescribe, onCluster); resp.ErrorCode != 0 {
+		return resp
+	}
 	wanted := map[replica.TopicPartition]bool{}
 	for _, topic := range req.Topics {
 		for _, partition := range topic.Partitions {
@@ -30,7 +34,6 @@ func (s *Server) describeLogDirs(_ *call, req *kmsg.DescribeLogDirsRequest) kmsg
 			Partition: r.Partition, Size: r.Bytes, OffsetLag: r.Lag,
 		})
 	}
-	resp := kmsg.NewPtrDescribeLogDirsResponse()
 	resp.Dirs = append(resp.Dirs, dir)
 	return resp
 }

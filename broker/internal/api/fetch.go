@@ -28,7 +28,7 @@ func (s *Server) fetch(c *call, req *kmsg.FetchRequest) error {
 	if conn.session == nil {
 		conn.session = s.replicas.NewSession(follower)
 	}
-	if err := conn.session.Begin(req); err != nil {
+	if err := conn.session.Begin(req, func(topic string) bool { return c.denied(opRead, onTopic(topic)) == 0 }); err != nil {
 		s.metrics.countError(kmsg.Fetch, replica.Code(err))
 		return conn.writeFetch(c, req.Version, &replica.Answer{}, replica.Code(err))
 	}

@@ -23,6 +23,10 @@ func (s *Server) initProducerID(c *call, req *kmsg.InitProducerIDRequest) kmsg.R
 		resp.ErrorCode = kerr.TransactionalIDAuthorizationFailed.Code
 		return resp
 	}
+	if !c.mayWriteIdempotently() {
+		resp.ErrorCode = kerr.ClusterAuthorizationFailed.Code
+		return resp
+	}
 	ctx, cancel := context.WithTimeout(c.ctx, producerIDWait)
 	defer cancel()
 	id, err := s.controller.NextProducerID(ctx)

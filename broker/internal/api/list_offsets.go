@@ -14,7 +14,7 @@ var firstVersionFor = map[int64]int16{
 	replica.Latest: 1, replica.Earliest: 1, replica.MaxTimestamp: 7, replica.EarliestLocal: 8, replica.LatestTiered: 9,
 }
 
-func (s *Server) listOffsets(_ *call, req *kmsg.ListOffsetsRequest) kmsg.Response {
+func (s *Server) listOffsets(c *call, req *kmsg.ListOffsetsRequest) kmsg.Response {
 	mentions := map[replica.TopicPartition]int{}
 	for _, topic := range req.Topics {
 		for _, asked := range topic.Partitions {
@@ -24,10 +24,13 @@ func (s *Server) listOffsets(_ *call, req *kmsg.ListOffsetsRequest) kmsg.Respons
 	resp := kmsg.NewPtrListOffsetsResponse()
 	for _, topic := range req.Topics {
 		answers := kmsg.ListOffsetsResponseTopic{Topic: topic.Topic}
+		denied := c.denied(opDescribe, onTopic(topic.Topic))
 		for _, asked := range topic.Partitions {
 			name := replica.TopicPartition{Topic: topic.Topic, Partition: asked.Partition}
 			answer := kmsg.ListOffsetsResponseTopicPartition{Partition: asked.Partition, Timestamp: -1, Offset: -1, LeaderEpoch: -1}
 			switch first, special := firstVersionFor[asked.Timestamp]; {
+			case denied != 0:
+				answer.ErrorCode = denied
 			case mentions[name] > 1:
 				answer.ErrorCode = kerr.InvalidRequest.Code
 			case asked.Timestamp < 0 && (!special || req.Version < first):

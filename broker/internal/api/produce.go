@@ -87,6 +87,9 @@ func (s *Server) appendBatch(c *call, req *kmsg.ProduceRequest, one *replica.Pro
 			return nil, err
 		}
 	}
+	if refusal := c.refusal(opWrite, onTopic(one.Topic)); refusal != nil {
+		return nil, refusal
+	}
 	if meta.IsInternal(one.Topic) {
 		return nil, meta.Errorf(kerr.InvalidTopicException, "only brokers write to the internal topic %s", one.Topic)
 	}

@@ -117,11 +117,9 @@ func (s *Session) account(a *PartitionAnswer) {
 
 func (s *Session) read(e *entry, a *PartitionAnswer, room int, first bool) {
 	*a = PartitionAnswer{TopicPartition: e.key.TopicPartition, TopicID: e.key.topicID, Start: -1, LastStable: -1, HighWatermark: -1}
-	p := e.partition
-	if p == nil {
-		if p, a.Err = s.resolve(e.key); a.Err != nil {
-			return
-		}
+	p, err := s.resolve(e)
+	if a.Err = err; err != nil {
+		return
 	}
 	l, role, err := p.admit(e, a)
 	if a.Err = err; err != nil {
@@ -160,13 +158,22 @@ func (s *Session) read(e *entry, a *PartitionAnswer, room int, first bool) {
 	}
 }
 
-func (s *Session) resolve(key entryKey) (*partition, error) {
-	if usesTopicIDs(s.request.version) {
+func (s *Session) resolve(e *entry) (*partition, error) {
+	key := e.key
+	if e.partition != nil {
+		key.Topic = e.partition.name.Topic
+	} else if usesTopicIDs(s.request.version) {
 		name, err := s.manager.TopicName(key.topicID)
 		if err != nil {
 			return nil, err
 		}
 		key.Topic = name
+	}
+	if !s.request.mayRead(key.Topic) {
+		return nil, kerr.TopicAuthorizationFailed
+	}
+	if e.partition != nil {
+		return e.partition, nil
 	}
 	return s.manager.find(key.TopicPartition, key.topicID)
 }

@@ -42,6 +42,7 @@ type fetchParameters struct {
 	minBytes, maxBytes int
 	readCommitted      bool
 	brokerEpoch        int64
+	mayRead            func(topic string) bool
 }
 
 // entryKey names a partition as the client does: by topic name or by topic ID.
@@ -95,8 +96,8 @@ func (s *Session) clear() {
 	s.id, s.work = 0, s.work[:0]
 }
 
-// Begin takes in a request. An error is the whole answer.
-func (s *Session) Begin(req *kmsg.FetchRequest) error {
+// Begin takes in a request. An error is the whole answer. mayRead is asked before each read of a topic.
+func (s *Session) Begin(req *kmsg.FetchRequest, mayRead func(topic string) bool) error {
 	full := req.Version < 7 || req.SessionEpoch == openingEpoch || req.SessionEpoch == sessionlessEpoch
 	switch {
 	case full:
@@ -115,7 +116,7 @@ func (s *Session) Begin(req *kmsg.FetchRequest) error {
 	}
 	s.request = fetchParameters{
 		version: req.Version, full: full, readCommitted: req.IsolationLevel == 1, brokerEpoch: req.ReplicaState.Epoch,
-		minBytes: int(req.MinBytes), maxBytes: min(int(req.MaxBytes), maxFetchBytes),
+		minBytes: int(req.MinBytes), maxBytes: min(int(req.MaxBytes), maxFetchBytes), mayRead: mayRead,
 	}
 	s.noteFollower()
 	for i := range req.Topics {

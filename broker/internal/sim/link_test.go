@@ -82,7 +82,7 @@ func (l *link) ask() bool {
 func (c *connection) arrive() {
 	request := c.request
 	c.request = nil
-	if err := c.session.Begin(request); err != nil {
+	if err := c.session.Begin(request, func(string) bool { return true }); err != nil {
 		c.response = &kmsg.FetchResponse{ErrorCode: replica.Code(err)}
 		return
 	}
