@@ -17,6 +17,7 @@ type Config struct {
 	Listen        string
 	BrokerPorts   PortRange
 	Admin         string
+	AdminAccess   AdminAccess
 	Metrics       string // "": no separate listener
 	ShutdownGrace time.Duration
 	DataDir       string
@@ -71,7 +72,7 @@ func Default() *Config {
 		Admin:         "127.0.0.1:9644",
 		ShutdownGrace: 20 * time.Second,
 		DataDir:       filepath.Join("data", "sidecar"),
-		Store:         Store{Namespace: "default", MaxBytes: 10 << 30},
+		Store:         Store{Namespace: "default", MaxBytes: 10 << 30, ReplayedRetention: 24 * time.Hour},
 		Limits:        Limits{Connections: 4096, BufferedBytes: 24 << 20, HandshakeTimeout: 10 * time.Second, IdleTimeout: 10 * time.Minute},
 	}
 }

@@ -28,7 +28,7 @@ func (c *Config) keys(needsBrokers bool) y.Value {
 		y.Key("listen", "Bootstrap address for clients. Default 127.0.0.1:9092.", y.Address(&c.Listen)),
 		y.Key("broker_ports", "Ports that stand for the brokers, such as 9100-9199. Default: any free ports, remembered across restarts.",
 			y.Scalar(&c.BrokerPorts, y.Schema{Type: []string{"string", "integer"}, Pattern: `^[0-9]+( ?- ?[0-9]+)?$`}, parsePortRange)),
-		y.Key("admin", "Address of the admin API, console, /metrics, /healthz and /readyz. Default 127.0.0.1:9644.", y.Address(&c.Admin)),
+		y.Key("admin", "Address of the admin API, console, /metrics, /healthz and /readyz. Default 127.0.0.1:9644.", c.adminKeys()),
 		y.Key("metrics", "A further address that serves only /metrics, /healthz and /readyz.", y.Address(&c.Metrics)),
 		y.Key("shutdown_grace", "How long connected clients are still served after SIGTERM. Default 20s.", y.Duration(&c.ShutdownGrace, 0, time.Hour)),
 		y.Key("data_dir", "Folder for the embedded store and what the sidecar remembers. Default data/sidecar.", y.Path(&c.DataDir)),
@@ -47,6 +47,7 @@ func (c *Config) keys(needsBrokers bool) y.Value {
 // check finds keys that are valid alone and wrong together.
 func (c *Config) check(problems *y.Problems) {
 	c.checkListeners(problems)
+	c.checkAdmin(problems)
 	c.checkSecurity(problems)
 	if c.Team != "" && !c.IsSet("policies") {
 		problems.Errorf(c.places.Of("team"), "team: there are no policies to find it in; set policies to the folder with its file")

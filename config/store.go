@@ -1,6 +1,8 @@
 package config
 
 import (
+	"time"
+
 	y "github.com/weirmq/weir/internal/yamlfile"
 )
 
@@ -10,6 +12,8 @@ type Store struct {
 	Namespace  string
 	MaxBytes   int64
 	Persistent bool
+	// ReplayedRetention is how long replayed records are kept as history.
+	ReplayedRetention time.Duration
 }
 
 func (s *Store) keys() y.Value {
@@ -18,5 +22,6 @@ func (s *Store) keys() y.Value {
 		y.Key("namespace", "Sidecars with the same namespace in one Redis may adopt each other's outboxes. Default: default.", y.Name(&s.Namespace)),
 		y.Key("max_bytes", "Limit of the embedded store, or of the whole namespace. Default 10GiB.", y.Size(&s.MaxBytes, 1<<10, 1<<50)),
 		y.Key("persistent", "States that data_dir outlives the pod.", y.Bool(&s.Persistent)),
+		y.Key("replayed_retention", "How long replayed records are kept as history. Default 24h.", y.Duration(&s.ReplayedRetention, 0, 365*24*time.Hour)),
 	)
 }

@@ -9,6 +9,7 @@ func commands() []*cobra.Command {
 		brokerCommand(),
 
 		// The sidecar's tools.
+		dlqCommand(),
 
 		// The cluster's tools.
 		groupCommand(),

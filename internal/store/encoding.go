@@ -12,7 +12,7 @@ const MaxErrorBytes = 8 << 10
 // What the store sets comes first and at fixed places, so that a script can set it.
 //
 //	version u8 | revision u32 | position u64 | state u8 | ID 12 | flags u8 |
-//	partition | records | bytes | team | client | reason | error | attempts | time | changed |
+//	partition | records | bytes | team | client | reason | error | attempts | replays | time | changed |
 //	[origin 12] | [count, ordinals] | [scope, producer, sequence, records, from] | [home] | [group, offset]
 //
 // The flags, from the lowest bit: in doubt, replay, drop invalid, copy. A second
@@ -30,7 +30,7 @@ func AppendMeta(b []byte, m *Meta) []byte {
 	for _, text := range [...]string{m.Team, m.Client, string(m.Reason), message} {
 		b = appendText(b, text)
 	}
-	b = appendTime(appendTime(appendNumbers(b, int64(m.Attempts)), m.Time), m.Changed)
+	b = appendTime(appendTime(appendNumbers(b, int64(m.Attempts), int64(m.Replays)), m.Time), m.Changed)
 
 	hasOrigin := m.Origin != EntryID{}
 	b = append(b, flags(hasOrigin, m.Ordinals != nil, m.Identity != nil, m.Home != nil, m.Consumed != nil))
@@ -63,7 +63,7 @@ func DecodeMeta(data []byte) (m Meta, err error) {
 	f.flags(&m.InDoubt, &m.Replay, &m.DropInvalid, &m.Copy)
 	m.Partition, m.Records, m.Bytes = f.partition(), f.int32(), f.int32()
 	m.Team, m.Client, m.Reason, m.Error = f.text(), f.text(), Reason(f.text()), f.text()
-	m.Attempts, m.Time, m.Changed = f.int32(), f.time(), f.time()
+	m.Attempts, m.Replays, m.Time, m.Changed = f.int32(), f.int32(), f.time(), f.time()
 
 	var origin, ordinals, identity, home, consumed bool
 	f.flags(&origin, &ordinals, &identity, &home, &consumed)

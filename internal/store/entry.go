@@ -116,6 +116,7 @@ type Meta struct {
 	Reason   Reason
 	Error    string // cut to MaxErrorBytes when stored
 	Attempts int32
+	Replays  int32     // how often an operator has sent it back
 	Time     time.Time // when it was first stored
 	Changed  time.Time // when its state last changed
 }

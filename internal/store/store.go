@@ -136,14 +136,6 @@ func (tx *Tx) Check() error {
 	return nil
 }
 
-// Note is a small record that is committed with entries and read in the order of
-// its key: a line of the audit log, or a notice that waits to be sent. Notes do
-// not count towards the limit; their writers expire them.
-type Note struct {
-	Key  string
-	Body []byte
-}
-
 // Ref names an entry as it was last seen.
 type Ref struct {
 	ID       EntryID

@@ -1,0 +1,98 @@
+package dlq
+
+import (
+	"context"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"net/url"
+	"time"
+
+	"github.com/weirmq/weir/internal/store"
+)
+
+const (
+	auditPrefix    = "audit/"
+	auditRetention = 90 * 24 * time.Hour
+	maxAuditedIDs  = 100
+)
+
+// AuditEntry is one replay, purge, export or import.
+type AuditEntry struct {
+	Time    time.Time  `json:"time"`
+	Actor   string     `json:"actor"`
+	Action  string     `json:"action"`
+	Request url.Values `json:"request"`
+	// Outcome is empty while the action runs, and stays so if its sidecar is killed.
+	Outcome string `json:"outcome"`
+	Error   string `json:"error,omitempty"`
+}
+
+type actorKey struct{}
+
+// WithActor names, for the audit log, who acts through the returned context.
+func WithActor(ctx context.Context, actor string) context.Context {
+	return context.WithValue(ctx, actorKey{}, actor)
+}
+
+// auditKey sorts the newest first.
+func auditKey(id store.EntryID) string {
+	for i := range id {
+		id[i] = ^id[i]
+	}
+	return auditPrefix + hex.EncodeToString(id[:])
+}
+
+// audited runs an action only once the log has it, and adds the outcome afterwards.
+func (d *Desk) audited(ctx context.Context, action string, request url.Values, run func() (outcome string, err error)) error {
+	if ids := request["id"]; len(ids) > maxAuditedIDs {
+		request["id"] = append(ids[:maxAuditedIDs], fmt.Sprintf("and %d more", len(ids)-maxAuditedIDs))
+	}
+	request.Del("through")
+	entry := AuditEntry{Time: time.Now().UTC(), Action: action, Request: request}
+	entry.Actor, _ = ctx.Value(actorKey{}).(string)
+	key := auditKey(store.NewEntryID(entry.Time))
+	record := func(ctx context.Context) error {
+		note, err := store.NewNote(key, entry)
+		if err != nil {
+			return err
+		}
+		return d.store.Commit(ctx, &store.Tx{Notes: []store.Note{note}})
+	}
+	if err := record(ctx); err != nil {
+		return fmt.Errorf("cannot write the audit log, so nothing was done: %w", err)
+	}
+	outcome, err := run()
+	if entry.Outcome = outcome; errors.Is(err, context.Canceled) {
+		entry.Error = "interrupted"
+	} else if err != nil {
+		entry.Error = fmt.Sprintf("%.1000s", err)
+	}
+	// A key to filter by is a user's data, so the request stays out of the process's log.
+	d.log.Info("audit", "action", action, "actor", entry.Actor, "outcome", outcome, "failed", err != nil)
+	ending, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	defer cancel()
+	if err := record(ending); err != nil {
+		d.log.Warn("cannot add an outcome to the audit log", "action", action, "error", err)
+	}
+	return err
+}
+
+// Audit returns the newest entries of the audit log that are older than before, if that is set.
+func (d *Desk) Audit(ctx context.Context, before time.Time, limit int) ([]AuditEntry, error) {
+	if limit < 1 || limit > MaxPageSize {
+		return nil, badRequest("limit must be from 1 to %d", MaxPageSize)
+	}
+	after := ""
+	if !before.IsZero() {
+		after = auditKey(store.FirstEntryID(before))
+	}
+	notes, err := d.store.Notes(ctx, auditPrefix, after, limit)
+	entries := make([]AuditEntry, len(notes))
+	for i, note := range notes {
+		if entries[i], err = store.DecodeNote[AuditEntry](note); err != nil {
+			return nil, err
+		}
+	}
+	return entries, err
+}

@@ -1,0 +1,141 @@
+// Package dlq is about records in custody: the outbox, which is their one way to the
+// cluster, and the Desk, where an operator sees, mends, replays and purges them.
+package dlq
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/weirmq/weir/internal/store"
+)
+
+// DeskOptions configure a Desk. Only Store is required.
+type DeskOptions struct {
+	Store store.Store
+	// Delivery is nil for a store that nobody sends from. Its records cannot be replayed.
+	Delivery Delivery
+	// Retention is how long replayed entries are kept as history.
+	Retention time.Duration
+	Logger    *slog.Logger
+	Metrics   prometheus.Registerer
+}
+
+// Delivery is what a Desk needs of the sidecar that empties the outboxes.
+type Delivery interface {
+	// Wake says that an outbox has changed.
+	Wake(p store.Partition)
+	// Obstacle says why a partition is not being written to, if that is known.
+	Obstacle(p store.Partition) string
+	// Topic asks the cluster about a topic.
+	Topic(ctx context.Context, name string) (TopicFacts, error)
+}
+
+// TopicFacts is what a replay must know about a topic.
+type TopicFacts struct {
+	Partitions int32
+	Compacted  bool
+}
+
+// Desk works on stored records, one by one or by filter. It changes entries only on
+// condition of their revision, so any number of desks and outboxes can share a store.
+type Desk struct {
+	store     store.Store
+	delivery  Delivery
+	retention time.Duration
+	log       *slog.Logger
+}
+
+// NewDesk returns a Desk. Run expires its history.
+func NewDesk(options DeskOptions) *Desk {
+	d := &Desk{
+		store: options.Store, delivery: options.Delivery, retention: options.Retention,
+		log: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
+	}
+	if options.Metrics != nil {
+		options.Metrics.MustRegister(storeCollector{d})
+	}
+	return d
+}
+
+// The ways in which a request to a Desk is at fault.
+var (
+	ErrBadRequest = errors.New("bad request")
+	ErrNoRecord   = errors.New("no such record")
+)
+
+// requestError is ErrBadRequest in words of its own.
+type requestError string
+
+func (e requestError) Error() string        { return string(e) }
+func (e requestError) Is(target error) bool { return target == ErrBadRequest }
+
+func badRequest(format string, args ...any) error { return requestError(fmt.Sprintf(format, args...)) }
+
+// StoreInfo describes the store behind a Desk.
+type StoreInfo struct {
+	// ID is the same for all sidecars that share the store.
+	ID         string `json:"id"`
+	UsedBytes  int64  `json:"used_bytes"`
+	LimitBytes int64  `json:"limit_bytes"`
+	// Outboxes are this sidecar's own that are not empty.
+	Outboxes []OutboxInfo `json:"outboxes"`
+}
+
+// OutboxInfo sums up what waits for one partition.
+type OutboxInfo struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	Records   int64  `json:"records"`
+	Bytes     int64  `json:"bytes"`
+	Obstacle  string `json:"obstacle,omitempty"`
+}
+
+// Info describes the store.
+func (d *Desk) Info(ctx context.Context) (StoreInfo, error) {
+	id, err := d.storeID(ctx)
+	if err != nil {
+		return StoreInfo{}, err
+	}
+	usage, err := d.store.Usage(ctx)
+	if err != nil {
+		return StoreInfo{}, err
+	}
+	backlogs, err := d.store.Outboxes(ctx)
+	info := StoreInfo{ID: id, UsedBytes: usage.Used, LimitBytes: usage.Limit, Outboxes: make([]OutboxInfo, len(backlogs))}
+	for i, b := range backlogs {
+		info.Outboxes[i] = OutboxInfo{Topic: b.Partition.Topic, Partition: b.Partition.Index, Records: b.Records, Bytes: b.Bytes}
+		if d.delivery != nil {
+			info.Outboxes[i].Obstacle = d.delivery.Obstacle(b.Partition)
+		}
+	}
+	return info, err
+}
+
+// storeID is read each time, so that sidecars that both made one up come to agree.
+func (d *Desk) storeID(ctx context.Context) (string, error) {
+	const name = "store-id"
+	id, err := d.store.Get(ctx, name)
+	if err == nil && len(id) == 0 {
+		id = append([]byte{store.FormatVersion}, rand.Text()...)
+		err = d.store.Put(ctx, name, id)
+	}
+	if err != nil {
+		return "", err
+	}
+	return string(id[1:]), nil
+}
+
+func (d *Desk) wake(changed map[store.Partition]bool) {
+	if d.delivery != nil {
+		for p := range changed {
+			d.delivery.Wake(p)
+		}
+	}
+}

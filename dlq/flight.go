@@ -1,0 +1,219 @@
+package dlq
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/weirmq/weir/internal/store"
+)
+
+// A replay keeps at most a step more than this in the outboxes, so that an interrupt stops it soon.
+const (
+	windowEntries = 3 * stepEntries
+	windowBytes   = 4 * stepBytes
+)
+
+const stayInOutbox = "; they stay in the outbox, and are delivered once that is mended"
+
+// flight is some records that a replay waits for. It follows them by name, because the outbox may split their entry.
+type flight struct {
+	source    store.EntryID
+	ordinals  []int32 // ascending; nil: all below records
+	records   int64
+	partition store.Partition
+	topic     string // their own
+	bytes     int64  // counted in the window
+	moved     bool   // by this replay, which may therefore take them back
+	retried   bool   // if refused, they are replayed later, and counted then
+
+	waiting, delivered int64
+}
+
+func newFlight(s *selection, moved, retried bool) flight {
+	f := flight{
+		source: s.Source(), ordinals: s.Ordinals, records: s.count(), waiting: s.count(),
+		partition: s.Partition, topic: s.Own().Topic, moved: moved, retried: retried,
+	}
+	if moved {
+		f.bytes = int64(s.Bytes)
+	}
+	if s.picks != nil {
+		f.ordinals = make([]int32, len(s.picks))
+		for n, i := range s.picks {
+			f.ordinals[n] = s.Ordinal(i)
+		}
+	}
+	return f
+}
+
+// shared counts the flight's records that an entry of its family holds.
+func (f *flight) shared(m *store.Meta) (n int64) {
+	if f.ordinals == nil && m.Ordinals == nil {
+		return min(f.records, int64(m.Records))
+	}
+	if f.ordinals == nil {
+		below, _ := slices.BinarySearch(m.Ordinals, int32(f.records))
+		return int64(below)
+	}
+	for _, ordinal := range f.ordinals {
+		if _, found := slices.BinarySearch(m.Ordinals, ordinal); found || m.Ordinals == nil && ordinal < m.Records {
+			n++
+		}
+	}
+	return n
+}
+
+// windowFamilies reads the pending entries of every family in the window.
+func (r *replayer) windowFamilies(ctx context.Context) (map[store.EntryID][]*store.Meta, error) {
+	families := make(map[store.EntryID][]*store.Meta, len(r.window))
+	sources := make([]store.EntryID, 0, len(r.window))
+	for i := range r.window {
+		if _, listed := families[r.window[i].source]; !listed {
+			sources, families[r.window[i].source] = append(sources, r.window[i].source), nil
+		}
+	}
+	found, err := r.desk.store.Families(ctx, sources)
+	for i := range found {
+		if m := &found[i]; m.State != store.Replayed {
+			families[m.Source()] = append(families[m.Source()], m)
+		}
+	}
+	return families, err
+}
+
+// poll counts the records that have left the outbox, and reports whether any have.
+func (r *replayer) poll(ctx context.Context) (progressed bool, err error) {
+	families, err := r.windowFamilies(ctx)
+	if err != nil {
+		return false, err
+	}
+	kept := r.window[:0]
+	for _, f := range r.window {
+		var waiting, refused int64
+		var why string
+		for _, m := range families[f.source] {
+			if n := f.shared(m); m.State == store.Outbox {
+				waiting += n
+			} else if n > 0 {
+				refused, why = refused+n, m.Error
+			}
+		}
+		delivered := f.records - waiting - refused
+		progressed, r.Done = progressed || waiting < f.waiting, r.Done+delivered-f.delivered
+		if f.waiting, f.delivered = waiting, delivered; waiting > 0 {
+			kept = append(kept, f)
+			continue
+		}
+		if r.windowBytes -= f.bytes; refused > 0 && !f.retried {
+			r.leave(f.topic, "refused again: "+why, refused)
+		}
+	}
+	r.window = kept
+	r.report()
+	return progressed, nil
+}
+
+// shrinkWindow waits until at most size flights are left, and gives up on them after a timeout without progress.
+func (r *replayer) shrinkWindow(ctx context.Context, size int) error {
+	tooLarge := func() bool { return len(r.window) > size || r.windowBytes > windowBytes }
+	var head outboxHead
+	for since, pause := time.Now(), time.Duration(0); tooLarge(); {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(pause):
+		}
+		start := time.Now()
+		progressed, err := r.poll(ctx)
+		if err != nil || !tooLarge() {
+			return err
+		}
+		// Polling takes at most a quarter of the time, and slows down while nothing happens.
+		pause = max(3*time.Since(start), 2*time.Millisecond, min(time.Since(since)/4, 100*time.Millisecond))
+		if progressed || time.Since(since) > r.options.Timeout/4 && head.advanced(ctx, r.desk.store, r.window[0].partition) {
+			since = time.Now()
+		} else if time.Since(since) > r.options.Timeout {
+			return r.giveUp(ctx)
+		}
+	}
+	return nil
+}
+
+// outboxHead notices that an outbox is draining, although the records that a replay waits for are far back in it.
+type outboxHead struct {
+	position uint64
+	seen     time.Time
+}
+
+func (h *outboxHead) advanced(ctx context.Context, custody store.Custody, p store.Partition) bool {
+	if time.Since(h.seen) < 250*time.Millisecond {
+		return false
+	}
+	page, err := custody.ReadOutbox(ctx, p, 0, 1, 1)
+	if h.seen = time.Now(); err != nil || len(page.Entries) == 0 {
+		return false
+	}
+	before := h.position
+	h.position = page.Entries[0].Position
+	return before != 0 && h.position > before
+}
+
+// giveUp empties the window. What this replay moved, and the outbox has not begun to send, is a dead letter again.
+func (r *replayer) giveUp(ctx context.Context) error {
+	for _, f := range r.window {
+		if r.stuck[f.partition] == "" {
+			obstacle := cmp.Or(r.desk.delivery.Obstacle(f.partition), "the cluster does not take them")
+			r.stuck[f.partition] = fmt.Sprintf("not delivered for %s: %s", r.options.Timeout, obstacle)
+		}
+	}
+	if r.Done == r.doneAtStall {
+		r.hopeless = r.stuck[r.window[0].partition]
+	}
+	r.doneAtStall = r.Done
+	for {
+		if err := r.takeBack(ctx); !errors.Is(err, store.ErrConflict) {
+			r.window, r.windowBytes = nil, 0
+			return err
+		}
+	}
+}
+
+func (r *replayer) takeBack(ctx context.Context) error {
+	families, err := r.windowFamilies(ctx)
+	if err != nil {
+		return err
+	}
+	var tx store.Tx
+	var counted Progress
+	outboxes, now := map[store.Partition]bool{}, time.Now()
+	for _, f := range r.window {
+		pending := int64(0)
+		for _, m := range families[f.source] {
+			n, why := f.shared(m), r.stuck[f.partition]
+			switch pending += n; {
+			case n == 0 || m.State == store.Dead && f.retried:
+				continue
+			case m.State == store.Dead:
+				why = "refused again: " + m.Error
+			case f.moved && m.Identity == nil:
+				outboxes[m.Partition] = true
+				m.State, m.Replay, m.Partition, m.Home, m.Changed = store.Dead, false, m.Own(), nil, now
+				tx.Update = append(tx.Update, *m)
+			default:
+				why += stayInOutbox
+			}
+			counted.leave(f.topic, why, n)
+		}
+		counted.Done += f.records - pending - f.delivered
+	}
+	if err := r.desk.store.Commit(ctx, &tx); err != nil {
+		return err
+	}
+	r.desk.wake(outboxes)
+	r.Add(counted)
+	return nil
+}

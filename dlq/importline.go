@@ -1,0 +1,175 @@
+package dlq
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/weirmq/weir/internal/wire"
+)
+
+// maxImportLine has room for the largest frame's record in base64.
+const maxImportLine = 160 << 20
+
+// ImportLines calls visit with each line of a file that is not blank, numbered from 1. The file may
+// be UTF-8, or UTF-16 with a byte order mark, with any line ends. A line is valid during its call.
+func ImportLines(file io.Reader, visit func(number int, line []byte) error) error {
+	in := bufio.NewReader(file)
+	lines := bufio.NewScanner(in)
+	if start, _ := in.Peek(2); string(start) == "\xff\xfe" || string(start) == "\xfe\xff" {
+		lines = bufio.NewScanner(unicode.UTF16(unicode.BigEndian, unicode.ExpectBOM).NewDecoder().Reader(in))
+	}
+	lines.Buffer(make([]byte, 64<<10), maxImportLine)
+	lines.Split(newLineSplitter())
+	number := 1
+	for ; lines.Scan(); number++ {
+		// Files that were joined have a byte order mark in the middle.
+		line := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\ufeff")))
+		if len(line) > 0 {
+			if err := visit(number, line); err != nil {
+				return err
+			}
+		}
+	}
+	if errors.Is(lines.Err(), bufio.ErrTooLong) {
+		return badRequest("line %d is longer than %d MiB", number, maxImportLine>>20)
+	}
+	return lines.Err()
+}
+
+// newLineSplitter ends lines at LF, CRLF or CR, and looks at each byte once however slowly a long line arrives.
+func newLineSplitter() bufio.SplitFunc {
+	searched := 0
+	return func(data []byte, atEOF bool) (advance int, line []byte, err error) {
+		end := bytes.IndexAny(data[searched:], "\r\n")
+		if end < 0 && atEOF && len(data) > 0 {
+			searched = 0
+			return len(data), data, nil
+		} else if end < 0 {
+			searched = len(data)
+			return 0, nil, nil
+		}
+		if end += searched; data[end] == '\r' && end+1 == len(data) && !atEOF {
+			searched = end
+			return 0, nil, nil
+		}
+		if searched = 0; bytes.HasPrefix(data[end:], []byte("\r\n")) {
+			return end + 2, data[:end], nil
+		}
+		return end + 1, data[:end], nil
+	}
+}
+
+// importLine is a Record that was read from a file.
+type importLine struct {
+	Record
+	number       int
+	hasTimestamp bool
+	codec        wire.Codec
+}
+
+var (
+	topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
+	codecs    = map[string]wire.Codec{
+		"": wire.CodecNone, "none": wire.CodecNone, "gzip": wire.CodecGzip, "snappy": wire.CodecSnappy, "lz4": wire.CodecLZ4, "zstd": wire.CodecZstd,
+	}
+)
+
+func parseImportLine(number int, text []byte) (line importLine, err error) {
+	if !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
+		return line, errors.New("it is not UTF-8 text; save the file as UTF-8")
+	}
+	if text[0] != '{' {
+		return line, errors.New("it is not a JSON object; write one record on each line, as 'weir dlq export' does ('jq -c' can)")
+	}
+	// The outer fields hide those of Record, to tell a missing one from a zero or a null.
+	var in struct {
+		Record
+		Partition *int32          `json:"partition"`
+		Timestamp *int64          `json:"timestamp"`
+		Value     json.RawMessage `json:"value"`
+	}
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&in); err != nil {
+		return line, explainJSON(err)
+	}
+	switch {
+	case decoder.InputOffset() < int64(len(text)):
+		return line, fmt.Errorf("text follows the record at column %d; write one record on each line, with no comma", decoder.InputOffset()+1)
+	case in.Partition == nil || *in.Partition < 0:
+		return line, errors.New(`it needs a "partition" of 0 or more`)
+	case in.Value == nil:
+		return line, errors.New(`it has no "value"; write null for a tombstone`)
+	}
+	line = importLine{Record: in.Record, number: number, hasTimestamp: in.Timestamp != nil}
+	if line.Partition = *in.Partition; line.hasTimestamp {
+		line.Timestamp = *in.Timestamp
+	}
+	if err := line.Value.UnmarshalJSON(in.Value); err != nil {
+		return line, fmt.Errorf("value: %w", err)
+	}
+	return line, line.check()
+}
+
+func (l *importLine) check() error {
+	codec, knownCodec := codecs[l.Compression]
+	switch l.codec = codec; {
+	case !topicName.MatchString(l.Topic):
+		return fmt.Errorf(`"topic" is %.60q, which is not a topic's name`, l.Topic)
+	case !knownCodec:
+		return fmt.Errorf(`"compression" is %.20q, not one of none, gzip, snappy, lz4, zstd`, l.Compression)
+	case l.Reason != "" && !slices.Contains(Reasons(), l.Reason):
+		return fmt.Errorf(`"reason" is %.20q, not one of %s`, l.Reason, strings.Join(Reasons(), ", "))
+	case l.State != "" && !slices.Contains(States(), l.State):
+		return fmt.Errorf(`"state" is %.20q, not one of %s`, l.State, strings.Join(States(), ", "))
+	case len(l.Team) > 255 || len(l.Client) > 1<<15 || len(l.Group) > 1<<15:
+		return errors.New(`"team", "client" or "group" is too long`)
+	case len(l.Headers) > wire.MaxRecordHeaders:
+		return fmt.Errorf("it has more than %d headers", wire.MaxRecordHeaders)
+	case slices.ContainsFunc(l.Headers, func(h Header) bool { return h.Key == nil }):
+		return errors.New(`a header has no "key"`)
+	case l.Batch != nil && (l.Key != nil || l.Value != nil || len(l.Headers) > 0):
+		return errors.New(`it has both "batch" and a key, value or header; remove "batch" to replace the batch with one record`)
+	case l.Batch != nil:
+		if _, rest, err := wire.ParseBatch(l.Batch); err != nil || len(rest) > 0 || wire.Batch(l.Batch).Count() < 1 {
+			return errors.New(`"batch" is not one whole record batch`)
+		}
+	}
+	return nil
+}
+
+// explainJSON puts the decoder's errors in the terms of the file.
+func explainJSON(err error) error {
+	var syntax *json.SyntaxError
+	var wrongType *json.UnmarshalTypeError
+	switch {
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return errors.New("the JSON does not end on this line; write one record on each line ('jq -c' can)")
+	case errors.As(err, &syntax):
+		return fmt.Errorf("bad JSON at column %d: %w", syntax.Offset, err)
+	case errors.As(err, &wrongType):
+		field := strings.NewReplacer("Record.", "", "Story.", "").Replace(wrongType.Field)
+		return fmt.Errorf("%q cannot be the %s that it is; see the same field in an export", field, wrongType.Value)
+	case strings.Contains(err.Error(), `unknown field "bytes"`) || strings.Contains(err.Error(), `unknown field "preview"`):
+		return errors.New("it comes from 'weir dlq list', which cuts values short; use 'weir dlq export'")
+	}
+	return fmt.Errorf("%.200s", strings.TrimPrefix(err.Error(), "json: "))
+}
+
+func (l *importLine) wireRecord() wire.Record {
+	r := wire.Record{Timestamp: l.Timestamp, Key: l.Key, Value: l.Value}
+	for _, h := range l.Headers {
+		r.Headers = append(r.Headers, wire.Header{Key: h.Key, Value: h.Value})
+	}
+	return r
+}

@@ -1,0 +1,76 @@
+package admin
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/weirmq/weir/dlq"
+)
+
+// query reads a request's parameters. Each is taken once, and any that is left over is an error.
+type query struct {
+	values url.Values
+	err    error // the first
+}
+
+func newQuery(r *http.Request) *query {
+	values, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		err = fmt.Errorf("%w: %w", dlq.ErrBadRequest, err)
+	}
+	return &query{values, err}
+}
+
+func take[T any](q *query, name string, fallback T, parse func(string) (T, error)) T {
+	given := q.values[name]
+	if delete(q.values, name); len(given) == 0 {
+		return fallback
+	}
+	value, err := parse(given[0])
+	if err != nil || len(given) > 1 || given[0] == "" {
+		q.err = cmp.Or(q.err, fmt.Errorf("%w: %s cannot be %.100q", dlq.ErrBadRequest, name, given))
+	}
+	return value
+}
+
+func (q *query) flag(name string) bool { return take(q, name, false, strconv.ParseBool) }
+func (q *query) limit() int            { return take(q, "limit", 100, strconv.Atoi) }
+
+func (q *query) replayOptions() dlq.ReplayOptions {
+	return dlq.ReplayOptions{
+		ToTopic:        take(q, "to_topic", "", func(text string) (string, error) { return text, nil }),
+		ToSource:       q.flag("to_source"),
+		IncludeInDoubt: q.flag("include_in_doubt"),
+		Rate:           take(q, "rate", 0, func(text string) (float64, error) { return strconv.ParseFloat(text, 64) }),
+		DryRun:         q.flag("dry_run"),
+		Timeout:        take(q, "timeout", 0, time.ParseDuration),
+	}
+}
+
+// end is for a request that has no more parameters.
+func (q *query) end() error {
+	for name := range q.values {
+		q.err = cmp.Or(q.err, fmt.Errorf("%w: there is no parameter %.100q", dlq.ErrBadRequest, name))
+	}
+	return q.err
+}
+
+// filter takes all that is left.
+func (q *query) filter() (dlq.Filter, error) {
+	f, err := dlq.ParseFilter(q.values, time.Now().UTC())
+	return f, cmp.Or(q.err, err)
+}
+
+// filterOrAll keeps a forgotten filter from meaning everything.
+func (q *query) filterOrAll() (dlq.Filter, error) {
+	all := q.flag("all")
+	f, err := q.filter()
+	if err == nil && !all && !f.Narrows() {
+		err = fmt.Errorf("%w: give a filter, or all=true", dlq.ErrBadRequest)
+	}
+	return f, err
+}

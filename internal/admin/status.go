@@ -1,0 +1,49 @@
+package admin
+
+import "time"
+
+// StatusPath answers with a Status.
+const StatusPath = "/api/v1/status"
+
+// Status is the sidecar at one moment. It costs neither the store nor the cluster anything.
+type Status struct {
+	Started time.Time     `json:"started"`
+	Role    string        `json:"role"` // of the caller: reader or operator
+	Records RecordCounts  `json:"records"`
+	Cluster ClusterStatus `json:"cluster"`
+	// Breakers lists those that are not closed, and Partitions counts all that the sidecar writes to.
+	Breakers   []Breaker `json:"breakers"`
+	Partitions int       `json:"partitions"`
+}
+
+// RecordCounts are totals since the start.
+type RecordCounts struct {
+	Delivered    int64 `json:"delivered"`
+	Retried      int64 `json:"retried"`
+	Deduplicated int64 `json:"deduplicated"`
+	Stored       int64 `json:"stored"`
+}
+
+// ClusterStatus is what the sidecar last learnt of the cluster.
+type ClusterStatus struct {
+	ID         string         `json:"id"`
+	Error      string         `json:"error,omitempty"` // why it did not answer when last asked
+	Brokers    []BrokerStatus `json:"brokers"`
+	Topics     int            `json:"topics"`
+	Leaderless int            `json:"leaderless_partitions"`
+}
+
+// BrokerStatus is a broker that is, or once was, in the cluster.
+type BrokerStatus struct {
+	ID      int32  `json:"id"`
+	Address string `json:"address"`
+	Live    bool   `json:"live"`
+}
+
+// Breaker is a partition whose batches go straight to on_exhausted.
+type Breaker struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	State     string `json:"state"` // open or half-open
+	Error     string `json:"error"`
+}

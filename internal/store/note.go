@@ -1,0 +1,29 @@
+package store
+
+import (
+	"encoding/json"
+	"fmt"
+)
+
+// Note is a small record that is committed with entries and read in the order of
+// its key: a line of the audit log, or a notice that waits to be sent. Notes do
+// not count towards the limit; their writers expire them.
+type Note struct {
+	Key  string
+	Body []byte
+}
+
+// NewNote encodes a note's body: version u8 | JSON.
+func NewNote[T any](key string, body T) (Note, error) {
+	text, err := json.Marshal(body)
+	return Note{Key: key, Body: append([]byte{FormatVersion}, text...)}, err
+}
+
+// DecodeNote reads what NewNote wrote.
+func DecodeNote[T any](note Note) (body T, err error) {
+	f := readFields(note.Body)
+	if err := json.Unmarshal(f.take(len(f.data)), &body); err != nil {
+		f.fail(fmt.Errorf("%w: %w", ErrDamaged, err))
+	}
+	return body, f.end("note")
+}
