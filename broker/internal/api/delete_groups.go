@@ -7,10 +7,15 @@ import "github.com/twmb/franz-go/pkg/kmsg"
 func (s *Server) deleteGroups(c *call, req *kmsg.DeleteGroupsRequest) kmsg.Response {
 	resp, seen := kmsg.NewPtrDeleteGroupsResponse(), map[string]bool{}
 	for _, id := range req.Groups {
-		if !seen[id] {
-			seen[id] = true
-			resp.Groups = append(resp.Groups, kmsg.DeleteGroupsResponseGroup{Group: id, ErrorCode: s.groups.Delete(c.ctx, id)})
+		if seen[id] {
+			continue
 		}
+		seen[id] = true
+		code := c.denied(opDelete, onGroup(id))
+		if code == 0 {
+			code = s.groups.Delete(c.ctx, id)
+		}
+		resp.Groups = append(resp.Groups, kmsg.DeleteGroupsResponseGroup{Group: id, ErrorCode: code})
 	}
 	return resp
 }

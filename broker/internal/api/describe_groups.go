@@ -4,16 +4,16 @@ import "github.com/twmb/franz-go/pkg/kmsg"
 
 // DescribeGroups, versions 0 to 6. Before version 6 a group that is missing, or not classic, is Dead and no error.
 
-// groupOperations is the set of all that can be done to a group.
-const groupOperations = 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationDelete | 1<<kmsg.ACLOperationDescribe |
-	1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
-
 func (s *Server) describeGroups(c *call, req *kmsg.DescribeGroupsRequest) kmsg.Response {
 	resp := kmsg.NewPtrDescribeGroupsResponse()
 	for _, id := range req.Groups {
-		described := s.groups.Describe(c.ctx, id, req.Version)
+		described := kmsg.NewDescribeGroupsResponseGroup()
+		described.Group = id
+		if described.ErrorCode = c.denied(opDescribe, onGroup(id)); described.ErrorCode == 0 {
+			described = s.groups.Describe(c.ctx, id, req.Version)
+		}
 		if req.IncludeAuthorizedOperations && described.ErrorCode == 0 {
-			described.AuthorizedOperations = groupOperations
+			described.AuthorizedOperations = c.operations(onGroup(id))
 		}
 		resp.Groups = append(resp.Groups, described)
 	}

@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -18,9 +19,12 @@ import (
 // topicCreationWait is how long a request waits for the controller to make an internal topic.
 const topicCreationWait = 3 * time.Second
 
-// coordinatorTopics describes the topic behind each type of key.
-var coordinatorTopics = map[int8]func(*meta.Image) meta.NewTopic{
-	0: group.NewTopic,
+// coordinatorKinds has, for each type of key, the topic behind it and the resource that the key names.
+var coordinatorKinds = map[int8]struct {
+	topic    func(*meta.Image) meta.NewTopic
+	resource func(key string) meta.Resource
+}{
+	0: {group.NewTopic, onGroup},
 }
 
 func (s *Server) findCoordinator(c *call, req *kmsg.FindCoordinatorRequest) kmsg.Response {
@@ -28,17 +32,28 @@ func (s *Server) findCoordinator(c *call, req *kmsg.FindCoordinatorRequest) kmsg
 	if req.Version < 4 {
 		keys = []string{req.CoordinatorKey}
 	}
-	name, refusal := s.coordinatorTopic(c.ctx, req.CoordinatorType)
-	image := s.controller.Image()
+	kind, served := coordinatorKinds[req.CoordinatorType]
+	// The topic is made only for a caller who may ask.
+	ensureTopic := sync.OnceValues(func() (string, *meta.Error) { return s.ensureTopic(c.ctx, kind.topic(s.controller.Image())) })
+	find := func(key string) (*meta.Broker, *meta.Error) {
+		if !served {
+			return nil, meta.Errorf(kerr.InvalidRequest, "there is no coordinator of type %d", req.CoordinatorType)
+		}
+		if refusal := c.refusal(opDescribe, kind.resource(key)); refusal != nil {
+			return nil, refusal
+		}
+		topic, refusal := ensureTopic()
+		if refusal != nil {
+			return nil, refusal
+		}
+		return coordinatorOf(s.controller.Image(), topic, key)
+	}
 	resp := kmsg.NewPtrFindCoordinatorResponse()
 	for _, key := range keys {
 		found := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1}
-		if refusal != nil {
-			found.ErrorCode, found.ErrorMessage = refusal.Wire()
-		} else if broker := coordinatorOf(image, name, key); broker != nil {
+		broker, refusal := find(key)
+		if found.ErrorCode, found.ErrorMessage = refusal.Wire(); refusal == nil {
 			found.NodeID, found.Host, found.Port = broker.ID, broker.Host, broker.Port
-		} else {
-			found.ErrorCode, found.ErrorMessage = meta.Errorf(kerr.CoordinatorNotAvailable, "its partition of %s has no leader", name).Wire()
 		}
 		resp.Coordinators = append(resp.Coordinators, found)
 	}
@@ -49,15 +64,10 @@ func (s *Server) findCoordinator(c *call, req *kmsg.FindCoordinatorRequest) kmsg
 	return resp
 }
 
-// coordinatorTopic names the topic for a type of key, and makes it if need be.
-func (s *Server) coordinatorTopic(ctx context.Context, keyType int8) (string, *meta.Error) {
-	describe := coordinatorTopics[keyType]
-	if describe == nil {
-		return "", meta.Errorf(kerr.InvalidRequest, "there is no coordinator of type %d", keyType)
-	}
+// ensureTopic makes a coordinator's topic if need be, and returns its name.
+func (s *Server) ensureTopic(ctx context.Context, topic meta.NewTopic) (string, *meta.Error) {
 	ctx, cancel := context.WithTimeout(ctx, topicCreationWait)
 	defer cancel()
-	topic := describe(s.controller.Image())
 	if err := s.controller.EnsureTopic(ctx, topic); err != nil {
 		s.log.Warn("cannot make a coordinator's topic", "topic", topic.Name, "error", err)
 		return "", meta.Errorf(kerr.CoordinatorNotAvailable, "cannot make %s: %v", topic.Name, err)
@@ -65,14 +75,11 @@ func (s *Server) coordinatorTopic(ctx context.Context, keyType int8) (string, *m
 	return topic.Name, nil
 }
 
-// coordinatorOf returns nil while the key's partition has no live leader.
-func coordinatorOf(image *meta.Image, topic, key string) *meta.Broker {
-	t := image.Topics[topic]
-	if t == nil {
-		return nil
+func coordinatorOf(image *meta.Image, topic, key string) (*meta.Broker, *meta.Error) {
+	if t := image.Topics[topic]; t != nil {
+		if leader := t.Partitions[coord.PartitionFor(key, len(t.Partitions))].Leader; image.Live(leader) {
+			return image.Brokers[leader], nil
+		}
 	}
-	if leader := t.Partitions[coord.PartitionFor(key, len(t.Partitions))].Leader; image.Live(leader) {
-		return image.Brokers[leader]
-	}
-	return nil
+	return nil, meta.Errorf(kerr.CoordinatorNotAvailable, "its partition of %s has no leader", topic)
 }

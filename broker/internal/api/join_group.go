@@ -9,7 +9,10 @@ import (
 // JoinGroup, versions 0 to 9. Unlike in Kafka, a static member that restarts with other topics causes a rebalance.
 
 func (s *Server) joinGroup(c *call, req *kmsg.JoinGroupRequest) kmsg.Response {
-	resp := s.groups.Join(c.ctx, c.member(), req)
+	resp := kmsg.NewPtrJoinGroupResponse()
+	if resp.ErrorCode = c.denied(opRead, onGroup(req.Group)); resp.ErrorCode == 0 {
+		resp = s.groups.Join(c.ctx, c.member(), req)
+	}
 	if resp.Protocol == nil && req.Version < 7 {
 		resp.Protocol = new("")
 	}

@@ -1,9 +1,17 @@
 package api
 
-import "github.com/twmb/franz-go/pkg/kmsg"
+import (
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
 
 // ListGroups, versions 0 to 5. Each broker lists the groups that it coordinates.
 
 func (s *Server) listGroups(c *call, req *kmsg.ListGroupsRequest) kmsg.Response {
-	return s.groups.List(c.ctx, req)
+	resp := s.groups.List(c.ctx, req)
+	if !c.may(opDescribe, onCluster) {
+		resp.Groups = slices.DeleteFunc(resp.Groups, func(g kmsg.ListGroupsResponseGroup) bool { return !c.may(opDescribe, onGroup(g.Group)) })
+	}
+	return resp
 }

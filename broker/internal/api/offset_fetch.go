@@ -1,6 +1,10 @@
 package api
 
-import "github.com/twmb/franz-go/pkg/kmsg"
+import (
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
 
 // OffsetFetch, versions 1 to 10. From version 8 it takes a list of groups, and from version 10 topic IDs.
 
@@ -10,9 +14,32 @@ func (s *Server) offsetFetch(c *call, req *kmsg.OffsetFetchRequest) kmsg.Respons
 	}
 	resp := kmsg.NewPtrOffsetFetchResponse()
 	for _, g := range req.Groups {
-		resp.Groups = append(resp.Groups, s.groups.FetchOffsets(c.ctx, g, req.Version >= 10, req.RequireStable))
+		resp.Groups = append(resp.Groups, s.visibleOffsets(c, req, g))
 	}
 	return resp
+}
+
+// visibleOffsets refuses a topic that the caller names and may not see, and leaves out one that it did not name.
+func (s *Server) visibleOffsets(c *call, req *kmsg.OffsetFetchRequest, asked kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
+	if code := c.denied(opDescribe, onGroup(asked.Group)); code != 0 {
+		return kmsg.OffsetFetchResponseGroup{Group: asked.Group, ErrorCode: code}
+	}
+	fetched := s.groups.FetchOffsets(c.ctx, asked, req.Version >= 10, req.RequireStable)
+	if asked.Topics == nil {
+		fetched.Topics = slices.DeleteFunc(fetched.Topics, func(t kmsg.OffsetFetchResponseGroupTopic) bool { return !c.may(opDescribe, onTopic(t.Topic)) })
+		return fetched
+	}
+	for _, t := range fetched.Topics {
+		if t.Topic == "" && req.Version >= 10 { // its ID is unknown
+			continue
+		}
+		if code := c.denied(opDescribe, onTopic(t.Topic)); code != 0 {
+			for i, p := range t.Partitions {
+				t.Partitions[i] = kmsg.OffsetFetchResponseGroupTopicPartition{Partition: p.Partition, Offset: -1, LeaderEpoch: -1, Metadata: new(""), ErrorCode: code}
+			}
+		}
+	}
+	return fetched
 }
 
 func (s *Server) offsetFetchOfOneGroup(c *call, req *kmsg.OffsetFetchRequest) kmsg.Response {
@@ -24,7 +51,7 @@ func (s *Server) offsetFetchOfOneGroup(c *call, req *kmsg.OffsetFetchRequest) km
 	for i, t := range req.Topics {
 		asked.Topics[i] = kmsg.OffsetFetchRequestGroupTopic{Topic: t.Topic, Partitions: t.Partitions}
 	}
-	fetched := s.groups.FetchOffsets(c.ctx, asked, false, req.RequireStable)
+	fetched := s.visibleOffsets(c, req, asked)
 
 	resp := &kmsg.OffsetFetchResponse{ErrorCode: fetched.ErrorCode}
 	for _, t := range fetched.Topics {

@@ -86,6 +86,8 @@ type consumerMember struct {
 	profile
 	standing
 	target partitionSet
+	// visible tells which topics the member's expression may match. It is nil from a load until the member is heard.
+	visible func(topic string) bool
 
 	sessionDeadline time.Time
 	// rebalanceDeadline is set while the group waits for the member to give up partitions, or to join or sync.
@@ -177,9 +179,24 @@ func (c *consumerGroup) subscribedTopics(m *consumerMember) []topic {
 		}
 	}
 	for _, t := range c.matching(m.pattern) {
-		found[t.name] = t
+		if m.sees(t) {
+			found[t.name] = t
+		}
 	}
 	return inOrder(found)
+}
+
+// sees lets a member whose permissions are not known yet keep the topics that it has.
+func (m *consumerMember) sees(t topic) bool {
+	if m.visible != nil {
+		return m.visible(t.name)
+	}
+	for index := range t.partitions {
+		if m.target.has(partitionID{t.id, index}) {
+			return true
+		}
+	}
+	return false
 }
 
 func (c *consumerGroup) matching(pattern string) []topic {

@@ -71,7 +71,7 @@ func checkBeat(req *beatRequest) *beatResponse {
 }
 
 // consumerHeartbeat handles a ConsumerGroupHeartbeat that has passed checkBeat.
-func (s *shard) consumerHeartbeat(caller Caller, req *beatRequest) *beatResponse {
+func (s *shard) consumerHeartbeat(caller Caller, visible func(topic string) bool, req *beatRequest) *beatResponse {
 	g := s.groups[req.Group]
 	if g == nil || g.consumer == nil {
 		if req.MemberEpoch != epochJoining {
@@ -82,10 +82,10 @@ func (s *shard) consumerHeartbeat(caller Caller, req *beatRequest) *beatResponse
 			return beatFailure(kerr.GroupIDNotFound, "group %q cannot move to the consumer protocol while it has members: %v", req.Group, err)
 		}
 	}
-	return g.consumer.heartbeat(caller, req)
+	return g.consumer.heartbeat(caller, visible, req)
 }
 
-func (c *consumerGroup) heartbeat(caller Caller, req *beatRequest) *beatResponse {
+func (c *consumerGroup) heartbeat(caller Caller, visible func(topic string) bool, req *beatRequest) *beatResponse {
 	var (
 		m     *consumerMember
 		isNew bool
@@ -121,6 +121,10 @@ func (c *consumerGroup) heartbeat(caller Caller, req *beatRequest) *beatResponse
 		return beatFailure(kerr.FencedMemberEpoch, "the member's epoch is %d, not %d: it must give up its partitions and join again", m.epoch, req.MemberEpoch)
 	}
 
+	if m.visible == nil && m.pattern != "" {
+		c.checked = nil // its expression has not been resolved in full since the load
+	}
+	m.visible = visible
 	before := m.assigned
 	c.update(m, m.amended(caller, req), isNew)
 	c.reconcile(m, owned)

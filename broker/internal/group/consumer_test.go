@@ -60,10 +60,10 @@ func TestAMemberThatKeepsAPartitionIsRemoved(t *testing.T) {
 func TestSubscriptionsFollowTopics(t *testing.T) {
 	r := newRig(t)
 	one := r.consumerClient("")
-	one.topics, one.pattern = []string{}, "b|bc"
+	one.topics, one.pattern = []string{}, "b|bc|secret"
 	one.beat()
 	one.wantOwned("b0 b1")
-	r.setTopics(map[string]int32{"b": 3, "bc": 1, "bcd": 1, "ab": 1})
+	r.setTopics(map[string]int32{"b": 3, "bc": 1, "bcd": 1, "ab": 1, "secret": 1})
 	one.beat()
 	one.wantOwned("b0 b1 b2 bc0")
 
@@ -141,7 +141,7 @@ func TestHeartbeatsThatAreRefused(t *testing.T) {
 		test.change(req)
 		resp := checkBeat(req)
 		if resp == nil {
-			resp = r.consumerHeartbeat(Caller{}, req)
+			resp = r.consumerHeartbeat(Caller{}, nil, req)
 		}
 		r.wantCode(name, resp.ErrorCode, test.want)
 	}

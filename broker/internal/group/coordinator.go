@@ -108,24 +108,17 @@ func (c *Coordinator) newShard(_, _ int32, journal *coord.Journal) *shard {
 	}, journal)
 }
 
-// topics returns the catalog of the current image. It is the same pointer for as long as the topics are the same.
+// topics returns the catalog of the current image. Any new image makes a new one, since permissions count too.
 func (c *Coordinator) topics() *catalog {
-	image, known := c.options.Image(), c.known.Load()
-	if known != nil && known.image == image {
+	image := c.options.Image()
+	if known := c.known.Load(); known != nil && known.image == image {
 		return known.catalog
 	}
 	topics := make([]topic, 0, len(image.Topics))
-	same := known != nil && len(known.byName) == len(image.Topics)
 	for _, t := range image.Topics {
-		next := topic{name: t.Name, id: t.ID, partitions: int32(len(t.Partitions))}
-		topics, same = append(topics, next), same && known.byName[t.Name] == next
+		topics = append(topics, topic{name: t.Name, id: t.ID, partitions: int32(len(t.Partitions))})
 	}
-	next := &imageCatalog{image: image}
-	if same {
-		next.catalog = known.catalog
-	} else {
-		next.catalog = newCatalog(topics)
-	}
+	next := &imageCatalog{image, newCatalog(topics)}
 	c.known.Store(next)
 	return next.catalog
 }

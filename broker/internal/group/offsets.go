@@ -121,7 +121,7 @@ func (g *group) subscribed() func(topic string) bool {
 }
 
 // deleteOffsets handles OffsetDelete.
-func (s *shard) deleteOffsets(req *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteResponse {
+func (s *shard) deleteOffsets(req *kmsg.OffsetDeleteRequest, guard Guard) *kmsg.OffsetDeleteResponse {
 	g := s.groups[req.Group]
 	if g == nil {
 		return &kmsg.OffsetDeleteResponse{ErrorCode: kerr.GroupIDNotFound.Code}
@@ -132,10 +132,11 @@ func (s *shard) deleteOffsets(req *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteR
 	resp, subscribed, topics := &kmsg.OffsetDeleteResponse{}, g.subscribed(), s.topics()
 	for _, t := range req.Topics {
 		answer := kmsg.OffsetDeleteResponseTopic{Topic: t.Topic}
+		refusal := guard.refusal(t.Topic)
 		for _, p := range t.Partitions {
-			var err *kerr.Error
-			key := offsetKey{t.Topic, p.Partition}
+			key, err := offsetKey{t.Topic, p.Partition}, refusal
 			switch _, committed := g.offsets[key]; {
+			case err != nil:
 			case p.Partition < 0 || p.Partition >= topics.byName[t.Topic].partitions:
 				err = kerr.UnknownTopicOrPartition
 			case subscribed(t.Topic):

@@ -1,6 +1,8 @@
 package group
 
 import (
+	"slices"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -27,46 +29,59 @@ type commitEntry struct {
 	err   *kerr.Error
 }
 
-// add checks a partition against the catalog. The zero topic stands for one that does not exist.
-func (c *commit) add(t topic, partition int32, offset int64, leaderEpoch int32, metadata *string) *commitEntry {
+// Guard returns the error code with which a client is refused a topic, or 0.
+type Guard func(topic string) int16
+
+func (g Guard) refusal(topic string) *kerr.Error { return kerr.TypedErrorForCode(g(topic)) }
+
+// add checks a partition against the catalog, unless its topic is refused. The zero topic is one that does not exist.
+func (c *commit) add(t topic, refusal *kerr.Error, partition int32, offset int64, leaderEpoch int32, metadata *string) {
 	entry := commitEntry{
 		key:   offsetKey{t.name, partition},
 		value: committedOffset{offset: offset, leaderEpoch: leaderEpoch, metadata: text(metadata), topicID: t.id},
+		err:   refusal,
 	}
-	if partition < 0 || partition >= t.partitions {
+	if refusal == nil && (partition < 0 || partition >= t.partitions) {
 		entry.err = kerr.UnknownTopicOrPartition
 	}
 	c.entries = append(c.entries, entry)
-	return &c.entries[len(c.entries)-1]
 }
 
-func readCommit(req *kmsg.OffsetCommitRequest, topics *catalog) *commit {
+// hopeless reports whether every partition has failed already. Such a request must not touch its group.
+func (c *commit) hopeless() bool {
+	return !slices.ContainsFunc(c.entries, func(entry commitEntry) bool { return entry.err == nil })
+}
+
+func readCommit(req *kmsg.OffsetCommitRequest, topics *catalog, guard Guard) *commit {
 	c := &commit{
 		group: req.Group, memberID: req.MemberID, instanceID: req.InstanceID, generation: req.Generation,
 		version: req.Version, retention: req.RetentionTimeMillis,
 	}
 	for _, t := range req.Topics {
-		found, known := topics.byName[t.Topic]
+		found, name, refusal := topics.byName[t.Topic], t.Topic, kerr.UnknownTopicID
 		if req.Version >= 10 {
-			found, known = topics.byID[t.TopicID]
+			found = topics.byID[t.TopicID]
+			name = found.name
+		}
+		if req.Version < 10 || name != "" {
+			refusal = guard.refusal(name)
 		}
 		for _, p := range t.Partitions {
-			if entry := c.add(found, p.Partition, p.Offset, p.LeaderEpoch, p.Metadata); !known && req.Version >= 10 {
-				entry.err = kerr.UnknownTopicID
-			}
+			c.add(found, refusal, p.Partition, p.Offset, p.LeaderEpoch, p.Metadata)
 		}
 	}
 	return c
 }
 
-func readTxnCommit(req *kmsg.TxnOffsetCommitRequest, topics *catalog) *commit {
+func readTxnCommit(req *kmsg.TxnOffsetCommitRequest, topics *catalog, guard Guard) *commit {
 	c := &commit{
 		group: req.Group, memberID: req.MemberID, instanceID: req.InstanceID, generation: req.Generation,
 		version: req.Version, retention: -1, transactional: true,
 	}
 	for _, t := range req.Topics {
+		refusal := guard.refusal(t.Topic)
 		for _, p := range t.Partitions {
-			c.add(topics.byName[t.Topic], p.Partition, p.Offset, p.LeaderEpoch, p.Metadata)
+			c.add(topics.byName[t.Topic], refusal, p.Partition, p.Offset, p.LeaderEpoch, p.Metadata)
 		}
 	}
 	return c

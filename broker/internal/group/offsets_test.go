@@ -21,7 +21,7 @@ func TestEachPartitionOfACommitHasItsOwnOutcome(t *testing.T) {
 			{Partition: 0, Offset: 7, LeaderEpoch: 2, Metadata: new("note")},
 		}},
 	}}
-	c := readCommit(req, r.catalog)
+	c := readCommit(req, r.catalog, allowAll)
 	r.commit(c)
 	resp := c.answer(req)
 	r.wantCode("unknown topic", resp.Topics[0].Partitions[0].ErrorCode, kerr.UnknownTopicID)
@@ -108,7 +108,7 @@ func TestOffsetsInUseCannotBeDeleted(t *testing.T) {
 		r.commitAs(member.id, member.generation, name, 1)
 		req.Topics = append(req.Topics, kmsg.OffsetDeleteRequestTopic{Topic: name, Partitions: make([]kmsg.OffsetDeleteRequestTopicPartition, 1)})
 	}
-	r.wantCode("subscribed", r.deleteOffsets(req).Topics[0].Partitions[0].ErrorCode, kerr.GroupSubscribedToTopic)
+	r.wantCode("subscribed", r.deleteOffsets(req, allowAll).Topics[0].Partitions[0].ErrorCode, kerr.GroupSubscribedToTopic)
 	r.failOver()
 	r.wantOffset("a", 1)
 	r.wantOffset("b", -1)

@@ -74,12 +74,13 @@ func (c *Coordinator) Leave(ctx context.Context, group string, leavers []kmsg.Le
 	return &kmsg.LeaveGroupResponse{ErrorCode: code(err), Members: members}
 }
 
-// ConsumerHeartbeat answers ConsumerGroupHeartbeat.
-func (c *Coordinator) ConsumerHeartbeat(ctx context.Context, caller Caller, req *kmsg.ConsumerGroupHeartbeatRequest) *kmsg.ConsumerGroupHeartbeatResponse {
+// ConsumerHeartbeat answers ConsumerGroupHeartbeat. The member's regular expression matches only visible topics;
+// that function is kept, and called during other requests.
+func (c *Coordinator) ConsumerHeartbeat(ctx context.Context, caller Caller, visible func(topic string) bool, req *kmsg.ConsumerGroupHeartbeatRequest) *kmsg.ConsumerGroupHeartbeatResponse {
 	if refusal := checkBeat(req); refusal != nil {
 		return refusal
 	}
-	resp, err := ask(ctx, c, req.Group, func(s *shard) *beatResponse { return s.consumerHeartbeat(caller, req) })
+	resp, err := ask(ctx, c, req.Group, func(s *shard) *beatResponse { return s.consumerHeartbeat(caller, visible, req) })
 	if err != nil {
 		return &beatResponse{ErrorCode: err.Code}
 	}
@@ -87,9 +88,11 @@ func (c *Coordinator) ConsumerHeartbeat(ctx context.Context, caller Caller, req 
 }
 
 // Commit answers OffsetCommit.
-func (c *Coordinator) Commit(ctx context.Context, req *kmsg.OffsetCommitRequest) *kmsg.OffsetCommitResponse {
-	offsets := readCommit(req, c.topics())
-	offsets.fail(c.runtime.Do(ctx, c.PartitionFor(req.Group), func(s *shard) { s.commit(offsets) }))
+func (c *Coordinator) Commit(ctx context.Context, req *kmsg.OffsetCommitRequest, guard Guard) *kmsg.OffsetCommitResponse {
+	offsets := readCommit(req, c.topics(), guard)
+	if !offsets.hopeless() {
+		offsets.fail(c.runtime.Do(ctx, c.PartitionFor(req.Group), func(s *shard) { s.commit(offsets) }))
+	}
 	c.metrics.countCommit(offsets)
 	return offsets.answer(req)
 }
@@ -98,8 +101,11 @@ func (c *Coordinator) Commit(ctx context.Context, req *kmsg.OffsetCommitRequest)
 type Appender = func(leaderEpoch int32, batch wire.Batch) (coord.Commit, error)
 
 // CommitInTransaction answers TxnOffsetCommit. The offsets stay pending until Complete brings the marker.
-func (c *Coordinator) CommitInTransaction(ctx context.Context, req *kmsg.TxnOffsetCommitRequest, write Appender) *kmsg.TxnOffsetCommitResponse {
-	offsets := readTxnCommit(req, c.topics())
+func (c *Coordinator) CommitInTransaction(ctx context.Context, req *kmsg.TxnOffsetCommitRequest, guard Guard, write Appender) *kmsg.TxnOffsetCommitResponse {
+	offsets := readTxnCommit(req, c.topics(), guard)
+	if offsets.hopeless() {
+		return offsets.answerTxn(req)
+	}
 	offsets.fail(c.offer(ctx, c.PartitionFor(req.Group), write, func(s *shard) wire.Batch {
 		records := s.judge(offsets)
 		if len(records) == 0 {
@@ -139,11 +145,11 @@ func (c *Coordinator) FetchOffsets(ctx context.Context, req kmsg.OffsetFetchRequ
 }
 
 // DeleteOffsets answers OffsetDelete.
-func (c *Coordinator) DeleteOffsets(ctx context.Context, req *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteResponse {
+func (c *Coordinator) DeleteOffsets(ctx context.Context, req *kmsg.OffsetDeleteRequest, guard Guard) *kmsg.OffsetDeleteResponse {
 	if !validGroupID(req.Group) {
 		return &kmsg.OffsetDeleteResponse{ErrorCode: kerr.InvalidGroupID.Code}
 	}
-	resp, err := ask(ctx, c, req.Group, func(s *shard) *kmsg.OffsetDeleteResponse { return s.deleteOffsets(req) })
+	resp, err := ask(ctx, c, req.Group, func(s *shard) *kmsg.OffsetDeleteResponse { return s.deleteOffsets(req, guard) })
 	if err != nil {
 		return &kmsg.OffsetDeleteResponse{ErrorCode: err.Code}
 	}

@@ -63,6 +63,8 @@ func newRig(t fataler) *rig {
 	return r
 }
 
+func allowAll(string) int16 { return 0 }
+
 func idOf(name string) (id topicID) {
 	copy(id[:], name)
 	return id
@@ -152,7 +154,7 @@ func (r *rig) wantGroup(kind, state string, members int) {
 
 func (r *rig) commitRequest(memberID string, generation int32, topic string, offset int64) *commit {
 	c := &commit{group: testGroup, memberID: memberID, generation: generation, version: 9, retention: -1}
-	c.add(r.catalog.byName[topic], 0, offset, 3, nil)
+	c.add(r.catalog.byName[topic], nil, 0, offset, 3, nil)
 	return c
 }
 
@@ -314,7 +316,7 @@ func (c *consumerClient) send() *beatResponse {
 	if refusal := checkBeat(req); refusal != nil {
 		return refusal
 	}
-	return c.consumerHeartbeat(Caller{ClientID: "client"}, req)
+	return c.consumerHeartbeat(Caller{ClientID: "client"}, func(topic string) bool { return topic != "secret" }, req)
 }
 
 // beat sends a heartbeat and takes up the assignment in the answer.
