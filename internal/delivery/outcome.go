@@ -1,0 +1,84 @@
+// Package delivery holds what lanes and the outbox share: the outcome of an attempt,
+// the doubt that attempts leave behind, and the port through which both reach the
+// clock, the cluster and the store. It does no I/O itself.
+package delivery
+
+import "github.com/twmb/franz-go/pkg/kerr"
+
+// NoOffset is the base offset of a success that has none. Clients add a record's
+// index to it, so -1 would yield offsets that look real.
+const NoOffset = -1 << 40
+
+// Kind sorts outcomes by what the sender does next.
+type Kind uint8
+
+const (
+	None          Kind = iota
+	Delivered          // success
+	Unwritten          // worth retrying, and this attempt wrote nothing
+	Unsure             // worth retrying, and this attempt may have been written
+	TooLarge           // a smaller batch may pass
+	Invalid            // some of the records are refused
+	Unacceptable       // the batch is refused, whatever its records
+	Denied             // a permission is missing
+	OutOfSequence      // the sequence or the epoch is refused
+	Remade             // the topic or cluster that the identity belongs to is gone
+)
+
+// Outcome is how an attempt ended, and also the answer to a client.
+type Outcome struct {
+	Kind    Kind
+	Code    int16
+	Message string
+
+	Offset, AppendTime, LogStart int64
+	BadRecords                   []int32 // indexes, where the broker named them
+}
+
+// Classify sorts a broker's error code. A code that it does not know may have been written.
+func Classify(code int16) Kind {
+	switch code {
+	case 0, kerr.DuplicateSequenceNumber.Code:
+		return Delivered
+	case kerr.NotEnoughReplicas.Code, kerr.UnknownTopicID.Code:
+		return Unwritten
+	case kerr.MessageTooLarge.Code, kerr.RecordListTooLarge.Code:
+		return TooLarge
+	case kerr.InvalidRecord.Code, kerr.InvalidTimestamp.Code, kerr.CorruptMessage.Code:
+		return Invalid
+	case kerr.UnsupportedCompressionType.Code, kerr.UnsupportedForMessageFormat.Code, kerr.InvalidTopicException.Code,
+		kerr.InvalidRequiredAcks.Code, kerr.PolicyViolation.Code:
+		return Unacceptable
+	case kerr.TopicAuthorizationFailed.Code, kerr.ClusterAuthorizationFailed.Code:
+		return Denied
+	case kerr.OutOfOrderSequenceNumber.Code, kerr.UnknownProducerID.Code, kerr.InvalidProducerEpoch.Code, kerr.ProducerFenced.Code:
+		return OutOfSequence
+	}
+	return Unsure
+}
+
+// Refused reports whether the records themselves were refused.
+func (k Kind) Refused() bool { return k == TooLarge || k == Invalid || k == Unacceptable }
+
+// Retriable reports whether the same attempt may succeed later, with nobody's help.
+func (k Kind) Retriable() bool { return k == Unwritten || k == Unsure }
+
+// Success is the outcome of a batch at this offset, or at NoOffset.
+func Success(offset int64) Outcome {
+	return Outcome{Kind: Delivered, Offset: offset, AppendTime: -1, LogStart: -1}
+}
+
+// Failure is the outcome with this error code.
+func Failure(code int16, message string) Outcome {
+	return Outcome{Kind: Classify(code), Code: code, Message: message, Offset: -1, AppendTime: -1, LogStart: -1}
+}
+
+// TryAgain is an error that every client retries, and that leaves open whether the batch was written.
+func TryAgain(message string) Outcome { return Failure(kerr.RequestTimedOut.Code, message) }
+
+// NotSent is the outcome of an attempt that never left.
+func NotSent(message string) Outcome {
+	o := Failure(kerr.NotLeaderForPartition.Code, message)
+	o.Kind = Unwritten
+	return o
+}

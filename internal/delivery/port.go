@@ -1,0 +1,109 @@
+package delivery
+
+import (
+	"time"
+
+	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/internal/wire"
+)
+
+// Port is one partition's way to the world. No method blocks. Each callback runs
+// exactly once, later, and never at the same time as other work on the partition.
+type Port interface {
+	Now() time.Time
+	// WakeAt asks for a Step no later than t. Each Step forgets all earlier requests.
+	WakeAt(t time.Time)
+	// Random returns a number in [0, 1).
+	Random() float64
+	NewEntryID() store.EntryID
+	Note(Event)
+
+	// Scope is the cluster and topic as last seen.
+	Scope() store.Scope
+	// KnownEnd is an offset that the partition is known to have reached, or 0.
+	KnownEnd() int64
+	Send(a Attempt, done func(Outcome))
+	// NewProducer asks the cluster for a producer ID. The Outcome is Delivered on success.
+	NewProducer(done func(store.Producer, Outcome))
+	// Search looks in the log for the batch written under id, whose newest record is no older than since.
+	Search(id store.Identity, since time.Time, done func(Sighting))
+	// ReadBack reads the batch at an offset.
+	ReadBack(offset int64, done func(Sighting))
+
+	Commit(tx *store.Tx, done func(error))
+	// ReadOutbox reads past a position. It returns as much as memory allows, less the bytes held already.
+	ReadOutbox(after uint64, held int, done func(store.OutboxPage, error))
+	// WindowBytes is how much of its outbox the partition may hold in memory.
+	WindowBytes() int
+	Leased() bool
+}
+
+// Attempt is one try at writing a batch under an identity.
+type Attempt struct {
+	Batch    wire.Batch
+	Buffer   *wire.Buffer // holds Batch, if it is pooled
+	Identity store.Identity
+	Acks     int16
+	Timeout  time.Duration
+	Client   string
+}
+
+// Sighting is the result of a look in the log.
+type Sighting struct {
+	Result Sight
+	Batch  wire.Batch // if Found
+	Why    string     // if Unreachable or Unknowable
+}
+
+// Sight says what a look in the log showed.
+type Sight uint8
+
+const (
+	Found       Sight = iota + 1
+	Absent            // the log is whole, and the batch is not in it
+	Unreachable       // the cluster did not answer; ask again later
+	Unknowable        // the log may not be read, has lost records, or is too long to read
+)
+
+// Event is something to count and perhaps to log.
+type Event struct {
+	What         What
+	Team, Client string
+	Records      int
+	Reason       store.Reason
+	Error        string
+	Code         int16
+	InDoubt      bool
+}
+
+// What says what happened to records.
+type What uint8
+
+const (
+	RecordsDelivered What = iota + 1 // by a lane
+	RecordsDrained                   // by the outbox
+	RecordsRetried
+	RecordsResent // by the client, and answered from memory
+	RecordsSeen   // their message IDs were known
+	RecordsQueued // entered the outbox
+	RecordsBuried // became dead letters
+	RecordsDropped
+	RecordsFailed
+	SequenceReused
+	OutboxStalled
+	StoreFailed
+)
+
+// Stored is the event for an entry that was just written.
+func Stored(m *store.Meta) Event {
+	what := RecordsQueued
+	if m.State == store.Dead {
+		what = RecordsBuried
+	}
+	return About(what, m)
+}
+
+// About is an event about all of an entry's records.
+func About(what What, m *store.Meta) Event {
+	return Event{What: what, Team: m.Team, Client: m.Client, Records: int(m.Records), Reason: m.Reason, Error: m.Error, InDoubt: m.InDoubt}
+}
