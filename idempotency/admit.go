@@ -1,0 +1,219 @@
+package idempotency
+
+import (
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/weirmq/weir/internal/delivery"
+	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/internal/wire"
+)
+
+// admit sorts arrivals, in order, into new batches, resends and refusals.
+func (l *Lane) admit() {
+	for len(l.inbox) > 0 && !l.busy {
+		s := l.inbox[0]
+		if l.stamped {
+			l.enqueue(s, nil)
+		} else if !l.admitIdempotent(s) {
+			return
+		}
+		l.inbox = shift(l.inbox)
+	}
+}
+
+// admitIdempotent returns false if s has to wait.
+func (l *Lane) admitIdempotent(s *delivery.Submission) bool {
+	switch epoch := s.Batch.ProducerEpoch(); {
+	case epoch < l.epoch:
+		l.refuse(s, delivery.Failure(kerr.InvalidProducerEpoch.Code, fmt.Sprintf("epoch %d is older than the producer's epoch %d", epoch, l.epoch)))
+		return true
+	case epoch > l.epoch:
+		l.beginEpoch(epoch)
+	}
+	sequence := s.Batch.BaseSequence()
+	if l.joining && (l.saved == nil || wire.SequenceDistance(l.mark, sequence) >= 0) {
+		l.join(sequence)
+	}
+	switch {
+	case wire.SequenceDistance(l.mark, sequence) < 0:
+		return l.admitDecided(s)
+	case wire.SequenceDistance(l.next, sequence) < 0:
+		return l.admitWaiting(s)
+	case sequence == l.next:
+		l.admitNext(s)
+	case len(l.returned) > 0:
+		l.refuse(s, delivery.TryAgain("an earlier batch has to be sent again first"))
+	default:
+		l.refuse(s, outOfOrder(sequence, l.next))
+	}
+	return true
+}
+
+func outOfOrder(got, want int32) delivery.Outcome {
+	return delivery.Failure(kerr.OutOfOrderSequenceNumber.Code, fmt.Sprintf("sequence %d arrived where %d was expected", got, want))
+}
+
+// beginEpoch discards the older epoch's unstored batches, which their client has given up.
+func (l *Lane) beginEpoch(epoch int16) {
+	l.abandon(delivery.Failure(kerr.InvalidProducerEpoch.Code, "the producer has moved to a higher epoch"))
+	sawOlder := !l.joining
+	l.epoch, l.saved = epoch, nil
+	l.load()
+	if sawOlder { // the epoch began during this run
+		l.inherit = 0
+	}
+}
+
+// join takes the first batch since a start as the place where the client is. Healthy
+// batches leave no record, so it may lie past the mark, unless the lane is retired:
+// then nothing was sent since its record was written.
+func (l *Lane) join(sequence int32) {
+	l.joining = false
+	if sequence != l.mark && (l.saved == nil || !l.binding.retired) {
+		l.floor, l.mark, l.next, l.adrift = sequence, sequence, sequence, !l.binding.retired
+	}
+}
+
+// admitNext takes the batch that was expected. It may be one that was given back.
+func (l *Lane) admitNext(s *delivery.Submission) {
+	var flight *delivery.Flight
+	switch {
+	case len(l.returned) == 0:
+		if l.inherit > 0 && !l.binding.retired {
+			l.inherit--
+			flight = &delivery.Flight{Identity: l.identity(l.next, s.Batch), Inherited: true}
+		}
+	case matches(&l.returned[0].print, s.Batch):
+		flight, l.returned = l.returned[0].flight, l.returned[1:]
+	case len(l.queue) > 0:
+		// Earlier batches keep their identity, so the change must wait for them.
+		l.refuse(s, delivery.TryAgain("other records were sent under this sequence, and earlier batches are still undecided"))
+		return
+	default:
+		l.reuse(s)
+		return
+	}
+	l.enqueue(s, flight)
+}
+
+func (l *Lane) enqueue(s *delivery.Submission, flight *delivery.Flight) {
+	b := &batch{Submission: s, sequence: l.next, flight: flight}
+	l.queue, l.next = append(l.queue, b), b.end()
+}
+
+// admitWaiting joins a resend to the batch that is still in the queue.
+func (l *Lane) admitWaiting(s *delivery.Submission) bool {
+	sequence := s.Batch.BaseSequence()
+	for _, b := range l.queue {
+		if b.sequence != sequence {
+			continue
+		}
+		original := fingerprint(b, 0)
+		if original.CRC != s.Batch.CRC() {
+			original.Digest = digest(b.Batch)
+		}
+		if matches(&original, s.Batch) {
+			l.host.Note(eventFor(delivery.RecordsResent, s))
+			b.share(s)
+			return true
+		}
+	}
+	if wire.SequenceDistance(l.queue[0].end(), sequence) >= 0 {
+		return false // the batches before it are still wanted
+	}
+	l.reuse(s)
+	return true
+}
+
+// share gives a resend the answer that b will get.
+func (b *batch) share(resend *delivery.Submission) {
+	first, second := b.Answer, resend.Answer
+	if b.Answer = second; first == nil {
+		b.AnswerBy = resend.AnswerBy
+	} else {
+		b.Answer = func(o delivery.Outcome) { first(o); second(o) }
+	}
+	resend.Answer = nil
+	resend.End(delivery.Outcome{})
+}
+
+// admitDecided handles a batch below the mark.
+func (l *Lane) admitDecided(s *delivery.Submission) bool {
+	sequence, records := s.Batch.BaseSequence(), s.Batch.Count()
+	f := l.recent.overlapping(sequence, records)
+	switch {
+	case f == nil && wire.SequenceDistance(l.floor, sequence) < 0:
+		l.askBroker(s)
+	case f == nil && wire.SequenceDistance(sequence, l.mark) >= records:
+		l.answerResend(s, delivery.NoOffset)
+	case f == nil || f.Sequence != sequence || f.Records != records:
+		l.reuse(s)
+	case f.CRC != s.Batch.CRC() && f.Digest == 0 && f.Offset >= 0:
+		l.compareWithLog(s, f)
+		return false
+	case matches(f, s.Batch) || f.Digest == 0:
+		l.answerResend(s, f.Offset)
+	default:
+		l.reuse(s)
+	}
+	return true
+}
+
+func (l *Lane) answerResend(s *delivery.Submission, offset int64) {
+	l.host.Note(eventFor(delivery.RecordsResent, s))
+	s.End(delivery.Success(offset))
+}
+
+// compareWithLog learns the digest of a delivered batch, so that s can be judged
+// when it is admitted again. f stays valid, since a busy lane's history does not grow.
+func (l *Lane) compareWithLog(s *delivery.Submission, f *store.Fingerprint) {
+	l.busy = true
+	l.host.ReadBack(f.Offset, func(seen delivery.Sighting) {
+		l.busy = false
+		waiting := len(l.inbox) > 0 && l.inbox[0] == s
+		switch {
+		case seen.Result == delivery.Found:
+			f.Digest = digest(seen.Batch)
+		case !waiting:
+		case seen.Result == delivery.Unreachable:
+			l.inbox = shift(l.inbox)
+			l.refuse(s, delivery.TryAgain("cannot compare a resend with the log: "+seen.Why))
+		default: // the broker would call it a duplicate, and its verdict stands
+			l.inbox = shift(l.inbox)
+			l.answerResend(s, f.Offset)
+		}
+		l.Step()
+	})
+}
+
+// askBroker passes on a batch from before the lane joined the stream. Only the
+// broker can know it, and only under the identity that it would have had.
+func (l *Lane) askBroker(s *delivery.Submission) {
+	sequence := s.Batch.BaseSequence()
+	rebound := l.binding.producer.ID != l.key.ProducerID
+	switch {
+	case s.Refusal != nil:
+		l.refuse(s, *s.Refusal)
+	case l.binding.retired || needsSifting(s) || rebound && wire.SequenceDistance(l.binding.base, sequence) < 0:
+		l.refuse(s, outOfOrder(sequence, l.next))
+	default:
+		l.host.Send(attempt(s, l.identity(sequence, s.Batch)), s.End)
+	}
+}
+
+// reuse takes other records under a used sequence. The broker would swallow them as a
+// duplicate, so they need a new identity. The lowered mark is saved with the next
+// binding or entry, before they are sent or acknowledged.
+func (l *Lane) reuse(s *delivery.Submission) {
+	sequence := s.Batch.BaseSequence()
+	l.host.Note(eventFor(delivery.SequenceReused, s))
+	l.abandon(delivery.TryAgain("the producer sent other records under this sequence"))
+	l.retire()
+	l.recent.cut(sequence)
+	if l.joining, l.mark, l.next = false, sequence, sequence; wire.SequenceDistance(l.floor, sequence) < 0 {
+		l.floor = sequence
+	}
+	l.enqueue(s, nil)
+}

@@ -1,0 +1,148 @@
+package idempotency
+
+import (
+	"errors"
+	"time"
+
+	"github.com/weirmq/weir/internal/delivery"
+	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/policy"
+)
+
+// Bounds on one commit. A single batch may be larger.
+const (
+	maxTakeBatches = 1024
+	maxTakeBytes   = 8 << 20
+)
+
+// taking is the plan for taking a lane's oldest batches into custody in one commit.
+// The lane itself changes only once that has succeeded.
+type taking struct {
+	tx       store.Tx
+	hole     bool
+	prints   []store.Fingerprint
+	receipts []*delivery.Receipt // one per batch; nil where the answer does not wait
+	events   []delivery.Event
+	claimed  map[store.MessageID]bool
+}
+
+// takeOut takes the oldest batch into custody, and with it those behind that share such a fate.
+func (l *Lane) takeOut(r ruling, now time.Time) {
+	t, bytes := &taking{}, 0
+	for i, b := range l.queue {
+		if i > 0 {
+			if r = l.judge(b, t.hole, now); r.fate < settle || i == maxTakeBatches || bytes > maxTakeBytes {
+				break
+			}
+		}
+		bytes += len(b.Batch)
+		l.plan(t, b, r, now)
+	}
+	after := l.binding
+	after.retired = after.retired || t.hole
+	record := l.record(after, l.queue[len(t.receipts)-1].end(), t.prints)
+	if record == nil && len(t.tx.Add) == 0 {
+		l.taken(t, nil)
+		return
+	}
+	l.commit(&t.tx, record, func(err error) { l.taken(t, err) })
+}
+
+func (l *Lane) plan(t *taking, b *batch, r ruling, now time.Time) {
+	entry := store.Entry{Batch: b.Batch, Meta: store.Meta{
+		ID: l.host.NewEntryID(), State: store.Outbox, Partition: l.key.Partition,
+		Records: b.Batch.Count(), Bytes: int32(len(b.Batch)), DropInvalid: b.Rule.OnInvalid == policy.Drop,
+		Team: b.Rule.Team, Client: b.Client, Reason: r.reason, Error: r.cause.Message, Attempts: b.attempts,
+		Time: now, Changed: now,
+	}}
+	t.hole = t.hole || r.fate != settle
+	queued := int32(0)
+	switch r.fate {
+	case sift:
+		queued = l.sift(t, b, &entry, now)
+	case drop, bury:
+		t.setAside(entry, r.fate == drop)
+	case settle:
+		entry.Identity = new(b.flight.Identity)
+		fallthrough
+	default:
+		queued = entry.Records
+		t.add(entry)
+	}
+
+	var receipt *delivery.Receipt
+	if r.await && queued > 0 {
+		receipt = &delivery.Receipt{
+			Source: entry.ID, Left: queued, Whole: queued == entry.Records,
+			Budget: b.Budget(), Outcome: delivery.Success(delivery.NoOffset),
+		}
+		l.host.Track(receipt)
+	}
+	t.receipts = append(t.receipts, receipt)
+	if !l.stamped {
+		f := fingerprint(b, delivery.NoOffset)
+		f.Digest = digest(b.Batch)
+		t.prints = append(t.prints, f)
+	}
+}
+
+func (t *taking) add(e store.Entry) {
+	t.tx.Add = append(t.tx.Add, e)
+	t.events = append(t.events, delivery.Stored(&e.Meta))
+}
+
+// setAside drops the entry's records, or makes them dead letters.
+func (t *taking) setAside(e store.Entry, drop bool) {
+	if drop {
+		t.events = append(t.events, delivery.About(delivery.RecordsDropped, &e.Meta))
+		return
+	}
+	e.State = store.Dead
+	t.add(e)
+}
+
+// taken ends a taking with the result of its commit.
+func (l *Lane) taken(t *taking, err error) {
+	if err != nil {
+		for _, receipt := range t.receipts {
+			if receipt != nil {
+				receipt.Done = func(delivery.Outcome) {}
+			}
+		}
+		if seen, ok := errors.AsType[*store.SeenError](err); ok {
+			l.learnSeen(seen.IDs, len(t.receipts))
+		} else {
+			l.giveBack(storeFailure(err))
+		}
+		return
+	}
+	for _, event := range t.events {
+		l.host.Note(event)
+	}
+	for _, f := range t.prints {
+		l.recent.add(f)
+	}
+	for _, receipt := range t.receipts {
+		b := l.pop()
+		if receipt != nil && b.Answer != nil {
+			receipt.Deadline, receipt.Done, b.Answer = b.Deadline, l.answerLater(b), nil
+		} else if receipt != nil {
+			receipt.Done = func(delivery.Outcome) {}
+		}
+		b.End(delivery.Success(delivery.NoOffset))
+	}
+	if t.hole {
+		l.retire()
+	}
+}
+
+// answerLater returns b's answer, which a resend then gets too.
+func (l *Lane) answerLater(b *batch) func(delivery.Outcome) {
+	answer, answered := b.Answer, fingerprint(b, 0)
+	return func(o delivery.Outcome) {
+		if f := l.recent.overlapping(answered.Sequence, answered.Records); f != nil && f.CRC == answered.CRC {
+			f.Offset = o.Offset
+		}
+		answer(o)
+	}
+}

@@ -1,0 +1,154 @@
+package idempotency
+
+import (
+	"slices"
+	"time"
+
+	"github.com/weirmq/weir/internal/delivery"
+	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/internal/wire"
+)
+
+// returnedBatch is what a lane keeps of a batch that it gave back: enough to know the
+// resend and its doubt, but not the records, so that memory does not grow in an outage.
+type returnedBatch struct {
+	print  store.Fingerprint
+	flight *delivery.Flight
+}
+
+// decide carries out the fates of the oldest batches, and reports whether there was any.
+func (l *Lane) decide(now time.Time) (decided bool) {
+	for len(l.queue) > 0 && !l.busy {
+		oldest := l.queue[0]
+		r := l.judge(oldest, false, now)
+		if r.spent {
+			l.host.Exhausted(oldest.Submission, oldest.failures >= oldest.Rule.Retry.Attempts)
+		}
+		switch r.fate {
+		case undecided:
+			return decided
+		case deliver:
+			l.deliver()
+		case rebind:
+			l.producers.Discard()
+			l.retire()
+		case restart:
+			l.abandon(r.cause)
+			l.load()
+		case giveBack:
+			l.giveBack(r.cause)
+		case reject:
+			l.reject(r.cause)
+		default:
+			l.takeOut(r, now)
+		}
+		decided = true
+	}
+	return decided
+}
+
+func (l *Lane) deliver() {
+	b := l.pop()
+	answer := b.flight.Verdict
+	if !l.stamped {
+		l.recent.add(fingerprint(b, answer.Offset))
+	}
+	l.host.Note(eventFor(delivery.RecordsDelivered, b.Submission))
+	b.End(answer)
+}
+
+// giveBack answers all waiting batches with a retriable error. An idempotent client
+// will send them again, and they must then go out as before. A plain client's resend
+// cannot be told from a new batch, so a stamped lane moves on to another identity.
+func (l *Lane) giveBack(cause delivery.Outcome) {
+	for len(l.queue) > 0 && l.queue[0].flight.Ended() == delivery.Delivered {
+		l.deliver()
+	}
+	if l.stamped {
+		l.retire()
+	} else if slices.ContainsFunc(l.queue, func(b *batch) bool { return b.flight != nil }) || len(l.returned) > 0 {
+		returned := make([]returnedBatch, len(l.queue))
+		for i, b := range l.queue {
+			returned[i] = returnedBatch{fingerprint(b, 0), b.flight}
+			returned[i].print.Digest = digest(b.Batch)
+			if ended := b.flight.Ended(); ended != delivery.None && ended != delivery.Delivered {
+				b.flight.Verdict = delivery.Outcome{} // the resend asks the broker afresh
+			}
+		}
+		l.returned = append(returned, l.returned...)
+	}
+	l.abandon(cause)
+}
+
+// reject fails the oldest batch for good. An idempotent client will use its sequence
+// again, so if a late request could still land behind it, the hole is saved first.
+func (l *Lane) reject(cause delivery.Outcome) {
+	if l.stamped {
+		l.refuse(l.pop().Submission, cause)
+		l.retire()
+		return
+	}
+	finish := func() {
+		oldest := l.queue[0]
+		behind := outOfOrder(oldest.end(), oldest.sequence)
+		l.queue = shift(l.queue)
+		l.refuse(oldest.Submission, cause)
+		l.abandon(behind)
+	}
+	if len(l.returned) == 0 && !slices.ContainsFunc(l.queue, func(b *batch) bool { return b.flight != nil }) {
+		finish()
+		return
+	}
+	l.commit(&store.Tx{}, l.record(binding{retired: true}, l.mark, nil), func(err error) {
+		if err != nil {
+			l.giveBack(storeFailure(err))
+			return
+		}
+		l.retire()
+		finish()
+	})
+}
+
+// record describes the lane as it will be with this binding and mark. A stamped lane
+// has none, since its clients' resends cannot be recognised anyway.
+func (l *Lane) record(b binding, mark int32, more []store.Fingerprint) *store.Lane {
+	if l.stamped {
+		return nil
+	}
+	return &store.Lane{
+		Key: l.key, Epoch: l.epoch, Floor: floorFor(l.floor, mark), Mark: mark,
+		Retired: b.retired, Bound: b.producer, Base: b.base,
+		Recent: l.recent.toSave(more), Changed: l.host.Now(),
+	}
+}
+
+// commit saves tx and the lane's record together. The lane stands still until done has run.
+func (l *Lane) commit(tx *store.Tx, record *store.Lane, done func(error)) {
+	if record != nil {
+		tx.Lanes = []store.Lane{*record}
+	}
+	l.busy = true
+	l.host.Commit(tx, func(err error) {
+		if l.busy = false; err == nil {
+			l.saved = record
+		}
+		done(err)
+		l.Step()
+	})
+}
+
+func storeFailure(err error) delivery.Outcome {
+	return delivery.TryAgain("the sidecar could not store it: " + err.Error())
+}
+
+// refresh writes a record again before the store would expire it, and before the
+// client's sequences could wrap round to just below its mark.
+func (l *Lane) refresh(now time.Time) {
+	s := l.saved
+	if s == nil || l.joining || l.adrift || now.Before(l.refreshAt) ||
+		now.Sub(s.Changed) < store.LaneRetention/4 && wire.SequenceDistance(s.Mark, l.mark) < 1<<27 {
+		return
+	}
+	l.refreshAt = now.Add(time.Minute)
+	l.commit(&store.Tx{}, l.record(l.binding, l.mark, nil), func(error) {})
+}

@@ -1,0 +1,126 @@
+package idempotency
+
+import (
+	"time"
+
+	"github.com/weirmq/weir/internal/delivery"
+	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/internal/wire"
+)
+
+// send starts attempts for the oldest batches, as far as the window allows.
+func (l *Lane) send(now time.Time) {
+	if len(l.queue) == 0 {
+		return
+	}
+	oldest := l.queue[0]
+	l.host.WakeAt(oldest.Deadline)
+	if oldest.Refusal != nil || needsSifting(oldest.Submission) {
+		return
+	}
+	if l.host.Condition(oldest.Budget()).Gated {
+		l.host.Blocked()
+		return
+	}
+	if now.Before(oldest.retryAt) {
+		l.host.WakeAt(oldest.retryAt)
+		return
+	}
+	if l.binding.retired && !l.bind() {
+		return
+	}
+	for i, b := range l.queue[:min(len(l.queue), delivery.MaxOut)] {
+		if i > 0 && (b.Refusal != nil || needsSifting(b.Submission) || !l.proof.Allows(l.binding.producer, l.queue[i-1].Batch, now)) {
+			return
+		}
+		switch ended := b.flight.Ended(); {
+		case ended == delivery.Delivered || b.flight != nil && b.flight.Out:
+		case ended != delivery.None:
+			return
+		default:
+			l.start(b, i == 0)
+		}
+	}
+}
+
+func (l *Lane) identity(sequence int32, b wire.Batch) store.Identity {
+	return store.Identity{
+		Scope: l.binding.scope, Producer: l.binding.producer,
+		Sequence: wire.AddSequence(sequence, -l.binding.base), Records: b.Count(),
+	}
+}
+
+// attempt leaves time for several tries, since an answer may never come.
+func attempt(s *delivery.Submission, id store.Identity) delivery.Attempt {
+	timeout := min(max(s.Budget()/4, 250*time.Millisecond), 10*time.Second)
+	return delivery.Attempt{Batch: s.Batch, Buffer: s.Buffer, Identity: id, Acks: s.Acks, Timeout: timeout, Client: s.Client}
+}
+
+func (l *Lane) start(b *batch, oldest bool) {
+	if b.flight == nil {
+		b.flight = &delivery.Flight{Identity: l.identity(b.sequence, b.Batch)}
+		b.flight.Identity.From = l.host.KnownEnd()
+	}
+	if b.attempts++; b.attempts > 1 {
+		event := eventFor(delivery.RecordsRetried, b.Submission)
+		event.Code, event.Error = b.last.Code, b.last.Message
+		l.host.Note(event)
+	}
+	flight := b.flight
+	id, forgettable := flight.Identity, delivery.Forgettable(b.Batch, l.host.Now())
+	flight.Start()
+	l.host.Send(attempt(b.Submission, id), func(o delivery.Outcome) {
+		// By now b may have left the lane, or taken another identity.
+		flight.Finish(o, oldest)
+		l.proof.Learn(id.Producer, o.Kind == delivery.Delivered && !forgettable, l.host.Now())
+		if b.flight == flight && o.Kind != delivery.Delivered && (oldest || o.Kind != delivery.OutOfSequence) {
+			if b.last = o; oldest {
+				l.backOff(b)
+			}
+		}
+		l.Step()
+	})
+}
+
+// backOff counts a failure. The pause is cut short for one last try before the deadline.
+func (l *Lane) backOff(b *batch) {
+	now, retry := l.host.Now(), b.Rule.Retry
+	b.failures++
+	b.retryAt = now.Add(delivery.Backoff(b.failures, retry.Backoff, retry.MaxBackoff, l.host.Random()))
+	lastTry := b.Deadline.Add(-min(b.Budget()/10, 250*time.Millisecond))
+	if now.Before(lastTry) && b.retryAt.After(lastTry) {
+		b.retryAt = lastTry
+	}
+}
+
+// bind gives a retired lane a new identity, and reports whether it can be used at
+// once. An idempotent lane saves it first, or a restart would send under the old one.
+func (l *Lane) bind() bool {
+	producer, ok := l.producers.Take(l.host, l.producerAsked)
+	if !ok {
+		return false
+	}
+	bound := binding{scope: l.host.Scope(), producer: producer, base: l.mark}
+	if l.stamped {
+		l.binding = bound
+		return true
+	}
+	l.commit(&store.Tx{}, l.record(bound, l.mark, nil), func(err error) {
+		if err != nil {
+			l.giveBack(storeFailure(err))
+			return
+		}
+		l.binding = bound
+	})
+	return false
+}
+
+func (l *Lane) producerAsked(o delivery.Outcome) {
+	if o.Kind != delivery.Delivered && l.binding.retired && len(l.queue) > 0 {
+		oldest := l.queue[0]
+		oldest.attempts++
+		oldest.last = o
+		l.backOff(oldest)
+	}
+	l.Step()
+}
