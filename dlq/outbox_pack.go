@@ -1,0 +1,148 @@
+package dlq
+
+import (
+	"github.com/weirmq/weir/internal/delivery"
+	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/internal/wire"
+)
+
+const (
+	// mergeBytes is half of Kafka's default limit on a batch. A refusal lowers it.
+	mergeBytes = 512 << 10
+	// Merging compressed entries means compressing them again, which pays only for small ones.
+	mergeCompressedBytes = 8 << 10
+	mergeDecodedBytes    = 256 << 10
+)
+
+// parcel is one batch on the wire: several entries merged, one whole, or the first records of one.
+type parcel struct {
+	entries []*store.Entry
+	// batch is nil if some of the entries were purged, so that it cannot be made again.
+	batch  wire.Batch
+	flight *delivery.Flight
+	// sighting is what the log showed since the last attempt.
+	sighting delivery.Sighting
+}
+
+func (p *parcel) identity() store.Identity { return p.flight.Identity }
+
+// partial reports whether the parcel's only entry has more records, which must go next.
+func (p *parcel) partial() bool { return p.identity().Records < p.entries[0].Records }
+
+// packing is what refusals have taught about the size of parcels.
+type packing struct {
+	shrink int // halvings of mergeBytes
+	// Entries up to the position alone are not merged.
+	alone uint64
+	// Of the entry cut, span records go at a time. strikes counts its records refused in a row.
+	cut     store.EntryID
+	span    int32
+	strikes int
+}
+
+// pack turns loaded entries that have identities into parcels.
+func (o *Outbox) pack() {
+	for len(o.loaded) > 0 && o.loaded[0].Identity != nil && o.hasRoom() {
+		n, whole := o.nextGroup()
+		if !whole && n == len(o.loaded) && o.unread {
+			return
+		}
+		id := *o.loaded[0].Identity
+		p := &parcel{entries: o.loaded[:n:n], flight: o.flights[id]}
+		if p.flight == nil {
+			p.flight = &delivery.Flight{Identity: id, Inherited: true}
+			o.flights[id] = p.flight
+		}
+		if whole {
+			p.batch = buildBatch(p.entries, id.Records)
+		}
+		if p.batch == nil {
+			p.flight.Verdict = delivery.Outcome{Kind: delivery.OutOfSequence, Message: "records that were sent with it have been purged"}
+		}
+		p.entries = append([]*store.Entry(nil), p.entries...)
+		clear(o.loaded[:n])
+		o.parcels, o.loaded = append(o.parcels, p), o.loaded[n:]
+	}
+}
+
+func (o *Outbox) hasRoom() bool {
+	n := len(o.parcels)
+	return n < outboxAhead && (n == 0 || !o.parcels[n-1].partial())
+}
+
+// nextGroup counts the loaded entries that share the first one's identity, and says whether those are all.
+func (o *Outbox) nextGroup() (n int, whole bool) {
+	id, records := *o.loaded[0].Identity, int32(0)
+	for n < len(o.loaded) && records < id.Records && o.loaded[n].Identity != nil && *o.loaded[n].Identity == id {
+		records += o.loaded[n].Records
+		n++
+	}
+	return n, records >= id.Records
+}
+
+// packable reports whether the loaded entries are enough for a parcel.
+func (o *Outbox) packable() bool {
+	if len(o.loaded) == 0 || o.loaded[0].Identity == nil {
+		return len(o.loaded) > 0
+	}
+	n, whole := o.nextGroup()
+	return whole || n < len(o.loaded)
+}
+
+// buildBatch returns the batch of the first count records of entries, or nil if they do not decode.
+func buildBatch(entries []*store.Entry, count int32) wire.Batch {
+	if entries[0].Records == count {
+		return entries[0].Batch
+	}
+	records := make([]wire.Record, 0, count)
+	for _, e := range entries {
+		more, err := e.Batch.Records(wire.MaxDecompressed)
+		if err != nil {
+			return nil
+		}
+		records = append(records, more...)
+	}
+	return wire.NewBatch(entries[0].Batch.Codec(), records[:count])
+}
+
+// nextParcel says how many of entries, which begin with one that has no identity,
+// make the next parcel, and how many records that has.
+func (o *Outbox) nextParcel(entries []*store.Entry) (n int, records int32) {
+	first := entries[0]
+	if first.ID == o.packing.cut {
+		return 1, min(first.Records, o.packing.span)
+	}
+	limit := min(mergeBytes>>o.packing.shrink, o.host.WindowBytes()/4)
+	bytes := 0
+	for _, e := range entries {
+		if e.Identity != nil || e.Position <= o.packing.alone || e.Client != first.Client || e.Batch.Codec() != first.Batch.Codec() {
+			break
+		}
+		size := mergedSize(e, limit-bytes)
+		if size < 0 {
+			break
+		}
+		n, records, bytes = n+1, records+e.Records, bytes+size
+	}
+	if n == 0 {
+		return 1, first.Records
+	}
+	return n, records
+}
+
+// mergedSize is the most that e adds to a merged batch, or -1 if that is more than room or e cannot be merged.
+func mergedSize(e *store.Entry, room int) int {
+	const growth = 8 // of a record's offset and timestamp deltas
+	if int(e.Bytes) > room || e.Batch.Codec() != wire.CodecNone && e.Bytes > mergeCompressedBytes {
+		return -1
+	}
+	size := 0
+	err := e.Batch.EachRecord(mergeDecodedBytes, func(r *wire.Record) error {
+		size += r.Size() + 2*growth + growth*len(r.Headers)
+		return nil
+	})
+	if err != nil || size > room {
+		return -1
+	}
+	return size
+}

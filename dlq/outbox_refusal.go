@@ -1,0 +1,118 @@
+package dlq
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/weirmq/weir/internal/delivery"
+	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/internal/wire"
+)
+
+// maxStrikes ends the search for an entry's good records after this many bad ones in
+// a row, where the broker does not name them: each costs two syncs.
+const maxStrikes = 64
+
+// refused deals with an oldest parcel that cannot go out under its identity. That is a
+// hole: the identity ends, and the window is read again.
+func (o *Outbox) refused(p *parcel, now time.Time) {
+	verdict := p.flight.Verdict
+	doubt := p.flight.InDoubt() && verdict.Kind != delivery.Remade
+	if verdict.Kind == delivery.Denied && (doubt || !slices.ContainsFunc(p.entries, func(e *store.Entry) bool { return e.Replay })) {
+		// A permission can be granted, and the records keep their order meanwhile.
+		p.flight.Verdict = delivery.Outcome{}
+		o.stall(p.entries[0], verdict.Message)
+		return
+	}
+	if doubt && p.sighting.Result == 0 {
+		if !o.searching {
+			o.search(p)
+		}
+		return
+	}
+
+	change := &outboxChange{host: o.host, now: now}
+	packing := o.packing
+	if doubt && p.sighting.Result == delivery.Unknowable {
+		why := cmp.Or(verdict.Message, "the broker may have forgotten the producer") + "; it may be in the topic already: " + p.sighting.Why
+		for _, e := range p.entries {
+			change.bury(e, firstRecords(min(e.Records, p.identity().Records)), store.ReasonInDoubt, why)
+		}
+	} else {
+		packing = change.unwritten(p, packing)
+	}
+	// A refusal of the records leaves a gap that nothing later can have passed. After a
+	// sequence error that is not certain, and later batches in doubt are judged one by one.
+	gap := !doubt && verdict.Kind != delivery.OutOfSequence
+	for _, later := range o.parcels[1:] {
+		if later.identity().Producer == p.identity().Producer && later.flight.Ended() != delivery.Delivered && (gap || !later.flight.InDoubt()) {
+			change.unname(later.entries)
+		}
+	}
+	o.commit(&change.tx, func() {
+		change.report()
+		o.packing, o.stale = packing, true
+		if p.identity().Producer == o.identity.Producer {
+			o.bound = false
+		}
+		if !verdict.Kind.Refused() && verdict.Kind != delivery.Denied {
+			o.producers.Discard()
+			o.pause()
+		}
+	})
+}
+
+// unwritten plans what becomes of a parcel that is certainly not in the log, and returns how to pack from now on.
+func (c *outboxChange) unwritten(p *parcel, packing packing) packing {
+	verdict, first, records := p.flight.Verdict, p.entries[0], p.identity().Records
+	if packing.cut != first.ID {
+		packing.strikes = 0
+	}
+	named := slices.DeleteFunc(slices.Clone(verdict.BadRecords), func(i int32) bool { return i < 0 || i >= records })
+	switch {
+	case verdict.Kind == delivery.Denied:
+		for _, e := range p.entries {
+			if e.Replay {
+				c.bury(e, firstRecords(e.Records), store.ReasonDenied, verdict.Message)
+			} else {
+				c.unname([]*store.Entry{e})
+			}
+		}
+	case !verdict.Kind.Refused():
+		c.unname(p.entries)
+	case len(p.entries) > 1:
+		c.unname(p.entries)
+		if packing.alone = p.entries[len(p.entries)-1].Position; verdict.Kind == delivery.TooLarge {
+			packing.shrink = min(packing.shrink+2, 16)
+		}
+	case len(named) > 0:
+		slices.Sort(named)
+		c.bury(first, slices.Compact(named), store.ReasonInvalid, verdict.Message)
+		packing.cut = store.EntryID{}
+	case verdict.Kind == delivery.Unacceptable || packing.strikes == maxStrikes || !decodes(first):
+		c.bury(first, firstRecords(first.Records), store.ReasonInvalid, verdict.Message)
+	case records == 1:
+		c.bury(first, firstRecords(1), store.ReasonInvalid, verdict.Message)
+		if packing.cut, packing.span = first.ID, 1; verdict.Kind == delivery.Invalid {
+			packing.strikes++
+		}
+	default:
+		c.unname(p.entries)
+		packing.cut, packing.span = first.ID, records/2
+	}
+	return packing
+}
+
+func decodes(e *store.Entry) bool {
+	_, err := e.Batch.Records(wire.MaxDecompressed)
+	return err == nil
+}
+
+func firstRecords(n int32) []int32 {
+	indexes := make([]int32, n)
+	for i := range indexes {
+		indexes[i] = int32(i)
+	}
+	return indexes
+}
