@@ -1,0 +1,107 @@
+package partition
+
+import (
+	"errors"
+	"time"
+
+	"github.com/weirmq/weir/idempotency"
+	"github.com/weirmq/weir/internal/delivery"
+	"github.com/weirmq/weir/internal/store"
+)
+
+// host is the owner as its lanes and outbox see it. It stands between them and the
+// port, so that the owner learns each result first and can settle its effects after.
+type host struct {
+	delivery.Port
+	owner     *Owner
+	partition store.Partition
+}
+
+func (h *host) Condition(budget time.Duration) idempotency.Condition {
+	return h.owner.condition(budget)
+}
+
+func (h *host) Blocked() { h.owner.blocked = true }
+
+func (h *host) Exhausted(s *delivery.Submission, failed bool) {
+	h.owner.health.exhausted(s.Arrived, s.Budget(), failed)
+}
+
+func (h *host) Track(r *delivery.Receipt) { h.owner.receipts = append(h.owner.receipts, r) }
+
+func (h *host) Dealt(source store.EntryID, records int32, o delivery.Outcome) {
+	for _, r := range h.owner.receipts {
+		if r.Source == source {
+			if r.Whole && r.Left == records {
+				r.Outcome = o
+			}
+			r.Left, r.Whole = r.Left-records, false
+			return
+		}
+	}
+}
+
+func (h *host) Send(a delivery.Attempt, done func(delivery.Outcome)) {
+	h.Port.Send(a, func(o delivery.Outcome) {
+		h.owner.health.observe(o, h.Now())
+		done(o)
+		h.owner.settle()
+	})
+}
+
+func (h *host) NewProducer(done func(store.Producer, delivery.Outcome)) {
+	h.Port.NewProducer(func(p store.Producer, o delivery.Outcome) {
+		if o.Kind != delivery.Delivered { // success says nothing of the partition
+			h.owner.health.observe(o, h.Now())
+		}
+		done(p, o)
+		h.owner.settle()
+	})
+}
+
+func (h *host) Search(id store.Identity, since time.Time, done func(delivery.Sighting)) {
+	h.Port.Search(id, since, h.sighted(done))
+}
+
+func (h *host) ReadBack(offset int64, done func(delivery.Sighting)) {
+	h.Port.ReadBack(offset, h.sighted(done))
+}
+
+func (h *host) sighted(done func(delivery.Sighting)) func(delivery.Sighting) {
+	return func(seen delivery.Sighting) {
+		if seen.Result == delivery.Unreachable {
+			h.owner.health.observe(delivery.NotSent(seen.Why), h.Now())
+		}
+		done(seen)
+		h.owner.settle()
+	}
+}
+
+func (h *host) ReadOutbox(after uint64, held int, done func(store.OutboxPage, error)) {
+	h.Port.ReadOutbox(after, held, func(page store.OutboxPage, err error) {
+		done(page, err)
+		h.owner.settle()
+	})
+}
+
+// Commit closes the gate before the lane that filled the outbox can send again.
+func (h *host) Commit(tx *store.Tx, done func(error)) {
+	h.Port.Commit(tx, func(err error) {
+		var seen *store.SeenError
+		switch {
+		case err == nil:
+			for i := range tx.Add {
+				if m := &tx.Add[i].Meta; m.Live() {
+					h.owner.outbox.Added(m)
+				}
+			}
+			for i := range tx.Lanes {
+				h.owner.records[tx.Lanes[i].Key] = &tx.Lanes[i]
+			}
+		case !errors.As(err, &seen) && !errors.Is(err, store.ErrConflict):
+			h.Note(delivery.Event{What: delivery.StoreFailed, Error: err.Error()})
+		}
+		done(err)
+		h.owner.settle()
+	})
+}

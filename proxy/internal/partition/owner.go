@@ -1,0 +1,258 @@
+// Package partition holds the one owner of each partition, which orders its lanes and
+// its outbox. It is a state machine: all I/O and time come through a delivery.Port.
+package partition
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"github.com/weirmq/weir/dlq"
+	"github.com/weirmq/weir/idempotency"
+	"github.com/weirmq/weir/internal/delivery"
+	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/internal/wire"
+)
+
+const (
+	// maxLanes bounds a partition's producers. At the limit the idle ones are forgotten.
+	maxLanes = 1 << 14
+	laneLife = 15 * time.Minute
+)
+
+// Options describe a partition to its owner.
+type Options struct {
+	Port    delivery.Port
+	Breaker Breaker
+	// Backlog names the partition, and says what the store holds in its outbox.
+	Backlog store.Backlog
+	// Foreign reports whether a producer ID is one that the cluster never issued.
+	Foreign func(producerID int64) bool
+}
+
+// Owner is the only writer to a partition under any rule. It is not safe for concurrent use.
+type Owner struct {
+	host    host
+	foreign func(int64) bool
+	outbox  *dlq.Outbox
+
+	lanes   map[laneKey]*lane
+	records map[store.LaneKey]*store.Lane
+	// active holds every lane that is not idle, and some that have become so, in a repeatable order.
+	active   []*lane
+	receipts []*delivery.Receipt
+	health   health
+	blocked  bool                  // a lane waits for the outbox
+	told     idempotency.Condition // what the lanes last acted on
+}
+
+// laneKey names an idempotent producer's lane, or the stamped lane of a team.
+type laneKey struct {
+	producer store.LaneKey
+	stamped  bool
+	team     string
+}
+
+type lane struct {
+	*idempotency.Lane
+	used   time.Time
+	active bool
+}
+
+// New returns an owner. Call Step to start its outbox.
+func New(opts Options) *Owner {
+	o := &Owner{foreign: opts.Foreign, lanes: map[laneKey]*lane{}, records: map[store.LaneKey]*store.Lane{}}
+	o.host = host{Port: opts.Port, owner: o, partition: opts.Backlog.Partition}
+	o.health.breaker = opts.Breaker
+	o.outbox = dlq.NewOutbox(&o.host, opts.Backlog)
+	return o
+}
+
+// Remember takes in a lane record, unless it has a newer one. Lanes in memory are not affected.
+func (o *Owner) Remember(r store.Lane) {
+	if known := o.records[r.Key]; known == nil || known.Changed.Before(r.Changed) {
+		o.records[r.Key] = &r
+	}
+}
+
+// Submit hands a batch to its lane, which will answer it.
+func (o *Owner) Submit(s *delivery.Submission) {
+	key := laneKey{stamped: true, team: s.Rule.Team}
+	if s.Batch.Idempotent() {
+		key = o.keyOf(s.Batch)
+	}
+	l := o.lane(key)
+	if l == nil {
+		s.End(delivery.TryAgain("too many producers are writing to this partition at once"))
+		return
+	}
+	if l.used = s.Arrived; !l.active {
+		l.active, o.active = true, append(o.active, l)
+	}
+	l.Submit(s)
+	o.settle()
+}
+
+// Diverts reports whether an idempotent batch that no rule covers must still go through
+// its lane. If not, the lane is forgotten, since it will miss this part of the stream.
+func (o *Owner) Diverts(b wire.Batch) bool {
+	key := o.keyOf(b)
+	if o.lanes[key] == nil && o.records[key.producer] == nil {
+		return o.foreign(b.ProducerID())
+	}
+	l := o.lane(key)
+	if l == nil || l.Diverted(b.ProducerEpoch()) {
+		return true
+	}
+	if l.Idle() {
+		delete(o.lanes, key)
+	}
+	return false
+}
+
+func (o *Owner) keyOf(b wire.Batch) laneKey {
+	return laneKey{producer: store.LaneKey{Partition: o.host.partition, Scope: o.host.Scope(), ProducerID: b.ProducerID()}}
+}
+
+// lane returns nil if there is no room for another.
+func (o *Owner) lane(key laneKey) *lane {
+	if l := o.lanes[key]; l != nil {
+		return l
+	}
+	if len(o.lanes) >= maxLanes {
+		if o.forgetIdle(o.host.Now()); len(o.lanes) >= maxLanes {
+			return nil
+		}
+	}
+	l := &lane{used: o.host.Now()}
+	if key.stamped {
+		l.Lane = idempotency.NewStamped(&o.host, o.host.partition)
+	} else {
+		l.Lane = idempotency.New(&o.host, key.producer, o.records[key.producer], o.foreign(key.producer.ProducerID))
+	}
+	o.lanes[key] = l
+	return l
+}
+
+func (o *Owner) forgetIdle(unusedSince time.Time) {
+	for key, l := range o.lanes {
+		if l.Idle() && !l.used.After(unusedSince) {
+			delete(o.lanes, key)
+		}
+	}
+}
+
+// Sweep forgets what has long been unused, and reports whether nothing at all is left.
+func (o *Owner) Sweep() (empty bool) {
+	now := o.host.Now()
+	o.forgetIdle(now.Add(-laneLife))
+	for key, r := range o.records {
+		if now.Sub(r.Changed) > store.LaneRetention {
+			delete(o.records, key)
+		}
+	}
+	return len(o.lanes)+len(o.records) == 0 && o.Idle()
+}
+
+// Idle reports whether no batch is waiting and the outbox is empty.
+func (o *Owner) Idle() bool { return o.outbox.Idle() && o.Waiting() == 0 }
+
+// Waiting counts the lanes that have batches to answer.
+func (o *Owner) Waiting() int {
+	o.prune()
+	return len(o.active)
+}
+
+// Backlog is what the outbox holds.
+func (o *Owner) Backlog() store.Backlog { return o.outbox.Backlog() }
+
+// Trouble is the partition's last failure, or "" if an attempt has succeeded since.
+func (o *Owner) Trouble() string { return o.health.trouble.Message }
+
+// OutboxChanged says that somebody else changed the outbox. moved says that it changed hands.
+func (o *Owner) OutboxChanged(moved bool) {
+	o.outbox.Changed(moved)
+	o.outbox.Resume()
+	o.settle()
+}
+
+// Reachable says that a probe has reached the partition's leader.
+func (o *Owner) Reachable() {
+	o.outbox.Resume()
+	o.Step()
+}
+
+// Hurry makes batches that are failing give up now, as if their time had run out.
+func (o *Owner) Hurry() {
+	if o.health.trouble.Kind.Retriable() && o.Waiting() > 0 {
+		o.health.exhausted(o.host.Now(), math.MaxInt64, true)
+		o.Step()
+	}
+}
+
+// Abort answers every waiting client. The owner must not be used again.
+func (o *Owner) Abort(why string) {
+	for _, l := range o.active {
+		l.Abort(why)
+	}
+	for _, r := range o.receipts {
+		if r.Done != nil {
+			r.Done(r.Outcome)
+		}
+	}
+}
+
+// Step does whatever the passing of time has made possible.
+func (o *Owner) Step() {
+	o.stepLanes()
+	o.settle()
+}
+
+func (o *Owner) prune() {
+	o.active = slices.DeleteFunc(o.active, func(l *lane) bool {
+		l.active = !l.Idle()
+		return !l.active
+	})
+}
+
+func (o *Owner) stepLanes() {
+	o.prune()
+	o.told, o.blocked = o.condition(0), o.blocked && o.outbox.Backlog().Live > 0
+	for _, l := range o.active {
+		l.Step()
+	}
+}
+
+// settle follows every event. The lane that it concerned has acted on it; the others
+// need a step only if it changed the partition's condition.
+func (o *Owner) settle() {
+	o.outbox.Step()
+	for !same(o.condition(0), o.told) {
+		o.stepLanes()
+	}
+	if len(o.receipts) > 0 {
+		o.answerReceipts()
+	}
+}
+
+func same(a, b idempotency.Condition) bool {
+	return a.Gated == b.Gated && a.Spooling == b.Spooling && a.Contended == b.Contended && a.Open == b.Open &&
+		(a.Trouble.Kind == delivery.Denied) == (b.Trouble.Kind == delivery.Denied)
+}
+
+func (o *Owner) answerReceipts() {
+	now := o.host.Now()
+	o.receipts = slices.DeleteFunc(o.receipts, func(r *delivery.Receipt) bool {
+		switch {
+		case r.Done == nil:
+			return false
+		case r.Left > 0 && now.Before(r.Deadline) && !o.condition(r.Budget).Open && o.health.trouble.Kind != delivery.Denied:
+			o.host.WakeAt(r.Deadline)
+			return false
+		case r.Left > 0 && !r.Deadline.IsZero() && !now.Before(r.Deadline):
+			o.health.exhausted(r.Deadline.Add(-r.Budget), r.Budget, false)
+		}
+		r.Done(r.Outcome)
+		return true
+	})
+}

@@ -1,0 +1,182 @@
+// Package produce ends clients' Produce requests. It hands each batch to its
+// partition's owner, and does the owners' I/O: the cluster, the store and the clock.
+package produce
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/weirmq/weir/internal/logx"
+	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/internal/upstream"
+	"github.com/weirmq/weir/proxy/internal/admission"
+)
+
+// Options are an Engine's parts. Logger and Metrics may be nil.
+type Options struct {
+	Cluster *upstream.Cluster
+	Store   store.Custody
+	Gate    *admission.Gate
+	Logger  *slog.Logger
+	Metrics prometheus.Registerer
+}
+
+// Engine serves Produce requests and drains the outboxes. It is safe for concurrent use.
+type Engine struct {
+	cluster *upstream.Cluster
+	store   store.Custody
+	gate    *admission.Gate
+	log     *slog.Logger // limited, since clients cause most lines
+	metrics *metrics
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+	// draining counts the outboxes that hold entries in memory, and share a budget for them.
+	draining  atomic.Int64
+	newcomers newcomers
+
+	mu      sync.RWMutex // taken after a driver's lock, never before
+	drivers map[store.Partition]*driver
+	closed  bool
+}
+
+// New reads the store's lanes and outboxes, and starts to drain those. A shared store
+// that cannot be reached is read as soon as it can.
+func New(opts Options) (*Engine, error) {
+	e := &Engine{
+		cluster: opts.Cluster, store: opts.Store, gate: opts.Gate,
+		log:     logx.Limited(cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))),
+		drivers: map[store.Partition]*driver{},
+	}
+	e.metrics = newMetrics(e, opts.Metrics)
+	e.ctx, e.cancel = context.WithCancel(context.Background())
+	err := e.load()
+	if shared := e.store.Moves() != nil; err != nil && !shared {
+		e.Close()
+		return nil, err
+	}
+	e.running.Go(func() { e.keepHouse(err) })
+	return e, nil
+}
+
+// with runs f as the owner of backlog's partition, starting one with that backlog if
+// there is none. It reports false once the engine is closed.
+func (e *Engine) with(backlog store.Backlog, f func(*driver)) bool {
+	for {
+		d := e.find(backlog.Partition)
+		if d == nil {
+			e.mu.Lock()
+			if d = e.drivers[backlog.Partition]; d == nil && !e.closed {
+				d = newDriver(e, backlog)
+				e.drivers[backlog.Partition] = d
+			}
+			e.mu.Unlock()
+		}
+		if d == nil {
+			return false
+		}
+		if d.run(func() { f(d) }) {
+			return true
+		}
+	}
+}
+
+func (e *Engine) find(p store.Partition) *driver {
+	e.mu.RLock()
+	defer e.mu.RUnlock()
+	return e.drivers[p]
+}
+
+// each runs f as the owner of each partition in turn.
+func (e *Engine) each(f func(*driver)) {
+	e.mu.RLock()
+	drivers := slices.Collect(maps.Values(e.drivers))
+	e.mu.RUnlock()
+	for _, d := range drivers {
+		d.run(func() { f(d) })
+	}
+}
+
+// Wake says that somebody else has changed a partition's outbox. It tries at once, even in an outage.
+func (e *Engine) Wake(p store.Partition) {
+	e.with(store.Backlog{Partition: p}, func(d *driver) { d.owner.OutboxChanged(false) })
+}
+
+// PartitionStatus describes a partition that is not simply healthy.
+type PartitionStatus struct {
+	Partition store.Partition
+	Breaker   string // closed, half_open or open
+	Trouble   string // the last failure, if nothing has succeeded since
+	Waiting   int    // producers that have batches waiting
+	Backlog   store.Backlog
+}
+
+// Status lists the partitions that have a failure, a breaker that is not closed, waiting batches or an outbox.
+func (e *Engine) Status() []PartitionStatus {
+	var list []PartitionStatus
+	e.each(func(d *driver) {
+		s := PartitionStatus{d.partition, d.breaker.name(), d.owner.Trouble(), d.owner.Waiting(), d.owner.Backlog()}
+		if s.Breaker != breakerClosed || s.Trouble != "" || !d.owner.Idle() {
+			list = append(list, s)
+		}
+	})
+	slices.SortFunc(list, func(a, b PartitionStatus) int {
+		return cmp.Or(cmp.Compare(a.Partition.Topic, b.Partition.Topic), cmp.Compare(a.Partition.Index, b.Partition.Index))
+	})
+	return list
+}
+
+// Drain is for shutdown, once no more requests come. It returns nil when every batch is
+// answered and every outbox is empty or cannot be delivered just now. Batches that
+// still fail after a short while are taken into custody without their full budget.
+func (e *Engine) Drain(ctx context.Context) error {
+	const patience = 1500 * time.Millisecond // longer than an outbox's pause
+	tick := time.NewTicker(10 * time.Millisecond)
+	defer tick.Stop()
+	for start := time.Now(); ; {
+		late, busy := time.Since(start) > patience, 0
+		e.each(func(d *driver) {
+			if late {
+				d.owner.Hurry()
+			}
+			stuck := late && (d.owner.Trouble() != "" || !d.Leased())
+			if d.owner.Waiting() > 0 || !d.owner.Idle() && !stuck {
+				busy++
+			}
+		})
+		if busy == 0 {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("%d partitions were still being written: %w", busy, context.Cause(ctx))
+		case <-tick.C:
+		}
+	}
+}
+
+// Close answers the batches that still wait with a retriable error, and stops all work.
+// For custody that is no different from a crash.
+func (e *Engine) Close() {
+	e.mu.Lock()
+	e.closed = true
+	e.mu.Unlock()
+	e.each(func(d *driver) {
+		d.owner.Abort(shuttingDown)
+		d.end()
+	})
+	e.cancel()
+	e.running.Wait()
+}
+
+const shuttingDown = "the sidecar is shutting down"

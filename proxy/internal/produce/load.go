@@ -1,0 +1,98 @@
+package produce
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weirmq/weir/internal/store"
+)
+
+const (
+	storeTimeout = 10 * time.Second // for reads; a commit is never given up
+	sweepEvery   = time.Minute
+	maxNewcomers = 1 << 16
+)
+
+// load tells the owners what the store holds.
+func (e *Engine) load() error {
+	ctx, cancel := context.WithTimeout(e.ctx, storeTimeout)
+	defer cancel()
+	lanes, err := e.store.Lanes(ctx)
+	if err != nil {
+		return fmt.Errorf("cannot read the store's lanes: %w", err)
+	}
+	backlogs, err := e.store.Outboxes(ctx)
+	if err != nil {
+		return fmt.Errorf("cannot read the store's outboxes: %w", err)
+	}
+	// Every outbox is counted before any is read, so that the first do not take all the memory.
+	for _, backlog := range backlogs {
+		e.with(backlog, func(d *driver) { d.setDraining(true) })
+	}
+	for _, lane := range lanes {
+		e.with(store.Backlog{Partition: lane.Key.Partition}, func(d *driver) { d.owner.Remember(lane) })
+	}
+	e.each(func(d *driver) {
+		if d.draining || !d.owner.Idle() {
+			d.owner.OutboxChanged(true)
+		}
+	})
+	e.newcomers.loaded.Store(true)
+	return nil
+}
+
+// keepHouse loads again whenever outboxes change hands or the last try failed, and forgets idle partitions.
+func (e *Engine) keepHouse(err error) {
+	sweep := time.NewTicker(sweepEvery)
+	defer sweep.Stop()
+	for {
+		var retry <-chan time.Time
+		if err != nil {
+			e.log.Warn("cannot read the store; trying again", "error", err)
+			retry = time.After(time.Second)
+		}
+		select {
+		case <-e.ctx.Done():
+			return
+		case <-sweep.C:
+			e.each((*driver).sweep)
+		case <-e.store.Moves():
+			err = e.load()
+		case <-retry:
+			err = e.load()
+		}
+	}
+}
+
+// newcomers are the producers that may write before the store has been read: those whose
+// IDs were issued during this run. Any other may have a record that its batches must obey.
+type newcomers struct {
+	loaded atomic.Bool
+	mu     sync.Mutex
+	ids    map[int64]bool
+}
+
+// Issued says that a client has just been given this producer ID.
+func (e *Engine) Issued(producerID int64) {
+	n := &e.newcomers
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.ids == nil {
+		n.ids = map[int64]bool{}
+	}
+	if !n.loaded.Load() && len(n.ids) < maxNewcomers {
+		n.ids[producerID] = true
+	}
+}
+
+func (n *newcomers) mayWrite(producerID int64) bool {
+	if n.loaded.Load() {
+		return true
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.ids[producerID]
+}

@@ -1,0 +1,165 @@
+package produce
+
+import (
+	"errors"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weirmq/weir/internal/delivery"
+	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/internal/upstream"
+	"github.com/weirmq/weir/internal/wire"
+	"github.com/weirmq/weir/policy"
+	"github.com/weirmq/weir/proxy/internal/admission"
+)
+
+// storePatience is how long past its deadline a batch waits for the store, if its client set no timeout.
+const storePatience = 10 * time.Second
+
+// unruled paces a lane whose rule has gone. It takes nothing into custody.
+var unruled = func() *policy.Rule {
+	rule := policy.DefaultRule("")
+	rule.OnExhausted = policy.Reject
+	return rule
+}()
+
+// part is one partition's batch within a request.
+type part struct {
+	*request
+	out *kmsg.ProduceResponseTopicPartition
+}
+
+func (p part) answer(o delivery.Outcome) {
+	p.out.ErrorCode, p.out.BaseOffset, p.out.LogAppendTime, p.out.LogStartOffset = o.Code, o.Offset, o.AppendTime, o.LogStart
+	if o.Code != 0 {
+		p.out.ErrorMessage = new(o.Message[:min(len(o.Message), store.MaxErrorBytes)])
+		for _, index := range o.BadRecords {
+			p.out.ErrorRecords = append(p.out.ErrorRecords, kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: index})
+		}
+	}
+	p.finishOne()
+}
+
+// route sends a batch to its lane or, if no rule applies, straight on.
+func (p part) route(topic *upstream.Topic, records []byte) {
+	e := p.engine
+	batch, code, err := checkBatch(records)
+	if errors.Is(err, wire.ErrBatchMagic) && p.Version < 3 {
+		if rule := e.gate.Rule(p.client, topic.Name); rule == nil || rule.Mode != policy.Enforce {
+			p.passOn(topic, records, 0) // a format from before batches, which the cluster may still take
+			return
+		}
+	}
+	if err != nil {
+		e.log.Warn("refusing a malformed batch", "remote", p.conn.Remote, "client", p.client.ID, "topic", topic.Name, "error", err)
+		e.metrics.malformed.Inc()
+		p.answer(delivery.Failure(code, err.Error()))
+		return
+	}
+	verdict := e.gate.Judge(p.client, topic.Name, p.Acks, batch)
+	p.slowDown(verdict.Throttle)
+	where := store.Partition{Topic: topic.Name, Index: p.out.Partition}
+	switch {
+	case verdict.Rule == nil && !e.diverts(where, batch):
+		p.passOn(topic, records, int(batch.Count()))
+	case batch.Idempotent() && !e.newcomers.mayWrite(batch.ProducerID()):
+		p.answer(delivery.TryAgain("the sidecar cannot read its store yet, which may know this producer"))
+	case verdict.Refusal != nil && !batch.Idempotent():
+		p.answer(delivery.Failure(verdict.Refusal.Code, verdict.Refusal.Message))
+	default:
+		s := p.submission(batch, &verdict)
+		if !e.with(store.Backlog{Partition: where}, func(d *driver) { d.owner.Submit(s) }) {
+			s.End(delivery.TryAgain(shuttingDown))
+		}
+	}
+}
+
+// checkBatch makes those of a broker's checks that need no look inside, so that custody is never taken of garbage.
+func checkBatch(records []byte) (b wire.Batch, code int16, err error) {
+	b, rest, err := wire.ParseBatch(records)
+	if err == nil {
+		err = b.CheckCRC()
+	}
+	switch {
+	case errors.Is(err, wire.ErrShortBatch) || errors.Is(err, wire.ErrBatchMagic):
+	case err != nil:
+		return nil, kerr.CorruptMessage.Code, err
+	case len(rest) > 0:
+		err = errors.New("a partition's records must be exactly one batch")
+	case b.Control():
+		err = errors.New("clients may not write control batches")
+	case b.Count() <= 0 || b.Count() != b.LastOffsetDelta()+1:
+		err = errors.New("the batch's record count and last offset disagree")
+	case b.BaseOffset() != 0:
+		err = errors.New("the batch's base offset is not 0")
+	case b.Idempotent() && (b.BaseSequence() < 0 || b.ProducerEpoch() < 0):
+		err = errors.New("the batch has a producer ID, and a negative sequence or epoch")
+	case b.Codec() > wire.CodecZstd:
+		err = errors.New("the batch has an unknown compression codec")
+	}
+	return b, kerr.InvalidRecord.Code, err
+}
+
+// diverts reports whether a batch with no rule still needs its lane.
+func (e *Engine) diverts(where store.Partition, b wire.Batch) (diverted bool) {
+	if !b.Idempotent() || b.Transactional() {
+		return false
+	}
+	diverted = upstream.IssuedLocally(b.ProducerID())
+	if d := e.find(where); d != nil && !diverted {
+		d.run(func() { diverted = d.owner.Diverts(b) })
+	}
+	return diverted
+}
+
+func (p part) submission(batch wire.Batch, v *admission.Verdict) *delivery.Submission {
+	p.frame.Retain()
+	s := &delivery.Submission{
+		Batch: batch, Buffer: p.frame, Client: p.client.ID, Rule: v.Rule, Acks: v.Acks,
+		Records: v.Records, MessageIDs: v.MessageIDs, Arrived: p.arrived, Answer: p.answer,
+	}
+	if v.Rule == nil {
+		s.Rule, s.Unruled, s.Acks = unruled, true, -1
+	}
+	if v.Refusal != nil {
+		s.Refusal = new(delivery.Failure(v.Refusal.Code, v.Refusal.Message))
+	}
+	for _, invalid := range v.Invalid {
+		s.Invalid = append(s.Invalid, delivery.Fault(invalid))
+	}
+	budget := s.Rule.Retry.Deadline
+	patience := budget + storePatience
+	// Retries end early enough to store the batch and answer before the client gives up.
+	if timeout := time.Duration(p.TimeoutMillis) * time.Millisecond; timeout > 0 && p.Acks != 0 {
+		budget, patience = min(budget, timeout-min(timeout/5, time.Second)), max(timeout, time.Second)
+	}
+	s.Deadline, s.AnswerBy = p.arrived.Add(budget), p.arrived.Add(patience)
+	return s
+}
+
+// passOn makes one attempt at the client's own version and acks, and relays the answer.
+func (p part) passOn(topic *upstream.Topic, records []byte, count int) {
+	p.frame.Retain()
+	p.engine.cluster.Produce(&upstream.ProduceCall{
+		Topic: topic, Partition: p.out.Partition, Acks: p.Acks, Timeout: time.Duration(p.TimeoutMillis) * time.Millisecond,
+		Body: records, Pinned: true, Version: p.Version, TransactionalID: p.TransactionID, ClientID: p.client.ID,
+		Done: func(result upstream.ProduceResult) {
+			p.frame.Release()
+			p.slowDown(result.Throttle)
+			if result.Err != nil {
+				p.answer(outcomeOf(&result))
+				return
+			}
+			// The hint of a new leader is left out, since it would need the leader's address.
+			answer := &result.Answer
+			p.out.ErrorCode, p.out.ErrorMessage, p.out.ErrorRecords = answer.ErrorCode, answer.ErrorMessage, answer.ErrorRecords
+			p.out.BaseOffset, p.out.LogAppendTime, p.out.LogStartOffset = answer.BaseOffset, answer.LogAppendTime, answer.LogStartOffset
+			if answer.ErrorCode == 0 {
+				p.engine.metrics.count(p.engine.metrics.delivered, "", topic.Name, "unchanged", count)
+			}
+			p.finishOne()
+		},
+	})
+}

@@ -1,0 +1,167 @@
+package produce
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weirmq/weir/internal/delivery"
+	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/internal/upstream"
+	"github.com/weirmq/weir/internal/wire"
+)
+
+// askTimeout bounds a small question to the cluster.
+const askTimeout = 3 * time.Second
+
+var errRemade = errors.New("the topic or its cluster has been made again")
+
+func scopeOf(t *upstream.Topic) store.Scope {
+	return store.Scope{ClusterID: t.ClusterID, TopicID: t.ID}
+}
+
+func (d *driver) Scope() store.Scope {
+	if t, ok := d.engine.cluster.Topic(d.partition.Topic); ok && scopeOf(t) != d.scope {
+		d.scope, d.knownEnd = scopeOf(t), 0
+	}
+	return d.scope
+}
+
+func (d *driver) KnownEnd() int64 { return d.knownEnd }
+
+// topicFor returns the remembered topic if it has this partition and, unless scope is nil, that scope.
+func (d *driver) topicFor(scope *store.Scope) (*upstream.Topic, bool) {
+	t, ok := d.engine.cluster.Topic(d.partition.Topic)
+	return t, ok && int(d.partition.Index) < len(t.Partitions) && (scope == nil || scopeOf(t) == *scope)
+}
+
+// resolve asks the cluster for the topic. It returns errRemade only on the cluster's
+// own word, since that clears all doubt about what was sent within scope.
+func (d *driver) resolve(ctx context.Context, scope *store.Scope) (*upstream.Topic, error) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	t, err := d.engine.cluster.Resolve(ctx, d.partition.Topic, [16]byte{})
+	switch {
+	case err != nil:
+		return nil, err
+	case scope != nil && scopeOf(t) != *scope:
+		return nil, errRemade
+	case int(d.partition.Index) >= len(t.Partitions):
+		return nil, kerr.UnknownTopicOrPartition
+	}
+	return t, nil
+}
+
+// unsent is the outcome of an attempt that err kept from leaving.
+func unsent(err error) delivery.Outcome {
+	if refusal, ok := errors.AsType[*kerr.Error](err); ok && delivery.Classify(refusal.Code) == delivery.Denied {
+		return delivery.Failure(refusal.Code, err.Error())
+	}
+	o := delivery.NotSent(err.Error())
+	if errors.Is(err, errRemade) {
+		o.Kind = delivery.Remade
+	}
+	return o
+}
+
+func (d *driver) Send(a delivery.Attempt, done func(delivery.Outcome)) {
+	a.Buffer.Retain()
+	if t, ok := d.topicFor(&a.Identity.Scope); ok {
+		d.produce(t, &a, done)
+		return
+	}
+	d.resolveAndSend(a, done)
+}
+
+func (d *driver) resolveAndSend(a delivery.Attempt, done func(delivery.Outcome)) {
+	d.background(func(ctx context.Context) func() {
+		t, err := d.resolve(ctx, &a.Identity.Scope)
+		if err == nil {
+			return func() { d.produce(t, &a, done) }
+		}
+		a.Buffer.Release()
+		return func() { done(unsent(err)) }
+	})
+}
+
+// call is an attempt on its way. Only the header is copied, to be stamped.
+type call struct {
+	upstream.ProduceCall
+	head [wire.BatchHeaderSize]byte
+}
+
+func (d *driver) produce(t *upstream.Topic, a *delivery.Attempt, done func(delivery.Outcome)) {
+	c := &call{head: [wire.BatchHeaderSize]byte(a.Batch)}
+	head, id, buffer := wire.Batch(c.head[:]), &a.Identity, a.Buffer
+	if head.ProducerID() != id.Producer.ID || head.ProducerEpoch() != id.Producer.Epoch || head.BaseSequence() != id.Sequence {
+		head.Stamp(id.Producer.ID, id.Producer.Epoch, id.Sequence)
+	}
+	c.ProduceCall = upstream.ProduceCall{
+		Topic: t, Partition: d.partition.Index, Acks: a.Acks, Timeout: a.Timeout, ClientID: a.Client,
+		Head: head, Body: a.Batch[wire.BatchHeaderSize:],
+		Done: func(result upstream.ProduceResult) {
+			buffer.Release()
+			o := outcomeOf(&result)
+			d.run(func() {
+				if o.Kind == delivery.Delivered && o.Offset >= 0 && scopeOf(t) == d.scope {
+					d.knownEnd = o.Offset + int64(head.Count())
+				}
+				done(o)
+			})
+		},
+	}
+	d.engine.cluster.Produce(&c.ProduceCall)
+}
+
+func outcomeOf(result *upstream.ProduceResult) delivery.Outcome {
+	answer := &result.Answer
+	switch kind := delivery.Classify(answer.ErrorCode); {
+	case result.Err != nil && result.Sent:
+		return delivery.TryAgain(result.Err.Error())
+	case result.Err != nil:
+		return delivery.NotSent(result.Err.Error())
+	case kind != delivery.Delivered:
+		o := delivery.Failure(answer.ErrorCode, describe(answer))
+		for _, bad := range answer.ErrorRecords {
+			o.BadRecords = append(o.BadRecords, bad.RelativeOffset)
+		}
+		return o
+	case answer.ErrorCode != 0 || answer.BaseOffset < 0:
+		return delivery.Success(delivery.NoOffset)
+	}
+	return delivery.Outcome{Kind: delivery.Delivered, Offset: answer.BaseOffset, AppendTime: answer.LogAppendTime, LogStart: answer.LogStartOffset}
+}
+
+// describe names a broker's error, with the broker's own words if it gave any.
+func describe(answer *kmsg.ProduceResponseTopicPartition) string {
+	err := kerr.TypedErrorForCode(answer.ErrorCode)
+	switch {
+	case len(answer.ErrorRecords) > 0 && answer.ErrorRecords[0].ErrorMessage != nil:
+		return err.Message + ": " + *answer.ErrorRecords[0].ErrorMessage
+	case answer.ErrorMessage != nil && *answer.ErrorMessage != "":
+		return err.Message + ": " + *answer.ErrorMessage
+	}
+	return err.Error()
+}
+
+func (d *driver) NewProducer(done func(store.Producer, delivery.Outcome)) {
+	d.background(func(ctx context.Context) func() {
+		var producer store.Producer
+		var err error
+		if _, ok := d.topicFor(nil); !ok {
+			_, err = d.resolve(ctx, nil)
+		}
+		if err == nil {
+			ctx, cancel := context.WithTimeout(ctx, askTimeout)
+			defer cancel()
+			producer.ID, producer.Epoch, err = d.engine.cluster.NewProducerID(ctx)
+		}
+		if err != nil {
+			return func() { done(producer, unsent(err)) }
+		}
+		return func() { done(producer, delivery.Success(0)) }
+	})
+}
