@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/weirmq/weir/broker"
@@ -24,8 +23,7 @@ const handOverTimeout = 5 * time.Second
 func RunBroker(ctx context.Context, cfg broker.Config, metricsAddr string) error {
 	var ready atomic.Bool
 	if metricsAddr != "" {
-		registry := prometheus.NewRegistry()
-		registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+		registry := newRegistry()
 		cfg.Metrics = registry
 		listener, err := sock.Listen(ctx, metricsAddr, "--metrics")
 		if err != nil {

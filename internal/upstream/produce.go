@@ -259,3 +259,10 @@ func (r *router) close() {
 	r.abortIf(func(*pipe) error { return ErrClosed })
 	r.running.Wait()
 }
+
+// ActivePartitions counts the partitions written to in the last ten minutes.
+func (c *Cluster) ActivePartitions() int {
+	c.router.mu.Lock()
+	defer c.router.mu.Unlock()
+	return len(c.router.routes)
+}
