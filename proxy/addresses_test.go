@@ -86,7 +86,7 @@ func TestNoAdvertisedAnswerKeepsARealAddress(t *testing.T) {
 			withAddresses[key.Name()] = true
 			switch {
 			case key == kmsg.Fetch && version >= firstFetchWithEndpoints:
-				if passed, found, err := walk(frame, 64); err != nil || !found || leaks(passed) {
+				if passed, found, err := walk(frame, version, 64); err != nil || !found || leaks(passed) {
 					t.Errorf("Fetch v%d streams an address: %v", version, err)
 				}
 			case key == kmsg.Metadata, key == kmsg.Produce: // the sidecar makes these answers itself
@@ -126,18 +126,18 @@ func TestAddressesInSettingsAreRewritten(t *testing.T) {
 	}
 }
 
-func walk(frame []byte, buffer int) (passed []byte, found bool, err error) {
+func walk(frame []byte, version int16, buffer int) (passed []byte, found bool, err error) {
 	var out bytes.Buffer
 	s := stream{src: iotest.HalfReader(bytes.NewReader(frame)), dst: &out, buf: make([]byte, buffer), unread: len(frame)}
-	found = s.walkFetch(true)
+	found = s.walkFetch(version, true)
 	s.flush()
 	return out.Bytes(), found, s.err
 }
 
 func randomFetch(r *rand.Rand) *kmsg.FetchResponse {
-	resp := &kmsg.FetchResponse{Version: firstFetchWithEndpoints + int16(r.IntN(3))}
+	resp := &kmsg.FetchResponse{Version: firstFetchWithEndpoints + int16(r.IntN(7))}
 	for range r.IntN(3) {
-		var topic kmsg.FetchResponseTopic
+		topic := kmsg.FetchResponseTopic{Topic: "topic"}
 		for i := range int32(r.IntN(4)) {
 			p := kmsg.NewFetchResponseTopicPartition()
 			p.Partition, p.CurrentLeader.LeaderID = i, int32(r.IntN(2)-1)
@@ -181,7 +181,7 @@ func TestAStreamedFetchChangesOnlyItsAddresses(t *testing.T) {
 		s := stream{src: src, dst: dst, buf: make([]byte, 16<<r.IntN(12)), unread: len(frame)}
 		found := make(chan bool)
 		go func() {
-			endpoints := s.walkFetch(true)
+			endpoints := s.walkFetch(want.Version, true)
 			s.flush()
 			found <- endpoints
 		}()
@@ -208,7 +208,7 @@ func FuzzWalkFetch(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, frame []byte) {
-		if passed, found, err := walk(frame, 16); err == nil && (len(passed) != len(frame) || (!found && !bytes.Equal(passed, frame))) {
+		if passed, found, err := walk(frame, firstFetchByID, 16); err == nil && (len(passed) != len(frame) || (!found && !bytes.Equal(passed, frame))) {
 			t.Fatalf("%x became %x", frame, passed)
 		}
 	})

@@ -11,8 +11,9 @@ import (
 	"github.com/weirmq/weir/internal/upstream"
 )
 
-// firstFetchWithEndpoints is the first Fetch whose answer may name addresses.
-const firstFetchWithEndpoints = 16
+// firstFetchWithEndpoints is the first Fetch whose answer can name addresses. Kafka does
+// so from version 16, but the field is a tag, and other brokers may add it to any version with tags.
+const firstFetchWithEndpoints = 12
 
 // rewritten holds the APIs whose answers are always decoded, for the addresses in
 // them. Fetch is not among them: its answers stream, and are searched on the way.

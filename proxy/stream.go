@@ -19,7 +19,8 @@ const (
 	// afterSplice is what is read after a splice: enough for the fields before the next records.
 	afterSplice = 512
 
-	endpointsTag = 0
+	firstFetchByID = 13
+	endpointsTag   = 0
 	// blankTag is one that no client knows, and as long as endpointsTag.
 	blankTag = 0x7f
 )
@@ -54,7 +55,7 @@ func (c *conn) stream(h wire.RequestHeader, body, frame []byte) (resp kmsg.Respo
 	mayHaveEndpoints := h.Key == kmsg.Fetch.Int16() && h.Version >= firstFetchWithEndpoints
 
 	if whole {
-		if mayHaveEndpoints && (s.walkFetch(false) || s.err != nil) {
+		if mayHaveEndpoints && (s.walkFetch(h.Version, false) || s.err != nil) {
 			resp, err = decodeAnswer(h, append([]byte(nil), s.buf[4:4+size]...))
 			return resp, false, err
 		}
@@ -64,7 +65,7 @@ func (c *conn) stream(h wire.RequestHeader, body, frame []byte) (resp kmsg.Respo
 	c.socket.SetWriteDeadline(time.Now().Add(writeTimeout))
 	defer c.socket.SetWriteDeadline(time.Time{})
 	if mayHaveEndpoints {
-		s.walkFetch(true)
+		s.walkFetch(h.Version, true)
 	} else {
 		s.pass(4 + size)
 	}
@@ -183,16 +184,20 @@ func (s *stream) passTags() {
 	}
 }
 
-// walkFetch passes a Fetch answer of version 16 to 18 and reports whether it names
+// walkFetch passes a Fetch answer of version 12 to 18 and reports whether it names
 // brokers' addresses. They come last, when the frame's size is long gone, so they
 // cannot be rewritten. With hide they become an unknown tag of zeros, and the
 // client asks Metadata for the new leader's address.
-func (s *stream) walkFetch(hide bool) (endpoints bool) {
+func (s *stream) walkFetch(version int16, hide bool) (endpoints bool) {
 	s.pass(4 + 4) // size, correlation ID
 	s.passTags()
 	s.pass(4 + 2 + 4) // throttle, error, session
 	for topics := s.compactLength(); topics > 0 && s.err == nil; topics-- {
-		s.pass(16) // topic ID
+		if version >= firstFetchByID {
+			s.pass(16)
+		} else {
+			s.pass(s.compactLength()) // name
+		}
 		for partitions := s.compactLength(); partitions > 0 && s.err == nil; partitions-- {
 			s.pass(4 + 2 + 8 + 8 + 8) // index, error, high watermark, last stable and first offset
 			for aborted := s.compactLength(); aborted > 0 && s.err == nil; aborted-- {
