@@ -15,6 +15,8 @@ func commands() []*cobra.Command {
 		dlqCommand(),
 
 		// The cluster's tools.
+		topicCommand(),
+		clusterCommand(),
 		groupCommand(),
 
 		// Clients.

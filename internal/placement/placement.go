@@ -86,32 +86,19 @@ func (p *Planner) Resize(current []int32, factor int) []int32 {
 	return p.settle(chosen)
 }
 
-// Rebalance places a partition afresh, and keeps a current replica only where no other
-// broker would do better. Call it for every partition, on a Planner that counted none.
-func (p *Planner) Rebalance(current []int32) []int32 {
-	var chosen []Broker
-	for len(chosen) < min(len(current), len(p.brokers)) {
-		chosen = append(chosen, p.best(chosen, func(b Broker) [2]int { return [2]int{flag(b.Down)} }, current...))
-	}
-	return p.settle(chosen)
-}
-
 // best picks the next replica: by rank, then a rack not yet used, then the least load.
-// Ties go to the favoured brokers, in their order.
-func (p *Planner) best(chosen []Broker, rank func(Broker) [2]int, favoured ...int32) Broker {
-	cost := func(b Broker) [9]int {
-		r, sharing, favour := rank(b), 0, slices.Index(favoured, b.ID)
+func (p *Planner) best(chosen []Broker, rank func(Broker) [2]int) Broker {
+	cost := func(b Broker) [7]int {
+		r := rank(b)
+		if len(chosen) == 0 {
+			return [7]int{r[0], r[1], p.topic.leaders[b.ID], p.cluster.leaders[b.ID], p.topic.replicas[b.ID], p.cluster.replicas[b.ID], int(b.ID)}
+		}
+		sharing := 0
 		for _, other := range chosen {
 			sharing += flag(b.Rack != "" && b.Rack == other.Rack)
 		}
-		if favour < 0 {
-			favour = len(favoured)
-		}
-		if len(chosen) == 0 {
-			return [9]int{r[0], r[1], p.topic.leaders[b.ID], p.cluster.leaders[b.ID], p.topic.replicas[b.ID], p.cluster.replicas[b.ID], favour, int(b.ID)}
-		}
 		inherits := flag(len(chosen) == 1) * p.cluster.heirs[[2]int32{chosen[0].ID, b.ID}]
-		return [9]int{r[0], r[1], sharing, p.topic.replicas[b.ID], p.cluster.replicas[b.ID], favour, inherits, int(b.ID)}
+		return [7]int{r[0], r[1], sharing, p.topic.replicas[b.ID], p.cluster.replicas[b.ID], inherits, int(b.ID)}
 	}
 	free := slices.DeleteFunc(slices.Clone(p.brokers), func(b Broker) bool { return slices.Contains(chosen, b) })
 	return slices.MinFunc(free, func(a, b Broker) int {
