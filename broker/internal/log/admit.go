@@ -99,7 +99,7 @@ func (ps *producers) admit(prepared Prepared) (duplicate *written, err error) {
 // start anywhere, since its earlier batches may have expired.
 func (p *producer) nextSequence(b wire.Batch, v *verification) (sequence int32, strict bool) {
 	switch {
-	case v != nil && b.BaseSequence() > v.lowestSequence:
+	case v != nil && v.epoch == b.ProducerEpoch() && b.BaseSequence() > v.lowestSequence:
 		return v.lowestSequence, true
 	case p == nil || p.epoch == noEpoch:
 		return 0, v != nil && v.bumpsEpoch

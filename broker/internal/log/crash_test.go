@@ -29,6 +29,7 @@ type world struct {
 	durable int64        // the log has promised to keep what lies below this offset
 	whole   int64        // what lies below this offset outlives a kill
 	deleted int64        // the log has promised never to serve what lies below this offset
+	given   int64        // it has given up nothing from this offset on
 	forgot  bool         // it has been reset, so history does not tell its producers
 }
 
@@ -43,7 +44,8 @@ func newWorld(t *testing.T, seed uint64) *world {
 // step makes one change. What it promises counts only if it succeeds.
 func (w *world) step() error {
 	w.now = w.now.Add(time.Duration(w.rng.IntN(600)) * time.Second)
-	o := w.Offsets()
+	o, before := w.Offsets(), w.Log
+	defer func() { w.given = max(w.given, before.Offsets().Start) }()
 	switch n := w.rng.IntN(100); {
 	case n < 60:
 		return w.produce()
@@ -156,7 +158,7 @@ func (w *world) recoverFrom(mem *vfs.Mem, promised int64) {
 	w.mem = mem
 	w.ok(w.open())
 	o := w.Offsets()
-	if o.End < promised || o.Start < w.deleted || w.LostTail() {
+	if o.End < promised || o.Start < w.deleted || o.Start > w.given || w.LostTail() {
 		w.t.Fatalf("the log came back as %+v after promising %d to %d\n%s", o, w.deleted, promised, &w.logged)
 	}
 	w.forget(o.End)

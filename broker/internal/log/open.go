@@ -112,6 +112,15 @@ func (l *Log) create(topicID [16]byte, leftovers []vfs.Entry) error {
 	return vfs.WriteAtomic(l.fs, filepath.Join(l.dir, metadataName), encodeTopicID(topicID))
 }
 
+// createFirst makes the file of an empty log, durably. If a later segment outlived
+// it, the log would seem to start there, as it does after retention.
+func (l *Log) createFirst() error {
+	if err := l.active().create(); err != nil {
+		return err
+	}
+	return l.fs.SyncDir(l.dir)
+}
+
 // tidy finishes a compaction that had been decided, removes what was unfinished,
 // and returns the files that remain.
 func (l *Log) tidy(files []vfs.Entry) ([]vfs.Entry, error) {
@@ -169,7 +178,10 @@ func (l *Log) loadSegments(files []vfs.Entry, now time.Time) (unindexed int64, e
 	}
 	if len(l.segments) == 0 {
 		l.segments = []*segment{newSegment(l.fs, l.dir, l.saved.Synced.Segment, "")}
-		return anywhere, l.active().create()
+		unindexed = anywhere
+	}
+	if len(l.segments) == 1 && l.active().size == 0 {
+		return unindexed, l.createFirst()
 	}
 	return unindexed, nil
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -298,4 +299,16 @@ func FuzzOpen(f *testing.F) {
 		_, _, _ = l.MaxTimestamp()
 		_ = l.Truncate(5, dawn)
 	})
+}
+
+func TestFirstSegmentOutlivesEveryCrashThatALaterOneDoes(t *testing.T) {
+	f := newFixture(t, smallSegments)
+	f.ok(f.Reset(37))
+	f.fill(30)
+	mem, rng := f.mem, rand.New(rand.NewPCG(1, 1))
+	for range 30 {
+		f.mem = mem.AfterPowerLoss(rng)
+		f.ok(f.open())
+		same(t, "the start", f.Offsets().Start, 37)
+	}
 }

@@ -164,7 +164,7 @@ func (l *Log) reset(offset int64) error {
 	if err := l.save(emptyCheckpoint(offset)); err != nil {
 		return l.fail(err)
 	}
-	if err := l.active().create(); err != nil {
+	if err := l.createFirst(); err != nil {
 		return l.fail(err)
 	}
 	return nil
