@@ -14,11 +14,13 @@ import (
 
 	"github.com/weirmq/weir/broker/internal/api"
 	"github.com/weirmq/weir/broker/internal/controller"
+	"github.com/weirmq/weir/broker/internal/coord"
 	"github.com/weirmq/weir/broker/internal/group"
 	"github.com/weirmq/weir/broker/internal/interbroker"
 	"github.com/weirmq/weir/broker/internal/meta"
 	"github.com/weirmq/weir/broker/internal/peer"
 	"github.com/weirmq/weir/broker/internal/replica"
+	"github.com/weirmq/weir/broker/internal/txn"
 	"github.com/weirmq/weir/broker/internal/vfs"
 	"github.com/weirmq/weir/internal/fsutil"
 	"github.com/weirmq/weir/internal/sock"
@@ -132,6 +134,13 @@ func (b *Broker) serve(ctx context.Context, settings *meta.BrokerConfig) error {
 		BrokerID: b.cfg.ID, Image: b.node.Image, Replicas: b.replicas, Peers: peers, Logger: b.log, Metrics: b.metrics,
 	})
 	b.onClose(groups.Close)
+	markers := &txn.Markers{BrokerID: b.cfg.ID, Replicas: b.replicas, Groups: groups, Peers: peers}
+	transactions := txn.New(txn.Options{
+		BrokerID: b.cfg.ID, Image: b.node.Image, Log: coord.ReplicatedLog{Replicas: b.replicas, Topic: meta.TransactionsTopic},
+		NewProducerID: b.node.NextProducerID, SendMarkers: markers.Send, Logger: b.log, Metrics: b.metrics,
+	})
+	b.replicas.Watch(meta.TransactionsTopic, replica.Observer{Lead: transactions.Lead, Resign: transactions.Resign})
+	b.onClose(transactions.Close)
 
 	if err := b.node.Start(ctx, b.replicas); err != nil {
 		return err
@@ -142,11 +151,13 @@ func (b *Broker) serve(ctx context.Context, settings *meta.BrokerConfig) error {
 	b.background(b.watchForFailure)
 
 	server := api.NewServer(api.Options{
-		BrokerID:   b.cfg.ID,
-		Controller: b.node,
-		Replicas:   b.replicas,
-		Peers:      peers,
-		Groups:     groups,
+		BrokerID:     b.cfg.ID,
+		Controller:   b.node,
+		Replicas:     b.replicas,
+		Peers:        peers,
+		Groups:       groups,
+		Transactions: transactions,
+		Markers:      markers,
 		Limits: api.Limits{
 			RequestBytes: int(settings.SocketRequestMaxBytes), Connections: int(settings.MaxConnections), Idle: settings.ConnectionsMaxIdle,
 		},

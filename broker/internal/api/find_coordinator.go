@@ -11,6 +11,7 @@ import (
 	"github.com/weirmq/weir/broker/internal/coord"
 	"github.com/weirmq/weir/broker/internal/group"
 	"github.com/weirmq/weir/broker/internal/meta"
+	"github.com/weirmq/weir/broker/internal/txn"
 )
 
 // FindCoordinator, versions 0 to 6, without share groups. The first request makes the coordinator's topic and,
@@ -25,6 +26,7 @@ var coordinatorKinds = map[int8]struct {
 	resource func(key string) meta.Resource
 }{
 	0: {group.NewTopic, onGroup},
+	1: {txn.NewTopic, onTransaction},
 }
 
 func (s *Server) findCoordinator(c *call, req *kmsg.FindCoordinatorRequest) kmsg.Response {

@@ -6,6 +6,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weirmq/weir/broker/internal/txn"
 )
 
 // InitProducerId, versions 0 to 5. As in Kafka, a producer without a transactional ID always gets a new ID.
@@ -20,7 +22,11 @@ func (s *Server) initProducerID(c *call, req *kmsg.InitProducerIDRequest) kmsg.R
 		return resp
 	}
 	if req.TransactionalID != nil {
-		resp.ErrorCode = kerr.TransactionalIDAuthorizationFailed.Code
+		if resp.ErrorCode = c.denied(opWrite, onTransaction(*req.TransactionalID)); resp.ErrorCode == 0 {
+			who := txn.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}
+			next, err := s.transactions.InitProducer(c.ctx, *req.TransactionalID, who, req.TransactionTimeoutMillis)
+			resp.ErrorCode, resp.ProducerID, resp.ProducerEpoch = producerCode(err, req.Version >= 4), next.ID, next.Epoch
+		}
 		return resp
 	}
 	if !c.mayWriteIdempotently() {

@@ -43,6 +43,7 @@ func (s *Server) produce(c *call, req *kmsg.ProduceRequest) error {
 	p := &production{call: c}
 	p.resp.Version, p.resp.Topics = req.Version, make([]kmsg.ProduceResponseTopic, len(req.Topics))
 	var refused error
+	verified := s.verifyProduce(c, req)
 	for i := range req.Topics {
 		topic, answers := &req.Topics[i], &p.resp.Topics[i]
 		answers.Topic, answers.TopicID = topic.Topic, topic.TopicID
@@ -56,7 +57,7 @@ func (s *Server) produce(c *call, req *kmsg.ProduceRequest) error {
 				TopicID:        topic.TopicID, Records: partition.Records, AcksAll: req.Acks == -1,
 				Timeout: time.Duration(req.TimeoutMillis) * time.Millisecond,
 			}
-			write, err := s.appendBatch(c, req, &one)
+			write, err := s.appendBatch(c, req, &one, verified)
 			if err != nil {
 				refused = err
 				s.failProduce(p, one.TopicPartition, answer, err)
@@ -77,7 +78,7 @@ func (s *Server) produce(c *call, req *kmsg.ProduceRequest) error {
 	return nil
 }
 
-func (s *Server) appendBatch(c *call, req *kmsg.ProduceRequest, one *replica.ProduceRequest) (*replica.Write, error) {
+func (s *Server) appendBatch(c *call, req *kmsg.ProduceRequest, one *replica.ProduceRequest, verified *verification) (*replica.Write, error) {
 	if req.Acks < -1 || req.Acks > 1 {
 		return nil, kerr.InvalidRequiredAcks
 	}
@@ -98,7 +99,9 @@ func (s *Server) appendBatch(c *call, req *kmsg.ProduceRequest, one *replica.Pro
 			return nil, kerr.UnsupportedCompressionType
 		}
 		if batch.Transactional() {
-			return nil, kerr.TransactionalIDAuthorizationFailed
+			if one.Guard, err = verified.guard(one.TopicPartition, batch); err != nil {
+				return nil, err
+			}
 		}
 	}
 	applying := s.replicas.Applying()

@@ -16,6 +16,7 @@ import (
 	"github.com/weirmq/weir/broker/internal/group"
 	"github.com/weirmq/weir/broker/internal/interbroker"
 	"github.com/weirmq/weir/broker/internal/replica"
+	"github.com/weirmq/weir/broker/internal/txn"
 	"github.com/weirmq/weir/internal/logx"
 )
 
@@ -28,14 +29,16 @@ const (
 
 // Options are the parts of the broker that the handlers use.
 type Options struct {
-	BrokerID   int32
-	Controller *controller.Node
-	Replicas   *replica.Manager
-	Peers      *interbroker.Client
-	Groups     *group.Coordinator
-	Limits     Limits
-	Logger     *slog.Logger
-	Metrics    prometheus.Registerer
+	BrokerID     int32
+	Controller   *controller.Node
+	Replicas     *replica.Manager
+	Peers        *interbroker.Client
+	Groups       *group.Coordinator
+	Transactions *txn.Coordinator
+	Markers      *txn.Markers
+	Limits       Limits
+	Logger       *slog.Logger
+	Metrics      prometheus.Registerer
 }
 
 // Limits bound what clients may take up.
@@ -47,15 +50,18 @@ type Limits struct {
 
 // Server answers clients and other brokers. Handlers are its methods.
 type Server struct {
-	id         int32
-	controller *controller.Node
-	replicas   *replica.Manager
-	peers      *interbroker.Client
-	groups     *group.Coordinator
-	limits     Limits
-	log        *slog.Logger // rate-limited, since clients decide how often it is used
-	metrics    *metrics
-	routes     routes
+	id           int32
+	controller   *controller.Node
+	replicas     *replica.Manager
+	peers        *interbroker.Client
+	groups       *group.Coordinator
+	transactions *txn.Coordinator
+	markers      *txn.Markers
+	verifier     *txn.Verifier
+	limits       Limits
+	log          *slog.Logger // rate-limited, since clients decide how often it is used
+	metrics      *metrics
+	routes       routes
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -68,15 +74,18 @@ type Server struct {
 // NewServer returns a server that is not yet listening.
 func NewServer(o Options) *Server {
 	s := &Server{
-		id:         o.BrokerID,
-		controller: o.Controller,
-		replicas:   o.Replicas,
-		peers:      o.Peers,
-		groups:     o.Groups,
-		limits:     o.Limits,
-		log:        logx.Limited(o.Logger),
-		metrics:    newMetrics(o.Metrics),
-		conns:      map[*connection]struct{}{},
+		id:           o.BrokerID,
+		controller:   o.Controller,
+		replicas:     o.Replicas,
+		peers:        o.Peers,
+		groups:       o.Groups,
+		transactions: o.Transactions,
+		markers:      o.Markers,
+		verifier:     &txn.Verifier{Coordinator: o.Transactions, Replicas: o.Replicas, Peers: o.Peers},
+		limits:       o.Limits,
+		log:          logx.Limited(o.Logger),
+		metrics:      newMetrics(o.Metrics),
+		conns:        map[*connection]struct{}{},
 	}
 	s.routes = indexRoutes(table(), s.metrics)
 	s.ctx, s.cancel = context.WithCancel(context.Background())

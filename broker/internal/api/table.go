@@ -48,6 +48,14 @@ func table() []route {
 		handle(0, 2, (*Server).deleteGroups),
 
 		// Transactions.
+		handle(0, 5, (*Server).addPartitionsToTxn),
+		handle(0, 4, (*Server).addOffsetsToTxn),
+		handle(0, 5, (*Server).txnOffsetCommit),
+		handle(0, 5, (*Server).endTxn),
+		handle(1, 2, (*Server).writeTxnMarkers),
+		handle(0, 0, (*Server).describeTransactions),
+		handle(0, 2, (*Server).listTransactions),
+		handle(0, 0, (*Server).describeProducers),
 
 		// Security.
 	}

@@ -38,7 +38,7 @@ func (l ReplicatedLog) Load(ctx context.Context, partition, leaderEpoch int32, v
 
 // Append implements Log.
 func (l ReplicatedLog) Append(partition, leaderEpoch int32, batch wire.Batch) (Commit, error) {
-	return l.Replicas.Append(replica.TopicPartition{Topic: l.Topic, Partition: partition}, leaderEpoch, batch)
+	return l.Replicas.Append(replica.TopicPartition{Topic: l.Topic, Partition: partition}, leaderEpoch, batch, 0)
 }
 
 // NewBatch builds the batch for at least one record: part of a transaction, unless producerID is NoProducer.

@@ -98,4 +98,10 @@ type BrokerConfig struct {
 	OffsetsTopicSegmentBytes   int32         `key:"offsets.topic.segment.bytes" def:"4194304" min:"1024" doc:"Segment size of __consumer_offsets, when it is made. It bounds what a load reads uncompacted."`
 
 	// Transactions.
+	TransactionMaxTimeout        time.Duration `key:"transaction.max.timeout.ms" def:"900000" min:"1" max:"2147483647" doc:"Longest transaction.timeout.ms that a producer may ask for."`
+	TransactionalIDExpiration    time.Duration `key:"transactional.id.expiration.ms" def:"604800000" min:"1" max:"2147483647" doc:"How long an unused transactional ID is remembered."`
+	TransactionTopicPartitions   int32         `key:"transaction.state.log.num.partitions" def:"16" min:"1" max:"1000" doc:"Partitions of __transaction_state, when it is made."`
+	TransactionTopicFactor       int16         `key:"transaction.state.log.replication.factor" min:"1" doc:"Replicas of __transaction_state, when it is made. Default: 3, or the number of voters if fewer."`
+	TransactionTopicMinISR       int32         `key:"transaction.state.log.min.isr" min:"1" doc:"min.insync.replicas of __transaction_state, when it is made. Default: as for any topic."`
+	TransactionTopicSegmentBytes int32         `key:"transaction.state.log.segment.bytes" def:"4194304" min:"1048576" doc:"Segment size of __transaction_state, when it is made. It bounds what a load reads uncompacted."`
 }

@@ -54,7 +54,8 @@ func (m *Manager) Produce(r *ProduceRequest) (*Write, error) {
 
 // Append writes a coordinator's batch with acks=all, if this broker still leads under leaderEpoch.
 // Batches enter the log in the order of the calls. An error means that nothing was written.
-func (m *Manager) Append(tp TopicPartition, leaderEpoch int32, batch wire.Batch) (*Write, error) {
+// guard is 0 unless the batch is part of a producer's transaction.
+func (m *Manager) Append(tp TopicPartition, leaderEpoch int32, batch wire.Batch, guard log.Guard) (*Write, error) {
 	p, l, err := m.coordinatorLog(tp, leaderEpoch)
 	if err != nil {
 		return nil, err
@@ -64,6 +65,7 @@ func (m *Manager) Append(tp TopicPartition, leaderEpoch int32, batch wire.Batch)
 	if err != nil {
 		return nil, err
 	}
+	prepared.Guard = guard
 	return p.append(now, prepared, leaderEpoch, replicated, coordinatorTimeout)
 }
 

@@ -1,0 +1,117 @@
+package txn
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weirmq/weir/broker/internal/log"
+	"github.com/weirmq/weir/broker/internal/meta"
+	"github.com/weirmq/weir/broker/internal/replica"
+)
+
+const (
+	// markerTimeout bounds one attempt. It is a little more than a leader waits for its replicas.
+	markerTimeout = 6 * time.Second
+	// The pause between attempts doubles from the first to the second.
+	minMarkerPause, maxMarkerPause = 10 * time.Millisecond, 500 * time.Millisecond
+	// slowMarkers is when markers that are still not written are worth a log line.
+	slowMarkers = 30 * time.Second
+)
+
+// deliver writes a decision's markers, for as long as that takes, and then
+// completes the transaction. It gives up only when the shard is thrown away.
+func (c *Coordinator) deliver(ctx context.Context, partition int32, s *shard, d decision) {
+	warnAt := time.Now().Add(slowMarkers)
+	for pause, completed := minMarkerPause, false; ; pause = min(2*pause, maxMarkerPause) {
+		if d.partitions = c.sendMarkers(ctx, d); len(d.partitions) == 0 {
+			// The runtime's error says nothing more: a write that fails ends the shard.
+			_ = c.runtime.Do(ctx, partition, func(serving *shard) {
+				if completed = serving == s; completed {
+					s.complete(d.id)
+				}
+			})
+		}
+		if completed {
+			return
+		}
+		c.metrics.markerRetries.Inc()
+		if time.Now().After(warnAt) {
+			warnAt = time.Now().Add(slowMarkers)
+			c.logger.Warn("a transaction cannot end while partitions have no leader or too few replicas in sync",
+				"transactional_id", d.id, "partitions", d.partitions[:min(len(d.partitions), 10)])
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+	}
+}
+
+// sendMarkers makes one attempt at every leader at once, and returns the partitions left to do.
+func (c *Coordinator) sendMarkers(ctx context.Context, d decision) (left []replica.TopicPartition) {
+	image, byLeader := c.options.Image(), map[int32][]replica.TopicPartition{}
+	for _, tp := range d.partitions {
+		switch leader, exists := leaderOf(image, tp); {
+		case !exists: // deleted, with the records that the marker was for
+		case leader == meta.NoBroker:
+			left = append(left, tp)
+		default:
+			byLeader[leader] = append(byLeader[leader], tp)
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, markerTimeout)
+	defer cancel()
+	var mu sync.Mutex
+	var sending sync.WaitGroup
+	for leader, partitions := range byLeader {
+		sending.Go(func() {
+			resp, err := c.options.SendMarkers(ctx, leader, markerRequest(d.marker, partitions))
+			if err == nil {
+				partitions = c.unwritten(d.id, partitions, resp)
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			left = append(left, partitions...)
+		})
+	}
+	sending.Wait()
+	slices.SortFunc(left, comparePartitions)
+	return left
+}
+
+func markerRequest(m log.Marker, partitions []replica.TopicPartition) *kmsg.WriteTxnMarkersRequest {
+	marker := kmsg.WriteTxnMarkersRequestMarker{
+		ProducerID: m.ProducerID, ProducerEpoch: m.ProducerEpoch, Committed: m.Commit, CoordinatorEpoch: m.CoordinatorEpoch,
+		Topics: byTopic(partitions, func(name string, numbers []int32) kmsg.WriteTxnMarkersRequestMarkerTopic {
+			return kmsg.WriteTxnMarkersRequestMarkerTopic{Topic: name, Partitions: numbers}
+		}),
+	}
+	if m.BumpsEpoch {
+		marker.TransactionVersion = bumpingProtocol
+	}
+	return &kmsg.WriteTxnMarkersRequest{Version: 2, Markers: []kmsg.WriteTxnMarkersRequestMarker{marker}}
+}
+
+// unwritten returns the partitions that resp does not settle.
+func (c *Coordinator) unwritten(id string, asked []replica.TopicPartition, resp *kmsg.WriteTxnMarkersResponse) []replica.TopicPartition {
+	settled := map[replica.TopicPartition]bool{}
+	for _, marker := range resp.Markers {
+		for _, topic := range marker.Topics {
+			for _, p := range topic.Partitions {
+				tp := replica.TopicPartition{Topic: topic.Topic, Partition: p.Partition}
+				// A partition that has seen a later epoch will never take this marker.
+				outdated := p.ErrorCode == kerr.InvalidProducerEpoch.Code
+				if settled[tp] = p.ErrorCode == 0 || outdated; outdated {
+					c.logger.Warn("a partition refused a transaction's marker, because its producer has moved on", "transactional_id", id, "partition", tp)
+				}
+			}
+		}
+	}
+	return slices.DeleteFunc(asked, func(tp replica.TopicPartition) bool { return settled[tp] })
+}

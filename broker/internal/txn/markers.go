@@ -1,0 +1,90 @@
+package txn
+
+import (
+	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weirmq/weir/broker/internal/coord"
+	"github.com/weirmq/weir/broker/internal/group"
+	"github.com/weirmq/weir/broker/internal/interbroker"
+	"github.com/weirmq/weir/broker/internal/log"
+	"github.com/weirmq/weir/broker/internal/meta"
+	"github.com/weirmq/weir/broker/internal/replica"
+	"github.com/weirmq/weir/internal/wire"
+)
+
+// Markers writes the ends of transactions into the partitions that this broker leads.
+type Markers struct {
+	BrokerID int32
+	Replicas *replica.Manager
+	Groups   *group.Coordinator
+	Peers    *interbroker.Client
+}
+
+// Send has a broker, this one or another, write markers.
+func (m *Markers) Send(ctx context.Context, broker int32, req *kmsg.WriteTxnMarkersRequest) (*kmsg.WriteTxnMarkersResponse, error) {
+	if broker == m.BrokerID {
+		return m.Write(ctx, req), nil
+	}
+	resp, err := m.Peers.Request(ctx, broker, req)
+	if err != nil {
+		return nil, err
+	}
+	return resp.(*kmsg.WriteTxnMarkersResponse), nil
+}
+
+// Write answers WriteTxnMarkers. It appends every marker before it waits for
+// any, so that they are replicated together.
+func (m *Markers) Write(ctx context.Context, req *kmsg.WriteTxnMarkersRequest) *kmsg.WriteTxnMarkersResponse {
+	resp := kmsg.NewPtrWriteTxnMarkersResponse()
+	var offsets, waits []func()
+	for _, asked := range req.Markers {
+		marker := log.Marker{
+			ProducerID: asked.ProducerID, ProducerEpoch: asked.ProducerEpoch, CoordinatorEpoch: asked.CoordinatorEpoch,
+			Commit: asked.Committed, BumpsEpoch: asked.TransactionVersion >= bumpingProtocol,
+		}
+		answers := kmsg.WriteTxnMarkersResponseMarker{ProducerID: asked.ProducerID}
+		for _, topic := range asked.Topics {
+			partitions := make([]kmsg.WriteTxnMarkersResponseMarkerTopicPartition, len(topic.Partitions))
+			answers.Topics = append(answers.Topics, kmsg.WriteTxnMarkersResponseMarkerTopic{Topic: topic.Topic, Partitions: partitions})
+			for i, number := range topic.Partitions {
+				tp, answer := replica.TopicPartition{Topic: topic.Topic, Partition: number}, &partitions[i]
+				answer.Partition = number
+				switch {
+				case marker.ProducerID < 0 || marker.ProducerEpoch < 0 || tp.Topic == meta.TransactionsTopic:
+					answer.ErrorCode = kerr.InvalidRequest.Code
+				case tp.Topic == meta.OffsetsTopic:
+					offsets = append(offsets, func() { answer.ErrorCode = m.completeOffsets(ctx, tp, marker) })
+				default:
+					write, err := m.Replicas.AppendMarker(tp, replica.AnyEpoch, marker)
+					if answer.ErrorCode = replica.Code(err); err == nil {
+						waits = append(waits, func() { answer.ErrorCode = replica.Code(write.Wait(ctx)) })
+					}
+				}
+			}
+		}
+		resp.Markers = append(resp.Markers, answers)
+	}
+	for _, finish := range append(offsets, waits...) {
+		finish()
+	}
+	return resp
+}
+
+// completeOffsets goes through the group coordinator, whose memory must follow its log.
+func (m *Markers) completeOffsets(ctx context.Context, tp replica.TopicPartition, marker log.Marker) int16 {
+	batch := log.PrepareMarker(marker, time.Now()).Batch()
+	err := m.Groups.Complete(ctx, tp.Partition, batch, func(leaderEpoch int32, _ wire.Batch) (coord.Commit, error) {
+		return m.Replicas.AppendMarker(tp, leaderEpoch, marker)
+	})
+	switch err {
+	case nil:
+		return 0
+	case kerr.NotCoordinator, kerr.CoordinatorLoadInProgress, kerr.CoordinatorNotAvailable:
+		return kerr.NotLeaderForPartition.Code
+	}
+	return err.Code
+}

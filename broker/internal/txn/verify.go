@@ -1,0 +1,117 @@
+package txn
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weirmq/weir/broker/internal/interbroker"
+	"github.com/weirmq/weir/broker/internal/log"
+	"github.com/weirmq/weir/broker/internal/meta"
+	"github.com/weirmq/weir/broker/internal/replica"
+)
+
+// verifyTimeout bounds a question to a coordinator, which may itself wait for requestWait.
+const verifyTimeout = 5 * time.Second
+
+// Protocol is what a client's request version says about its part in KIP-890.
+type Protocol int8
+
+const (
+	// AddsItself is a client that adds partitions to its transaction before it writes.
+	AddsItself Protocol = iota
+	// KnowsAbortable is one that also understands TRANSACTION_ABORTABLE.
+	KnowsAbortable
+	// AddsByWriting is one that leaves the adding to the leader, and has an epoch for each transaction.
+	AddsByWriting
+)
+
+// Verifier checks a transaction's first write to a partition with its coordinator.
+// Without that, a write that came late or was never announced would open a
+// transaction that no marker ends, and stop read_committed consumers for good.
+type Verifier struct {
+	Coordinator *Coordinator
+	Replicas    *replica.Manager
+	Peers       *interbroker.Client
+}
+
+// Write is a transactional batch on its way to a partition that this broker leads.
+// Verify sets Guard, for the append, or Err.
+type Write struct {
+	Partition replica.TopicPartition
+	Sequence  int32
+	Guard     log.Guard
+	Err       error
+}
+
+// Verify checks a producer's writes, with at most one question to the coordinator.
+func (v *Verifier) Verify(ctx context.Context, id string, who Producer, protocol Protocol, writes []*Write) {
+	question := Addition{ID: id, Producer: who, VerifyOnly: protocol != AddsByWriting}
+	for _, w := range writes {
+		w.Guard, w.Err = v.Replicas.BeginVerification(w.Partition, who.ID, who.Epoch, w.Sequence, protocol == AddsByWriting)
+		if w.Guard != 0 {
+			question.Partitions = append(question.Partitions, w.Partition)
+		}
+	}
+	if len(question.Partitions) == 0 {
+		return
+	}
+	slices.SortFunc(question.Partitions, comparePartitions)
+	verdicts := v.ask(ctx, question)
+	for _, w := range writes {
+		if verdict := verdicts[w.Partition]; verdict != nil && w.Guard != 0 {
+			w.Guard, w.Err = 0, forWriter(verdict, protocol)
+		}
+	}
+}
+
+func (v *Verifier) ask(ctx context.Context, a Addition) Verdicts {
+	ctx, cancel := context.WithTimeout(ctx, verifyTimeout)
+	defer cancel()
+	image := v.Coordinator.options.Image()
+	leader, _ := leaderOf(image, home(image, a.ID))
+	if leader == v.Coordinator.options.BrokerID {
+		return v.Coordinator.Add(ctx, a)
+	}
+	verdicts := failAll(a.Partitions, kerr.CoordinatorNotAvailable)
+	if leader == meta.NoBroker {
+		return verdicts
+	}
+	resp, err := v.Peers.Request(ctx, leader, &kmsg.AddPartitionsToTxnRequest{Version: 5, Transactions: []kmsg.AddPartitionsToTxnRequestTransaction{{
+		TransactionalID: a.ID, ProducerID: a.Producer.ID, ProducerEpoch: a.Producer.Epoch, VerifyOnly: a.VerifyOnly,
+		Topics: byTopic(a.Partitions, func(name string, numbers []int32) kmsg.AddPartitionsToTxnRequestTransactionTopic {
+			return kmsg.AddPartitionsToTxnRequestTransactionTopic{Topic: name, Partitions: numbers}
+		}),
+	}}})
+	if err != nil {
+		return verdicts
+	}
+	for _, transaction := range resp.(*kmsg.AddPartitionsToTxnResponse).Transactions {
+		for _, topic := range transaction.Topics {
+			for _, p := range topic.Partitions {
+				verdicts[replica.TopicPartition{Topic: topic.Topic, Partition: p.Partition}] = kerr.TypedErrorForCode(p.ErrorCode)
+			}
+		}
+	}
+	return verdicts
+}
+
+// forWriter words a coordinator's verdict as one that the writer knows how to handle.
+func forWriter(verdict *kerr.Error, protocol Protocol) error {
+	switch {
+	case verdict == kerr.ProducerFenced:
+		return meta.Errorf(kerr.InvalidProducerEpoch, "the transaction has ended or timed out, or a newer producer has taken over its transactional ID")
+	case verdict == kerr.TransactionAbortable && protocol == AddsItself:
+		verdict = kerr.InvalidTxnState
+		fallthrough
+	case verdict == kerr.TransactionAbortable:
+		return meta.Errorf(verdict, "the partition was not added to the transaction")
+	case verdict.Retriable || verdict == kerr.ConcurrentTransactions || verdict == kerr.OperationNotAttempted:
+		// As in Kafka, this is the error that every client retries without looking for another leader.
+		return meta.Errorf(kerr.NotEnoughReplicas, "the transaction's coordinator could not confirm the write just now: %s", verdict.Message)
+	}
+	return verdict
+}
