@@ -27,6 +27,9 @@ func (s *Server) listOffsets(c *call, req *kmsg.ListOffsetsRequest) kmsg.Respons
 		denied := c.denied(opDescribe, onTopic(topic.Topic))
 		for _, asked := range topic.Partitions {
 			name := replica.TopicPartition{Topic: topic.Topic, Partition: asked.Partition}
+			if mentions[name] == 0 {
+				continue // answered already
+			}
 			answer := kmsg.ListOffsetsResponseTopicPartition{Partition: asked.Partition, Timestamp: -1, Offset: -1, LeaderEpoch: -1}
 			switch first, special := firstVersionFor[asked.Timestamp]; {
 			case denied != 0:
@@ -42,9 +45,12 @@ func (s *Server) listOffsets(c *call, req *kmsg.ListOffsetsRequest) kmsg.Respons
 					answer.ErrorCode = kerr.LeaderNotAvailable.Code
 				}
 			}
+			delete(mentions, name)
 			answers.Partitions = append(answers.Partitions, answer)
 		}
-		resp.Topics = append(resp.Topics, answers)
+		if len(answers.Partitions) > 0 {
+			resp.Topics = append(resp.Topics, answers)
+		}
 	}
 	return resp
 }

@@ -61,6 +61,7 @@ func (s *Server) produce(c *call, req *kmsg.ProduceRequest) error {
 			if err != nil {
 				refused = err
 				s.failProduce(p, one.TopicPartition, answer, err)
+				answer.LogStartOffset = s.logStartAfterRefusal(&one, answer.ErrorCode)
 				continue
 			}
 			p.waiting = append(p.waiting, waitingWrite{write, one.TopicPartition, answer})
@@ -147,6 +148,19 @@ func (s *Server) failProduce(p *production, name replica.TopicPartition, answer 
 	if b := hint.broker; b != nil {
 		p.resp.Brokers = append(p.resp.Brokers, kmsg.ProduceResponseBroker{NodeID: b.ID, Host: b.Host, Port: b.Port, Rack: hint.rack()})
 	}
+}
+
+// logStartAfterRefusal lets a producer whose batch the log has judged tell retention from loss. Otherwise it is -1.
+func (s *Server) logStartAfterRefusal(one *replica.ProduceRequest, code int16) int64 {
+	if _, rest, err := wire.ParseBatch(one.Records); err != nil || len(rest) > 0 {
+		return -1
+	}
+	switch code {
+	case kerr.InvalidRecord.Code, kerr.InvalidTimestamp.Code, kerr.OutOfOrderSequenceNumber.Code, kerr.InvalidProducerEpoch.Code:
+		start, _ := s.replicas.ListOffset(one.TopicPartition, replica.AnyEpoch, replica.Earliest, false) // -1 after an error
+		return start.Offset
+	}
+	return -1
 }
 
 func (p *production) finished() bool {

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -94,6 +95,8 @@ func (l *leadership) appending(now time.Time, end int64) {
 // fetched records a fetch from a log that agrees with the leader's up to end.
 func (l *leadership) fetched(now time.Time, f *progress, brokerEpoch, start, end, leaderEnd int64) {
 	switch {
+	case brokerEpoch == f.fetchedUnder && cmp.Or(cmp.Compare(end, f.end), cmp.Compare(start, f.start)) < 0:
+		return // overtaken on a connection that the follower has given up; it would never be corrected
 	case end >= leaderEnd:
 		f.caughtUpAt = now
 	case end >= f.leaderEndAtFetch && f.fetchedAt.After(f.caughtUpAt):
