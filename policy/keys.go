@@ -36,7 +36,7 @@ func (t *Team) keys() y.Value {
 		y.Key("team", "The team's name, as it appears in dead letters and metrics.", y.Name(&t.Name)).Required(),
 		y.Key("match", "The clients that belong to the team. Omitted: every client.", y.Object(
 			y.Key("client_ids", "Globs for the client ID, which is only the client's own claim.", globList(&t.ClientIDs, parseGlob)),
-			y.Key("principals", "Globs for the name that the client authenticated as.", globList(&t.Principals, parseGlob).Then(notYet)),
+			y.Key("principals", "Globs for the name that the client authenticated as.", globList(&t.Principals, parseGlob)),
 		)),
 		y.Key("rules", "The first rule whose topics match applies.", y.List(&t.Rules, func(r **Rule) y.Value {
 			*r = DefaultRule(t.Name)

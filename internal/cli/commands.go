@@ -13,6 +13,7 @@ func commands() []*cobra.Command {
 
 		// The sidecar's tools.
 		dlqCommand(),
+		policyCommand(),
 
 		// The cluster's tools.
 		topicCommand(),

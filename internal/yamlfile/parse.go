@@ -2,21 +2,17 @@ package yamlfile
 
 import (
 	"errors"
-	"regexp"
+	"fmt"
+	"io"
 	"strings"
 
-	"github.com/goccy/go-yaml"
-	"github.com/goccy/go-yaml/ast"
-	"github.com/goccy/go-yaml/lexer"
-	"github.com/goccy/go-yaml/parser"
-	"github.com/goccy/go-yaml/token"
+	"go.yaml.in/yaml/v4"
 )
 
 const (
 	maxProblems = 200     // reported for one file
 	maxWeight   = 500_000 // values in a file once its aliases are expanded
 	maxDepth    = 64      // of nesting
-	maxKeys     = 1000    // in one mapping
 )
 
 type kind uint8
@@ -35,13 +31,14 @@ func (k kind) String() string {
 
 // node is a YAML value with aliases and merges resolved. An alias shares its anchor's node.
 type node struct {
-	kind    kind
-	at      Position
-	text    string
-	items   []*node
-	pairs   []pair
-	weight  int
-	aliased bool
+	kind   kind
+	at     Position
+	text   string
+	items  []*node
+	pairs  []pair
+	weight int
+	// anchored values have an &anchor, and aliased ones are used through it.
+	anchored, aliased bool
 }
 
 type pair struct {
@@ -78,107 +75,58 @@ func Open(path string) (*Document, Problems) {
 
 type builder struct {
 	file     string
-	anchors  map[string]*node
+	anchors  map[*yaml.Node]*node // those that have been built
 	problems Problems
 	tooBig   bool
 }
 
 func parse(file, text string) (*Document, Problems) {
-	b := &builder{file: file, anchors: map[string]*node{}}
-	if checkLayout(file, text, &b.problems); len(b.problems) > 0 {
-		return nil, b.problems
-	}
-	tokens := lexer.Tokenize(maskVariables(text))
-	if !b.checkShape(tokens) {
-		return nil, b.problems
-	}
-	tree, err := parser.Parse(tokens, 0, parser.AllowDuplicateMapKey())
-	if err != nil {
-		b.syntaxError(err)
+	b := &builder{file: file, anchors: map[*yaml.Node]*node{}}
+	if text = checkLayout(file, text, &b.problems); len(b.problems) > 0 {
 		return nil, b.problems
 	}
 	root := &node{at: Position{file, 1, 1}}
-	for _, doc := range tree.Docs {
-		if _, directive := doc.Body.(*ast.DirectiveNode); directive || doc.Body == nil {
-			continue
+	for decoder := yaml.NewDecoder(strings.NewReader(maskVariables(text))); !b.tooBig; {
+		var doc yaml.Node
+		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
+			return &Document{root}, b.problems
+		} else if err != nil {
+			b.syntaxError(err)
+			break
 		}
-		switch n := b.build(doc.Body); {
+		switch n := b.build(&doc, 0); {
 		case n.kind == null:
 		case root.kind == null:
 			root = n
 		default:
-			b.problems.Errorf(n.at, "a second YAML document starts here; a file holds one, so move it to a file of its own")
+			b.fail(n, "a second YAML document starts here; a file holds one, so move it to a file of its own")
 		}
 	}
-	if b.tooBig {
-		return nil, b.problems
-	}
-	return &Document{root}, b.problems
-}
-
-// checkShape bounds nesting and the width of mappings before the parser runs, whose cost is quadratic in both.
-func (b *builder) checkShape(tokens token.Tokens) bool {
-	type level struct{ column, keys int }
-	var block []level
-	flow := 0
-	for _, t := range tokens {
-		switch t.Type {
-		case token.SequenceStartType, token.MappingStartType:
-			flow++
-		case token.SequenceEndType, token.MappingEndType:
-			flow = max(flow-1, 0)
-		case token.SequenceEntryType, token.MappingValueType, token.MappingKeyType:
-			if flow > 0 {
-				break
-			}
-			column := t.Position.Column
-			if t.Type == token.MappingValueType && t.Prev != nil {
-				column = t.Prev.Position.Column
-			}
-			for len(block) > 0 && block[len(block)-1].column > column {
-				block = block[:len(block)-1]
-			}
-			if len(block) == 0 || block[len(block)-1].column < column {
-				block = append(block, level{column: column})
-			}
-			if t.Type != token.SequenceEntryType {
-				block[len(block)-1].keys++
-			}
-			if block[len(block)-1].keys > maxKeys {
-				b.problems.Errorf(b.position(t), "more than %d keys in one place", maxKeys)
-				return false
-			}
-		default:
-		}
-		if flow+len(block) > maxDepth {
-			b.problems.Errorf(b.position(t), "nested more than %d levels deep", maxDepth)
-			return false
-		}
-	}
-	return true
-}
-
-// quotedText finds what the parser's messages cite from the file. Single characters, such as ']', are the parser's own.
-var quotedText = regexp.MustCompile(`"[^"]{2,}"`)
-
-func (b *builder) syntaxError(err error) {
-	var syntax yaml.Error
-	if !errors.As(err, &syntax) || syntax.GetToken() == nil {
-		b.problems.Errorf(Position{File: b.file}, "is not valid YAML")
-		return
-	}
-	t := syntax.GetToken()
-	hint := "check the indentation, brackets and quotes here and on the line before"
-	if t.Type == token.AliasType || t.PreviousType() == token.AliasType {
-		hint = aliasHint
-	}
-	b.problems.Errorf(b.position(t), "not valid YAML: %s; %s", quotedText.ReplaceAllString(syntax.GetMessage(), "this text"), hint)
+	return nil, b.problems
 }
 
 const aliasHint = "a value that starts with * must be quoted, as in '*.events'"
 
-func (b *builder) position(t *token.Token) Position {
-	return Position{b.file, t.Position.Line, t.Position.Column}
+// syntaxError passes on only the parser's fixed phrases: the text at fault may be a password.
+func (b *builder) syntaxError(err error) {
+	syntax, ok := errors.AsType[*yaml.LoadError](err)
+	if !ok {
+		b.problems.Errorf(Position{File: b.file}, "is not valid YAML")
+		return
+	}
+	at := Position{b.file, syntax.Mark.Line, max(syntax.Mark.Column, 1)}
+	message, hint := syntax.Message, "check the indentation, brackets and quotes, and put a space after each colon"
+	switch {
+	case strings.HasPrefix(message, "unknown anchor"), strings.Contains(syntax.ContextMsg, "alias"):
+		message, hint = "this is read as an alias, and has no anchor before it", aliasHint
+	case strings.Contains(message, "depth"):
+		message, hint = fmt.Sprintf("nested more than %d levels deep", maxDepth), "flatten it"
+	case syntax.Stage != yaml.ReaderStage && syntax.Stage != yaml.ScannerStage && syntax.Stage != yaml.ParserStage:
+		message = "this cannot be read"
+	case syntax.ContextMark.Line > 0 && syntax.ContextMark.Line != at.Line:
+		message += fmt.Sprintf(" (%s that starts on line %d)", syntax.ContextMsg, syntax.ContextMark.Line)
+	}
+	b.problems.Errorf(at, "not valid YAML: %s; %s", message, hint)
 }
 
 func (b *builder) fail(n *node, format string, args ...any) *node {
@@ -189,48 +137,42 @@ func (b *builder) fail(n *node, format string, args ...any) *node {
 	return n
 }
 
-func (b *builder) build(source ast.Node) *node {
-	n := &node{weight: 1}
-	if source == nil || b.tooBig {
+func (b *builder) build(source *yaml.Node, depth int) *node {
+	n := &node{weight: 1 + len(source.Value)/64, at: Position{b.file, source.Line, source.Column}}
+	switch {
+	case b.tooBig:
 		return n
-	}
-	n.at = b.position(source.GetToken())
-	switch s := source.(type) {
-	case *ast.NullNode, *ast.CommentGroupNode:
-	case *ast.AnchorNode:
-		n = b.build(s.Value)
-		b.anchors[s.Name.GetToken().Value] = n
-	case *ast.AliasNode:
-		target := b.anchors[s.Value.GetToken().Value]
+	case depth > maxDepth:
+		b.tooBig = true
+		return b.fail(n, "nested more than %d levels deep", maxDepth)
+	case source.Kind == yaml.DocumentNode && len(source.Content) > 0:
+		return b.build(source.Content[0], depth)
+	case source.Kind == yaml.AliasNode:
+		target := b.anchors[source.Alias]
 		if target == nil {
-			return b.fail(n, "this alias has no anchor before it; %s", aliasHint)
+			b.tooBig = true
+			return b.fail(n, "this alias is inside its own anchor, so aliases expand without end")
 		}
 		target.aliased = true
 		return target
-	case *ast.TagNode:
-		if !strings.HasPrefix(s.Start.Value, "!!") {
-			return b.fail(n, "YAML tags are not supported; a value that starts with ! must be quoted")
-		}
-		return b.build(s.Value)
-	case *ast.MappingKeyNode:
-		return b.build(s.Value)
-	case *ast.SequenceNode:
+	case source.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(source.ShortTag(), "!!"):
+		b.fail(n, "YAML tags are not supported; a value that starts with ! must be quoted")
+	case source.Kind == yaml.SequenceNode:
 		n.kind = list
-		for _, v := range s.Values {
-			item := b.build(v)
+		for _, v := range source.Content {
+			item := b.build(v, depth+1)
 			n.items = append(n.items, item)
 			n.weight += item.weight
 		}
-	case *ast.MappingNode:
-		b.buildMapping(n, s.Values)
-	case *ast.MappingValueNode:
-		b.buildMapping(n, []*ast.MappingValueNode{s})
-	case *ast.LiteralNode:
-		n.kind, n.text = scalar, s.Value.Value
-	default:
-		n.kind, n.text = scalar, source.GetToken().Value
+	case source.Kind == yaml.MappingNode:
+		b.buildMapping(n, source.Content, depth)
+	case source.Kind == yaml.ScalarNode && source.ShortTag() != "!!null":
+		n.kind, n.text = scalar, source.Value
 	}
-	n.weight += len(n.text) / 64
+	if source.Anchor != "" {
+		b.anchors[source] = n
+		n.anchored = true
+	}
 	if n.weight > maxWeight && !b.tooBig {
 		b.tooBig = true
 		b.fail(n, "aliases expand to more than %d values", maxWeight)
@@ -238,25 +180,21 @@ func (b *builder) build(source ast.Node) *node {
 	return n
 }
 
-func (b *builder) buildMapping(n *node, entries []*ast.MappingValueNode) {
+// buildMapping takes keys and values in turn.
+func (b *builder) buildMapping(n *node, content []*yaml.Node, depth int) {
 	n.kind = mapping
-	if len(entries) > maxKeys {
-		b.fail(n, "more than %d keys in one place", maxKeys)
-		return
-	}
 	var merged []*node
-	seen := make(map[string]Position, len(entries))
-	for i, entry := range entries {
-		key, value := b.build(entry.Key), b.build(entry.Value)
-		if i == 0 {
-			n.at = key.at
-		}
+	seen := make(map[string]Position, len(content)/2)
+	for ; len(content) >= 2; content = content[2:] {
+		key, value := b.build(content[0], depth+1), b.build(content[1], depth+1)
 		n.weight += key.weight + value.weight
 		first, repeated := seen[key.text]
 		switch {
-		case entry.Key.IsMergeKey() && value.kind == list:
+		case b.tooBig:
+			return
+		case key.text == "<<" && value.kind == list:
 			merged = append(merged, value.items...)
-		case entry.Key.IsMergeKey():
+		case key.text == "<<":
 			merged = append(merged, value)
 		case repeated:
 			b.fail(&node{at: key.at}, "duplicate key %s: it is given twice, first on line %d; keep one", quoteKey(key.text), first.Line)
@@ -264,9 +202,9 @@ func (b *builder) buildMapping(n *node, entries []*ast.MappingValueNode) {
 			seen[key.text] = key.at
 			n.pairs = append(n.pairs, pair{key.text, key.at, value})
 		}
-	}
-	if n.weight > maxWeight {
-		return
+		if n.weight > maxWeight {
+			return
+		}
 	}
 	for _, source := range merged {
 		if source.kind != mapping && source.kind != broken {

@@ -2,6 +2,7 @@ package yamlfile
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -67,15 +68,22 @@ func decodeText(data []byte) (string, error) {
 	return lineEnds.Replace(strings.ToValidUTF8(text, string(utf8.RuneError))), nil
 }
 
-// checkLayout finds the invisible characters that make YAML mean something other than what it looks like.
-func checkLayout(file, text string, problems *Problems) {
+// checkLayout finds the invisible characters that make YAML mean something other than what it looks like. It returns the
+// text with those lines emptied that say nothing, and could upset the parser with such characters.
+func checkLayout(file, text string, problems *Problems) string {
+	if json.Valid([]byte(text)) {
+		return strings.ReplaceAll(text, "\t", " ") // in JSON, indentation means nothing
+	}
+	var kept strings.Builder
 	number := 0
 	for line := range strings.Lines(text) {
 		number++
 		content := strings.TrimLeftFunc(line, unicode.IsSpace)
-		if content == "" || content[0] == '#' {
+		if content == "" || content[0] == '#' || strings.HasPrefix(line, "%YAML ") {
+			kept.WriteByte('\n')
 			continue
 		}
+		kept.WriteString(line)
 		indent := line[:len(line)-len(content)]
 		if i := strings.IndexFunc(indent, func(r rune) bool { return r != ' ' }); i >= 0 {
 			what := "a non-breaking or other special space"
@@ -83,14 +91,15 @@ func checkLayout(file, text string, problems *Problems) {
 				what = "a tab"
 			}
 			problems.Errorf(Position{file, number, i + 1}, "this line is indented with %s; YAML allows only plain spaces", what)
-		} else if i := strings.IndexByte(line, 0); i >= 0 {
-			problems.Errorf(Position{file, number, i + 1}, "this is not a text file: it holds a zero byte")
-			return
+		} else if i := strings.IndexFunc(line, func(r rune) bool { return unicode.IsControl(r) && r != '\t' && r != '\n' }); i >= 0 {
+			problems.Errorf(Position{file, number, i + 1}, "this is not a text file: it holds a control character")
+			break
 		}
 		if len(*problems) >= maxProblems {
-			return
+			break
 		}
 	}
+	return kept.String()
 }
 
 // checkCharacters refuses text that was mangled on its way into the file.

@@ -12,9 +12,11 @@ import (
 
 var (
 	quantity = regexp.MustCompile(`^\+?(\d[\d_]*(?:\.\d+)?|\.\d+)(e\+?\d+)? *([a-zµ]*) *`)
-	grouped  = regexp.MustCompile(`\d[, ']\d`)
+	// 50.000 is fifty to some and fifty thousand to others, and 1,5 is the reverse case.
+	grouped = regexp.MustCompile(`\d[, ']\d|(^|\D)[1-9]\d{0,2}\.\d00(\D|$)`)
+	months  = regexp.MustCompile(`\d ?M( |\d|$)`)
 
-	errGrouped  = errors.New("is ambiguous: write decimals with a point, and thousands with nothing or _ between them")
+	errGrouped  = errors.New("is ambiguous: write decimals with a point and no trailing zeros, and thousands with nothing or _ between them")
 	errNegative = errors.New("is negative")
 )
 
@@ -32,10 +34,10 @@ func parseInt(text string) (int64, error) {
 	if n, err := strconv.ParseInt(strings.ReplaceAll(text, "_", ""), 10, 64); err == nil {
 		return n, nil
 	}
-	// 50.000 is fifty to some and fifty thousand to others. Templates write 3.0 and 1e+06, which are plain.
-	if _, decimals, _ := strings.Cut(text, "."); grouped.MatchString(text) || decimals == "000" {
+	if grouped.MatchString(text) {
 		return 0, errGrouped
 	}
+	// Templates write 3.0 and 1e+06.
 	n, unit, rest, ok := cutQuantity(strings.ToLower(text))
 	if !ok || unit != "" || rest != "" || n != math.Trunc(n) || n >= math.MaxInt64 {
 		return 0, errors.New("is not a whole number")
@@ -95,6 +97,8 @@ func parseDuration(text string) (time.Duration, error) {
 		return 0, nil
 	case grouped.MatchString(text):
 		return 0, errGrouped
+	case months.MatchString(text):
+		return 0, errors.New("is ambiguous: write m for minutes, or a month as 30d")
 	case strings.HasPrefix(text, "-"):
 		return 0, errNegative
 	}

@@ -16,6 +16,8 @@ type Value struct {
 	schema func() *Schema
 	show   func() string // nil for an Object
 	keys   []Field
+	// switches is set if the key's mere presence turns something on, such as TLS.
+	switches bool
 }
 
 // Field is one key of an Object.
@@ -117,7 +119,7 @@ func (r *reader) text(n *node) (string, bool) {
 
 func (r *reader) unset(n *node) bool {
 	if !r.EmptyIsUnset || n.kind != scalar {
-		return r.EmptyIsUnset && n.kind == null
+		return r.EmptyIsUnset && n.kind == null && !n.anchored // an unquoted value that starts with & is not meant as nothing
 	}
 	text, err := expand(n.text, r.Env)
 	return err == nil && strings.TrimSpace(text) == ""
@@ -138,6 +140,10 @@ func Object(fields ...Field) Value {
 		parent := r.path
 		for _, f := range fields {
 			p := n.find(f.name)
+			if p != nil && f.value.switches && (p.value.kind == null || r.unset(p.value)) {
+				r.fail(p.at, "%s is empty, which could mean on or off; give it a value ({} for its defaults), or remove the key", f.name)
+				continue
+			}
 			if p == nil || r.unset(p.value) {
 				if missing := f.missing(p == nil); missing != "" && !slices.Contains(meant, f.name) {
 					r.fail(n.at, "%s is required", missing)
@@ -235,6 +241,7 @@ func Optional[T any](dst **T, of func(*T) Value) Value {
 		shown = new(T)
 	}
 	v := of(shown)
+	v.switches = true
 	read := v.read
 	v.read = func(r *reader, n *node) {
 		*dst = shown

@@ -1,0 +1,128 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weirmq/weir/config"
+	"github.com/weirmq/weir/internal/yamlfile"
+	"github.com/weirmq/weir/policy"
+)
+
+func policyCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "policy", Short: "Check, explain and audit teams' policies"}
+	cmd.AddCommand(policyCheckCommand(), policyExplainCommand(), policyAuditCommand(), policySchemaCommand())
+	return cmd
+}
+
+func policyCheckCommand() *cobra.Command {
+	var team string
+	var strict, asJSON bool
+	cmd := &cobra.Command{
+		Use:   "check PATH",
+		Short: "Report every error and warning in a team's file, a folder of them, or a proxy.yaml and its folder",
+		Long: "Report every error and warning in a team's file, a folder of them, or a proxy.yaml and its folder.\n" +
+			"It needs no cluster. The exit status is 2 if there is an error.",
+		Example: "  weir policy check deploy/policies\n  weir policy check --strict payments.yaml\n  weir policy check proxy.yaml",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			set, err := loadPolicies(args[0], team)
+			problems := policy.Problems{}
+			if err == nil {
+				problems = append(problems, set.Warnings()...)
+			} else if !errors.As(err, &problems) {
+				return err
+			}
+			if err := printProblems(cmd.OutOrStdout(), problems, asJSON); err != nil {
+				return err
+			}
+			warnings := 0
+			for _, p := range problems {
+				if p.Warning {
+					warnings++
+				}
+			}
+			if problems.Failed() || strict && warnings > 0 {
+				return usageErrorf("%s has %s and %s", args[0], countOf(len(problems)-warnings, "error"), countOf(warnings, "warning"))
+			}
+			if asJSON {
+				return nil
+			}
+			rules := 0
+			for _, t := range set.Teams() {
+				rules += len(t.Rules)
+			}
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "ok: %s, %s, %s\n", countOf(len(set.Teams()), "team"), countOf(rules, "rule"), countOf(warnings, "warning"))
+			return err
+		},
+	}
+	cmd.Flags().StringVar(&team, "team", "", "check as a sidecar that belongs to this team, where teams may overlap")
+	cmd.Flags().BoolVar(&strict, "strict", false, "fail on warnings too")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print the findings as JSON")
+	return cmd
+}
+
+// loadPolicies takes a team's file, a folder of them, or a proxy.yaml that names one.
+func loadPolicies(path, team string) (*policy.Set, error) {
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+		if doc, _ := yamlfile.Open(path); doc != nil && !doc.Has("rules") && (doc.Has("upstream") || doc.Has("policies") || doc.Has("listen")) {
+			return loadConfiguredPolicies(path, team)
+		}
+	}
+	if path == "" {
+		return nil, usageErrorf("the path is empty")
+	}
+	return policy.Load(path, policy.Options{Team: team})
+}
+
+func loadConfiguredPolicies(configPath, team string) (*policy.Set, error) {
+	cfg, err := config.Load(configPath)
+	if err != nil {
+		return nil, err
+	}
+	if team == "" {
+		team = cfg.Team
+	}
+	return policy.Load(cfg.Policies, policy.Options{Team: team})
+}
+
+func printProblems(w io.Writer, problems policy.Problems, asJSON bool) error {
+	if asJSON {
+		return printJSON(w, problems)
+	}
+	for _, p := range problems {
+		if _, err := fmt.Fprintln(w, printable(p.String())); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func countOf(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+func policySchemaCommand() *cobra.Command {
+	schemas := map[string]func() ([]byte, error){"policy": policy.Schema, "proxy": config.Schema}
+	return &cobra.Command{
+		Use:       "schema policy|proxy",
+		Short:     "Print the JSON Schema of a team's file or of proxy.yaml, for editors",
+		Example:   "  weir policy schema policy > policy.schema.json",
+		ValidArgs: []string{"policy", "proxy"},
+		Args:      cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			schema, err := schemas[args[0]]()
+			if err == nil {
+				_, err = cmd.OutOrStdout().Write(schema)
+			}
+			return err
+		},
+	}
+}

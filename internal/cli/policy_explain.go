@@ -1,0 +1,121 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weirmq/weir/internal/policyapi"
+	"github.com/weirmq/weir/policy"
+)
+
+const (
+	defaultConfigFile = "proxy.yaml"
+	policyCallTimeout = time.Minute
+)
+
+func policyExplainCommand() *cobra.Command {
+	var (
+		sidecar                           adminFlags
+		client                            policy.Client
+		topic, configPath, policies, team string
+		asJSON                            bool
+	)
+	cmd := &cobra.Command{
+		Use:   "explain --topic TOPIC",
+		Short: "Show the rule that applies to a client and topic, each value, and where it came from",
+		Long: "Show the rule that applies to a client and topic, each value, and where it came from.\n" +
+			"It reads --policies or --config, or asks the sidecar at --admin. With none of them it reads ./proxy.yaml\n" +
+			"if there is one, and otherwise asks the sidecar at the default address.",
+		Example: "  weir policy explain --topic payments.card --client-id pay-api\n" +
+			"  weir policy explain --topic clicks --policies deploy/policies\n" +
+			"  weir policy explain --topic clicks --admin 127.0.0.1:9644",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if topic == "" {
+				return usageErrorf("say which topic with --topic")
+			}
+			if _, err := os.Stat(defaultConfigFile); err == nil && configPath+policies == "" && !cmd.Flags().Changed("admin") {
+				configPath = defaultConfigFile
+			}
+			var e policyapi.Explanation
+			var set *policy.Set
+			var err error
+			switch {
+			case policies != "":
+				set, err = loadPolicies(policies, team)
+			case configPath != "":
+				set, err = loadConfiguredPolicies(configPath, team)
+			case team != "":
+				return usageErrorf("--team needs --policies or --config; a running sidecar has its own")
+			default:
+				query := url.Values{"topic": {topic}, "client_id": {client.ID}, "principal": {client.Principal}}
+				if err := askSidecar(cmd.Context(), &sidecar, policyapi.ExplainPath, query, &e); err != nil {
+					return err
+				}
+			}
+			if err != nil {
+				return usageError{err}
+			}
+			if set != nil {
+				e = policyapi.Explain(set, client, topic)
+			}
+			if asJSON {
+				return printJSON(cmd.OutOrStdout(), e)
+			}
+			return printExplanation(cmd.OutOrStdout(), e)
+		},
+	}
+	sidecar.register(cmd)
+	flags := cmd.Flags()
+	flags.StringVar(&topic, "topic", "", "the topic that is written to")
+	flags.StringVar(&client.ID, "client-id", "", "the client's ID")
+	flags.StringVar(&client.Principal, "principal", "", "the name that the client authenticates as")
+	flags.StringVar(&configPath, "config", "", "read the policies that this proxy.yaml names")
+	flags.StringVar(&policies, "policies", "", "read this team's file, or folder of them")
+	flags.StringVar(&team, "team", "", "explain for a sidecar that belongs to this team")
+	flags.BoolVar(&asJSON, "json", false, "print JSON")
+	cmd.MarkFlagsMutuallyExclusive("admin", "config", "policies")
+	return cmd
+}
+
+func askSidecar[T any](ctx context.Context, sidecar *adminFlags, path string, query url.Values, out *T) error {
+	client, err := sidecar.client()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, policyCallTimeout)
+	defer cancel()
+	if err := client.Get(ctx, path, query, out); err != nil {
+		return fmt.Errorf("%s: %w", sidecar.addresses[0], err)
+	}
+	return nil
+}
+
+func printExplanation(w io.Writer, e policyapi.Explanation) error {
+	if e.Applies == nil {
+		fmt.Fprintf(w, "No rule applies to topic %q for client ID %q: its writes pass through unchanged.\n", e.Topic, e.ClientID)
+	} else {
+		for _, rule := range e.Applies.Rules {
+			fmt.Fprintf(w, "Team %s (%s), rule at %s\n\n", printable(e.Applies.Name), printable(e.Applies.Clients), printable(rule.Source))
+			settings := newTable(w, "KEY", "VALUE", "FROM")
+			for _, s := range rule.Settings {
+				settings.row(s.Key, s.Value, s.Origin)
+			}
+			if err := settings.flush(); err != nil {
+				return err
+			}
+		}
+	}
+	for _, other := range e.Others {
+		for _, rule := range other.Rules {
+			fmt.Fprintf(w, "\nTeam %s has a rule for this topic at %s, but only for %s.\n", printable(other.Name), printable(rule.Source), printable(other.Clients))
+		}
+	}
+	return nil
+}
