@@ -41,6 +41,8 @@ type Delivery interface {
 type TopicFacts struct {
 	Partitions int32
 	Compacted  bool
+	// Unknown says why the cluster would not tell whether it is compacted.
+	Unknown error
 }
 
 // Desk works on stored records, one by one or by filter. It changes entries only on

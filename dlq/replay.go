@@ -3,6 +3,7 @@ package dlq
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net/url"
@@ -98,7 +99,12 @@ func (d *Desk) Replay(ctx context.Context, f Filter, options ReplayOptions, watc
 		return plan, nil
 	}
 	if options.ToTopic != "" {
-		facts, err := d.delivery.Topic(ctx, options.ToTopic)
+		asking, cancel := context.WithTimeout(ctx, r.options.Timeout)
+		defer cancel()
+		facts, err := d.delivery.Topic(asking, options.ToTopic)
+		if err == nil && facts.Partitions < 1 {
+			err = errors.New("it has no partitions yet")
+		}
 		if err != nil {
 			return Progress{}, fmt.Errorf("cannot replay to topic %s: %w", options.ToTopic, err)
 		}
@@ -152,7 +158,7 @@ func (d *Desk) replayWarnings(ctx context.Context, groups []store.Group, options
 			facts, err := d.delivery.Topic(ctx, topic)
 			mu.Lock()
 			defer mu.Unlock()
-			if err != nil {
+			if err := cmp.Or(err, facts.Unknown); err != nil {
 				warnings = append(warnings, fmt.Sprintf("cannot tell whether topic %s is compacted: %v", topic, err))
 			} else if facts.Compacted {
 				warnings = append(warnings, fmt.Sprintf("topic %s is compacted: an old record that is replayed overwrites a newer one with the same key", topic))

@@ -111,6 +111,8 @@ func findContradictions(r *Rule, problems *Problems) {
 		"dedupe stores each record before sending it and keeps it until it is delivered, which contradicts "+exhausted+"; use spool")
 	warn(r.Dedupe != nil && r.Acks != AcksAll, "acks", "dedupe",
 		"with "+weak+" the cluster can lose a record whose ID dedupe still remembers, so its resend is discarded; use acks: all")
+	warn(r.DeadLetterTopic != "" && r.Mode == Enforce && !r.TakesCustody() && r.Consumer == nil, "dead_letter_topic", "",
+		"dead_letter_topic has nothing to copy: with "+exhausted+" this rule makes no dead letters")
 	warn(r.Notify != nil && r.Mode == Enforce && !r.TakesCustody() && r.Consumer == nil, "notify", "",
 		"notify has nothing to tell: with "+exhausted+" this rule neither spools nor dead-letters")
 }

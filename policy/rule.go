@@ -59,20 +59,21 @@ type Rule struct {
 	Topics []Glob
 	Preset string // "": none
 
-	Mode           Mode
-	Acks           Acks // at least this
-	OnWeakAcks     Action
-	Require        Require
-	Retry          Retry
-	OnExhausted    Action
-	MaxRecordBytes int64 // 0: no limit
-	Records        Records
-	OnInvalid      Action
-	OnDenied       Action
-	Dedupe         *Dedupe   // nil: off
-	Rate           Rate      // zero: off
-	Notify         *Notify   // nil: off
-	Consumer       *Consumer // nil: off
+	Mode            Mode
+	Acks            Acks // at least this
+	OnWeakAcks      Action
+	Require         Require
+	Retry           Retry
+	OnExhausted     Action
+	MaxRecordBytes  int64 // 0: no limit
+	Records         Records
+	OnInvalid       Action
+	OnDenied        Action
+	Dedupe          *Dedupe   // nil: off
+	Rate            Rate      // zero: off
+	Notify          *Notify   // nil: off
+	Consumer        *Consumer // nil: off
+	DeadLetterTopic string    // gets a copy of each dead letter; "": off
 
 	places yamlfile.Places
 }

@@ -105,6 +105,24 @@ func (s *Set) Decide(c Client, topic string) *Rule {
 	return best.rule
 }
 
+// Rule returns the rule that the team's clients get for a topic, or nil.
+func (t *Team) Rule(topic string) *Rule {
+	for _, rule := range t.Rules {
+		if matchAny(rule.Topics, topic) {
+			return rule
+		}
+	}
+	return nil
+}
+
+// TeamRule returns the rule that the named team has for a topic, or nil.
+func (s *Set) TeamRule(team, topic string) *Rule {
+	if i := slices.IndexFunc(s.teams, func(t *Team) bool { return t.Name == team }); i >= 0 {
+		return s.teams[i].Rule(topic)
+	}
+	return nil
+}
+
 // Teams returns the teams in force, ordered by file name. The caller must not change them.
 func (s *Set) Teams() []*Team { return s.teams }
 

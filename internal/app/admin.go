@@ -7,7 +7,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/weirmq/weir/dlq"
 	"github.com/weirmq/weir/internal/admin"
 	"github.com/weirmq/weir/internal/policyapi"
 )
@@ -15,9 +14,7 @@ import (
 // serveAdmin is the last step of a start, so whoever gets an answer from /readyz finds the sidecar serving.
 // It stays ready whatever becomes of the cluster, and during the grace period, or its service would go down with it.
 func (s *sidecar) serveAdmin(ctx context.Context) error {
-	desk := dlq.NewDesk(dlq.DeskOptions{
-		Store: s.store, Delivery: delivery{s.proxy, s.cluster}, Retention: s.cfg.Store.ReplayedRetention, Logger: s.log, Metrics: s.registry,
-	})
+	desk := s.newDesk()
 	started := time.Now()
 	options := admin.Options{
 		Access: s.cfg.AdminAccess, Desk: desk, Metrics: prometheus.Gatherers{s.registry, s.proxyMetrics}, Logger: s.log,

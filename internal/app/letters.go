@@ -2,26 +2,78 @@ package app
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"io/fs"
 	"log/slog"
+	"os"
 	"path/filepath"
+	"syscall"
 
 	"github.com/weirmq/weir/config"
 	"github.com/weirmq/weir/dlq"
-	"github.com/weirmq/weir/internal/store"
-	"github.com/weirmq/weir/internal/store/bolt"
+	"github.com/weirmq/weir/internal/fsutil"
 	"github.com/weirmq/weir/internal/store/redis"
 )
 
-// OpenDesk opens the store of a sidecar that is not running.
-func OpenDesk(ctx context.Context, cfg *config.Config, _ bool, log *slog.Logger) (desk *dlq.Desk, closeDesk func(), err error) {
-	var opened store.Store
-	if cfg.Store.Redis != nil {
-		opened, err = redis.Open(ctx, cfg.Store, redis.Options{Logger: log})
-	} else {
-		opened, err = bolt.Open(filepath.Join(cfg.DataDir, "store"), bolt.Options{MaxBytes: cfg.Store.MaxBytes, Logger: log})
+func (s *sidecar) newDesk() *dlq.Desk {
+	options := dlq.DeskOptions{Store: s.store, Retention: s.cfg.Store.ReplayedRetention, Logger: s.log, Metrics: s.registry}
+	if s.proxy != nil {
+		options.Delivery = delivery{s.proxy, s.cluster}
 	}
-	if err != nil {
+	return dlq.NewDesk(options)
+}
+
+// OpenDesk opens the store of a sidecar that is not running. To deliver, it stands in for
+// that sidecar: it empties the outboxes as the sidecar would, but opens no port.
+func OpenDesk(ctx context.Context, cfg *config.Config, deliver bool, log *slog.Logger) (desk *dlq.Desk, closeDesk func(), err error) {
+	s := newSidecar(cfg, log)
+	if err := s.openWithoutPorts(ctx, deliver); err != nil {
+		s.close()
 		return nil, nil, err
 	}
-	return dlq.NewDesk(dlq.DeskOptions{Store: opened, Logger: log}), func() { _ = opened.Close() }, nil
+	return s.newDesk(), s.close, nil
+}
+
+func (s *sidecar) openWithoutPorts(ctx context.Context, deliver bool) (err error) {
+	if s.cfg.Store.Redis != nil && !deliver {
+		// Without a folder it takes no lease and adopts nothing, so sidecars may be running.
+		if s.store, err = redis.Open(ctx, s.cfg.Store, redis.Options{Logger: s.log}); err == nil {
+			s.closeAtEnd(s.store)
+		}
+		return err
+	}
+	if err := checkDataDir(s.cfg); err != nil {
+		return err
+	}
+	lock, err := fsutil.LockDir(s.cfg.DataDir)
+	if err != nil {
+		return err
+	}
+	if s.closeAtEnd(lock); deliver {
+		return s.startProxy(ctx)
+	}
+	if s.store, err = openStore(ctx, s.cfg, s.log, s.registry); err == nil {
+		s.closeAtEnd(s.store)
+	}
+	return err
+}
+
+// checkDataDir keeps a wrong path from looking like an empty store, and keeps
+// another user, such as root, from leaving files that the sidecar cannot open.
+func checkDataDir(cfg *config.Config) error {
+	// The folder may be a volume of root's; the lock is always the sidecar's own.
+	lock, err := os.Stat(filepath.Join(cfg.DataDir, ".lock"))
+	if errors.Is(err, fs.ErrNotExist) {
+		if _, err := os.Stat(filepath.Join(cfg.DataDir, "store")); err != nil && cfg.Store.Redis == nil {
+			return fmt.Errorf("there is no store in %s; is data_dir right?", cfg.DataDir)
+		}
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if owner := lock.Sys().(*syscall.Stat_t).Uid; int(owner) != os.Geteuid() {
+		return fmt.Errorf("the files in %s belong to user %d; run this as that user, with: sudo -u '#%d'", cfg.DataDir, owner, owner)
+	}
+	return nil
 }

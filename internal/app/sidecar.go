@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"sync"
 	"syscall"
 
@@ -16,6 +17,7 @@ import (
 
 	"github.com/weirmq/weir/config"
 	"github.com/weirmq/weir/internal/admin"
+	"github.com/weirmq/weir/internal/announce"
 	"github.com/weirmq/weir/internal/fsutil"
 	"github.com/weirmq/weir/internal/reload"
 	"github.com/weirmq/weir/internal/sock"
@@ -125,7 +127,18 @@ func (s *sidecar) claim(ctx context.Context, listenName, adminName string) error
 	return nil
 }
 
-func (s *sidecar) start(ctx context.Context) (err error) {
+func (s *sidecar) start(ctx context.Context) error {
+	if err := s.startProxy(ctx); err != nil {
+		return err
+	}
+	if err := s.serveAdmin(ctx); err != nil {
+		return err
+	}
+	s.log.Info("the sidecar is ready", "listen", s.clients.Addr().String(), "admin", s.admin.Addr().String(), "data_dir", s.cfg.DataDir)
+	return nil
+}
+
+func (s *sidecar) startProxy(ctx context.Context) (err error) {
 	hangUps := make(chan os.Signal, 1)
 	signal.Notify(hangUps, syscall.SIGHUP)
 
@@ -161,19 +174,18 @@ func (s *sidecar) start(ctx context.Context) (err error) {
 	}
 	s.atEnd(s.cluster.Close)
 
+	announcing := announce.New(announce.Options{
+		Store: s.store, Policies: s.reloader.Policies(), KeyFile: filepath.Join(s.cfg.DataDir, "webhook.key"), Logger: s.log, Metrics: s.registry,
+	})
 	s.proxy, err = proxy.New(proxy.Options{
-		Config: s.cfg, Listener: s.clients, Cluster: s.cluster, Store: s.store, Policies: s.reloader.Policies(),
+		Config: s.cfg, Listener: s.clients, Cluster: s.cluster, Store: announcing, Policies: s.reloader.Policies(),
 		TLS: s.security.tls, SASL: s.security.sasl, Logger: s.log, Metrics: s.proxyMetrics,
 	})
 	if err != nil {
 		return err
 	}
 	s.atEnd(s.proxy.Close)
-
-	if err := s.serveAdmin(ctx); err != nil {
-		return err
-	}
-	s.log.Info("the sidecar is ready", "listen", s.clients.Addr().String(), "admin", s.admin.Addr().String(), "data_dir", s.cfg.DataDir)
+	s.work(ctx, func(ctx context.Context) { announcing.Run(ctx, s.proxy.Wake) })
 	return nil
 }
 

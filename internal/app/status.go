@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weirmq/weir/dlq"
@@ -22,14 +23,16 @@ type delivery struct {
 
 func (d delivery) Obstacle(p store.Partition) string {
 	for _, status := range d.Status() {
-		if status.Partition == p {
+		if status.Partition == p && status.Trouble != "" {
 			return status.Trouble
 		}
+	}
+	if err := d.cluster.Health(); err != nil {
+		return err.Error()
 	}
 	return ""
 }
 
-// Topic takes a topic whose settings may not be read for one that is not compacted.
 func (d delivery) Topic(ctx context.Context, name string) (dlq.TopicFacts, error) {
 	topic, err := d.cluster.Resolve(ctx, name, [16]byte{})
 	if err != nil {
@@ -44,6 +47,7 @@ func (d delivery) Topic(ctx context.Context, name string) (dlq.TopicFacts, error
 	}
 	facts := dlq.TopicFacts{Partitions: int32(len(topic.Partitions))}
 	for _, resource := range answer.(*kmsg.DescribeConfigsResponse).Resources {
+		facts.Unknown = kerr.ErrorForCode(resource.ErrorCode)
 		for _, config := range resource.Configs {
 			facts.Compacted = facts.Compacted || (config.Name == cleanup && config.Value != nil && strings.Contains(*config.Value, "compact"))
 		}

@@ -119,6 +119,9 @@ func (f *dlqFlags) openLocal(cmd *cobra.Command, use purpose) (*dlq.Desk, func()
 	if errors.Is(err, fsutil.ErrInUse) {
 		err = fmt.Errorf("this sidecar is running, so use --admin %s instead of --config (%w)", cfg.Admin, fsutil.ErrInUse)
 	}
+	if errors.As(err, new(*app.ConfigError)) {
+		err = usageError{err}
+	}
 	return local, closeLocal, err
 }
 

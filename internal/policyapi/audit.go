@@ -74,7 +74,7 @@ func (s *Service) Audit(ctx context.Context) Audit {
 			continue
 		}
 		for _, team := range set.Teams() {
-			if c.Rule = ruleFor(team, c.Topic); c.Rule != nil {
+			if c.Rule = team.Rule(c.Topic); c.Rule != nil {
 				audit.Rows = append(audit.Rows, newRow(c, "("+describeClients(set, team)+")"))
 			}
 		}

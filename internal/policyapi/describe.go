@@ -1,7 +1,6 @@
 package policyapi
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/weirmq/weir/internal/reload"
@@ -83,7 +82,7 @@ func Explain(set *policy.Set, client policy.Client, topic string) Explanation {
 	e := Explanation{Topic: topic, ClientID: client.ID, Principal: client.Principal, Others: []Team{}}
 	decided := set.Decide(client, topic)
 	for _, team := range set.Teams() {
-		switch rule := ruleFor(team, topic); rule {
+		switch rule := team.Rule(topic); rule {
 		case nil:
 		case decided:
 			e.Applies = new(describeTeam(set, team, rule))
@@ -92,14 +91,4 @@ func Explain(set *policy.Set, client policy.Client, topic string) Explanation {
 		}
 	}
 	return e
-}
-
-// ruleFor returns the rule that a team's clients get for a topic.
-func ruleFor(team *policy.Team, topic string) *policy.Rule {
-	for _, rule := range team.Rules {
-		if slices.ContainsFunc(rule.Topics, func(g policy.Glob) bool { return g.Match(topic) }) {
-			return rule
-		}
-	}
-	return nil
 }
