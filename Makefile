@@ -21,7 +21,7 @@ endif
 RUN   ?= .
 SEEDS ?= 10000
 
-.PHONY: build run test lint typecheck demo bench interop interop-tools sim clean
+.PHONY: build run test lint typecheck schemas demo bench interop interop-tools sim clean
 
 build:
 	CGO_ENABLED=0 go build -o bin/weir ./cmd/weir
@@ -56,6 +56,10 @@ interop-tools:
 
 sim:
 	WEIR_SIM_SEEDS=$(SEEDS) go test -count 1 -timeout 0 -run '^TestSim' ./...
+
+# The JSON Schemas come from the loaders' tables of keys; a test fails when they are out of date.
+schemas:
+	for kind in policy proxy; do go run ./cmd/weir policy schema $$kind >deploy/schemas/$$kind.schema.json || exit; done
 
 clean:
 	rm -rf bin dist .tools
