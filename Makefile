@@ -42,8 +42,9 @@ lint: $(GOLANGCI)
 typecheck: $(TSC)
 	@for project in $(TSCONFIG); do echo "tsc -p $$project"; $(TSC) --noEmit -p $$project || exit 1; done
 
-demo:
-	@go run ./examples/demo
+demo: build
+	CGO_ENABLED=0 go build -o bin/ ./examples/checkout ./examples/demo
+	@bin/demo
 
 bench:
 	go test -C test/bench -tags bench -count 1 -timeout 60m -run '$(RUN)'
