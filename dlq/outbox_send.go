@@ -1,6 +1,7 @@
 package dlq
 
 import (
+	"slices"
 	"time"
 
 	"github.com/weirmq/weir/internal/delivery"
@@ -141,8 +142,7 @@ func (o *Outbox) advance(now time.Time) {
 // name adds identities for the first loaded entries to tx. It returns one for each entry, and the sequence after them.
 func (o *Outbox) name(tx *store.Tx, confirmed int) (named []*store.Identity, next int32) {
 	room := outboxAhead - len(o.parcels) + confirmed
-	if n := len(o.parcels); len(o.loaded) == 0 || o.loaded[0].Identity != nil || n > 0 && o.parcels[n-1].partial() ||
-		n > confirmed && (confirmed == 0 && n >= delivery.MaxOut || o.failures > 0) || !o.bind() {
+	if !o.mayName(confirmed) || !o.bind() {
 		return nil, o.identity.Sequence
 	}
 	id := o.identity
@@ -162,6 +162,21 @@ func (o *Outbox) name(tx *store.Tx, confirmed int) (named []*store.Identity, nex
 		}
 	}
 	return named, id.Sequence
+}
+
+// mayName reports whether the first loaded entry should get an identity now.
+func (o *Outbox) mayName(confirmed int) bool {
+	n := len(o.parcels)
+	switch {
+	case len(o.loaded) == 0 || o.loaded[0].Identity != nil || n > 0 && o.parcels[n-1].partial():
+		return false
+	case n == confirmed:
+		return true
+	case o.failures > 0 || confirmed == 0 && n >= delivery.MaxOut: // not worth a sync yet
+		return false
+	}
+	// Sequences must ascend along the outbox, and a parcel of another producer may yet need one.
+	return o.bound && !slices.ContainsFunc(o.parcels[confirmed:], func(p *parcel) bool { return p.identity().Producer != o.identity.Producer })
 }
 
 // bind reports whether the outbox has a producer to give out identities from.

@@ -33,6 +33,10 @@ func (l *Lane) admitIdempotent(s *delivery.Submission) bool {
 		l.beginEpoch(epoch)
 	}
 	sequence := s.Batch.BaseSequence()
+	if l.adrift && wire.SequenceDistance(l.mark, sequence) < 0 { // the first batch had overtaken this one
+		l.abandon(delivery.TryAgain("an earlier batch has to go first"))
+		l.load()
+	}
 	if l.joining && (l.saved == nil || wire.SequenceDistance(l.mark, sequence) >= 0) {
 		l.join(sequence)
 	}
@@ -61,8 +65,8 @@ func (l *Lane) beginEpoch(epoch int16) {
 	sawOlder := !l.joining
 	l.epoch, l.saved = epoch, nil
 	l.load()
-	if sawOlder { // the epoch began during this run
-		l.inherit = 0
+	if sawOlder { // the epoch began during this run, and at 0
+		l.inherit, l.joining = 0, false
 	}
 }
 

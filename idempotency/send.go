@@ -74,7 +74,9 @@ func (l *Lane) start(b *batch, oldest bool) {
 		flight.Finish(o, oldest)
 		l.proof.Learn(id.Producer, o.Kind == delivery.Delivered && !forgettable, l.host.Now())
 		if b.flight == flight && o.Kind != delivery.Delivered && (oldest || o.Kind != delivery.OutOfSequence) {
-			if b.last = o; oldest {
+			// A first sequence error is the identity's fault, and the next identity mends it at once.
+			stale := !o.Kind.Retriable() && b.last.Kind != o.Kind
+			if b.last = o; oldest && !stale {
 				l.backOff(b)
 			}
 		}

@@ -16,12 +16,6 @@ import (
 	"github.com/weirmq/weir/policy"
 )
 
-// Conn is what the engine knows of a client's connection.
-type Conn struct {
-	Remote    string // for log lines
-	Principal string // "" if the client did not authenticate
-}
-
 // Reply is the end of a Produce request.
 type Reply struct {
 	Response *kmsg.ProduceResponse // nil: stay silent
@@ -67,7 +61,7 @@ func (e *Engine) Handle(c *Conn, h wire.RequestHeader, body []byte, frame *wire.
 		out.Topic, out.TopicID, out.Partitions = in.Topic, in.TopicID, make([]kmsg.ProduceResponseTopicPartition, len(in.Partitions))
 		topic, unknown := r.topic(in)
 		for j := range in.Partitions {
-			p := part{r, &out.Partitions[j]}
+			p := part{r, in, &out.Partitions[j]}
 			p.out.Default()
 			p.out.Partition = in.Partitions[j].Partition
 			r.pending.Add(1)
@@ -75,7 +69,7 @@ func (e *Engine) Handle(c *Conn, h wire.RequestHeader, body []byte, frame *wire.
 			case r.Acks < -1 || r.Acks > 1:
 				p.answer(delivery.Failure(kerr.InvalidRequiredAcks.Code, fmt.Sprintf("acks is %d, and must be 0, 1 or -1", r.Acks)))
 			case topic == nil || p.out.Partition < 0 || int(p.out.Partition) >= len(topic.Partitions):
-				p.answer(delivery.Failure(unknown.Code, unknown.Description))
+				p.turnAway(in.Partitions[j].Records, delivery.Failure(unknown.Code, unknown.Description))
 			default:
 				p.route(topic, in.Partitions[j].Records)
 			}

@@ -28,6 +28,7 @@ var unruled = func() *policy.Rule {
 // part is one partition's batch within a request.
 type part struct {
 	*request
+	in  *kmsg.ProduceRequestTopic
 	out *kmsg.ProduceResponseTopicPartition
 }
 
@@ -55,7 +56,7 @@ func (p part) route(topic *upstream.Topic, records []byte) {
 	if err != nil {
 		e.log.Warn("refusing a malformed batch", "remote", p.conn.Remote, "client", p.client.ID, "topic", topic.Name, "error", err)
 		e.metrics.malformed.Inc()
-		p.answer(delivery.Failure(code, err.Error()))
+		p.turnAway(records, delivery.Failure(code, err.Error()))
 		return
 	}
 	verdict := e.gate.Judge(p.client, topic.Name, p.Acks, batch)
@@ -65,7 +66,9 @@ func (p part) route(topic *upstream.Topic, records []byte) {
 	case verdict.Rule == nil && !e.diverts(where, batch):
 		p.passOn(topic, records, int(batch.Count()))
 	case batch.Idempotent() && !e.newcomers.mayWrite(batch.ProducerID()):
-		p.answer(delivery.TryAgain("the sidecar cannot read its store yet, which may know this producer"))
+		p.turnAway(records, delivery.TryAgain("the sidecar cannot read its store yet, which may know this producer"))
+	case p.overtakes(batch):
+		p.answer(delivery.TryAgain("an earlier batch has to be sent again first"))
 	case verdict.Refusal != nil && !batch.Idempotent():
 		p.answer(delivery.Failure(verdict.Refusal.Code, verdict.Refusal.Message))
 	default:

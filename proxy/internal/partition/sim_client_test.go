@@ -1,0 +1,246 @@
+package partition
+
+import (
+	"encoding/binary"
+	"math"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/weirmq/weir/internal/delivery"
+	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/internal/wire"
+	"github.com/weirmq/weir/policy"
+)
+
+type flaw int
+
+const (
+	sound     flaw = iota
+	oversized      // the broker refuses its batch for size
+	malformed      // the broker refuses it
+	unlawful       // the rule refuses it
+)
+
+type simRecord struct {
+	number, client int
+	message        int // the number of the first record with its message ID
+	flaw           flaw
+
+	acked, failed, dead bool
+	// What the promises allow: a rule said drop; its topic was deleted; the client was
+	// told of a sequence error, or of a refusal while an earlier attempt's fate was open.
+	droppable, wiped, mayRepeat, mayBeWritten bool
+}
+
+// After a final error a client bumps its epoch or uses the sequence again. A plain one never resends.
+type habit int
+
+const (
+	bumps habit = iota
+	reusesSequence
+	plain
+)
+
+type clientBatch struct {
+	records  []*simRecord
+	sequence int32
+	created  time.Time
+	sends    int
+}
+
+type simClient struct {
+	w        *world
+	number   int
+	habit    habit
+	restamps bool // it sets timestamps anew when it resends
+	paused   bool
+
+	id       int64
+	epoch    int16
+	sequence int32
+	queue    []*clientBatch
+	answers  []*delivery.Outcome // one per batch sent on this connection
+	waiting  bool                // between connections
+}
+
+func newSimClient(w *world, number int) *simClient {
+	c := &simClient{w: w, number: number, habit: pick(w, bumps, bumps, reusesSequence, plain), restamps: w.oneIn(3)}
+	c.restart()
+	if c.habit != plain && c.id < foreignID && w.oneIn(4) { // it has been writing for a long time
+		c.sequence = math.MaxInt32 - w.rand.Int32N(20)
+		earlier := wire.NewBatch(wire.CodecNone, []wire.Record{{}})
+		earlier.Stamp(c.id, 0, c.sequence-1)
+		w.broker.producers[c.id] = &producerState{window: []wire.Batch{earlier}}
+	}
+	return c
+}
+
+func (c *simClient) restart() {
+	c.w.broker.nextID++
+	c.id, c.epoch, c.sequence, c.queue, c.answers = c.w.broker.nextID, 0, 0, nil, nil
+	if c.w.oneIn(6) {
+		c.id += foreignID
+	}
+}
+
+func (c *simClient) produce() {
+	w := c.w
+	if len(c.queue) >= delivery.MaxOut && (c.habit != plain || len(c.queue) >= 9) {
+		return
+	}
+	b := &clientBatch{sequence: c.sequence, created: w.now}
+	for range 1 + w.rand.IntN(4) {
+		r := &simRecord{number: len(w.records), message: len(w.records), client: c.number}
+		if w.percent(w.badRecords) {
+			r.flaw = pick(w, oversized, malformed, unlawful)
+		} else if earlier := w.rand.IntN(r.number + 1); w.dedupe && earlier < r.number && w.records[earlier].flaw != unlawful && w.percent(30) {
+			r.message = w.records[earlier].message
+		}
+		b.records, w.records = append(b.records, r), append(w.records, r)
+	}
+	c.queue, c.sequence = append(c.queue, b), wire.AddSequence(c.sequence, int32(len(b.records)))
+	c.send()
+}
+
+func (c *simClient) send() {
+	for !c.waiting && !c.paused && !c.w.sidecar.dead && len(c.answers) < len(c.queue) {
+		b, answer := c.queue[len(c.answers)], &delivery.Outcome{}
+		c.answers = append(c.answers, answer)
+		c.submit(b, answer)
+	}
+}
+
+func (c *simClient) encode(b *clientBatch) (wire.Batch, []wire.Record) {
+	if b.sends++; c.restamps {
+		b.created = c.w.now
+	}
+	stamp := b.created
+	if c.w.oldRecords {
+		stamp = stamp.Add(-72 * time.Hour)
+	}
+	var records []wire.Record
+	for _, r := range b.records {
+		records = append(records, wire.Record{Timestamp: stamp.UnixMilli(), Value: strconv.AppendInt(nil, int64(r.number), 10)})
+	}
+	batch := wire.NewBatch(wire.CodecNone, records)
+	if c.habit != plain {
+		batch.Stamp(c.id, c.epoch, b.sequence)
+	}
+	return batch, records
+}
+
+func (c *simClient) submit(b *clientBatch, answer *delivery.Outcome) {
+	w, sidecar, rule := c.w, c.w.sidecar, c.w.rule
+	batch, records := c.encode(b)
+	s := &delivery.Submission{
+		Batch: batch, Rule: rule, Acks: -1, Records: records,
+		Arrived: w.now, Deadline: w.now.Add(rule.Retry.Deadline), AnswerBy: w.now.Add(rule.Retry.Deadline + 500*time.Millisecond),
+	}
+	for i, r := range b.records {
+		r.droppable = r.droppable || rule.OnExhausted == policy.Drop && !w.dedupe ||
+			rule.OnInvalid == policy.Drop && (r.flaw != sound || w.limitChanges)
+		var id store.MessageID
+		switch {
+		case r.flaw == unlawful && rule.OnInvalid == policy.Reject:
+			s.Refusal = new(refusal(kerr.PolicyViolation))
+		case r.flaw == unlawful:
+			s.Invalid = append(s.Invalid, delivery.Fault{Index: i, Message: "unlawful"})
+		default:
+			binary.BigEndian.PutUint64(id[:], uint64(r.message)+1)
+		}
+		if w.dedupe {
+			s.MessageIDs = append(s.MessageIDs, id)
+		}
+	}
+	s.Answer = func(o delivery.Outcome) {
+		if answer.Kind != delivery.None || o.Kind == delivery.None {
+			w.fail("a batch was answered twice, or with nothing")
+		}
+		if w.now.After(s.Arrived.Add(rule.Retry.Deadline + 501*time.Millisecond)) {
+			w.fail("batch %s was answered after its client's timeout", describeBatch(batch))
+		}
+		if o.Kind == delivery.Delivered && o.Offset >= 0 && !w.remakes && !c.landedAt(b, o.Offset) {
+			w.fail("batch %s was answered with offset %d, where it is not", describeBatch(batch), o.Offset)
+		}
+		*answer = o
+		sidecar.unanswered--
+		w.after(w.upTo(2*time.Millisecond), c.receive)
+	}
+	if w.tracing {
+		w.log("client %d sends %s", c.number, describeBatch(batch))
+	}
+	sidecar.unanswered++
+	sidecar.owner.Submit(s)
+}
+
+func (c *simClient) landedAt(b *clientBatch, offset int64) bool {
+	for _, batch := range c.w.broker.log {
+		if i := offset - batch.BaseOffset(); i >= 0 && i < int64(batch.Count()) {
+			return numbersOf(batch)[i] == b.records[0].number
+		}
+	}
+	return false
+}
+
+func (c *simClient) receive() {
+	for len(c.answers) > 0 && c.answers[0].Kind != delivery.None {
+		o, b := c.answers[0], c.queue[0]
+		c.w.log("client %d hears of %d: %d %s", c.number, b.records[0].number, o.Code, o.Message)
+		if o.Kind.Retriable() && c.habit != plain {
+			c.hangUp()
+			return
+		}
+		for _, r := range b.records {
+			r.acked, r.failed = o.Kind == delivery.Delivered, o.Kind != delivery.Delivered && !o.Kind.Retriable()
+			r.mayBeWritten = o.Kind == delivery.OutOfSequence || o.Kind == delivery.Denied && b.sends > 1 || o.Kind == delivery.TooLarge && c.w.limitChanges
+		}
+		c.queue, c.answers = c.queue[1:], c.answers[1:]
+		if b.records[0].failed && c.habit != plain {
+			c.renumber(b)
+		}
+	}
+}
+
+// renumber sends the batches behind a failed one again, under other sequences.
+func (c *simClient) renumber(failed *clientBatch) {
+	if c.sequence = failed.sequence; c.habit == bumps {
+		c.epoch, c.sequence = c.epoch+1, 0
+	}
+	for _, b := range c.queue {
+		b.sequence, c.sequence = c.sequence, wire.AddSequence(c.sequence, int32(len(b.records)))
+		for _, r := range b.records { // as without a sidecar, if the failed batch was written after all
+			r.mayRepeat = r.mayRepeat || failed.records[0].mayBeWritten
+		}
+	}
+	c.hangUp()
+}
+
+func (c *simClient) hangUp() {
+	if c.answers = nil; c.habit == plain {
+		c.queue = nil
+	}
+	if !c.waiting {
+		c.waiting = true
+		c.w.after(c.w.upTo(100*time.Millisecond), func() {
+			c.waiting = false
+			c.send()
+		})
+	}
+}
+
+// giveUp abandons the unanswered batches, as on a delivery timeout.
+func (c *simClient) giveUp() {
+	switch {
+	case c.habit == bumps && c.w.giveUps:
+		c.epoch, c.sequence = c.epoch+1, 0
+	case c.habit == reusesSequence && c.w.reuse && len(c.queue) > 0:
+		c.sequence = c.queue[0].sequence
+	default:
+		return
+	}
+	c.w.log("client %d gives up %d batches", c.number, len(c.queue))
+	c.queue, c.answers = slices.Delete(c.queue, 0, len(c.queue)), nil
+}

@@ -1,0 +1,239 @@
+package partition
+
+import (
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/weirmq/weir/internal/delivery"
+	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/internal/wire"
+)
+
+type outage int
+
+const (
+	up       outage = iota
+	refusing        // NOT_ENOUGH_REPLICAS
+	gone            // connections are refused
+	silent          // nothing is answered
+)
+
+// simBroker keeps producer state as Kafka does: the last five batches, compared by sequence alone.
+type simBroker struct {
+	w               *world
+	scope           store.Scope
+	log             []wire.Batch
+	end             int64
+	producers       map[int64]*producerState
+	nextID          int64
+	outage          outage
+	denied, lenient bool
+	maxRecords      int32
+}
+
+type producerState struct {
+	epoch  int16
+	window []wire.Batch
+}
+
+func newSimBroker(w *world) *simBroker {
+	return &simBroker{w: w, scope: store.Scope{ClusterID: "c"}, producers: map[int64]*producerState{}, nextID: 100, maxRecords: 1000}
+}
+
+// remake deletes the topic and makes it again. The services start anew, as they would have to without a sidecar.
+func (b *simBroker) remake() {
+	b.w.log("the topic is made again")
+	for _, batch := range b.log {
+		for _, n := range numbersOf(batch) {
+			b.w.records[n].wiped = true
+		}
+	}
+	b.scope.TopicID[0]++
+	b.log, b.end, b.producers = nil, 0, map[int64]*producerState{}
+	for _, c := range b.w.clients {
+		c.restart()
+	}
+}
+
+func (b *simBroker) has(number int) bool {
+	message := b.w.records[number].message
+	return slices.ContainsFunc(b.log, func(batch wire.Batch) bool {
+		return slices.ContainsFunc(numbersOf(batch), func(n int) bool { return b.w.records[n].message == message })
+	})
+}
+
+func refusal(err *kerr.Error) delivery.Outcome { return delivery.Failure(err.Code, err.Message) }
+
+func (b *simBroker) validate(batch wire.Batch) delivery.Outcome {
+	if batch.CheckCRC() != nil {
+		b.w.fail("a batch arrived corrupt")
+	}
+	invalid := refusal(kerr.InvalidRecord)
+	for i, n := range numbersOf(batch) {
+		switch flaw := b.w.records[n].flaw; {
+		case b.lenient:
+		case flaw == oversized || batch.Count() > b.maxRecords:
+			return refusal(kerr.MessageTooLarge)
+		case flaw == malformed:
+			invalid.BadRecords = append(invalid.BadRecords, int32(i))
+		}
+	}
+	if invalid.BadRecords == nil {
+		return delivery.Outcome{}
+	}
+	if !b.w.namesBad {
+		invalid.BadRecords = nil
+	}
+	return invalid
+}
+
+func (b *simBroker) produce(scope store.Scope, batch wire.Batch) delivery.Outcome {
+	switch {
+	case scope != b.scope:
+		return refusal(kerr.UnknownTopicID)
+	case b.denied:
+		return refusal(kerr.TopicAuthorizationFailed)
+	case b.outage != up:
+		return refusal(kerr.NotEnoughReplicas)
+	}
+	if refused := b.validate(batch); refused.Kind != delivery.None {
+		return refused
+	}
+	if batch.ProducerID() >= foreignID {
+		b.w.fail("a producer ID that the cluster never issued was sent")
+	}
+	state, sequence := b.producers[batch.ProducerID()], batch.BaseSequence()
+	switch {
+	case state != nil && batch.ProducerEpoch() < state.epoch:
+		return refusal(kerr.InvalidProducerEpoch)
+	case state == nil || batch.ProducerEpoch() > state.epoch:
+		if sequence != 0 && (state != nil || b.w.strict) {
+			return refusal(kerr.OutOfOrderSequenceNumber)
+		}
+		state = &producerState{epoch: batch.ProducerEpoch()}
+		b.producers[batch.ProducerID()] = state
+	default:
+		for _, old := range state.window {
+			if old.BaseSequence() == sequence && old.LastSequence() == batch.LastSequence() {
+				return delivery.Success(old.BaseOffset())
+			}
+		}
+		if sequence != wire.AddSequence(state.window[len(state.window)-1].LastSequence(), 1) {
+			return refusal(kerr.OutOfOrderSequenceNumber)
+		}
+	}
+	if batch.LastSequence() < sequence {
+		b.w.reached["wrap"]++
+	}
+	batch.SetBaseOffset(b.end)
+	b.log, b.end = append(b.log, batch), b.end+int64(batch.Count())
+	if state.window = append(state.window, batch); len(state.window) > delivery.MaxOut {
+		state.window = state.window[1:]
+	}
+	return delivery.Success(batch.BaseOffset())
+}
+
+func (b *simBroker) look(match func(wire.Batch) bool) delivery.Sighting {
+	switch i := slices.IndexFunc(b.log, match); {
+	case b.outage == gone || b.outage == silent || b.w.percent(b.w.loss):
+		return delivery.Sighting{Result: delivery.Unreachable, Why: "no answer"}
+	case b.w.unreadable:
+		return delivery.Sighting{Result: delivery.Unknowable, Why: "may not read"}
+	case i >= 0:
+		b.w.reached["found"]++
+		return delivery.Sighting{Result: delivery.Found, Batch: b.log[i]}
+	}
+	b.w.reached["absent"]++
+	return delivery.Sighting{Result: delivery.Absent}
+}
+
+// Send loses, delays and reorders requests, and loses answers. A zombie arrives long after its sender gave up.
+func (s *simSidecar) Send(a delivery.Attempt, done func(delivery.Outcome)) {
+	w, id := s.w, a.Identity
+	batch := slices.Clone(a.Batch)
+	batch.Stamp(id.Producer.ID, id.Producer.Epoch, id.Sequence)
+	name := ""
+	if w.tracing {
+		name = describeBatch(batch)
+	}
+	w.log("sidecar sends %s", name)
+	answer := func(delay time.Duration, o delivery.Outcome) {
+		s.later(delay, func() {
+			w.log("sidecar hears of %s: %d %s", name, o.Code, o.Message)
+			done(o)
+		})
+	}
+	arrive := func() delivery.Outcome {
+		o := w.broker.produce(id.Scope, batch)
+		w.log("  broker: %s: offset %d %s", name, o.Offset, o.Message)
+		return o
+	}
+	lost := func() { answer(w.upTo(pick(w, 10*time.Millisecond, a.Timeout)), delivery.TryAgain("no answer")) }
+	switch {
+	case w.broker.outage == gone:
+		answer(w.upTo(time.Millisecond), delivery.NotSent("refused"))
+	case id.Scope != w.broker.scope:
+		answer(w.upTo(time.Millisecond), delivery.Outcome{Kind: delivery.Remade})
+	case w.broker.outage == silent:
+		lost()
+	case !w.percent(w.loss):
+		w.after(w.upTo(3*time.Millisecond), func() { answer(w.upTo(3*time.Millisecond), arrive()) })
+	case w.oneIn(4):
+		answer(w.upTo(3*time.Millisecond), refusal(kerr.NotEnoughReplicas))
+	case w.oneIn(3):
+		lost()
+	case w.oneIn(2) || w.limitChanges: // a zombie that outlives a limit can pass where its resend did not
+		w.after(w.upTo(3*time.Millisecond), func() { arrive(); lost() })
+	default:
+		w.reached["zombie"]++
+		w.after(w.upTo(pick(w, 100*time.Millisecond, time.Second, 10*time.Second)), func() { w.log("  a zombie:"); arrive() })
+		lost()
+	}
+}
+
+func (s *simSidecar) NewProducer(done func(store.Producer, delivery.Outcome)) {
+	b := s.w.broker
+	s.later(s.w.upTo(5*time.Millisecond), func() {
+		if b.nextID++; b.outage == gone || b.outage == silent {
+			done(store.Producer{}, delivery.NotSent("refused"))
+		} else {
+			done(store.Producer{ID: b.nextID}, delivery.Success(0))
+		}
+	})
+}
+
+func (s *simSidecar) Search(id store.Identity, _ time.Time, done func(delivery.Sighting)) {
+	s.later(s.w.upTo(10*time.Millisecond), func() {
+		seen := s.w.broker.look(func(b wire.Batch) bool {
+			return id.Scope == s.w.broker.scope && b.BaseOffset() >= id.From && b.Count() == id.Records &&
+				b.ProducerID() == id.Producer.ID && b.ProducerEpoch() == id.Producer.Epoch && b.BaseSequence() == id.Sequence
+		})
+		s.w.log("sidecar searches for %+v: %d", id, seen.Result)
+		s.later(s.w.upTo(3*time.Millisecond), func() { done(seen) })
+	})
+}
+
+func (s *simSidecar) ReadBack(offset int64, done func(delivery.Sighting)) {
+	s.later(s.w.upTo(10*time.Millisecond), func() {
+		done(s.w.broker.look(func(b wire.Batch) bool { return b.BaseOffset() == offset }))
+	})
+}
+
+func (s *simSidecar) Scope() store.Scope { return s.w.broker.scope }
+func (s *simSidecar) KnownEnd() int64    { return s.w.broker.end }
+
+// numbersOf returns the numbers of a batch's records, which are their values.
+func numbersOf(b wire.Batch) (numbers []int) {
+	err := b.EachRecord(wire.MaxDecompressed, func(r *wire.Record) error {
+		n, err := strconv.Atoi(string(r.Value))
+		numbers = append(numbers, n)
+		return err
+	})
+	if err != nil {
+		panic(err)
+	}
+	return numbers
+}

@@ -1,0 +1,276 @@
+package partition
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/weirmq/weir/internal/delivery"
+	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/internal/wire"
+)
+
+const foreignID = 1 << 62
+
+// simSidecar is one run of a sidecar: the production owner, and its port.
+type simSidecar struct {
+	w            *world
+	owner        *Owner
+	dead, fenced bool
+	wakeAt       time.Time
+	unanswered   int
+	window       int
+
+	breaker BreakerState
+	probing bool
+}
+
+func (w *world) newSidecar() *simSidecar {
+	s := &simSidecar{w: w, window: pick(w, 400, 2000, 1<<20)}
+	s.owner = New(Options{Port: s, Breaker: s, Backlog: w.store.backlog(), Foreign: func(id int64) bool { return id >= foreignID }})
+	for _, lane := range w.store.lanes {
+		s.owner.Remember(lane)
+	}
+	return s
+}
+
+func (s *simSidecar) later(d time.Duration, do func()) {
+	s.w.after(d, func() {
+		if !s.dead {
+			do()
+		}
+	})
+}
+
+func (s *simSidecar) Now() time.Time      { return s.w.now }
+func (s *simSidecar) Random() float64     { return s.w.rand.Float64() }
+func (s *simSidecar) Leased() bool        { return !s.fenced || s.w.oneIn(2) } // a frozen sidecar may not know yet
+func (s *simSidecar) WindowBytes() int    { return s.window }
+func (s *simSidecar) State() BreakerState { return s.breaker }
+
+func (s *simSidecar) NewEntryID() (id store.EntryID) {
+	s.w.lastID++
+	binary.BigEndian.PutUint64(id[:], s.w.lastID)
+	return id
+}
+
+func (s *simSidecar) Note(e delivery.Event) {
+	switch e.What {
+	case delivery.RecordsSeen:
+		s.w.reached["seen"]++
+	case delivery.SequenceReused:
+		s.w.reached["reused"]++
+	}
+}
+
+func (s *simSidecar) WakeAt(t time.Time) {
+	if !s.wakeAt.IsZero() && !t.Before(s.wakeAt) {
+		return
+	}
+	s.wakeAt = t
+	s.later(t.Sub(s.w.now), func() {
+		if s.wakeAt.Equal(t) {
+			s.wakeAt = time.Time{}
+			s.owner.Step()
+		}
+	})
+}
+
+func (s *simSidecar) Report(success bool) {
+	if s.breaker = Closed; !success {
+		s.breaker = Open
+		s.probe()
+	}
+}
+
+func (s *simSidecar) probe() {
+	if s.probing {
+		return
+	}
+	s.probing = true
+	s.later(200*time.Millisecond, func() {
+		switch s.probing = false; {
+		case s.breaker == Closed:
+		case s.w.broker.outage == gone || s.w.broker.outage == silent:
+			s.probe()
+		default:
+			s.breaker = Trial
+			s.owner.Reachable()
+		}
+	})
+}
+
+// Commit applies tx at some moment before its answer. A crash before that decides it by chance.
+func (s *simSidecar) Commit(tx *store.Tx, done func(error)) {
+	w, err, applied := s.w, error(nil), false
+	if bad := tx.Check(); bad != nil {
+		w.fail("malformed transaction: %v", bad)
+	}
+	apply := func() {
+		if applied {
+			return
+		}
+		switch applied = true; {
+		case s.fenced:
+			err = store.ErrFenced
+		case w.store.full && (tx.Intake().Grows(0) && len(tx.Rewrite) == 0 || w.oneIn(4)):
+			err = store.ErrFull
+		default:
+			err = w.store.apply(tx)
+		}
+		s.observe(tx, err)
+	}
+	w.store.pending = append(w.store.pending, func() {
+		if s.dead && w.oneIn(2) {
+			apply()
+		}
+	})
+	delay := w.upTo(4 * time.Millisecond)
+	if w.store.slow && w.oneIn(3) {
+		delay = w.upTo(2 * time.Second)
+	}
+	s.later(delay, func() {
+		apply()
+		s.later(w.upTo(delay), func() { done(err) })
+	})
+}
+
+func (s *simSidecar) observe(tx *store.Tx, err error) {
+	w := s.w
+	w.log("commit: %v", err)
+	if err != nil {
+		return
+	}
+	written := slices.Concat(tx.Add, tx.Rewrite)
+	for i, m := range tx.Update {
+		written = append(written, *w.store.entries[m.ID])
+		if i > 0 && m.Identity != nil && m.Identity == tx.Update[i-1].Identity {
+			w.reached["merged"]++
+		}
+	}
+	for _, e := range written {
+		numbers := numbersOf(e.Batch)
+		w.log("  entry %v: state %d, %s, doubt %v, %+v", numbers, e.State, e.Reason, e.InDoubt, e.Identity)
+		for _, n := range numbers {
+			w.records[n].dead = w.records[n].dead || e.State == store.Dead
+		}
+		if e.Reason == store.ReasonInDoubt {
+			w.reached["settled"]++
+		}
+	}
+	for _, lane := range tx.Lanes {
+		w.log("  lane p%d e%d: %d..%d, retired %v, %v from %d", lane.Key.ProducerID, lane.Epoch, lane.Floor, lane.Mark, lane.Retired, lane.Bound, lane.Base)
+		if !lane.Retired && lane.Bound.ID != lane.Key.ProducerID {
+			w.reached["rebound"]++
+		}
+	}
+	w.reached["cut"] += len(tx.Rewrite)
+}
+
+func (s *simSidecar) ReadOutbox(after uint64, held int, done func(store.OutboxPage, error)) {
+	s.later(s.w.upTo(2*time.Millisecond), func() {
+		page, room := store.OutboxPage{Backlog: s.w.store.backlog()}, s.window-held
+		for _, e := range s.w.store.sorted() {
+			if e.State == store.Outbox && e.Position > after && (room > 0 || page.Entries == nil) {
+				page.Entries, room = append(page.Entries, *e), room-int(e.Bytes)
+			}
+		}
+		s.later(s.w.upTo(2*time.Millisecond), func() { done(page, nil) })
+	})
+}
+
+type simStore struct {
+	entries    map[store.EntryID]*store.Entry
+	lanes      map[store.LaneKey]store.Lane
+	claims     map[store.MessageID]bool
+	position   uint64
+	commits    int
+	pending    []func()
+	full, slow bool
+}
+
+func newSimStore() *simStore {
+	return &simStore{entries: map[store.EntryID]*store.Entry{}, lanes: map[store.LaneKey]store.Lane{}, claims: map[store.MessageID]bool{}}
+}
+
+func (s *simStore) crash() {
+	for _, decide := range s.pending {
+		decide()
+	}
+	s.pending = nil
+}
+
+func (s *simStore) sorted() []*store.Entry {
+	return slices.SortedFunc(maps.Values(s.entries), func(a, b *store.Entry) int {
+		return cmp.Or(cmp.Compare(a.Position, b.Position), bytes.Compare(a.ID[:], b.ID[:]))
+	})
+}
+
+func (s *simStore) backlog() (b store.Backlog) {
+	for _, e := range s.entries {
+		if e.State == store.Outbox {
+			b.Entries, b.Records, b.Bytes = b.Entries+1, b.Records+int64(e.Records), b.Bytes+int64(e.Bytes)
+		}
+		if e.Live() {
+			b.Live++
+		}
+	}
+	return b
+}
+
+func (s *simStore) apply(tx *store.Tx) error {
+	seen := &store.SeenError{}
+	for _, claim := range tx.Claims {
+		if s.claims[claim.ID] {
+			seen.IDs = append(seen.IDs, claim.ID)
+		}
+	}
+	if seen.IDs != nil {
+		return seen
+	}
+	var changed []store.Entry
+	for _, m := range tx.Update {
+		changed = append(changed, store.Entry{Meta: m})
+	}
+	changed = append(changed, tx.Rewrite...)
+	refs := slices.Clone(tx.Delete)
+	for _, e := range changed {
+		refs = append(refs, e.Ref())
+	}
+	for _, ref := range refs {
+		if e := s.entries[ref.ID]; e == nil || e.Revision != ref.Revision {
+			return store.ErrConflict
+		}
+	}
+
+	s.commits++
+	for _, e := range slices.Concat(changed, tx.Add) {
+		old := cmp.Or(s.entries[e.ID], &store.Entry{})
+		if e.Batch = slices.Clone(e.Batch); e.Batch == nil {
+			e.Batch = old.Batch
+		}
+		if e.Revision, e.Position = old.Revision+1, old.Position; e.State == store.Outbox && old.State != store.Outbox {
+			s.position++
+			e.Position = s.position
+		}
+		s.entries[e.ID] = &e
+	}
+	for _, ref := range tx.Delete {
+		delete(s.entries, ref.ID)
+	}
+	for _, lane := range tx.Lanes {
+		s.lanes[lane.Key] = lane
+	}
+	for _, claim := range tx.Claims {
+		s.claims[claim.ID] = true
+	}
+	return nil
+}
+
+func describeBatch(b wire.Batch) string {
+	return fmt.Sprintf("%v (p%d e%d s%d)", numbersOf(b), b.ProducerID()%1000, b.ProducerEpoch(), b.BaseSequence())
+}
