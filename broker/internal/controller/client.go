@@ -154,6 +154,11 @@ func (n *Node) HandOver(ctx context.Context) error {
 		_, _ = n.link.await(ctx, n.ctx, func(l *link) bool { return l.quorumGone })
 		cancel()
 	}()
+	if l := n.link.get(); l.controller != meta.NoBroker {
+		if marks := n.newMarks(exposedPartitions(n.applied.get(), n.options.ID), map[meta.PartitionID]int64{}); len(marks) > 0 {
+			_ = n.report(l, progress{Marks: marks})
+		}
+	}
 	if _, err := n.decide(ctx, &decide.Command{Stop: &decide.Stop{Broker: n.member()}}); err != nil {
 		return fmt.Errorf("leadership was not handed over: %w", n.unanswered())
 	}

@@ -21,6 +21,7 @@ import (
 
 	"github.com/weirmq/weir/broker/internal/meta"
 	"github.com/weirmq/weir/internal/fsutil"
+	"github.com/weirmq/weir/internal/logx"
 )
 
 // Raft's timeouts are long while a controller answers, so that a busy machine starts no
@@ -65,7 +66,7 @@ func openConsensus(n *Node) (_ *consensus, err error) {
 			err = fmt.Errorf("cannot open the controller's files in %s: %w", dir, err)
 		}
 	}()
-	logger := hclog.New(&hclog.LoggerOptions{Level: hclog.Warn, DisableTime: true, Output: raftLog{n.limitedLog()}})
+	logger := hclog.New(&hclog.LoggerOptions{Level: hclog.Warn, DisableTime: true, Output: raftLog{logx.Limited(n.log)}})
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}

@@ -59,17 +59,19 @@ type folder struct {
 	hint     map[int32]string // the address of the controller that a peer last pointed to
 }
 
-// openFolder reads or invents the identity, and writes nothing.
+// openFolder reads the identity, or gives an empty folder one.
 func openFolder(options Options) (*folder, error) {
 	f := &folder{dir: options.DataDir, peers: options.Peers, log: options.Logger}
 	path := filepath.Join(f.dir, identityFile)
+	_, err := os.Stat(filepath.Join(f.dir, raftDir, raftFile))
+	hasRaft := !errors.Is(err, fs.ErrNotExist)
 	raw, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		if segments, _ := fs.Glob(os.DirFS(f.dir), "*/*.log"); len(segments) > 0 {
-			return nil, fmt.Errorf("data folder %s holds logs but no %s, so their cluster is unknown: restore that file, or empty the folder", f.dir, identityFile)
+		if segments, _ := fs.Glob(os.DirFS(f.dir), "*/*.log"); len(segments) > 0 || hasRaft {
+			return nil, fmt.Errorf("data folder %s holds data but no %s, so its cluster is unknown: restore that file, or empty the folder", f.dir, identityFile)
 		}
 		f.identity, f.unsaved = identity{Format: identityFormat, Broker: options.ID, Folder: meta.NewUUID()}, true
-		return f, nil
+		return f, f.save()
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the data folder's identity: %w", err)
@@ -81,7 +83,7 @@ func openFolder(options Options) (*folder, error) {
 		return nil, fmt.Errorf("data folder %s belongs to broker %d, not %d: start with --id %[2]d, or choose another --data-dir", f.dir, f.identity.Broker, options.ID)
 	}
 	f.seen = f.identity.MembersVersion
-	if _, err := os.Stat(filepath.Join(f.dir, raftDir, raftFile)); errors.Is(err, fs.ErrNotExist) {
+	if !hasRaft && f.identity.Cluster != (meta.UUID{}) {
 		if len(meta.Without(peerIDs(options.Peers), options.ID)) == 0 {
 			return nil, fmt.Errorf("data folder %s has lost %s/%s, the only copy of the cluster's metadata: restore it, or empty the folder", f.dir, raftDir, raftFile)
 		}

@@ -20,7 +20,6 @@ import (
 
 	"github.com/weirmq/weir/broker/internal/meta"
 	"github.com/weirmq/weir/broker/internal/peer"
-	"github.com/weirmq/weir/internal/logx"
 )
 
 // Options describe one broker.
@@ -98,12 +97,7 @@ func Open(options Options) (_ *Node, err error) {
 	}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	n.network = peer.New(options.PeerListener, n.folder, n.log)
-	if n.consensus, err = openConsensus(n); err == nil {
-		if err = n.folder.save(); err != nil {
-			err = errors.Join(err, n.consensus.close())
-		}
-	}
-	if err != nil {
+	if n.consensus, err = openConsensus(n); err != nil {
 		n.cancel()
 		n.network.Close()
 		return nil, err
@@ -213,6 +207,3 @@ func (n *Node) Close(logsFlushed bool) error {
 	}
 	return err
 }
-
-// limitedLog is for what can repeat for as long as a fault lasts.
-func (n *Node) limitedLog() *slog.Logger { return logx.Limited(n.log) }

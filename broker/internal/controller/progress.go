@@ -55,16 +55,20 @@ func (n *Node) reportProgress() {
 		if l != told {
 			told, reported = l, map[meta.PartitionID]int64{}
 		}
-		var marks []mark
-		for i, end := range n.replicas.LogEnds(exposed) {
-			if id := exposed[i]; end.HighWatermark > reported[id] {
-				marks, reported[id] = append(marks, mark{id, end.HighWatermark}), end.HighWatermark
-			}
-		}
-		if len(marks) > 0 && n.report(l, progress{Applied: img.Version, Marks: marks}) != nil {
+		if marks := n.newMarks(exposed, reported); len(marks) > 0 && n.report(l, progress{Applied: img.Version, Marks: marks}) != nil {
 			told = nil
 		}
 	}
+}
+
+// newMarks returns the high watermarks that have passed the reported ones, and notes them there.
+func (n *Node) newMarks(partitions []meta.PartitionID, reported map[meta.PartitionID]int64) (marks []mark) {
+	for i, end := range n.replicas.LogEnds(partitions) {
+		if id := partitions[i]; end.HighWatermark > reported[id] {
+			marks, reported[id] = append(marks, mark{id, end.HighWatermark}), end.HighWatermark
+		}
+	}
+	return marks
 }
 
 func exposedPartitions(img *meta.Image, leader int32) []meta.PartitionID {

@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -58,16 +59,18 @@ func (d *Draft) configure(change ConfigChange) *meta.Error {
 		case s == nil:
 			return nil, nil, meta.UnknownBrokerSetting(key)
 		case s.Scope == meta.AtStart:
-			return nil, nil, fmt.Errorf("%s cannot be changed while running: restart the broker with --set %s=VALUE", key, key)
+			return nil, nil, meta.Errorf(kerr.InvalidRequest, "%s cannot be changed while running: restart the broker with --set %s=VALUE", key, key)
 		case s.Scope == meta.ClusterWide && change.Broker != nil:
-			return nil, nil, fmt.Errorf("%s has one value for the whole cluster: set it on the default broker resource", key)
+			return nil, nil, meta.Errorf(kerr.InvalidRequest, "%s has one value for the whole cluster: set it on the default broker resource", key)
 		case s.OneBrokerOnly() && change.Broker == nil:
-			return nil, nil, fmt.Errorf("%s must be set on one broker", key)
+			return nil, nil, meta.Errorf(kerr.InvalidRequest, "%s must be set on one broker", key)
 		default:
 			return s, d.img.BrokerLayers(s), nil
 		}
 	})
 	switch {
+	case errors.Is(err, kerr.InvalidRequest):
+		return meta.AsError(err)
 	case err != nil:
 		return meta.Errorf(kerr.InvalidConfig, "%v", err)
 	case change.Broker != nil:
