@@ -143,8 +143,32 @@ var keyCases = map[string]keyCase{
 	"policies": pathKey(func(c *Config) string { return c.Policies }),
 }
 
+func manual(t *testing.T) (text string) {
+	for _, page := range []string{"config", "redis"} {
+		data, err := os.ReadFile("../docs/" + page + ".md")
+		if err != nil {
+			t.Fatal(err)
+		}
+		text += string(data)
+	}
+	return text
+}
+
+func TestExamplesInTheManualLoad(t *testing.T) {
+	for _, block := range strings.Split(manual(t), "```yaml\n")[1:] {
+		example, _, _ := strings.Cut(block, "```")
+		if _, problems := read(t, example); problems != "" {
+			t.Errorf("%s\n%s", example, problems)
+		}
+	}
+}
+
 func TestEveryKey(t *testing.T) {
+	described := manual(t)
 	Default().keys(true).Walk(func(key, _ string) {
+		if !strings.Contains(described, "`"+key+"`") {
+			t.Errorf("describe %s in docs/config.md", key)
+		}
 		if _, listed := keyCases[key]; !listed {
 			t.Errorf("add a good and a bad value for %s to keyCases", key)
 		}

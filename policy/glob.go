@@ -18,6 +18,7 @@ const (
 type Glob struct {
 	text   string
 	prefix string // the literal text before the first wildcard
+	suffix string // the literal text after the last one
 	rest   []step
 	at     yamlfile.Position
 }
@@ -47,7 +48,7 @@ func parseGlob(text string) (Glob, error) {
 	}
 	g := Glob{text: text, prefix: text}
 	if i := strings.IndexAny(text, "*?["); i >= 0 {
-		g.prefix = text[:i]
+		g.prefix, g.suffix = text[:i], text[strings.LastIndexAny(text, "*?[]")+1:]
 	}
 	for rest := text[len(g.prefix):]; rest != ""; {
 		c := rest[0]

@@ -106,6 +106,8 @@ var ruleKeys = map[string]struct {
 		"dedupe: {key: false}", "exactly one of"},
 	"dedupe.window": {"dedupe: {key: true, window: 7d}", func(r *Rule) bool { return r.Dedupe.Window == 7*24*time.Hour },
 		"dedupe: {key: true, window: 60}", "has no unit"},
+	"dead_letter_topic": {"dead_letter_topic: payments.dlq", func(r *Rule) bool { return r.DeadLetterTopic == "payments.dlq" },
+		"dead_letter_topic: 'a b'", "dead_letter_topic: \"a b\" is not"},
 	"rate.bytes": {"rate: {bytes: 10MB}", func(r *Rule) bool { return r.Rate == Rate{Bytes: 10e6} },
 		"rate: {bytes: 10Mbit}", "is not a size"},
 	"rate.records": {"rate: {records: 50_000}", func(r *Rule) bool { return r.Rate == Rate{Records: 50000} },
@@ -119,8 +121,22 @@ var ruleKeys = map[string]struct {
 }
 
 func TestEveryKeyOfARule(t *testing.T) {
+	manual, err := os.ReadFile("../docs/policy.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, block := range strings.Split(string(manual), "```yaml\n")[1:] {
+		example, _, _ := strings.Cut(block, "```")
+		mustLoad(t, "a.yaml", example)
+	}
 	DefaultRule("").keys().Walk(func(key, _ string) {
-		if _, listed := ruleKeys[key]; !listed && key != "topics" && !strings.HasPrefix(key, "consumer.") {
+		if strings.HasPrefix(key, "consumer.") {
+			return
+		}
+		if !strings.Contains(string(manual), "`"+key+"`") {
+			t.Errorf("describe %s in docs/policy.md", key)
+		}
+		if _, listed := ruleKeys[key]; !listed && key != "topics" {
 			t.Errorf("add a good and a bad line for %s to ruleKeys", key)
 		}
 	})

@@ -10,14 +10,15 @@ import (
 
 const maxConflicts = 200
 
-// relatedPairs calls visit for each two topic patterns of which the first's prefix starts the second's, until it returns
-// false. No other two can match the same name.
+// relatedPairs calls visit for each two topic patterns of which the first's prefix starts the second's, and whose suffixes
+// agree, until it returns false. No other two can match the same name.
 func relatedPairs(teams []*Team, visit func(a, b *candidate) bool) {
 	all := candidates(teams)
 	slices.SortStableFunc(all, func(a, b candidate) int { return cmp.Compare(a.topic.prefix, b.topic.prefix) })
 	for i := range all {
 		for j := i + 1; j < len(all) && strings.HasPrefix(all[j].topic.prefix, all[i].topic.prefix); j++ {
-			if !visit(&all[i], &all[j]) {
+			a, b := all[i].topic.suffix, all[j].topic.suffix
+			if (strings.HasSuffix(a, b) || strings.HasSuffix(b, a)) && !visit(&all[i], &all[j]) {
 				return
 			}
 		}

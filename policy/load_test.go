@@ -206,10 +206,14 @@ func TestGlobsAgreeWithTryingEveryName(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		g, _ := parseGlob(pattern.Draw(t, "g"))
 		h, _ := parseGlob(pattern.Draw(t, "h"))
+		set := newSet([]*Team{{Rules: []*Rule{{Topics: []Glob{g}}}}}, false)
 		both, onlyH := false, false
 		for _, name := range names {
 			if want, _ := path.Match(g.text, name); g.Match(name) != want {
 				t.Fatalf("%s on %q: want %v", g, name, want)
+			}
+			if indexed := set.Decide(Client{}, name) != nil; indexed != g.Match(name) {
+				t.Fatalf("%s on %q: the index says %v", g, name, indexed)
 			}
 			both, onlyH = both || g.Match(name) && h.Match(name), onlyH || !g.Match(name) && h.Match(name)
 		}

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"maps"
 	"slices"
 	"sync/atomic"
 
@@ -37,10 +38,14 @@ type Set struct {
 	pinned   bool // teams is the one team that every client belongs to
 	warnings Problems
 
-	// Topic patterns by their literal prefix, so that a decision looks only at rules that could match.
-	byPrefix      map[string][]candidate
-	prefixLengths []int
+	// Topic patterns by their literal ends, so that a decision looks only at rules that could match.
+	byEnds  map[ends][]candidate
+	lengths []endLengths // of all keys, each once
 }
+
+type ends struct{ prefix, suffix string }
+
+type endLengths struct{ prefix, suffix int }
 
 type candidate struct {
 	topic *Glob
@@ -50,15 +55,14 @@ type candidate struct {
 }
 
 func newSet(teams []*Team, pinned bool) *Set {
-	s := &Set{teams: teams, pinned: pinned, byPrefix: map[string][]candidate{}}
+	s := &Set{teams: teams, pinned: pinned, byEnds: map[ends][]candidate{}}
+	lengths := map[endLengths]bool{}
 	for _, c := range candidates(teams) {
-		s.byPrefix[c.topic.prefix] = append(s.byPrefix[c.topic.prefix], c)
+		key := ends{c.topic.prefix, c.topic.suffix}
+		s.byEnds[key] = append(s.byEnds[key], c)
+		lengths[endLengths{len(key.prefix), len(key.suffix)}] = true
 	}
-	for prefix := range s.byPrefix {
-		s.prefixLengths = append(s.prefixLengths, len(prefix))
-	}
-	slices.Sort(s.prefixLengths)
-	s.prefixLengths = slices.Compact(s.prefixLengths)
+	s.lengths = slices.Collect(maps.Keys(lengths))
 	return s
 }
 
@@ -87,11 +91,11 @@ func Everything(rule *Rule) *Set {
 func (s *Set) Decide(c Client, topic string) *Rule {
 	// Loading has made sure that at most one team claims the pair, so the earliest match is the answer.
 	var best *candidate
-	for _, length := range s.prefixLengths {
-		if length > len(topic) {
-			break
+	for _, length := range s.lengths {
+		if length.prefix+length.suffix > len(topic) {
+			continue
 		}
-		found := s.byPrefix[topic[:length]]
+		found := s.byEnds[ends{topic[:length.prefix], topic[len(topic)-length.suffix:]}]
 		for i := range found {
 			next := &found[i]
 			if (best == nil || next.order < best.order) && (s.pinned || next.team.Claims(c)) && next.topic.Match(topic) {

@@ -40,6 +40,9 @@ func expand(text string, lookup func(string) (string, bool)) (expanded string, e
 			return fallback
 		case !set:
 			err = fmt.Errorf("uses the environment variable %s, which is not set; set it, or write ${%s:-default}", name, name)
+		case strings.TrimSpace(value) == "" && ref == text:
+			// Falling back to the default in silence could change a namespace, or turn the policies off.
+			err = fmt.Errorf("uses the environment variable %s, which is empty; set it, or write ${%s:-} to allow that", name, name)
 		}
 		return value
 	})

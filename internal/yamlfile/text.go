@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -68,6 +69,9 @@ func decodeText(data []byte) (string, error) {
 	return lineEnds.Replace(strings.ToValidUTF8(text, string(utf8.RuneError))), nil
 }
 
+// oddSeparator matches up to a special space that stands where YAML's syntax needs a plain one.
+var oddSeparator = regexp.MustCompile(`^[^#'"]*?[:,-][\x{a0}\x{2000}-\x{200b}\x{202f}\x{3000}]`)
+
 // checkLayout finds the invisible characters that make YAML mean something other than what it looks like. It returns the
 // text with those lines emptied that say nothing, and could upset the parser with such characters.
 func checkLayout(file, text string, problems *Problems) string {
@@ -91,6 +95,10 @@ func checkLayout(file, text string, problems *Problems) string {
 				what = "a tab"
 			}
 			problems.Errorf(Position{file, number, i + 1}, "this line is indented with %s; YAML allows only plain spaces", what)
+		} else if found := oddSeparator.FindString(line); found != "" {
+			problems.Errorf(Position{file, number, utf8.RuneCountInString(found)}, "this is a non-breaking or other special space; YAML needs a plain one")
+		} else if strings.HasPrefix(line, "```") {
+			problems.Errorf(Position{file, number, 1}, "this is a Markdown code fence, not YAML; remove the line")
 		} else if i := strings.IndexFunc(line, func(r rune) bool { return unicode.IsControl(r) && r != '\t' && r != '\n' }); i >= 0 {
 			problems.Errorf(Position{file, number, i + 1}, "this is not a text file: it holds a control character")
 			break

@@ -34,12 +34,18 @@ func (s *sample) read(text string, env map[string]string) string {
 func TestVariables(t *testing.T) {
 	env := map[string]string{"HOST": "a", "EMPTY": "", "TRICKY": "x\", name: y # ${HOST}"}
 	var s sample
-	problems := s.read("# ${UNSET}\n{hosts: [${HOST}:1, '${UNSET:-b}:2'], name: ${EMPTY}, password: \"${TRICKY} $${HOST} $x\"}", env)
+	problems := s.read("# ${UNSET}\n{hosts: [${HOST}:1, '${UNSET:-b}:2'], name: ${EMPTY:-}, password: \"${TRICKY} $${HOST} $x\"}", env)
 	if got := fmt.Sprint(s); problems != "" || got != `{ x", name: y # ${HOST} ${HOST} $x [a:1 b:2]}` {
 		t.Errorf("got %s and %s", got, problems)
 	}
 	if got := s.read("hosts: [${HOST}:1, ${UNSET}]", env); !strings.HasPrefix(got, "f:1:20: hosts: uses the environment variable UNSET, which is not set") {
 		t.Error(got)
+	}
+}
+
+func TestEmptyVariableIsNotTakenForTheDefault(t *testing.T) {
+	if got := new(sample).read("name: ${EMPTY}", map[string]string{"EMPTY": ""}); !strings.Contains(got, "EMPTY, which is empty") {
+		t.Errorf("got %q", got)
 	}
 }
 
@@ -73,6 +79,8 @@ func TestLimits(t *testing.T) {
 		{"hosts: [" + strings.Repeat("x, ", 5000) + "]", "the rest are not shown"},
 		{"name: a\x00", "not a text file"},
 		{"hosts:\n\u00a0 - a:1", "non-breaking"},
+		{"name:\u00a0a", "f:1:6: this is a non-breaking"},
+		{"```yaml\nname: a\n```", "Markdown code fence"},
 		{"name: a\u200bb", "U+200B"},
 		{"name: caf\xe9", "not UTF-8"},
 	} {

@@ -95,6 +95,9 @@ func Open(ctx context.Context, cfg config.Store, opts Options) (*Store, error) {
 	s.ctx, cancel = context.WithCancel(context.Background())
 	s.workers.Go(s.commitRounds)
 	if opts.Dir != "" {
+		if cfg.Namespace == config.Default().Store.Namespace {
+			s.log.Warn("store.namespace is not set; any other sidecar on this redis without one may adopt these outboxes and deliver them to its own cluster")
+		}
 		s.workers.Go(s.keepLease)
 	}
 	s.close = sync.OnceValue(func() error {
