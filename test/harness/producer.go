@@ -48,8 +48,9 @@ type ProducerOptions struct {
 	Acks        string        // "0", "1" or "all"; by default "1" when plain and "all" when idempotent
 	Compression string        // "gzip", "snappy", "lz4" or "zstd"; none by default
 	Linger      time.Duration // above 0, the records of one Send share a batch
-	NoRetries   bool          // the client gives up on the first error; for plain clients
-	MaxBytes    int           // of a batch; about 1 MB by default
+	Login       Login
+	NoRetries   bool // the client gives up on the first error; for plain clients
+	MaxBytes    int  // of a batch; about 1 MB by default
 }
 
 // Ack is the outcome of sending one record.

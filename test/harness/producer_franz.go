@@ -28,6 +28,7 @@ func newFranzProducer(t testing.TB, to Endpoint, idempotent bool, o ProducerOpti
 		kgo.ProducerBatchCompression(choose(t, o.Compression, franzCodecs)),
 		kgo.ProducerLinger(o.Linger),
 	}
+	options = append(options, o.Login.Options()...)
 	if !idempotent {
 		options = append(options, kgo.DisableIdempotentWrite())
 	}

@@ -36,6 +36,7 @@ func newSaramaProducer(t testing.TB, to Endpoint, idempotent bool, o ProducerOpt
 	config.Producer.Compression = choose(t, o.Compression, saramaCodecs)
 	config.Producer.Flush.Frequency = o.Linger
 	config.Producer.MaxMessageBytes = cmp.Or(o.MaxBytes, config.Producer.MaxMessageBytes)
+	o.Login.Configure(config)
 	if idempotent {
 		config.Producer.Idempotent = true
 		config.Net.MaxOpenRequests = 1

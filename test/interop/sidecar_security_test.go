@@ -1,0 +1,137 @@
+//go:build interop
+
+package interop
+
+import (
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/weirmq/weir/internal/auth/authtest"
+	"github.com/weirmq/weir/test/harness"
+)
+
+func doorFile(t *testing.T, content string) string {
+	return harness.WriteFile(t, filepath.Join(t.TempDir(), "file"), content)
+}
+
+// doorKeyStore joins a key and its certificate, as Java reads PEM.
+func doorKeyStore(t *testing.T, leaf authtest.Leaf) string {
+	key, keyErr := os.ReadFile(leaf.KeyFile)
+	certificate, err := os.ReadFile(leaf.CertFile)
+	if err = errors.Join(err, keyErr); err != nil {
+		t.Fatal(err)
+	}
+	return doorFile(t, string(key)+string(certificate))
+}
+
+func TestJavaSignsInToTheSidecar(t *testing.T) {
+	t.Parallel()
+	ca := authtest.NewCA(t)
+	own := ca.Issue("sidecar")
+	serve := fmt.Sprintf("tls: {cert_file: '%s', key_file: '%s'", own.CertFile, own.KeyFile)
+	withSASL := serve + "}\nsasl: {users_file: '" + doorFile(t, "java:s3cret") + "'}"
+	login := func(mechanism, module string) string {
+		return "security.protocol=SASL_SSL\nsasl.mechanism=" + mechanism +
+			"\nsasl.jaas.config=org.apache.kafka.common.security." + module + ` required username="java" password="s3cret";`
+	}
+	for name, c := range map[string][2]string{
+		"PLAIN":         {withSASL, login("PLAIN", "plain.PlainLoginModule")},
+		"SCRAM-SHA-256": {withSASL, login("SCRAM-SHA-256", "scram.ScramLoginModule")},
+		"SCRAM-SHA-512": {withSASL, login("SCRAM-SHA-512", "scram.ScramLoginModule")},
+		"mutual TLS": {
+			serve + ", client_ca_file: '" + ca.File + "'}",
+			"security.protocol=SSL\nssl.keystore.type=PEM\nssl.keystore.location=" + doorKeyStore(t, ca.Issue("java")),
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			topic := harness.CreateTopic(t, sharedCluster(t), 1)
+			sidecar := harness.StartSidecar(t, sharedCluster(t), harness.SidecarOptions{
+				Config: c[0], Policies: map[string]string{"java.yaml": "team: java\nmatch: {principals: [java]}\nrules:\n  - topics: ['*']\n"},
+			})
+			properties := doorFile(t, c[1]+"\nssl.truststore.type=PEM\nssl.truststore.location="+ca.File)
+			java := program(func(t *testing.T, args ...string) harness.Command {
+				command := javaClient(t, args...)
+				command.Env = append(command.Env, "CLIENT_PROPERTIES="+properties)
+				return command
+			})
+			java.producer(t, sidecar, topic)("none", []string{"key:value"})
+			if got := java.consume(t, sidecar, topic, topic, 1, "classic"); len(got) != 1 || !strings.HasPrefix(got[0], "key:value") {
+				t.Errorf("read back %q", got)
+			}
+			if n := sidecar.Metrics().Sum("weir_delivered_records_total", "team=java"); n != 1 {
+				t.Errorf("%v records were delivered for the principal's team", n)
+			}
+		})
+	}
+}
+
+// Kafka ends each session after five seconds, and meanwhile the password and the token change.
+func TestSidecarSignsInToApacheKafka(t *testing.T) {
+	t.Parallel()
+	ca := authtest.NewCA(t)
+	own := ca.Issue("sidecar")
+	const module = ".sasl.jaas.config=org.apache.kafka.common.security."
+	login := harness.Login{TLS: ca.Client(own), Mechanism: "PLAIN", User: "sidecar", Password: "s3cret"}
+	kafka := harness.StartKafka(t, harness.KafkaOptions{Protocol: "SASL_SSL", ClientOptions: login.Options(), Set: []string{
+		"listener.name.client.connections.max.reauth.ms=5000", "connections.max.reauth.ms=5000",
+		"listener.name.client.ssl.client.auth=required",
+		"ssl.keystore.type=PEM", "ssl.keystore.location=" + doorKeyStore(t, ca.Issue("kafka")),
+		"ssl.truststore.type=PEM", "ssl.truststore.location=" + ca.File,
+		"sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
+		"listener.name.client.plain" + module + `plain.PlainLoginModule required user_sidecar="s3cret";`,
+		"listener.name.client.scram-sha-256" + module + "scram.ScramLoginModule required;",
+		"listener.name.client.scram-sha-512" + module + "scram.ScramLoginModule required;",
+		"listener.name.client.oauthbearer" + module + `oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="kafka";`,
+	}})
+	setPassword := func(t *testing.T, mechanism kadm.ScramMechanism, password string) string {
+		altered, err := harness.NewAdmin(t, kafka).AlterUserSCRAMs(harness.Context(t), nil,
+			[]kadm.UpsertSCRAM{{User: "sidecar", Mechanism: mechanism, Iterations: 4096, Password: password}})
+		if err = errors.Join(err, altered.Error()); err != nil {
+			t.Fatal(err)
+		}
+		return password
+	}
+	for mechanism, secret := range map[string]func(t *testing.T, generation int) string{
+		"PLAIN":         func(*testing.T, int) string { return "s3cret" },
+		"SCRAM-SHA-256": func(t *testing.T, n int) string { return setPassword(t, kadm.ScramSha256, fmt.Sprint("s3cret-", n)) },
+		"SCRAM-SHA-512": func(t *testing.T, n int) string { return setPassword(t, kadm.ScramSha512, fmt.Sprint("s3cret-", n)) },
+		"OAUTHBEARER": func(*testing.T, int) string {
+			encode := base64.RawURLEncoding.EncodeToString
+			return encode([]byte(`{"alg":"none"}`)) + "." + encode(fmt.Appendf(nil, `{"sub":"sidecar","exp":%d}`, time.Now().Add(time.Hour).Unix())) + "."
+		},
+	} {
+		t.Run(mechanism, func(t *testing.T) {
+			t.Parallel()
+			file, source := doorFile(t, secret(t, 1)), "username: sidecar, password_file"
+			if mechanism == "OAUTHBEARER" {
+				source = "token_file"
+			}
+			topic := harness.CreateTopic(t, kafka, 1)
+			sidecar := harness.StartSidecar(t, kafka, harness.SidecarOptions{Upstream: fmt.Sprintf(
+				"tls: {ca_file: '%s', cert_file: '%s', key_file: '%s'}\nsasl: {mechanism: %s, %s: '%s'}", ca.File, own.CertFile, own.KeyFile, mechanism, source, file)})
+			producer := harness.Sarama.Producer(t, sidecar, harness.ProducerOptions{NoRetries: true})
+			var want []string
+			for start, rotated := time.Now(), false; time.Since(start) < 12*time.Second; time.Sleep(20 * time.Millisecond) {
+				if !rotated && time.Since(start) > 5*time.Second {
+					harness.WriteFile(t, file, secret(t, 2))
+					rotated = true
+				}
+				want = append(want, fmt.Sprint("record-", len(want)))
+				harness.MustSend(t, producer, topic, want[len(want)-1])
+			}
+			harness.CheckInOrder(t, harness.ReadTopic(t, sidecar, topic), want)
+			if n := sidecar.Metrics().Sum("weir_upstream_reauthentications_total"); n < 2 {
+				t.Errorf("%v sessions were renewed", n)
+			}
+		})
+	}
+}
