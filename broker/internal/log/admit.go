@@ -81,6 +81,10 @@ func (ps *producers) admit(prepared Prepared) (duplicate *written, err error) {
 		return nil, p.admitMarker(prepared)
 	}
 	if b.Transactional() && !p.inTransaction(epoch) && (v == nil || v.guard != prepared.Guard) {
+		if prepared.Guard != 0 {
+			// Every client retries this error, and the coordinator is then asked again.
+			return nil, refuse(kerr.NotEnoughReplicas, "a transaction of producer %d ended here while its write was being verified", id)
+		}
 		return nil, refuse(kerr.InvalidTxnState, "producer %d has no transaction open on this partition", id)
 	}
 	if prepared.origin == FromClient {

@@ -37,7 +37,7 @@ func (l *Log) Append(p Prepared, leaderEpoch int32, now time.Time) (Appended, er
 		// Kafka answers a duplicate with its timestamp whatever the topic's timestamp type.
 		return Appended{
 			FirstOffset: first.lastOffset - int64(first.offsetDelta), LastOffset: first.lastOffset,
-			LogAppendTime: first.timestamp, Duplicate: true, MustSync: l.mustSync(c),
+			LogAppendTime: first.timestamp, Duplicate: true, MustSync: l.mustSync(c, now),
 		}, nil
 	}
 	b := p.batch
@@ -46,7 +46,7 @@ func (l *Log) Append(p Prepared, leaderEpoch int32, now time.Time) (Appended, er
 	if _, err := l.write(b, c, now); err != nil {
 		return Appended{}, err
 	}
-	done := Appended{FirstOffset: b.BaseOffset(), LastOffset: b.LastOffset(), LogAppendTime: noTimestamp, MustSync: l.mustSync(c)}
+	done := Appended{FirstOffset: b.BaseOffset(), LastOffset: b.LastOffset(), LogAppendTime: noTimestamp, MustSync: l.mustSync(c, now)}
 	if b.LogAppendTime() {
 		done.LogAppendTime = b.MaxTimestamp()
 	}
@@ -80,7 +80,7 @@ func (l *Log) Replicate(records []byte, askedUnder int32, now time.Time) (Append
 	for len(records) > 0 && err == nil {
 		records, err = l.write(records, c, now)
 	}
-	return Appended{FirstOffset: first, LastOffset: l.end - 1, LogAppendTime: noTimestamp, MustSync: l.mustSync(c)}, err
+	return Appended{FirstOffset: first, LastOffset: l.end - 1, LogAppendTime: noTimestamp, MustSync: l.mustSync(c, now)}, err
 }
 
 // replicable returns the leading batches of records that a follower may take.
@@ -120,9 +120,9 @@ func (l *Log) makeRoomFor(records wire.Batch) error {
 	return nil
 }
 
-func (l *Log) mustSync(c *Config) bool {
+func (l *Log) mustSync(c *Config, now time.Time) bool {
 	unsynced := l.end - l.synced
-	return unsynced > 0 && (unsynced >= c.FlushMessages || c.FlushInterval <= 0)
+	return overdue(&l.timers.unsynced, unsynced > 0, c.FlushInterval, now) || unsynced >= c.FlushMessages
 }
 
 // write appends as many of the batches as belong in one segment, at least one,

@@ -177,6 +177,9 @@ func TestMaintainSyncsOnTimeAndThenRests(t *testing.T) {
 		f.ok(f.Maintain(f.now.Add(time.Duration(seconds) * time.Second)))
 		same(t, "the synced offset", f.Offsets().Synced, want)
 	}
+	same(t, "MustSync", f.add(f.batch("a=1")).MustSync, false)
+	f.now = f.now.Add(5 * time.Second)
+	same(t, "MustSync of a later append", f.add(f.batch("a=1")).MustSync, true)
 	f.ok(f.Maintain(f.now.Add(checkpointInterval)))
 	crashAt(f.mem, 0)
 	f.ok(f.Maintain(f.now.Add(time.Hour)))

@@ -151,9 +151,9 @@ func TestTransactionalWriteNeedsALiveGuard(t *testing.T) {
 	// The transaction is aborted between the coordinator's yes and the write.
 	stale := begin(0)
 	f.end(7, false)
-	wantCode(t, write(0, stale), kerr.InvalidTxnState)
+	wantCode(t, write(0, stale), kerr.NotEnoughReplicas)
 	guard := begin(0)
-	wantCode(t, write(0, stale), kerr.InvalidTxnState)
+	wantCode(t, write(0, stale), kerr.NotEnoughReplicas)
 
 	wantCode(t, write(1, begin(1)), kerr.OutOfOrderSequenceNumber)
 	wantCode(t, write(0, guard), nil)

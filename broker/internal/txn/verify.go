@@ -47,24 +47,32 @@ type Write struct {
 	Err       error
 }
 
-// Verify checks a producer's writes, with at most one question to the coordinator.
+// Verify checks a producer's writes, with one question to the coordinator for all of them.
+//
+// The coordinator holds its answer until the producer's last transaction has its
+// markers, and those void the guards taken before. Such writes get a second round.
 func (v *Verifier) Verify(ctx context.Context, id string, who Producer, protocol Protocol, writes []*Write) {
-	question := Addition{ID: id, Producer: who, VerifyOnly: protocol != AddsByWriting}
-	for _, w := range writes {
-		w.Guard, w.Err = v.Replicas.BeginVerification(w.Partition, who.ID, who.Epoch, w.Sequence, protocol == AddsByWriting)
-		if w.Guard != 0 {
-			question.Partitions = append(question.Partitions, w.Partition)
+	for range 2 {
+		question := Addition{ID: id, Producer: who, VerifyOnly: protocol != AddsByWriting}
+		var asking []*Write
+		for _, w := range writes {
+			confirmed := w.Guard
+			w.Guard, w.Err = v.Replicas.BeginVerification(w.Partition, who.ID, who.Epoch, w.Sequence, protocol == AddsByWriting)
+			if w.Guard != 0 && w.Guard != confirmed {
+				asking, question.Partitions = append(asking, w), append(question.Partitions, w.Partition)
+			}
 		}
-	}
-	if len(question.Partitions) == 0 {
-		return
-	}
-	slices.SortFunc(question.Partitions, comparePartitions)
-	verdicts := v.ask(ctx, question)
-	for _, w := range writes {
-		if verdict := verdicts[w.Partition]; verdict != nil && w.Guard != 0 {
-			w.Guard, w.Err = 0, forWriter(verdict, protocol)
+		if len(asking) == 0 {
+			return
 		}
+		slices.SortFunc(question.Partitions, comparePartitions)
+		verdicts := v.ask(ctx, question)
+		writes = slices.DeleteFunc(asking, func(w *Write) bool {
+			if verdict := verdicts[w.Partition]; verdict != nil {
+				w.Guard, w.Err = 0, forWriter(verdict, protocol)
+			}
+			return w.Err != nil
+		})
 	}
 }
 
