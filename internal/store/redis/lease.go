@@ -140,7 +140,7 @@ func (s *Store) replaceLease(ctx context.Context, lost *grant, nameTaken bool) e
 	s.metrics.lost.Inc()
 	s.lease.next = &grant{owner: lost.owner, token: rand.Text()}
 	if !nameTaken {
-		s.log.Warn("this sidecar lost its lease, and another has adopted its outboxes; taking a new lease")
+		s.log.Warn("this sidecar lost its lease: another has adopted its outboxes, or redis has lost its data; taking a new lease")
 		return s.renewLease(ctx)
 	}
 	// Taking the name back would start a duel.

@@ -60,20 +60,20 @@ func TestSentinelFailoverLosesNothing(t *testing.T) {
 	})
 	addr, dir := harness.FreeAddr(t), t.TempDir()
 	conf := harness.WriteFile(t, filepath.Join(dir, "sentinel.conf"), fmt.Sprintf(
-		"bind 127.0.0.1\nport %s\nsentinel monitor main 127.0.0.1 %s 1\nsentinel down-after-milliseconds main 2000\nsentinel failover-timeout main 5000\n",
+		"bind 127.0.0.1\nport %s\nrequirepass watcher\nsentinel monitor main 127.0.0.1 %s 1\nsentinel down-after-milliseconds main 2000\nsentinel failover-timeout main 5000\n",
 		port(addr), port(primary.Addr)))
 	harness.Start(t, harness.Command{Path: harness.Need(t, "redis-server"), Args: []string{conf, "--sentinel"}, Dir: dir})
-	sentinel := goredis.NewSentinelClient(&goredis.Options{Addr: addr})
+	sentinel := goredis.NewSentinelClient(&goredis.Options{Addr: addr, Password: "watcher"})
 	defer sentinel.Close()
 	harness.Eventually(t, "the sentinel knows the replica", func() bool {
 		known := sentinel.Replicas(t.Context(), "main").Val()
 		return len(known) == 1 && known[0]["master-link-status"] == "ok"
 	})
 
-	s := open(t, settings(t, "redis+sentinel://"+addr+"/main"), t.TempDir())
-	if s.durability.Load().replicas != 1 {
-		t.Fatal("commits do not wait for the replica")
-	}
+	cfg := settings(t, "redis+sentinel://"+addr+"/main")
+	cfg.Redis.SentinelPasswordFile = harness.WriteFile(t, filepath.Join(dir, "password"), "watcher\n")
+	s := open(t, cfg, t.TempDir())
+	harness.Eventually(t, "commits wait for the replica", func() bool { return s.Leased() && s.durability.Load().replicas == 1 })
 	spool(t, s, "a", "b")
 	if n := control(t, replica.Addr).HLen(t.Context(), s.keys[1]).Val(); n != 2 {
 		t.Fatalf("the replica has %d entries when the commit returns", n)
@@ -91,7 +91,8 @@ func TestClusterFollowsTheNamespacesSlot(t *testing.T) {
 	var bus [2]string
 	for i := range nodes {
 		bus[i] = port(harness.FreeAddr(t))
-		nodes[i] = harness.StartRedis(t, "--cluster-enabled", "yes", "--cluster-port", bus[i], "--cluster-allow-replica-migration", "no")
+		nodes[i] = harness.StartRedis(t, "--cluster-enabled", "yes", "--cluster-port", bus[i], "--cluster-allow-replica-migration", "no",
+			"--user", "weir", "on", ">secret", "~weir:*", "+@hash", "+@sortedset", "+@connection", "+eval", "+evalsha", "+time", "+info", "+cluster|slots")
 		admins[i] = control(t, nodes[i].Addr)
 	}
 	must(t, admins[1].ClusterAddSlotsRange(ctx, 0, 16383).Err())
@@ -103,7 +104,7 @@ func TestClusterFollowsTheNamespacesSlot(t *testing.T) {
 		})
 	}
 
-	s := open(t, settings(t, "redis+cluster://"+nodes[0].Addr), t.TempDir())
+	s := open(t, settings(t, "redis+cluster://weir:secret@"+nodes[0].Addr), t.TempDir())
 	spool(t, s, "a", "b")
 
 	slot := admins[1].ClusterKeySlot(ctx, s.keys[0]).Val()

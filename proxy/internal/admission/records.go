@@ -38,9 +38,13 @@ func (g *Gate) inspect(a *arrival, v *Verdict) {
 		v.MessageIDs = make([]store.MessageID, len(records))
 	}
 	var lacking int64
+	var message string
 	for i := range records {
 		if err := checkRecord(a.rule, &records[i]); err != nil {
-			v.Invalid = append(v.Invalid, Invalid{Index: i, Message: err.Error()})
+			if err.Error() != message { // a flood of records with one fault shares one string
+				message = err.Error()
+			}
+			v.Invalid = append(v.Invalid, Invalid{Index: i, Message: message})
 		} else if a.rule.Dedupe != nil {
 			if v.MessageIDs[i] = messageID(a.rule.Dedupe, a.topic, &records[i]); v.MessageIDs[i] == (store.MessageID{}) {
 				lacking++
