@@ -26,7 +26,7 @@ var ownChoice = []string{
 var prose = []string{"ErrorMessage", "Documentation"}
 
 // Fields that name an element of a list, so that the list's order does not matter.
-var naming = []string{"Topic", "Partition", "Name", "ResourceName", "Group", "Key", "ApiKey", "TransactionalID"}
+var naming = []string{"Topic", "Partition", "Name", "ResourceName", "Group", "Key", "TransactionalID"}
 
 func describe(response kmsg.Response, now time.Time) answer {
 	a := answer{}
@@ -72,6 +72,9 @@ func (a answer) add(path, name string, v reflect.Value, now time.Time) {
 }
 
 func elementName(element reflect.Value, position int) string {
+	if api, ok := element.Interface().(kmsg.ApiVersionsResponseApiKey); ok {
+		return kmsg.NameForKey(api.ApiKey)
+	}
 	for _, name := range naming {
 		if field := reflect.Indirect(element.FieldByName(name)); field.IsValid() {
 			return fmt.Sprint(field)

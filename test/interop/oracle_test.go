@@ -46,7 +46,7 @@ func TestOracle(t *testing.T) {
 				}
 				if differences := compare(step, got, want, documented); len(differences) > 0 {
 					t.Errorf("%s:%d: %s (%s v%d)\n%s", filepath.Base(file), step.line, step.name, step.key.Name(), step.version,
-						strings.Join(differences[:min(len(differences), 8)], "\n"))
+						strings.Join(differences, "\n"))
 				}
 			}
 			for _, d := range documented {
@@ -63,37 +63,52 @@ func compare(s step, got, want answer, documented []*difference) []string {
 	maps.Copy(paths, got)
 	var differences []string
 	for _, path := range slices.Sorted(maps.Keys(paths)) {
-		if got[path] == want[path] {
+		kafka, weir := cmp.Or(want[path], "absent"), cmp.Or(got[path], "absent")
+		if kafka == weir {
 			continue
 		}
-		if i := slices.IndexFunc(documented, func(d *difference) bool { return d.step.MatchString(s.name) && d.field.MatchString(path) }); i >= 0 {
+		line := fmt.Sprintf("%s: Kafka %s, Weir %s", path, kafka, weir)
+		if i := slices.IndexFunc(documented, func(d *difference) bool { return d.MatchString(s.name + "\n" + line) }); i >= 0 {
 			documented[i].seen = true
-			continue
+		} else {
+			differences = append(differences, line)
 		}
-		differences = append(differences, fmt.Sprintf("%s: Kafka %s, Weir %s", path, cmp.Or(want[path], "has none"), cmp.Or(got[path], "has none")))
 	}
 	return differences
 }
 
-// difference is a row of the manual's table: | `list: step` | `field` | ... |, where * stands for any text.
+// difference matches a step's name and one line of its comparison.
 type difference struct {
-	row         string
-	step, field *regexp.Regexp
-	seen        bool
+	*regexp.Regexp
+	row  string
+	seen bool
 }
 
+// documentedDifferences reads the manual's rows of the form
+//
+//	| `list: step` | `part of a field's path`, ... | `Kafka's value` | `Weir's value` | why |
+//
+// in which * stands for any text.
 func documentedDifferences(t *testing.T, list string) []*difference {
 	t.Helper()
 	manual, err := os.ReadFile(harness.Path(t, "docs", "compatibility.md"))
 	if err != nil {
 		t.Fatal(err)
 	}
-	glob := func(pattern string) *regexp.Regexp {
-		return regexp.MustCompile("^" + strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, ".*") + "$")
+	glob := func(cell string) string {
+		return strings.ReplaceAll(regexp.QuoteMeta(strings.Trim(cell, "` ")), `\*`, ".*")
 	}
 	var differences []*difference
-	for _, row := range regexp.MustCompile("(?m)^\\| `"+list+": ([^`]+)` \\| `([^`]+)` \\|").FindAllStringSubmatch(string(manual), -1) {
-		differences = append(differences, &difference{row: row[0], step: glob(row[1]), field: glob(row[2])})
+	for line := range strings.Lines(string(manual)) {
+		row, ours := strings.CutPrefix(line, "| `"+list+": ")
+		if !ours {
+			continue
+		}
+		cells := strings.Split(row, " | ")
+		for field := range strings.SplitSeq(cells[1], ",") {
+			pattern := fmt.Sprintf("^%s\n.*%s.*: Kafka %s, Weir %s$", glob(cells[0]), glob(field), glob(cells[2]), glob(cells[3]))
+			differences = append(differences, &difference{Regexp: regexp.MustCompile(pattern), row: "`" + cells[0] + " " + field})
+		}
 	}
 	return differences
 }
