@@ -46,8 +46,6 @@ func (t *Team) keys() y.Value {
 	)
 }
 
-func notYet(y.Position) error { return errors.New("is not supported by this version; remove it") }
-
 func (r *Rule) keys() y.Value {
 	uncleanAllowed := !r.Require.NoUncleanElection
 	return y.Object(
@@ -89,7 +87,7 @@ func (r *Rule) keys() y.Value {
 		y.Key("notify", "A signed webhook for new dead letters and for a spool that starts or ends.", y.Optional(&r.Notify, (*Notify).keys)),
 		y.Key("dead_letter_topic", "A topic that gets a copy of each dead letter, with the headers of Kafka Connect.",
 			y.Scalar(&r.DeadLetterTopic, y.Schema{Type: []string{"string"}, Pattern: topicName.String()}, parseTopicName)),
-		y.Key("consumer", "Watches consumer groups for a record that they cannot get past.", y.Optional(&r.Consumer, (*Consumer).keys).Then(notYet)),
+		y.Key("consumer", "Watches consumer groups for a record that they cannot get past.", y.Optional(&r.Consumer, (*Consumer).keys)),
 	)
 }
 

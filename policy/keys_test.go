@@ -112,6 +112,13 @@ var ruleKeys = map[string]struct {
 		"rate: {bytes: 10Mbit}", "is not a size"},
 	"rate.records": {"rate: {records: 50_000}", func(r *Rule) bool { return r.Rate == Rate{Records: 50000} },
 		"rate: {records: 50.000}", "is ambiguous"},
+	"consumer.groups": {"consumer: {groups: 'ledger-*'}", func(r *Rule) bool {
+		return r.Consumer.Watches("ledger-eu") && !r.Consumer.Watches("audit") && r.Consumer.MaxDeliveries == 3 && r.Consumer.OnPoison == Alert
+	}, "consumer: {max_deliveries: 2}", "groups"},
+	"consumer.max_deliveries": {"consumer: {groups: a, max_deliveries: 5}", func(r *Rule) bool { return r.Consumer.MaxDeliveries == 5 },
+		"consumer: {groups: a, max_deliveries: 0}", "consumer.max_deliveries"},
+	"consumer.on_poison": {"consumer: {groups: a, on_poison: dead_letter}", func(r *Rule) bool { return r.Consumer.OnPoison == DeadLetter },
+		"consumer: {groups: a, on_poison: drop}", "is not one of alert, dead_letter"},
 	"notify.url": {"notify: {url: 'https://hooks.example.com/hunter2'}", func(r *Rule) bool {
 		return string(r.Notify.URL) == "https://hooks.example.com/hunter2" && !strings.Contains(fmt.Sprint(r.Settings()), "hunter2")
 	}, "notify: {url: 'hooks.example.com/hunter2'}", "notify.url: the value is not an http or https URL"},
@@ -130,9 +137,6 @@ func TestEveryKeyOfARule(t *testing.T) {
 		mustLoad(t, "a.yaml", example)
 	}
 	DefaultRule("").keys().Walk(func(key, _ string) {
-		if strings.HasPrefix(key, "consumer.") {
-			return
-		}
 		if !strings.Contains(string(manual), "`"+key+"`") {
 			t.Errorf("describe %s in docs/policy.md", key)
 		}

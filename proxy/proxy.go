@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/weirmq/weir/config"
+	"github.com/weirmq/weir/dlq"
 	"github.com/weirmq/weir/internal/auth"
 	"github.com/weirmq/weir/internal/guarantee"
 	"github.com/weirmq/weir/internal/logx"
@@ -22,6 +23,7 @@ import (
 	"github.com/weirmq/weir/internal/upstream"
 	"github.com/weirmq/weir/policy"
 	"github.com/weirmq/weir/proxy/internal/admission"
+	"github.com/weirmq/weir/proxy/internal/poison"
 	"github.com/weirmq/weir/proxy/internal/produce"
 )
 
@@ -36,10 +38,9 @@ type Options struct {
 	Policies *policy.Holder
 	Logger   *slog.Logger
 
-	TLS         *tls.Config           // nil: plaintext
-	SASL        *auth.Server          // nil: no sign-in
-	Interceptor Interceptor           // nil: none
-	Metrics     prometheus.Registerer // nil: none
+	TLS     *tls.Config           // nil: plaintext
+	SASL    *auth.Server          // nil: no sign-in
+	Metrics prometheus.Registerer // nil: none
 }
 
 // Proxy serves Kafka clients.
@@ -53,6 +54,7 @@ type Proxy struct {
 
 	gate   *admission.Gate
 	engine *produce.Engine
+	poison *poison.Watcher
 	budget *budget
 
 	host      string // that clients are told; "": the one they reached
@@ -85,6 +87,9 @@ func New(opts Options) (*Proxy, error) {
 	p.gate = admission.New(admission.Options{
 		Policies: opts.Policies, Settings: opts.Cluster.TopicSettings, Logger: opts.Logger, Metrics: opts.Metrics,
 	})
+	p.poison = poison.New(poison.Options{
+		Cluster: opts.Cluster, Store: opts.Store, Policies: opts.Policies, Logger: opts.Logger, Metrics: opts.Metrics,
+	})
 	err := p.listen()
 	if err == nil {
 		p.engine, err = produce.New(produce.Options{
@@ -96,6 +101,7 @@ func New(opts Options) (*Proxy, error) {
 		p.closeListeners()
 		return nil, err
 	}
+	p.running.Go(func() { p.poison.Run(p.ctx) })
 	close(p.serving)
 	return p, nil
 }
@@ -105,6 +111,11 @@ func (p *Proxy) Traffic() (seen []guarantee.Traffic, unlisted int64) { return p.
 
 // Wake says that somebody else, such as a replay, has changed a partition's outbox.
 func (p *Proxy) Wake(partition store.Partition) { p.engine.Wake(partition) }
+
+// ReportFailure stores a record that a service failed on as a dead letter. The ID is zero for a repeated report.
+func (p *Proxy) ReportFailure(ctx context.Context, failure dlq.Failure) (dlq.RecordID, error) {
+	return p.poison.Report(ctx, failure)
+}
 
 // PartitionStatus describes a partition that is not simply healthy.
 type PartitionStatus = produce.PartitionStatus

@@ -14,7 +14,6 @@ import (
 	"github.com/weirmq/weir/internal/sock"
 	"github.com/weirmq/weir/internal/upstream"
 	"github.com/weirmq/weir/internal/wire"
-	"github.com/weirmq/weir/policy"
 )
 
 const (
@@ -28,17 +27,6 @@ const (
 	maxHeldAnswer = 256 << 20
 )
 
-// Interceptor watches and edits relayed requests, such as Fetch and those of groups.
-type Interceptor interface {
-	// Wants is asked about every relayed request, before anything is decoded, so it must be cheap.
-	Wants(client policy.Client, key kmsg.Key) bool
-	// Intercept makes the answer to a request that was wanted. It runs on the
-	// connection's goroutine and may wait. send passes a request, at its own version,
-	// to the connection's broker; it may be called any number of times. An error gives
-	// the client a retriable one. Requests' and answers' bytes last only until it returns.
-	Intercept(ctx context.Context, client policy.Client, req kmsg.Request, send func(kmsg.Request) (kmsg.Response, error)) (kmsg.Response, error)
-}
-
 // relay passes a request to the broker that the connection stands for. Like a
 // broker, it takes one request at a time, all on the connection's own goroutine.
 func (c *conn) relay(h wire.RequestHeader, body []byte, frame *wire.Buffer) error {
@@ -46,9 +34,9 @@ func (c *conn) relay(h wire.RequestHeader, body []byte, frame *wire.Buffer) erro
 	start := time.Now()
 	var resp kmsg.Response
 	var err error
-	switch interceptor := c.proxy.opts.Interceptor; {
-	case interceptor != nil && interceptor.Wants(c.client(h), kmsg.Key(h.Key)):
-		resp, err = c.intercept(interceptor, h, body)
+	switch {
+	case c.proxy.poison.Wants(c.client(h), kmsg.Key(h.Key)):
+		resp, err = c.intercept(h, body)
 	case rewritten[h.Key]:
 		resp, err = c.exchange(h, body, frame.B)
 	default:
@@ -81,12 +69,13 @@ func (c *conn) relay(h wire.RequestHeader, body []byte, frame *wire.Buffer) erro
 	return c.answer(h, resp)
 }
 
-func (c *conn) intercept(interceptor Interceptor, h wire.RequestHeader, body []byte) (kmsg.Response, error) {
+// intercept lets the watcher of consumers make the answer. It may wait, and its error gives the client a retriable one.
+func (c *conn) intercept(h wire.RequestHeader, body []byte) (kmsg.Response, error) {
 	req, err := decode(h, body)
 	if err != nil {
 		return nil, err
 	}
-	return interceptor.Intercept(c.proxy.ctx, c.client(h), req, func(req kmsg.Request) (kmsg.Response, error) {
+	return c.proxy.poison.Intercept(c.proxy.ctx, c.client(h), req, func(req kmsg.Request) (kmsg.Response, error) {
 		frame := wire.AppendRequest(nil, h.CorrelationID, h.ClientID, req)[4:]
 		h, body, err := wire.ParseRequestHeader(frame)
 		if err != nil {

@@ -29,6 +29,7 @@ func (s *sidecar) serveAdmin(ctx context.Context) error {
 	for path, handler := range policies.Handlers() {
 		server.Handle("GET "+path, admin.Reader, handler)
 	}
+	server.HandleFailures(s.proxy.ReportFailure)
 	if s.addRoutes != nil {
 		s.addRoutes(server)
 	}

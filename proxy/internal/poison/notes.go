@@ -1,0 +1,233 @@
+package poison
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/weirmq/weir/dlq"
+	"github.com/weirmq/weir/internal/announce"
+	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/policy"
+)
+
+// Counts are notes in the store:
+//
+//	poison/<hash of group>/group                  the group's record
+//	poison/<hash of group>/<topic>/<partition>    a tally, while it is not empty
+const (
+	notePrefix = "poison/"
+	notePage   = 1000
+	// noteLife is how long a note that nobody changes is kept.
+	noteLife = 7 * 24 * time.Hour
+	// storeTimeout is the longest that a consumer waits for the store, and storePause how long it is then spared that.
+	storeTimeout, storePause = 5 * time.Second, 10 * time.Second
+)
+
+// note is the body of either kind.
+type note struct {
+	Written time.Time `json:"written"`
+	Record  *record   `json:"group,omitempty"`
+
+	Tally     *tally `json:"tally,omitempty"`
+	Topic     string `json:"topic,omitempty"`
+	Partition int32  `json:"partition,omitempty"`
+	ClusterID string `json:"cluster_id,omitempty"`
+	TopicID   []byte `json:"topic_id,omitempty"`
+}
+
+func (n note) under(key string) store.Note {
+	n.Written = time.Now().UTC()
+	encoded, err := store.NewNote(key, n)
+	if err != nil {
+		panic(err) // its types always encode
+	}
+	return encoded
+}
+
+func (n note) scope() (scope store.Scope) {
+	scope.ClusterID = n.ClusterID
+	copy(scope.TopicID[:], n.TopicID)
+	return scope
+}
+
+func (g *group) prefix() string {
+	hash := sha256.Sum256([]byte(g.name))
+	return fmt.Sprintf("%s%x/", notePrefix, hash[:12])
+}
+
+func (g *group) noteOfRecord(r record) store.Note {
+	return note{Record: &r}.under(g.prefix() + "group")
+}
+
+func (g *group) noteOfTally(p *partition, t tally) store.Note {
+	key := fmt.Sprintf("%s%s/%d", g.prefix(), p.Topic, p.Index)
+	if t.empty() {
+		return store.Note{Key: key}
+	}
+	return note{Tally: &t, Topic: p.Topic, Partition: p.Index, ClusterID: p.scope.ClusterID, TopicID: p.scope.TopicID[:]}.under(key)
+}
+
+func (w *Watcher) eachNote(ctx context.Context, prefix string, visit func(key string, n note)) error {
+	for after := ""; ; {
+		page, err := w.Store.Notes(ctx, prefix, after, notePage)
+		for _, stored := range page {
+			n, err := store.DecodeNote[note](stored)
+			if err != nil {
+				return err
+			}
+			visit(stored.Key, n)
+			after = stored.Key
+		}
+		if err != nil || len(page) < notePage {
+			return err
+		}
+	}
+}
+
+// storedGroup holds a group's tallies as they were read.
+type storedGroup map[store.Partition]note
+
+func (s storedGroup) tallyOf(p *partition) tally {
+	if n, ok := s[p.Partition]; ok && n.scope() == p.scope {
+		return *n.Tally
+	}
+	return tally{}
+}
+
+// load reads a group's notes, and takes over its record and, the first time, its tallies. It returns nil if it cannot.
+func (w *Watcher) load(ctx context.Context, g *watched) storedGroup {
+	if time.Now().Before(g.retryAt) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	stored := storedGroup{}
+	err := w.eachNote(ctx, g.prefix(), func(_ string, n note) {
+		if n.Record != nil && n.Record.Round >= g.Round {
+			g.record = *n.Record
+		}
+		if n.Tally != nil {
+			stored[store.Partition{Topic: n.Topic, Index: n.Partition}] = n
+		}
+	})
+	if w.storeFailed(err); err != nil {
+		g.retryAt = time.Now().Add(storePause)
+		return nil
+	}
+	for at, n := range stored {
+		if !g.loaded {
+			g.restore(g.partition(at, n.scope()), *n.Tally)
+		}
+	}
+	g.loaded = true
+	return stored
+}
+
+// save stores what has changed, and raises the alerts. What cannot be stored stays marked for the next time.
+func (w *Watcher) save(ctx context.Context, g *watched) {
+	var tx store.Tx
+	for _, a := range g.alerts {
+		tx.Notes = append(tx.Notes, w.raise(g.name, a)...)
+	}
+	g.alerts = nil
+	if g.changed {
+		tx.Notes = append(tx.Notes, g.noteOfRecord(g.record))
+	}
+	var changed []*partition
+	for _, p := range g.partitions {
+		if p.changed {
+			changed, tx.Notes = append(changed, p), append(tx.Notes, g.noteOfTally(p, p.tally))
+		}
+	}
+	// Notes that could not be read are not overwritten: they may be a newer release's.
+	if len(tx.Notes) == 0 || !g.loaded || time.Now().Before(g.retryAt) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	if err := w.Store.Commit(ctx, &tx); err != nil {
+		w.storeFailed(err)
+		g.retryAt = time.Now().Add(storePause)
+		return
+	}
+	g.changed = false
+	for _, p := range changed {
+		p.changed = false
+	}
+}
+
+// raise logs and counts an alert, and returns what tells the rule's webhook.
+func (w *Watcher) raise(group string, a alert) []store.Note {
+	p := a.partition
+	about := []any{"group", group, "topic", p.Topic, "partition", p.Index, "offset", a.offset, "team", p.rule.Team}
+	switch a.kind {
+	case alertStuck:
+		w.log.Warn("a group keeps starting at one offset without a commit", append(about, "deliveries", p.rule.Consumer.MaxDeliveries, "looking_for_the_record", p.isolates())...)
+	case alertSick:
+		w.log.Error("a consumer failed on a second record with no success in between, so it is sick and no more are set aside; mend the consumer", about...)
+	case alertSilent:
+		w.log.Warn("gave up looking for a poison record: the consumer neither commits a single record nor starts again", append(about, "waited", commitPatience)...)
+	}
+	w.metrics.alerts.WithLabelValues(p.rule.Team, a.kind).Inc()
+	return announce.Notes(p.rule, announce.Event{
+		Kind: a.kind, Topic: p.Topic, Time: time.Now().UTC(), Group: group, Partition: new(p.Index), Offset: new(a.offset),
+	})
+}
+
+// claimOf names something that may happen only once in the whole namespace.
+func claimOf(life time.Duration, parts ...string) store.Claim {
+	hash := sha256.Sum256(fmt.Appendf(nil, "%q", parts))
+	return store.Claim{ID: store.MessageID(hash[:16]), Expires: time.Now().Add(life)}
+}
+
+// condemn makes a dead letter of a record, unless the group has had no success since the last one. The round's claim
+// decides that, so that sidecars which share a store cannot each set one aside.
+func (w *Watcher) condemn(ctx context.Context, client policy.Client, g *watched, p *partition, found *sighting) error {
+	if !g.loaded {
+		return errors.New("the group's counts could not be read from the store")
+	}
+	if g.Spent {
+		g.spare(p)
+		return nil
+	}
+	letter := deadLetter(found, p.Partition, g.name, p.rule.Team, client.ID, p.Deliveries,
+		fmt.Sprintf("the group was served this record alone %d times, and each time started again without a commit", p.Deliveries))
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	err := w.Store.Commit(ctx, &store.Tx{
+		Add:    []store.Entry{letter},
+		Claims: []store.Claim{claimOf(noteLife, "poison round", g.name, fmt.Sprint(g.Round))},
+		Notes: []store.Note{
+			g.noteOfRecord(record{Round: g.Round, Spent: true}),
+			g.noteOfTally(p, tally{SetAside: append(slices.Clone(p.SetAside), found.offset)}),
+		},
+	})
+	switch {
+	case errors.As(err, new(*store.SeenError)):
+		g.spare(p)
+	case err != nil:
+		return err
+	default:
+		g.setAside(p)
+		w.metrics.letters.WithLabelValues(letter.Team, "found").Inc()
+		w.log.Warn("set a poison record aside as a dead letter", "group", g.name, "topic", p.Topic, "partition", p.Index, "offset", found.offset, "id", dlq.RecordID{Source: letter.ID})
+	}
+	return nil
+}
+
+func (w *Watcher) expireNotes(ctx context.Context) error {
+	var tx store.Tx
+	err := w.eachNote(ctx, notePrefix, func(key string, n note) {
+		if time.Since(n.Written) > noteLife && len(tx.Notes) < notePage {
+			tx.Notes = append(tx.Notes, store.Note{Key: key})
+		}
+	})
+	if err != nil || len(tx.Notes) == 0 {
+		return err
+	}
+	return w.Store.Commit(ctx, &tx)
+}

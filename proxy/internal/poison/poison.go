@@ -1,0 +1,162 @@
+// Package poison finds the records that consumers cannot get past, and keeps them as dead letters.
+//
+// A service can name such a record itself. For an unchanged one the Watcher follows the requests that the sidecar
+// relays: it cannot see a handler fail, but it sees a group start again and again at one offset without a commit.
+// The decisions are in group.go. Whatever goes wrong here, such as a store that is down, consumers are served as if
+// nobody watched: a record is left out only once it is a dead letter.
+package poison
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weirmq/weir/internal/logx"
+	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/internal/upstream"
+	"github.com/weirmq/weir/policy"
+)
+
+// Options are a Watcher's parts. Metrics is optional.
+type Options struct {
+	Cluster  *upstream.Cluster
+	Store    store.Store
+	Policies *policy.Holder
+	Logger   *slog.Logger
+	Metrics  prometheus.Registerer
+}
+
+// Watcher watches the groups that rules name. It is safe for concurrent use.
+type Watcher struct {
+	Options
+	log     *slog.Logger
+	metrics *metrics
+	policy  atomic.Pointer[policyUse]
+
+	mu     sync.Mutex // never held together with a watched group's
+	roster roster
+	groups map[string]*watched
+}
+
+// policyUse remembers whether a set of policies watches any group.
+type policyUse struct {
+	set     *policy.Set
+	watches bool
+}
+
+// watched is a group with what its driver needs.
+type watched struct {
+	// mu is held while the store is read or written, so that it sees the changes in order.
+	mu sync.Mutex
+	*group
+	loaded  bool
+	retryAt time.Time // of the store, after a failure
+	// moved is closed and replaced when a withheld record may have become due.
+	moved chan struct{}
+}
+
+func (g *watched) wake() {
+	close(g.moved)
+	g.moved = make(chan struct{})
+}
+
+// New returns a Watcher. Run keeps it tidy.
+func New(o Options) *Watcher {
+	w := &Watcher{Options: o, log: logx.Limited(o.Logger), groups: map[string]*watched{}}
+	w.roster.byClient = map[policy.Client]map[string]*membership{}
+	w.metrics = newMetrics(w)
+	if o.Metrics != nil {
+		o.Metrics.MustRegister(w.metrics)
+	}
+	return w
+}
+
+// Run forgets the clients and counts that have fallen out of use, until ctx ends.
+func (w *Watcher) Run(ctx context.Context) {
+	const sweepEvery = 60
+	ticker := time.NewTicker(time.Minute)
+	defer ticker.Stop()
+	for ticks := 0; ; ticks++ {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		w.mu.Lock()
+		alive := w.roster.expire(time.Now())
+		maps.DeleteFunc(w.groups, func(name string, _ *watched) bool { return !alive[name] })
+		w.mu.Unlock()
+		if ticks%sweepEvery == 0 {
+			w.storeFailed(w.expireNotes(ctx))
+		}
+	}
+}
+
+// Wants reports whether Intercept needs to see a request. It costs little while no rule has a consumer key.
+func (w *Watcher) Wants(client policy.Client, key kmsg.Key) bool {
+	set, use := w.Policies.Load(), w.policy.Load()
+	if use == nil || use.set != set {
+		use = &policyUse{set, set.FirstRule(func(r *policy.Rule) bool { return r.Consumer != nil }) != nil}
+		w.policy.Store(use)
+	}
+	switch {
+	case !use.watches:
+		return false
+	case key == kmsg.Fetch:
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		return w.roster.watches(client)
+	}
+	return key == kmsg.OffsetFetch || key == kmsg.OffsetCommit || key == kmsg.TxnOffsetCommit ||
+		key == kmsg.Heartbeat || key == kmsg.ConsumerGroupHeartbeat
+}
+
+// Intercept relays a request through send. It changes only Fetch.
+func (w *Watcher) Intercept(ctx context.Context, client policy.Client, req kmsg.Request, send func(kmsg.Request) (kmsg.Response, error)) (kmsg.Response, error) {
+	if fetch, ok := req.(*kmsg.FetchRequest); ok {
+		return w.fetch(ctx, client, fetch, send)
+	}
+	resp, err := send(req)
+	if err == nil {
+		w.observe(ctx, client, req, resp)
+	}
+	return resp, err
+}
+
+// topic finds a topic that a request names either way.
+func (w *Watcher) topic(name string, id [16]byte) *upstream.Topic {
+	if name == "" {
+		t, _ := w.Cluster.TopicByID(id)
+		return t
+	}
+	t, _ := w.Cluster.Topic(name)
+	return t
+}
+
+func scopeOf(t *upstream.Topic) store.Scope {
+	return store.Scope{ClusterID: t.ClusterID, TopicID: t.ID}
+}
+
+// consumerRule returns the rule for a client and a topic, if it watches any group.
+func (w *Watcher) consumerRule(client policy.Client, t *upstream.Topic) *policy.Rule {
+	if t == nil {
+		return nil
+	}
+	if rule := w.Policies.Load().Decide(client, t.Name); rule != nil && rule.Consumer != nil {
+		return rule
+	}
+	return nil
+}
+
+// storeFailed reports an error of the store, if there is one.
+func (w *Watcher) storeFailed(err error) {
+	if err != nil {
+		w.log.Warn("cannot keep the counts of consumers' deliveries in the store; a stuck group may be noticed late", "error", err)
+	}
+}

@@ -1,0 +1,72 @@
+package poison
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/weirmq/weir/dlq"
+	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/policy"
+	"github.com/weirmq/weir/proxy/internal/produce"
+)
+
+// reportMemory is how long a repeated report of one record adds nothing.
+const reportMemory = 24 * time.Hour
+
+// Report reads a record that a service failed on from its topic, and stores it as a dead letter. It returns a zero ID
+// if the group has reported that record already.
+func (w *Watcher) Report(ctx context.Context, f dlq.Failure) (dlq.RecordID, error) {
+	var none dlq.RecordID
+	missing := fmt.Errorf("%w at offset %d of partition %d of topic %.250q", dlq.ErrNoRecord, f.Offset, f.Partition, f.Topic)
+	t, err := w.Cluster.Resolve(ctx, f.Topic, [16]byte{})
+	switch {
+	case errors.Is(err, kerr.UnknownTopicOrPartition), errors.Is(err, kerr.InvalidTopicException), err == nil && int(f.Partition) >= len(t.Partitions):
+		return none, missing
+	case err != nil:
+		return none, fmt.Errorf("cannot ask the cluster about the topic: %w", err)
+	}
+	records, err := produce.ReadLog(ctx, w.Cluster, t, f.Partition, f.Offset)
+	if errors.Is(err, produce.ErrUnreadable) {
+		return none, fmt.Errorf("%w: %w", missing, err)
+	} else if err != nil {
+		return none, fmt.Errorf("cannot read the record: %w", err)
+	}
+	found, err := served{bytes: records}.first(f.Offset, nil)
+	switch {
+	case err != nil:
+		return none, fmt.Errorf("%w: its batch cannot be decoded: %w", missing, err)
+	case found == nil || found.offset != f.Offset:
+		return none, missing
+	}
+
+	team := ""
+	if rule := w.Policies.Load().Decide(policy.Client{ID: f.ClientID}, t.Name); rule != nil {
+		team = rule.Team
+	}
+	letter := deadLetter(found, store.Partition{Topic: t.Name, Index: f.Partition}, f.Group, team, f.ClientID, int(f.Attempts), f.Error)
+	once := claimOf(reportMemory, "poison report", f.Group, t.ClusterID, t.Name, fmt.Sprint(t.ID, f.Partition, f.Offset))
+	err = w.Store.Commit(ctx, &store.Tx{Add: []store.Entry{letter}, Claims: []store.Claim{once}})
+	switch {
+	case errors.As(err, new(*store.SeenError)):
+		return none, nil
+	case err != nil:
+		return none, fmt.Errorf("cannot store the record: %w", err)
+	}
+	id := dlq.RecordID{Source: letter.ID}
+	w.metrics.letters.WithLabelValues(team, "reported").Inc()
+	w.log.Warn("stored a record that a service failed on", "group", f.Group, "topic", t.Name, "partition", f.Partition, "offset", f.Offset, "id", id)
+	return id, nil
+}
+
+func deadLetter(found *sighting, at store.Partition, group, team, client string, attempts int, why string) store.Entry {
+	now, batch := time.Now(), found.alone()
+	return store.Entry{Batch: batch, Meta: store.Meta{
+		ID: store.NewEntryID(now), State: store.Dead, Partition: at, Records: 1, Bytes: int32(len(batch)),
+		Consumed: &store.Consumed{Group: group, Offset: found.offset},
+		Team:     team, Client: client, Reason: store.ReasonPoison, Error: why, Attempts: int32(attempts), Time: now, Changed: now,
+	}}
+}
