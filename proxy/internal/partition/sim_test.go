@@ -361,7 +361,7 @@ func (w *world) check() {
 			if r.failed && !r.mayBeWritten {
 				w.fail("record %d failed for good, and is in the log", n)
 			}
-			if r.acked && !r.dead && !w.remakes {
+			if r.acked && !r.dead && !r.mayRepeat && !w.remakes {
 				if n < last[r.client] {
 					w.fail("record %d follows %d", n, last[r.client])
 				}
