@@ -59,7 +59,7 @@ func (l *Lane) plan(t *taking, b *batch, r ruling, now time.Time) {
 	queued := int32(0)
 	switch r.fate {
 	case sift:
-		queued = l.sift(t, b, &entry, now)
+		queued = l.sift(t, b, entry, now)
 	case drop, bury:
 		t.setAside(entry, r.fate == drop)
 	case settle:

@@ -13,6 +13,8 @@ import (
 const (
 	historyBatches = 128 // remembered in memory
 	savedBatches   = 64  // of which these outlive a restart, in a lane that has a record
+	// maxDigested bounds the work of a digest. A batch that expands to more is hashed as it is.
+	maxDigested = 8 << 20
 )
 
 // history holds the fingerprints of a lane's last decided batches, oldest first.
@@ -73,7 +75,7 @@ func digest(b wire.Batch) uint64 {
 		number(len(data))
 		_, _ = hash.Write(data)
 	}
-	err := b.EachRecord(wire.MaxDecompressed, func(r *wire.Record) error {
+	err := b.EachRecord(maxDigested, func(r *wire.Record) error {
 		field(r.Key)
 		field(r.Value)
 		number(len(r.Headers))

@@ -5,20 +5,33 @@ import (
 
 	"github.com/weirmq/weir/internal/delivery"
 	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/internal/wire"
 	"github.com/weirmq/weir/policy"
 )
 
+// sieve cuts entries out of one batch. It decodes the batch only if it has to, and
+// only now: decoded records can be far larger than what a waiting batch is charged for.
+type sieve struct {
+	host    Host
+	whole   store.Entry
+	records []wire.Record
+}
+
 // sift sorts a batch's records: invalid ones are set aside, those with a known message
 // ID are left out, and the rest enter the outbox with their IDs. It returns how many do.
-func (l *Lane) sift(t *taking, b *batch, whole *store.Entry, now time.Time) (queued int32) {
-	bad := l.setInvalidAside(t, b, *whole)
+func (l *Lane) sift(t *taking, b *batch, whole store.Entry, now time.Time) (queued int32) {
+	s := &sieve{host: l.host, whole: whole}
+	bad := s.setInvalidAside(t, b)
+	if bad[-1] {
+		return 0
+	}
 	var good []int
-	for i := range b.Records {
-		if !bad[i] && !bad[-1] && t.claim(b, i, now) {
+	for i := range int(whole.Records) {
+		if !bad[i] && t.claim(b, i, now) {
 			good = append(good, i)
 		}
 	}
-	if seen := len(b.Records) - len(bad) - len(good); seen > 0 && !bad[-1] {
+	if seen := int(whole.Records) - len(bad) - len(good); seen > 0 {
 		event := eventFor(delivery.RecordsSeen, b.Submission)
 		event.Records = seen
 		t.events = append(t.events, event)
@@ -26,35 +39,41 @@ func (l *Lane) sift(t *taking, b *batch, whole *store.Entry, now time.Time) (que
 	if len(good) == 0 {
 		return 0
 	}
-	if whole.Reason = store.ReasonSplit; b.Rule.Dedupe != nil {
-		whole.Reason = store.ReasonDedupe
+	reason := store.ReasonSplit
+	if b.Rule.Dedupe != nil {
+		reason = store.ReasonDedupe
 	}
-	t.add(l.pick(whole, b, good))
+	t.add(s.pick(good, reason, ""))
 	return int32(len(good))
 }
 
 // setInvalidAside makes one entry for each run of invalid records that share a message, and returns their indexes.
-func (l *Lane) setInvalidAside(t *taking, b *batch, whole store.Entry) map[int]bool {
+func (s *sieve) setInvalidAside(t *taking, b *batch) map[int]bool {
 	bad := make(map[int]bool, len(b.Invalid))
 	var run []int
 	for i, fault := range b.Invalid {
 		bad[fault.Index], run = true, append(run, fault.Index)
-		if i+1 < len(b.Invalid) && b.Invalid[i+1].Message == fault.Message {
-			continue
+		if i+1 == len(b.Invalid) || b.Invalid[i+1].Message != fault.Message {
+			t.setAside(s.pick(run, store.ReasonInvalid, fault.Message), b.Rule.OnInvalid == policy.Drop)
+			run = run[:0]
 		}
-		whole.Reason, whole.Error = store.ReasonInvalid, fault.Message
-		t.setAside(l.pick(&whole, b, run), b.Rule.OnInvalid == policy.Drop)
-		run = run[:0]
 	}
 	return bad
 }
 
-// pick returns an entry with some of b's records. If that is all of them, their bytes stay as they came.
-func (l *Lane) pick(whole *store.Entry, b *batch, indexes []int) store.Entry {
-	if len(indexes) == int(whole.Records) || indexes[0] < 0 {
-		return *whole
+// pick returns an entry with some of the records. If that is all of them, their bytes stay as they came.
+func (s *sieve) pick(indexes []int, reason store.Reason, why string) store.Entry {
+	s.whole.Reason, s.whole.Error = reason, why
+	if len(indexes) == int(s.whole.Records) || indexes[0] < 0 {
+		return s.whole
 	}
-	return whole.Part(l.host.NewEntryID(), b.Records, indexes)
+	if s.records == nil {
+		var err error
+		if s.records, err = s.whole.Batch.Records(wire.MaxDecompressed); err != nil {
+			panic("idempotency: a batch whose records were judged does not decode: " + err.Error())
+		}
+	}
+	return s.whole.Part(s.host.NewEntryID(), s.records, indexes)
 }
 
 // claim reports whether record i is new, and if it has a message ID claims that.
@@ -68,7 +87,7 @@ func (t *taking) claim(b *batch, i int, now time.Time) bool {
 		return false
 	}
 	if t.claimed == nil {
-		t.claimed = make(map[store.MessageID]bool, len(b.Records))
+		t.claimed = make(map[store.MessageID]bool, len(b.MessageIDs))
 	}
 	t.claimed[id] = true
 	t.tx.Claims = append(t.tx.Claims, store.Claim{ID: id, Expires: now.Add(b.Rule.Dedupe.Window)})

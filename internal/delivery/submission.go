@@ -20,7 +20,6 @@ type Submission struct {
 	Acks    int16
 
 	Refusal    *Outcome
-	Records    []wire.Record     // set if Invalid names any, or there are MessageIDs
 	Invalid    []Fault           // in order
 	MessageIDs []store.MessageID // one per record; zero where it has none
 
@@ -51,7 +50,7 @@ func (s *Submission) Reply(o Outcome) {
 func (s *Submission) End(o Outcome) {
 	s.Reply(o)
 	s.Buffer.Release()
-	s.Buffer, s.Batch, s.Records = nil, nil, nil
+	s.Buffer, s.Batch = nil, nil
 }
 
 // Receipt lets a client's answer wait until the outbox has dealt with its records.

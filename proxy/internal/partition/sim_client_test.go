@@ -113,7 +113,7 @@ func (c *simClient) send() {
 	}
 }
 
-func (c *simClient) encode(b *clientBatch) (wire.Batch, []wire.Record) {
+func (c *simClient) encode(b *clientBatch) wire.Batch {
 	if b.sends++; c.restamps {
 		b.created = c.w.now
 	}
@@ -129,14 +129,14 @@ func (c *simClient) encode(b *clientBatch) (wire.Batch, []wire.Record) {
 	if c.habit != plain {
 		batch.Stamp(c.id, c.epoch, b.sequence)
 	}
-	return batch, records
+	return batch
 }
 
 func (c *simClient) submit(b *clientBatch, answer *delivery.Outcome) {
 	w, sidecar, rule := c.w, c.w.sidecar, c.w.rule
-	batch, records := c.encode(b)
+	batch := c.encode(b)
 	s := &delivery.Submission{
-		Batch: batch, Rule: rule, Acks: -1, Records: records,
+		Batch: batch, Rule: rule, Acks: -1,
 		Arrived: w.now, Deadline: w.now.Add(rule.Retry.Deadline), AnswerBy: w.now.Add(rule.Retry.Deadline + 500*time.Millisecond),
 	}
 	for i, r := range b.records {

@@ -121,7 +121,7 @@ func (p part) submission(batch wire.Batch, v *admission.Verdict) *delivery.Submi
 	p.frame.Retain()
 	s := &delivery.Submission{
 		Batch: batch, Buffer: p.frame, Client: p.client.ID, Rule: v.Rule, Acks: v.Acks,
-		Records: v.Records, MessageIDs: v.MessageIDs, Arrived: p.arrived, Answer: p.answer,
+		MessageIDs: v.MessageIDs, Arrived: p.arrived, Answer: p.answer,
 	}
 	if v.Rule == nil {
 		s.Rule, s.Unruled, s.Acks = unruled, true, -1
