@@ -70,10 +70,10 @@ func (s *Session) Collect(final bool) (Answer, bool) {
 // conclude notes what the client is told, and leaves out of an incremental answer what it knows already.
 func (s *Session) conclude(answer *Answer) {
 	var served []*entry
-	work, all := s.work, answer.Partitions
-	s.work, answer.Partitions = work[:0], all[:0]
+	work, read := s.work, answer.Partitions
+	s.work, answer.Partitions = work[:0], read[:0]
 	for i, e := range work {
-		a := all[i]
+		a := read[i]
 		offsets := visibleOffsets{a.Start, a.LastStable, a.HighWatermark}
 		news := a.Records.Len() > 0 || a.Err != nil || a.Diverging != nil
 		if s.request.full || news || offsets != e.sent {

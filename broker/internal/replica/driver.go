@@ -14,6 +14,8 @@ import (
 const (
 	tickEvery       = 100 * time.Millisecond
 	alterISRTimeout = 5 * time.Second
+	// compactInternalEvery is short because a coordinator that takes over must read all that is uncompacted.
+	compactInternalEvery = 500 * time.Millisecond
 	// fetchMargin is how long past its wait a leader may take to answer.
 	fetchMargin = 10 * time.Second
 	// longestRedial is short of reconnectGrace, and keeps a leader that has just started from waiting long.
@@ -49,7 +51,12 @@ func Drive(ctx context.Context, m *Manager, cluster Cluster) {
 	})
 	running.Go(func() {
 		for sleep(ctx, m.settings().compactEvery, nil) {
-			m.Compact(ctx)
+			m.Compact(ctx, false)
+		}
+	})
+	running.Go(func() {
+		for sleep(ctx, min(m.settings().compactEvery, compactInternalEvery), nil) {
+			m.Compact(ctx, true)
 		}
 	})
 	for started := 0; ctx.Err() == nil; {

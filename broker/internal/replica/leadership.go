@@ -119,6 +119,12 @@ func (l *leadership) review(now time.Time, leaderEnd int64, absent func(id int32
 	}
 }
 
+// atRest reports whether every follower is in the ISR and has everything, and no proposal is under way.
+func (l *leadership) atRest(leaderEnd int64) bool {
+	return l.proposedAt.IsZero() &&
+		!slices.ContainsFunc(l.followers, func(f progress) bool { return !f.inISR || f.lagging || f.end < leaderEnd })
+}
+
 func (l *leadership) isrSize() int {
 	n := 1
 	for i := range l.followers {

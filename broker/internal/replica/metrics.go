@@ -91,19 +91,19 @@ func (c census) Collect(out chan<- prometheus.Metric) {
 		}
 		p.count(topics[p.name.Topic])
 	}
-	var all tally
+	var sum tally
 	for topic, t := range topics {
 		out <- prometheus.MustNewConstMetric(recordsInDesc, prometheus.CounterValue, float64(t.traffic.recordsIn.Load()), topic)
 		out <- prometheus.MustNewConstMetric(bytesInDesc, prometheus.CounterValue, float64(t.traffic.bytesIn.Load()), topic)
 		out <- prometheus.MustNewConstMetric(bytesOutDesc, prometheus.CounterValue, float64(t.traffic.bytesOut.Load()), topic)
 		gauge(sizeDesc, t.bytes, topic)
 		gauge(lagDesc, t.lag, topic)
-		all.leaders, all.under, all.underMin = all.leaders+t.leaders, all.under+t.under, all.underMin+t.underMin
+		sum.leaders, sum.under, sum.underMin = sum.leaders+t.leaders, sum.under+t.under, sum.underMin+t.underMin
 	}
 	gauge(replicasDesc, int64(len(s.partitions)))
-	gauge(leadersDesc, all.leaders)
-	gauge(underDesc, all.under)
-	gauge(underMinDesc, all.underMin)
+	gauge(leadersDesc, sum.leaders)
+	gauge(underDesc, sum.under)
+	gauge(underMinDesc, sum.underMin)
 	if total, free, err := c.m.fs.Usage(c.m.dir); err == nil {
 		gauge(volumeDesc, total)
 		gauge(volumeFreeDesc, free)

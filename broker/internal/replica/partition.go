@@ -22,6 +22,8 @@ type partition struct {
 
 	// roles counts changes of role, so that a read made without the lock can tell that it is still good.
 	roles atomic.Uint64
+	// restless is clear while time alone can change nothing, so that a tick need not look further.
+	restless atomic.Bool
 
 	mu              sync.Mutex
 	log             *log.Log // nil until it has been opened; set once
@@ -140,6 +142,7 @@ func (p *partition) servingLog() *log.Log {
 // settle moves the high watermark as far as it may go and answers the writes whose fate is known.
 // The lock is held, and this broker leads.
 func (p *partition) settle() {
+	p.restless.Store(true)
 	at := p.log.Offsets()
 	held := at.End
 	if at.Synced < p.mustSync {
@@ -185,12 +188,15 @@ func (p *partition) tick(now time.Time, absent func(id int32) bool) (change prop
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.lead == nil {
+		p.restless.Store(false)
 		return proposal{}, false
 	}
-	p.lead.review(now, p.log.Offsets().End, absent)
+	end := p.log.Offsets().End
+	p.lead.review(now, end, absent)
 	p.settle()
 	p.finishWrites(func(w *Write) (bool, error) { return now.After(w.deadline), kerr.RequestTimedOut })
 	members, due := p.lead.propose(now, p.log.Offsets().HighWatermark)
+	p.restless.Store(len(p.writes) > 0 || !p.lead.atRest(end))
 	return proposal{partition: p, leaderEpoch: p.leaderEpoch, partitionEpoch: p.lead.partitionEpoch, followers: members}, due
 }
 

@@ -16,6 +16,9 @@ func (m *Manager) Tick() []meta.ISRChange {
 	absent := func(id int32) bool { return slices.Contains(away, id) }
 	var changes []meta.ISRChange
 	for _, p := range s.partitions {
+		if len(away) == 0 && !p.restless.Load() {
+			continue
+		}
 		proposed, due := p.tick(now, absent)
 		if !due {
 			continue
@@ -34,7 +37,7 @@ func (m *Manager) Tick() []meta.ISRChange {
 
 // Upkeep applies retention, syncs by time, saves high watermarks, and makes the logs that the disk refused before.
 func (m *Manager) Upkeep() {
-	m.eachLog(func(p *partition, l *log.Log) error {
+	m.eachLog(all, func(p *partition, l *log.Log) error {
 		start := l.Offsets().Start
 		err := l.Maintain(m.now())
 		if l.Offsets().Start != start {
@@ -51,12 +54,10 @@ func (m *Manager) Upkeep() {
 	}
 }
 
-// Compact compacts the logs that are due, one after the other.
-func (m *Manager) Compact(ctx context.Context) {
-	m.eachLog(func(_ *partition, l *log.Log) error {
-		if ctx.Err() != nil {
-			return nil
-		}
+// Compact compacts the logs that are due, one after the other: those of the internal topics, or all others.
+func (m *Manager) Compact(ctx context.Context, internal bool) {
+	wanted := func(p *partition) bool { return meta.IsInternal(p.name.Topic) == internal && ctx.Err() == nil }
+	m.eachLog(wanted, func(_ *partition, l *log.Log) error {
 		did, err := l.Compact(ctx, m.now())
 		if did {
 			m.metrics.compactions.Inc()
@@ -68,9 +69,14 @@ func (m *Manager) Compact(ctx context.Context) {
 	})
 }
 
+func all(*partition) bool { return true }
+
 // eachLog skips logs that have not been given their topic's settings: the defaults could delete their records.
-func (m *Manager) eachLog(job func(*partition, *log.Log) error) {
+func (m *Manager) eachLog(wanted func(*partition) bool, job func(*partition, *log.Log) error) {
 	for _, p := range m.state.Load().partitions {
+		if !wanted(p) {
+			continue
+		}
 		l := p.servingLog()
 		if l == nil {
 			continue
@@ -103,7 +109,7 @@ func (m *Manager) Disk() Disk {
 	if d.Total, d.Free, err = m.fs.Usage(m.dir); err != nil {
 		d.Total, d.Free = -1, -1
 	}
-	m.eachLog(func(p *partition, l *log.Log) error {
+	m.eachLog(all, func(p *partition, l *log.Log) error {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		d.Replicas = append(d.Replicas, Size{p.name, l.Size(), max(0, p.leaderWatermark-l.Offsets().End)})

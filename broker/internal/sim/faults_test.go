@@ -79,6 +79,7 @@ func (s *simulation) faultSteps() []step {
 		{3, func() { s.now = s.now.Add(time.Duration(s.rng.Int64N(int64(2 * maxLag)))) }},
 		{1, func() { s.now = s.now.Add(time.Minute) }}, // long enough for checkpoints
 		{10, func() { takeAny(s.rng, &s.proposals) }},
+		{3, func() { s.quiet = s.rng.IntN(3) == 0 }},
 		{10, s.repeatProposal},
 		{3, func() { s.decide((*decide.Draft).PreferLeaders) }},
 		{1, s.move},

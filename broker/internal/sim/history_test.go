@@ -7,17 +7,22 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/weirmq/weir/broker/internal/meta"
 	"github.com/weirmq/weir/broker/internal/replica"
 	"github.com/weirmq/weir/internal/wire"
 )
 
+// weakProducer stands for those that are not idempotent.
+const weakProducer = 0
+
 // history is what clients have been told about one partition, which must stay true.
 type history struct {
-	partition int32
-	values    map[int64]string // acknowledged or consumed, by offset
-	offsets   map[string]int64
-	end       int64 // past the last of those
-	deleted   int64 // below it records may be gone, because somebody asked for that
+	partition  int32
+	values     map[int64]string // acknowledged or consumed, by offset
+	offsets    map[string]int64
+	end        int64 // past the last of those
+	checkedEnd int64
+	deleted    int64 // below it records may be gone, because somebody asked for that
 
 	latest      int64 // the highest "latest" that a leader has told
 	latestEpoch int32
@@ -67,6 +72,32 @@ func (s *simulation) produce(h *history, p *producer, n *node) {
 		p.attempts = append(p.attempts, attempt{write, p.sequence})
 	} else if placed := s.placed(h.partition); replica.Code(err) == kerr.OutOfOrderSequenceNumber.Code && s.leadsNow(n, h.partition) {
 		s.fail("leader %d at epoch %d refuses sequence %d of producer %d", n.id, placed.LeaderEpoch, p.sequence, p.id)
+	}
+}
+
+// produceWeakly writes with acks=1. Such a record may be lost, but not once a consumer has seen it.
+func (s *simulation) produceWeakly(h *history, n *node) {
+	s.ids++
+	value := fmt.Sprintf("%d/%d", weakProducer, s.ids)
+	_, err := n.manager.Produce(&replica.ProduceRequest{TopicPartition: name(h.partition), Records: batchOf(s.now, value), Timeout: time.Second})
+	s.note("produce %s weakly to partition %d on %d: %v", value, h.partition, n.id, err)
+}
+
+// checkCandidates demands that every replica which the controller may elect without asking reaches as far as
+// clients have been told, so that a fault shows at once and not only if that replica is then elected.
+func (s *simulation) checkCandidates(h *history) {
+	placed := s.placed(h.partition)
+	for _, id := range slices.Concat(placed.ISR, placed.Eligible) {
+		n := s.node(id)
+		if !n.registered() || s.image.Brokers[id].Epoch != n.epoch {
+			continue // the controller has yet to hear that this run is over
+		}
+		if end := n.manager.LogEnds([]meta.PartitionID{s.partitionID(h.partition)})[0].End; end < h.end {
+			s.fail("broker %d may be elected for partition %d with %d of %d committed records", id, h.partition, end, h.end)
+		}
+		if s.synced && s.rng.IntN(40) == 0 {
+			s.checkHolds(h, &node{cluster: s.cluster, id: id, fs: n.fs.AfterPowerLoss(nil)})
+		}
 	}
 }
 
@@ -176,7 +207,7 @@ func (s *simulation) checkFinal(h *history) {
 		if _, err := fmt.Sscanf(r.value, "%d/%d", &id, &sequence); err != nil {
 			s.fail("nobody sent %q", r.value)
 		}
-		if expected, seen := next[id]; sequence != expected && (seen || h.deleted == 0) {
+		if expected, seen := next[id]; id != weakProducer && sequence != expected && (seen || h.deleted == 0) {
 			s.fail("partition %d has %s at %d where sequence %d is due", h.partition, r.value, r.offset, expected)
 		}
 		next[id] = sequence + 1

@@ -142,6 +142,10 @@ func (s *simulation) take(steps []step) {
 		for _, p := range h.producers {
 			s.collectAcks(h, p)
 		}
+		if s.image.Version != version || h.end != h.checkedEnd {
+			h.checkedEnd = h.end
+			s.checkCandidates(h)
+		}
 		if placed.Leader > 0 && s.checked[h.partition] != placed.LeaderEpoch && s.leadsNow(s.node(placed.Leader), h.partition) {
 			s.checked[h.partition] = placed.LeaderEpoch
 			s.checkHolds(h, s.node(placed.Leader))
@@ -173,7 +177,11 @@ func (s *simulation) ordinarySteps() []step {
 		{200, func() { s.now = s.now.Add(time.Duration(s.rng.IntN(40)) * time.Millisecond) }},
 		{2000, s.on((*node).serving, s.replicate)},
 		{250, s.onLeader(func(h *history, n *node) {
-			if !s.quiet {
+			switch {
+			case s.quiet:
+			case s.rng.IntN(4) == 0:
+				s.produceWeakly(h, n)
+			default:
 				s.produce(h, pick(s.rng, h.producers), n)
 			}
 		})},
