@@ -137,6 +137,10 @@ func (c *conn) readFrame() (*wire.Buffer, error) {
 	}
 	if size > smallFrame {
 		c.readWithin(frameTimeout)
+		// Even the first buffer has to be earned. The read below meets the end of the stream again.
+		if _, err := c.in.Peek(readBuffer - 4); err != nil && !errors.Is(err, io.EOF) {
+			return nil, c.explain(err, true)
+		}
 	}
 	frame, err := c.proxy.budget.read(c.in, size, func() { c.readWithin(frameTimeout) })
 	if errors.Is(err, io.ErrUnexpectedEOF) {

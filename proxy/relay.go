@@ -21,8 +21,8 @@ const (
 	relayCheck = 2 * time.Second
 	// maxRelayWait is far above the longest rebalance that anybody configures.
 	maxRelayWait = 2 * time.Hour
-	// fetchMargin is how long after its own wait a Fetch is given up.
-	fetchMargin = 15 * time.Second
+	// silenceMargin is how long after its own wait a Fetch is given up, and any other request in an outage.
+	silenceMargin = 15 * time.Second
 	// maxHeldAnswer bounds an answer that has to be decoded. Others stream, at any size.
 	maxHeldAnswer = 256 << 20
 )
@@ -154,6 +154,8 @@ func (c *conn) forward(h wire.RequestHeader, body, frame, buf []byte) (size, n i
 			return 0, 0, errors.New("the broker closed the connection")
 		case !errors.Is(err, os.ErrDeadlineExceeded), time.Now().After(giveUp):
 			return 0, 0, err
+		case h.Key != kmsg.Fetch.Int16() && time.Since(now) > silenceMargin && c.cluster.Health() != nil:
+			return 0, 0, err
 		case c.clientGone():
 			return 0, 0, errClientGone
 		default:
@@ -176,7 +178,7 @@ func patienceFor(h wire.RequestHeader, body []byte) time.Duration {
 	if h.Version < firstWithoutReplicaID {
 		body = body[4:]
 	}
-	return time.Duration(max(int32(binary.BigEndian.Uint32(body)), 0))*time.Millisecond + fetchMargin
+	return time.Duration(max(int32(binary.BigEndian.Uint32(body)), 0))*time.Millisecond + silenceMargin
 }
 
 func (c *conn) openLink() error {

@@ -64,6 +64,7 @@ type Cluster struct {
 	settings settingsWatch
 	greeting sync.Map // local addresses of the connections being set up
 
+	asking        chan struct{} // a slot for each question under way
 	refreshWanted chan struct{}
 	reachable     atomic.Pointer[health] // nil until the first attempt ends
 	lastGood      atomic.Pointer[target] // where a request for any broker goes first
@@ -85,6 +86,7 @@ func New(opts Options) (*Cluster, error) {
 		log:           opts.Logger,
 		noisy:         logx.Limited(opts.Logger),
 		memory:        newMemory(),
+		asking:        make(chan struct{}, maxAsking),
 		refreshWanted: make(chan struct{}, 1),
 	}
 	c.saver.wanted = make(chan struct{}, 1)

@@ -337,3 +337,23 @@ func FuzzDecodeMemory(f *testing.F) {
 		}
 	})
 }
+
+func TestABrokerWithOldNewsIsNotAskedForEver(t *testing.T) {
+	t.Parallel()
+	fake := startFake(t, kfake.NumBrokers(2))
+	c := open(t, Options{Seeds: fake.ListenAddrs()[:1]})
+	stale := ok(c.Metadata(t.Context(), kmsg.NewPtrMetadataRequest()))
+	topic := resolve(t, c, "a")
+	produce(c, topic, 0)
+	fake.ControlKey(kmsg.Metadata.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+		fake.KeepControl()
+		return stale, nil, fake.CurrentNode() == 0
+	})
+	moved := 1 - fake.LeaderFor("a", 0)
+	ok(0, fake.MoveTopicPartition("a", 0, moved))
+	eventually(t, "the new leader is known", func() bool {
+		c.Refresh()
+		now, _ := c.Topic("a")
+		return now.Partitions[0].Leader == moved
+	})
+}

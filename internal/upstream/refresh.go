@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -17,7 +18,10 @@ const (
 	outagePause     = time.Second            // the longest between attempts to reach a lost cluster
 	refreshInterval = 30 * time.Second       // topics being written to
 	surveyInterval  = 5 * time.Minute        // all topics
-	refreshTimeout  = 15 * time.Second
+	calmAfter       = 5 * time.Second
+	// secondOpinionAfter refreshes without calm, another broker is asked.
+	secondOpinionAfter = 5
+	refreshTimeout     = 15 * time.Second
 )
 
 var errNoBrokers = errors.New("the cluster lists no brokers")
@@ -122,6 +126,7 @@ func (c *Cluster) Resolve(ctx context.Context, name string, id [16]byte) (*Topic
 // so that a service can begin to use any existing topic during an outage.
 func (c *Cluster) keepFresh() {
 	var surveyed time.Time
+	troubled := 0 // refreshes in a row that somebody was waiting for
 	backoff := refreshPause
 	for {
 		req := kmsg.NewPtrMetadataRequest()
@@ -150,8 +155,17 @@ func (c *Cluster) keepFresh() {
 		if auth.Refused(err) {
 			pause = next // asking more often would only fill the brokers' logs
 		}
+		resting := time.Now()
 		if !sleep(c.ctx, pause, nil) || !sleep(c.ctx, next-pause, c.refreshWanted) {
 			return
+		}
+		if troubled++; time.Since(resting) > calmAfter {
+			troubled = 0
+		} else if troubled%secondOpinionAfter == 0 {
+			// A broker that is cut off from its cluster would repeat old news for ever.
+			if others := c.candidates()[1:]; len(others) > 0 {
+				c.lastGood.Store(&others[rand.IntN(len(others))])
+			}
 		}
 	}
 }

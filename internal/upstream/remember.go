@@ -233,12 +233,13 @@ func (c *Cluster) keepSaved() {
 			return
 		case <-c.saver.wanted:
 		}
-		pause := savePause
+		start, pause := time.Now(), savePause
 		if onDisk := c.saveToDisk(); !c.share(&shared) || !onDisk {
 			signal(c.saver.wanted)
 			pause = saveRetryPause
 		}
-		sleep(c.ctx, pause, nil)
+		// The memory of a large cluster is saved less often.
+		sleep(c.ctx, max(pause, min(10*time.Since(start), refreshInterval)), nil)
 	}
 }
 

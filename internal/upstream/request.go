@@ -16,6 +16,7 @@ const (
 	requestTimeout = 30 * time.Second       // for one broker, unless the caller's context ends first
 	anyTimeout     = 5 * time.Second        // for one broker, when another could answer instead
 	dialStagger    = 200 * time.Millisecond // before the next address is tried as well
+	maxAsking      = 32                     // questions for any broker at one time
 	maxIdleConns   = 2                      // for each address
 	idleConnLife   = 2 * time.Minute        // well below the ten after which Kafka closes one
 )
@@ -66,6 +67,12 @@ func (c *Cluster) use(ctx context.Context, conn *Conn, limit time.Duration, ask 
 
 // onAnyBroker runs ask on one broker after another until it succeeds.
 func (c *Cluster) onAnyBroker(ctx context.Context, ask func(context.Context, *Conn) error) error {
+	select {
+	case c.asking <- struct{}{}:
+		defer func() { <-c.asking }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 	candidates := c.candidates()
 	if conn := c.idle.take(candidates[0]); conn != nil {
 		if c.use(ctx, conn, anyTimeout, ask) == nil {

@@ -64,13 +64,13 @@ func TestSidecarAllocatesNoAnnouncedLength(t *testing.T) {
 	cluster := harness.StartFake(t)
 	topic := harness.CreateTopic(t, cluster, 1)
 	sidecar := harness.StartSidecar(t, cluster, harness.SidecarOptions{})
-	const liars = 20
+	const liars, sent = 20, 5000
 	for range liars {
-		if _, err := harness.Dial(t, sidecar.Addr).Write([]byte("\x06\x40\x00\x00x")); err != nil { // exactly 100 MiB
+		if _, err := harness.Dial(t, sidecar.Addr).Write([]byte("\x06\x40\x00\x00" + strings.Repeat("x", sent))); err != nil { // exactly 100 MiB
 			t.Fatal(err)
 		}
 	}
-	harness.Eventually(t, "their bytes are read", func() bool { return sidecar.Metrics().Sum("weir_client_buffered_bytes") == liars })
+	harness.Eventually(t, "their bytes are read", func() bool { return sidecar.Metrics().Sum("weir_client_buffered_bytes") == liars*sent })
 	if got := harness.Dial(t, sidecar.Addr).Produce(topic, 0, harness.PlainBatch(strings.Repeat("x", 900<<10))); got.ErrorCode != 0 {
 		t.Errorf("a large batch beside them got %+v", got)
 	}

@@ -181,7 +181,7 @@ func TestDoorServesAClientAmongIdleAndHalfOpenConnections(t *testing.T) {
 	harness.MustSend(t, harness.FranzIdempotent.Producer(t, sidecar, harness.ProducerOptions{}), topic, want[10:]...)
 	harness.CheckInOrder(t, harness.ReadTopic(t, sidecar, topic), want)
 	// The runtime's own count, since the race detector multiplies what is resident.
-	if held := sidecar.Metrics().Sum("go_memstats_sys_bytes"); held == 0 || held > 110<<20 {
+	if held := sidecar.Metrics().Sum("go_memstats_sys_bytes"); held == 0 || held > 96<<20 {
 		t.Errorf("the sidecar holds %.0f bytes", held)
 	}
 }
