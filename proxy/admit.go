@@ -54,9 +54,9 @@ func (c *conn) admit() error {
 
 func (c *conn) secure(config *tls.Config) error {
 	secured := tls.Server(c.tcp, config)
-	c.tcp.SetDeadline(c.signInBy)
+	_ = c.tcp.SetDeadline(c.signInBy)
 	err := secured.HandshakeContext(c.proxy.ctx)
-	c.tcp.SetDeadline(time.Time{})
+	_ = c.tcp.SetDeadline(time.Time{})
 	switch {
 	case errors.Is(err, io.EOF), errors.Is(err, net.ErrClosed), errors.Is(err, os.ErrDeadlineExceeded): // such as a probe
 		return c.explain(err, true)

@@ -95,14 +95,7 @@ var closingMessages = map[string]string{
 }
 
 func (c *conn) serve() error {
-	for proven := false; ; {
-		pause, open := c.replies.awaitRoom()
-		if !open {
-			return nil
-		}
-		if err := c.pause(pause); err != nil {
-			return err
-		}
+	for proven := false; c.replies.awaitRoom(); {
 		frame, err := c.readFrame()
 		if err != nil {
 			return err
@@ -111,12 +104,18 @@ func (c *conn) serve() error {
 			proven = true
 			c.proxy.prove(c)
 		}
-		err = c.handle(frame)
+		// The pause comes after the read, since the answer that asks for it usually comes during the read.
+		if err = c.pause(c.replies.takePause()); err == nil {
+			err = c.handle(frame)
+		} else {
+			c.proxy.budget.Release(len(frame.B))
+		}
 		frame.Release()
 		if err != nil {
 			return err
 		}
 	}
+	return nil
 }
 
 // readFrame returns a frame that is charged to the budget.
@@ -125,7 +124,7 @@ func (c *conn) readFrame() (*wire.Buffer, error) {
 	if signedIn {
 		c.readWithin(c.proxy.opts.Config.Limits.IdleTimeout)
 	} else {
-		limit = smallFrame
+		limit = wire.SmallFrame
 		c.readWithin(time.Until(c.signInBy))
 	}
 	if c.stopping.Load() {
@@ -135,14 +134,14 @@ func (c *conn) readFrame() (*wire.Buffer, error) {
 	if err != nil {
 		return nil, c.explain(err, !signedIn)
 	}
-	if size > smallFrame {
+	if size > wire.SmallFrame {
 		c.readWithin(frameTimeout)
 		// Even the first buffer has to be earned. The read below meets the end of the stream again.
 		if _, err := c.in.Peek(readBuffer - 4); err != nil && !errors.Is(err, io.EOF) {
 			return nil, c.explain(err, true)
 		}
 	}
-	frame, err := c.proxy.budget.read(c.in, size, func() { c.readWithin(frameTimeout) })
+	frame, err := c.proxy.budget.Read(c.in, size, func() { c.readWithin(frameTimeout) })
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		return nil, fault{"malformed", fmt.Errorf("the connection ended inside a frame of %d bytes", size)}
 	}
@@ -163,7 +162,7 @@ func (c *conn) readWithin(d time.Duration) {
 // stopReading lets the connection end once the requests already read are answered.
 func (c *conn) stopReading() {
 	c.stopping.Store(true)
-	c.tcp.SetReadDeadline(time.Unix(1, 0))
+	_ = c.tcp.SetReadDeadline(time.Unix(1, 0))
 }
 
 // explain turns the errors of reading that are the client's fault into faults.
@@ -194,7 +193,7 @@ func (c *conn) handle(frame *wire.Buffer) error {
 		c.proxy.engine.Handle(&c.producer, h, body, frame, c.replies.expect(h.CorrelationID, len(frame.B)))
 		return nil
 	}
-	defer c.proxy.budget.release(len(frame.B))
+	defer c.proxy.budget.Release(len(frame.B))
 	// As at a broker, a request takes effect only after the writes before it.
 	if !c.replies.awaitEmpty() {
 		return errClientGone

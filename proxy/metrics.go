@@ -22,7 +22,7 @@ func newMetrics(r prometheus.Registerer, p *Proxy) *metrics {
 		with.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return float64(value()) })
 	}
 	gauge("weir_client_connections", "Open connections of clients.", p.connections)
-	gauge("weir_client_buffered_bytes", "Bytes of frames held in memory for clients.", func() int { return int(p.budget.used()) })
+	gauge("weir_client_buffered_bytes", "Bytes of frames held in memory for clients.", func() int { return int(p.budget.Used()) })
 	gauge("weir_brokers_without_port", "Brokers for which no port could be opened.", p.ports.missing)
 	return &metrics{
 		closed: with.NewCounterVec(prometheus.CounterOpts{

@@ -21,6 +21,7 @@ import (
 	"github.com/weirmq/weir/internal/logx"
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/internal/upstream"
+	"github.com/weirmq/weir/internal/wire"
 	"github.com/weirmq/weir/policy"
 	"github.com/weirmq/weir/proxy/internal/admission"
 	"github.com/weirmq/weir/proxy/internal/poison"
@@ -55,7 +56,7 @@ type Proxy struct {
 	gate   *admission.Gate
 	engine *produce.Engine
 	poison *poison.Watcher
-	budget *budget
+	budget *wire.Budget
 
 	host      string // that clients are told; "": the one they reached
 	bootstrap net.Listener
@@ -76,7 +77,7 @@ type Proxy struct {
 func New(opts Options) (*Proxy, error) {
 	p := &Proxy{
 		opts: opts, log: opts.Logger, noisy: logx.Limited(opts.Logger),
-		budget:    newBudget(opts.Config.Limits.BufferedBytes),
+		budget:    wire.NewBudget(opts.Config.Limits.BufferedBytes),
 		bootstrap: opts.Listener,
 		origins:   origins{cluster: opts.Cluster, seeds: opts.Config.Upstream.Brokers, hosts: map[string]*hostAddresses{}},
 		serving:   make(chan struct{}),
@@ -186,7 +187,7 @@ func (p *Proxy) Close() {
 		_ = c.tcp.Close()
 		c.replies.close()
 	}
-	p.budget.close()
+	p.budget.Close()
 	p.running.Wait()
 	p.engine.Close()
 }

@@ -105,7 +105,7 @@ func (c *conn) exchange(h wire.RequestHeader, body, frame []byte) (kmsg.Response
 	if err != nil {
 		return nil, err
 	}
-	c.proxy.budget.hold(size)
+	c.proxy.budget.Hold(size)
 	c.held = append(c.held, answer)
 	return decodeAnswer(h, answer.B)
 }
@@ -125,7 +125,7 @@ func decodeAnswer(h wire.RequestHeader, frame []byte) (kmsg.Response, error) {
 
 func (c *conn) releaseHeld() {
 	for _, answer := range c.held {
-		c.proxy.budget.release(len(answer.B))
+		c.proxy.budget.Release(len(answer.B))
 		answer.Release()
 	}
 	c.held = nil
@@ -139,7 +139,7 @@ func (c *conn) forward(h wire.RequestHeader, body, frame, buf []byte) (size, n i
 	}
 	socket, now := c.link.Socket, time.Now()
 	socket.SetDeadline(now.Add(relayCheck))
-	if len(frame) > smallFrame {
+	if len(frame) > wire.SmallFrame {
 		socket.SetWriteDeadline(now.Add(frameTimeout))
 	}
 	if err := c.linkWriter.Write([][]byte{binary.BigEndian.AppendUint32(nil, uint32(len(frame))), frame}); err != nil {

@@ -26,7 +26,7 @@ const (
 type replies struct {
 	socket net.Conn
 	writer *sock.Writer
-	budget *budget
+	budget *wire.Budget
 
 	mu          sync.Mutex
 	changed     sync.Cond
@@ -52,7 +52,7 @@ type slot struct {
 	done        func(produce.Reply)
 }
 
-func (q *replies) init(socket net.Conn, b *budget) {
+func (q *replies) init(socket net.Conn, b *wire.Budget) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.socket, q.writer, q.budget, q.changed.L = socket, sock.NewWriter(socket), b, &q.mu
@@ -82,7 +82,7 @@ func (q *replies) expect(correlation int32, size int) func(produce.Reply) {
 }
 
 func (q *replies) complete(s *slot, reply produce.Reply) {
-	q.budget.release(s.size)
+	q.budget.Release(s.size)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	s.ready, s.reply = true, reply
@@ -162,17 +162,24 @@ func (q *replies) wrote(hangUp bool) {
 	}
 }
 
-// awaitRoom waits until another request may be read, and returns how long reading must still pause.
-func (q *replies) awaitRoom() (pause time.Duration, open bool) {
+// awaitRoom waits until another request may be read.
+func (q *replies) awaitRoom() (open bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for !q.closed && (q.requests >= maxRequestsInFlight || q.bytes >= maxBytesInFlight || (q.bytes > 0 && q.budget.exhausted())) {
+	for !q.closed && (q.requests >= maxRequestsInFlight || q.bytes >= maxBytesInFlight || (q.bytes > 0 && q.budget.Exhausted())) {
 		q.changed.Wait()
 	}
+	return !q.closed
+}
+
+// takePause returns how long the next request must wait, for a throttle in an earlier answer.
+func (q *replies) takePause() (pause time.Duration) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	if !q.pauseUntil.IsZero() {
 		pause, q.pauseUntil = time.Until(q.pauseUntil), time.Time{}
 	}
-	return pause, !q.closed
+	return pause
 }
 
 // awaitEmpty waits until every answer is written. The reader of requests then has

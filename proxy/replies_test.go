@@ -17,7 +17,7 @@ func TestAnswersLeaveInRequestOrderUpToAHangUp(t *testing.T) {
 	const requests, hangUpAt = 600, 550
 	server, client := socketPair(t)
 	var q replies
-	q.init(server, newBudget(1<<20))
+	q.init(server, wire.NewBudget(1<<20))
 	var done []func(produce.Reply)
 	for i := range int32(requests) {
 		done = append(done, q.expect(i, 0))

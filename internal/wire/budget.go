@@ -1,26 +1,28 @@
-package proxy
+package wire
 
 import (
+	"errors"
 	"io"
 	"sync"
 	"sync/atomic"
-
-	"github.com/weirmq/weir/internal/wire"
 )
 
 const (
-	// smallFrame is the size up to which a frame is read without asking the budget.
-	smallFrame = 8 << 10
+	// SmallFrame is the size up to which a frame is read without asking the budget.
+	SmallFrame = 8 << 10
 	// maxMeteredRead bounds what one reader can add after the budget let it pass.
 	maxMeteredRead = 256 << 10
 )
 
-// budget bounds the bytes of frames held in memory. It counts bytes as they arrive,
+// ErrBudgetClosed ends a Read once its server is stopping.
+var ErrBudgetClosed = errors.New("the server is shutting down")
+
+// Budget bounds the bytes of frames held in memory. It counts bytes as they arrive,
 // never as announced, so that announcing a large frame takes nothing from others.
 //
 // Whole frames always drain by themselves. Partial ones could fill the budget and
 // wait for each other, so one reader at a time may overdraw it to finish its frame.
-type budget struct {
+type Budget struct {
 	limit int64
 	whole atomic.Int64
 
@@ -32,37 +34,40 @@ type budget struct {
 	waiting   atomic.Int32
 }
 
-func newBudget(limit int64) *budget {
-	b := &budget{limit: limit}
+// NewBudget returns a Budget of limit bytes.
+func NewBudget(limit int64) *Budget {
+	b := &Budget{limit: limit}
 	b.changed.L = &b.mu
 	return b
 }
 
-func (b *budget) exhausted() bool { return b.whole.Load() >= b.limit }
+// Exhausted reports whether whole frames alone fill the budget.
+func (b *Budget) Exhausted() bool { return b.whole.Load() >= b.limit }
 
-func (b *budget) used() int64 {
+// Used returns the bytes held.
+func (b *Budget) Used() int64 {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.whole.Load() + b.partial
 }
 
-// read reads the body of a frame, whose size the caller must later release.
+// Read reads the body of a frame, whose size the caller must later release.
 // resumed is called whenever reading goes on after a wait for room.
-func (b *budget) read(r io.Reader, size int, resumed func()) (*wire.Buffer, error) {
-	if size <= smallFrame {
-		frame, err := wire.ReadFrameBody(r, size)
+func (b *Budget) Read(r io.Reader, size int, resumed func()) (*Buffer, error) {
+	if size <= SmallFrame {
+		frame, err := ReadFrameBody(r, size)
 		if err == nil {
-			b.hold(size)
+			b.Hold(size)
 		}
 		return frame, err
 	}
 	m := &meter{budget: b, r: r, resumed: resumed}
-	frame, err := wire.ReadFrameBody(m, size)
+	frame, err := ReadFrameBody(m, size)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.partial -= m.counted
 	if err == nil {
-		b.hold(size)
+		b.Hold(size)
 	}
 	if m.overdraws {
 		b.overdrawn = false
@@ -73,9 +78,11 @@ func (b *budget) read(r io.Reader, size int, resumed func()) (*wire.Buffer, erro
 	return frame, err
 }
 
-func (b *budget) hold(size int) { b.whole.Add(int64(size)) }
+// Hold charges size bytes without waiting.
+func (b *Budget) Hold(size int) { b.whole.Add(int64(size)) }
 
-func (b *budget) release(size int) {
+// Release gives back what Read or Hold charged.
+func (b *Budget) Release(size int) {
 	b.whole.Add(-int64(size))
 	if b.waiting.Load() > 0 {
 		b.mu.Lock()
@@ -84,7 +91,8 @@ func (b *budget) release(size int) {
 	}
 }
 
-func (b *budget) close() {
+// Close ends every Read that waits for room with ErrBudgetClosed.
+func (b *Budget) Close() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.closed = true
@@ -93,7 +101,7 @@ func (b *budget) close() {
 
 // meter charges one frame to the budget as it is read.
 type meter struct {
-	budget    *budget
+	budget    *Budget
 	r         io.Reader
 	resumed   func()
 	counted   int64
@@ -117,7 +125,7 @@ func (m *meter) Read(p []byte) (int, error) {
 	closed := b.closed
 	b.mu.Unlock()
 	if closed {
-		return 0, errStopping
+		return 0, ErrBudgetClosed
 	}
 	if waited {
 		m.resumed()
