@@ -36,7 +36,7 @@ func entriesKeepEveryField(s *suite) {
 	e := Entry(store.Outbox, orders, "\x00\xff", "")
 	e.Origin, e.Ordinals = store.NewEntryID(time.Now()), []int32{3, 70000}
 	e.Identity = &store.Identity{Scope: store.Scope{ClusterID: "c", TopicID: [16]byte{1}}, Producer: store.Producer{ID: 1<<62 + 1, Epoch: 2}, Sequence: 1<<31 - 1, Records: 2, From: 1 << 55}
-	e.InDoubt, e.Replay, e.DropInvalid, e.Copy = true, true, true, true
+	e.InDoubt, e.Replay, e.DropInvalid, e.Copy, e.Replays = true, true, true, true, 2
 	e.Home, e.Consumed, e.Client = &clicks, &store.Consumed{Group: "ledger", Offset: 1 << 60}, "a\x00\xffb"
 	s.add(e)
 	s.restart()

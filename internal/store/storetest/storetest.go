@@ -61,7 +61,7 @@ func Entry(state store.State, p store.Partition, values ...string) store.Entry {
 	batch := wire.NewBatch(wire.CodecNone, records)
 	return store.Entry{Batch: batch, Meta: store.Meta{
 		ID: store.NewEntryID(now), State: state, Partition: p, Records: int32(len(values)), Bytes: int32(len(batch)),
-		Team: "payments", Client: "checkout", Reason: store.ReasonExhausted, Error: "no leader", Attempts: 3, Replays: 1, Time: now, Changed: now,
+		Team: "payments", Client: "checkout", Reason: store.ReasonExhausted, Error: "no leader", Attempts: 3, Time: now, Changed: now,
 	}}
 }
 

@@ -1,0 +1,340 @@
+package dlq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/internal/store/bolt"
+	"github.com/weirmq/weir/internal/store/storetest"
+	"github.com/weirmq/weir/internal/wire"
+)
+
+var (
+	deskOrders = store.Partition{Topic: "orders", Index: 3}
+	deskClicks = store.Partition{Topic: "clicks"}
+)
+
+// deskFixture is a Desk on a real store. It plays the outbox itself, which sends when it is woken.
+type deskFixture struct {
+	*testing.T
+	*Desk
+
+	mu     sync.Mutex
+	topics map[store.Partition][]string
+	down   map[string]bool // topics that take nothing
+	refuse string          // values with this prefix become dead letters again
+}
+
+func newDeskFixture(t *testing.T, maxBytes int64) *deskFixture {
+	t.Parallel()
+	f := &deskFixture{T: t, topics: map[store.Partition][]string{}, down: map[string]bool{}, refuse: "bad"}
+	s, err := bolt.Open(t.TempDir(), bolt.Options{MaxBytes: maxBytes})
+	f.must(err)
+	t.Cleanup(func() { f.must(s.Close()) })
+	f.Desk = NewDesk(DeskOptions{Store: s, Delivery: f, Retention: time.Hour})
+	return f
+}
+
+func (f *deskFixture) must(err error) {
+	f.Helper()
+	if err != nil {
+		f.Fatal(err)
+	}
+}
+
+func (f *deskFixture) Obstacle(store.Partition) string { return "no leader" }
+
+func (f *deskFixture) Topic(_ context.Context, name string) (TopicFacts, error) {
+	if name == "missing" {
+		return TopicFacts{}, errors.New("unknown topic")
+	}
+	return TopicFacts{Partitions: 2, Compacted: name == "clicks"}, nil
+}
+
+func (f *deskFixture) Wake(p store.Partition) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	page, err := f.store.ReadOutbox(context.Background(), p, 0, 1<<20, 1<<30)
+	if f.must(err); f.down[p.Topic] {
+		return
+	}
+	var tx store.Tx
+	for _, e := range page.Entries {
+		records, err := e.Batch.Records(wire.MaxDecompressed)
+		f.must(err)
+		tx.Delete = append(tx.Delete, e.Ref())
+		for i, r := range records {
+			part := e.Part(store.NewEntryID(time.Now()), records, []int{i})
+			if part.State = store.Replayed; strings.HasPrefix(string(r.Value), f.refuse) {
+				part.State, part.Error = store.Dead, "too large"
+			} else {
+				f.topics[p] = append(f.topics[p], string(r.Value))
+			}
+			tx.Add = append(tx.Add, part)
+		}
+	}
+	f.must(f.store.Commit(context.Background(), &tx))
+}
+
+func (f *deskFixture) add(entries ...store.Entry) {
+	f.must(f.store.Commit(f.Context(), &store.Tx{Add: entries}))
+}
+
+func deadLetter(p store.Partition, values ...string) store.Entry {
+	return storetest.Entry(store.Dead, p, values...)
+}
+
+func (f *deskFixture) filter(query string) Filter {
+	values, err := url.ParseQuery(query)
+	f.must(err)
+	filter, err := ParseFilter(values, time.Now())
+	f.must(err)
+	return filter
+}
+
+// values lists what a filter chooses, two records a page, and checks that Stats agrees.
+func (f *deskFixture) values(query string) string {
+	f.Helper()
+	var values []string
+	for page := (Page{}); ; {
+		var err error
+		page, err = f.List(f.Context(), f.filter(query), page.Next, 2)
+		f.must(err)
+		for _, r := range page.Records {
+			values = append(values, string(r.Preview))
+		}
+		if page.Next == (RecordID{}) {
+			break
+		}
+	}
+	stats, err := f.Stats(f.Context(), f.filter(query))
+	if f.must(err); stats.Total.Records != int64(len(values)) {
+		f.Errorf("%s: stats count %d records, and the list has %d", query, stats.Total.Records, len(values))
+	}
+	return strings.Join(values, " ")
+}
+
+func (f *deskFixture) expect(what, got, want string) {
+	f.Helper()
+	if got != want {
+		f.Errorf("%s:\n got %q\nwant %q", what, got, want)
+	}
+}
+
+func (f *deskFixture) replay(query string, options ReplayOptions) Progress {
+	f.Helper()
+	result, err := f.Replay(f.Context(), f.filter(query), options, nil)
+	f.must(err)
+	return result
+}
+
+func (f *deskFixture) topic(p store.Partition) string { return strings.Join(f.topics[p], " ") }
+
+func tally(p Progress) string { return fmt.Sprintf("%d done, %d left", p.Done, p.Left) }
+
+func idOf(e store.Entry, i int) string { return RecordID{e.Source(), e.Ordinal(i)}.String() }
+
+func TestFiltersChooseRecords(t *testing.T) {
+	f := newDeskFixture(t, 0)
+	old, a, b, c := deadLetter(deskOrders, "old"), deadLetter(deskOrders, "a0", "a1", "a2"), deadLetter(deskClicks, "b0"), deadLetter(deskOrders, "c0", "c1")
+	old.Time = time.Now().Add(-48 * time.Hour)
+	old.ID = store.FirstEntryID(old.Time)
+	b.Team, b.Reason, b.InDoubt = "web", store.ReasonInvalid, true
+	c.State = store.Outbox
+	f.add(c, b, a, old, storetest.Entry(store.Replayed, deskOrders, "history"))
+	for query, want := range map[string]string{
+		"":                          "old a0 a1 a2 b0 c0 c1",
+		"topic=ord*":                "old a0 a1 a2 c0 c1",
+		"topic=clicks&topic=orders": "old a0 a1 a2 b0 c0 c1",
+		"team=web":                  "b0",
+		"team=web&topic=orders":     "",
+		"reason=invalid":            "b0",
+		"reason=in-doubt":           "b0",
+		"state=outbox":              "c0 c1",
+		"state=replayed":            "history",
+		"key=key-1":                 "a1 c1",
+		"key=":                      "",
+		"since=1d":                  "a0 a1 a2 b0 c0 c1",
+		"until=90m":                 "old",
+		"through=" + a.ID.String():  "old a0 a1 a2",
+
+		"id=" + idOf(c, 1) + "&id=" + strings.ToUpper(idOf(a, 2)) + "&id=" + idOf(a, 7): "a2 c1",
+	} {
+		f.expect(query, f.values(query), want)
+	}
+}
+
+func TestFilterRefusesWhatWouldWidenIt(t *testing.T) {
+	for _, query := range []string{"topic=", "topics=a", "topic=[", "reason=tired", "since=yesterday", "since=1h&until=2h", "id=7", "key=a&key=b", "state=gone"} {
+		values, _ := url.ParseQuery(query)
+		if _, err := ParseFilter(values, time.Now()); !errors.Is(err, ErrBadRequest) {
+			t.Errorf("%s: got %v", query, err)
+		}
+	}
+}
+
+func TestReplayKeepsOrderAcrossSplits(t *testing.T) {
+	f := newDeskFixture(t, 0)
+	whole, later := deadLetter(deskOrders, "0", "1", "2", "3", "4"), deadLetter(deskOrders, "5", "6")
+	records, err := whole.Batch.Records(wire.MaxDecompressed)
+	f.must(err)
+	odd := whole.Part(store.NewEntryID(time.Now()), records, []int{1, 3})
+	odd.Reason = store.ReasonInvalid
+	f.add(later, odd, whole.Part(store.NewEntryID(time.Now()), records, []int{0, 2, 4}), deadLetter(deskClicks, "click"))
+
+	f.expect("one by ID", tally(f.replay("id="+idOf(whole, 2), ReplayOptions{})), "1 done, 0 left")
+	f.expect("pending", f.values(""), "0 1 3 4 5 6 click")
+	result := f.replay("", ReplayOptions{})
+	f.expect("the rest", tally(result), "7 done, 0 left")
+	f.expect("topic", f.topic(deskOrders), "2 0 1 3 4 5 6")
+	f.expect("warnings", fmt.Sprint(result.Warnings), "[topic clicks is compacted: an old record that is replayed overwrites a newer one with the same key]")
+	f.expect("again", tally(f.replay("", ReplayOptions{})), "0 done, 0 left")
+}
+
+func TestReplayHoldsBackWhatNeedsAFlag(t *testing.T) {
+	f := newDeskFixture(t, 0)
+	doubted, poison := deadLetter(deskOrders, "doubted"), deadLetter(deskOrders, "poison")
+	doubted.InDoubt, poison.Reason, poison.Consumed = true, store.ReasonPoison, &store.Consumed{Group: "ledger"}
+	f.add(doubted, poison, deadLetter(deskOrders, "plain", "bad"))
+
+	f.expect("dry run", tally(f.replay("", ReplayOptions{DryRun: true})), "2 done, 2 left")
+	f.expect("after a dry run", f.topic(deskOrders), "")
+	result := f.replay("", ReplayOptions{})
+	f.expect("replay", tally(result), "1 done, 3 left")
+	for _, remedy := range []string{"--include-in-doubt", "--to-source", "refused again: too large"} {
+		if !strings.Contains(fmt.Sprint(result.Causes), remedy) {
+			t.Errorf("the causes lack %q: %v", remedy, result.Causes)
+		}
+	}
+	f.expect("with flags", tally(f.replay("", ReplayOptions{IncludeInDoubt: true, ToSource: true})), "2 done, 1 left")
+	f.expect("pending", f.values(""), "bad")
+}
+
+func TestReplayToAnotherTopicRemembersTheFirst(t *testing.T) {
+	f := newDeskFixture(t, 0)
+	f.add(deadLetter(deskOrders, "good", "bad"))
+	if _, err := f.Replay(t.Context(), Filter{}, ReplayOptions{ToTopic: "missing"}, nil); err == nil {
+		t.Error("replayed to a topic that does not exist")
+	}
+	f.replay("", ReplayOptions{ToTopic: "retry"})
+	f.expect("other topic", f.topic(store.Partition{Topic: "retry", Index: 1}), "good")
+	f.expect("pending", f.values("topic=orders"), "bad")
+	f.refuse = "nothing"
+	f.replay("topic=orders", ReplayOptions{})
+	f.expect("own topic", f.topic(deskOrders), "bad")
+}
+
+func TestReplayGivesUpOnAStuckPartitionAlone(t *testing.T) {
+	f := newDeskFixture(t, 0)
+	sent := storetest.Entry(store.Outbox, store.Partition{Topic: "orders"}, "sent")
+	sent.Identity = &store.Identity{}
+	f.add(sent, deadLetter(deskOrders, "a", "b"), deadLetter(deskClicks, "click"))
+	f.down["orders"] = true
+	result := f.replay("", ReplayOptions{Timeout: 50 * time.Millisecond})
+	f.expect("replay", tally(result), "1 done, 3 left")
+	f.expect("causes", fmt.Sprint(result.Causes), "[{orders not delivered for 50ms: no leader"+stayInOutbox+" 1} {orders not delivered for 50ms: no leader 2}]")
+	f.expect("dead letters", f.values("state=dead"), "a b")
+	f.expect("outbox", f.values("state=outbox"), "sent")
+}
+
+func TestReplayAtARateSplitsBatches(t *testing.T) {
+	f := newDeskFixture(t, 0)
+	values := strings.Fields(strings.Repeat("v ", 50))
+	f.add(deadLetter(deskOrders, values...))
+	start := time.Now()
+	f.expect("replay", tally(f.replay("", ReplayOptions{Rate: 100})), "50 done, 0 left")
+	if took := time.Since(start); took < 390*time.Millisecond {
+		t.Errorf("50 records at 100 a second took %s", took)
+	}
+}
+
+func TestRivalReplaysSendOnceAndInOrder(t *testing.T) {
+	f := newDeskFixture(t, 0)
+	var want []string
+	var entries []store.Entry
+	for i := range 200 {
+		want = append(want, fmt.Sprint(2*i), fmt.Sprint(2*i+1))
+		entries = append(entries, deadLetter(deskOrders, want[2*i:]...))
+	}
+	f.add(entries...)
+	var rivals sync.WaitGroup
+	for _, rate := range []float64{0, 1000, 1500} {
+		rivals.Go(func() {
+			if result, err := f.Replay(t.Context(), Filter{}, ReplayOptions{Rate: rate}, nil); err != nil || result.Left > 0 {
+				t.Errorf("%+v: %v", result, err)
+			}
+		})
+	}
+	rivals.Wait()
+	f.expect("topic", f.topic(deskOrders), strings.Join(want, " "))
+}
+
+func TestPurgeTakesRecordsOutOfBatches(t *testing.T) {
+	f := newDeskFixture(t, 0)
+	sent, waiting := storetest.Entry(store.Outbox, deskOrders, "s0", "s1"), storetest.Entry(store.Outbox, deskOrders, "w0", "w1")
+	sent.Identity, f.down["orders"] = &store.Identity{}, true
+	f.add(sent, waiting, deadLetter(deskOrders, "d0", "d1", "d2"))
+	result, err := f.Purge(WithActor(t.Context(), "tester"), f.filter("key=key-1"), nil)
+	f.must(err)
+	f.expect("purge", tally(result), "2 done, 1 left")
+	f.expect("pending", f.values(""), "s0 s1 w0 d0 d2")
+
+	log, err := f.Audit(t.Context(), time.Time{}, 9)
+	f.must(err)
+	f.expect("audit", fmt.Sprint(len(log), log[0].Actor, log[0].Action, log[0].Request, log[0].Outcome), "1testerpurgemap[key:[key-1]]2 purged, 1 left pending")
+	f.must(f.expireAudit(t.Context(), time.Now().Add(auditRetention-time.Hour)))
+	kept, _ := f.Audit(t.Context(), time.Time{}, 9)
+	f.must(f.expireAudit(t.Context(), time.Now().Add(auditRetention+time.Hour)))
+	if expired, _ := f.Audit(t.Context(), time.Time{}, 9); len(kept) != 1 || len(expired) != 0 {
+		t.Errorf("the audit log has %d entries within its retention and %d after it", len(kept), len(expired))
+	}
+}
+
+func TestHistoryExpiresAndMakesRoom(t *testing.T) {
+	f := newDeskFixture(t, 100<<10)
+	history := func(name string, size int, age time.Duration) store.Entry {
+		e := storetest.Entry(store.Replayed, deskOrders, name+strings.Repeat(" ", size))
+		e.Changed = time.Now().Add(-age)
+		return e
+	}
+	f.add(history("first", 20<<10, 0), history("expired", 0, 2*time.Hour), history("second", 20<<10, 0), deadLetter(deskOrders, "pending"))
+	names := func() string { return strings.Join(strings.Fields(f.values("state=replayed&state=dead")), " ") }
+	_, err := f.expireReplayed(t.Context(), time.Now())
+	f.must(errors.Join(err, f.makeRoom(t.Context())))
+	f.expect("after the retention", names(), "first second pending")
+	f.add(deadLetter(deskOrders, "large"+strings.Repeat(" ", 20<<10)))
+	f.must(f.makeRoom(t.Context()))
+	f.expect("past half of the limit", names(), "second pending large")
+}
+
+func TestUndecodableBatchIsOneRecord(t *testing.T) {
+	f := newDeskFixture(t, 0)
+	broken := deadLetter(deskOrders, "a", "b")
+	broken.Batch[wire.BatchHeaderSize] = 0x7f
+	f.add(broken)
+	exported := f.export("")
+	record, err := f.Show(t.Context(), RecordID{Source: broken.ID})
+	if f.must(err); record.Undecodable == "" || !slices.Equal(record.Batch, broken.Batch) || strings.Count(exported, "\n") != 1 {
+		t.Fatalf("shown as %+v, exported as %s", record, exported)
+	}
+	f.expect("import", f.importText(exported), "0 added, 0 replaced, 1 unchanged")
+	_, err = f.Purge(t.Context(), f.filter("id="+idOf(broken, 0)), nil)
+	f.must(err)
+	f.expect("after a purge", f.export(""), "")
+	f.expect("import", f.importText(exported), "1 added, 0 replaced, 0 unchanged")
+	f.expect("after the import", string(mustShow(f, RecordID{Source: broken.ID}).Batch), string(broken.Batch))
+}
+
+func mustShow(f *deskFixture, id RecordID) Record {
+	record, err := f.Show(f.Context(), id)
+	f.must(err)
+	return record
+}
