@@ -52,12 +52,13 @@ type Desk struct {
 	delivery  Delivery
 	retention time.Duration
 	log       *slog.Logger
+	ownID     string
 }
 
 // NewDesk returns a Desk. Run expires its history.
 func NewDesk(options DeskOptions) *Desk {
 	d := &Desk{
-		store: options.Store, delivery: options.Delivery, retention: options.Retention,
+		store: options.Store, delivery: options.Delivery, retention: options.Retention, ownID: rand.Text(),
 		log: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 	}
 	if options.Metrics != nil {
@@ -120,18 +121,28 @@ func (d *Desk) Info(ctx context.Context) (StoreInfo, error) {
 	return info, err
 }
 
-// storeID is read each time, so that sidecars that both made one up come to agree.
+// storeID tells sidecars that share a store from those that do not. An embedded store
+// keeps none, since a copy of its folder is another store.
 func (d *Desk) storeID(ctx context.Context) (string, error) {
-	const name = "store-id"
-	id, err := d.store.Get(ctx, name)
-	if err == nil && len(id) == 0 {
-		id = append([]byte{store.FormatVersion}, rand.Text()...)
-		err = d.store.Put(ctx, name, id)
+	if d.store.Moves() == nil {
+		return d.ownID, nil
 	}
-	if err != nil {
-		return "", err
+	const key = "store-id"
+	note, err := store.NewNote(key, d.ownID)
+	// Of the sidecars that find none at the same moment, only one can claim this message ID.
+	tx := store.Tx{Notes: []store.Note{note}, Claims: []store.Claim{{Expires: time.Now().Add(time.Minute)}}}
+	for err == nil || errors.As(err, new(*store.SeenError)) {
+		var notes []store.Note
+		if notes, err = d.store.Notes(ctx, key, "", 1); err == nil && len(notes) > 0 {
+			return store.DecodeNote[string](notes[0])
+		} else if err == nil {
+			err = d.store.Commit(ctx, &tx)
+		}
+		if errors.Is(err, store.ErrFull) && tx.Claims != nil {
+			tx.Claims, err = nil, nil
+		}
 	}
-	return string(id[1:]), nil
+	return "", err
 }
 
 func (d *Desk) wake(changed map[store.Partition]bool) {
