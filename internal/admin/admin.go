@@ -102,6 +102,7 @@ func New(options Options) (s *Server, err error) {
 		Reply(w, status)
 	})
 	s.handleLetters(options.Desk)
+	s.handleConsole()
 	s.Handle("/api/", Reader, func(w http.ResponseWriter, r *http.Request) {
 		Fail(w, http.StatusNotFound, fmt.Errorf("this sidecar's API has no %s %.200q", r.Method, r.URL.Path))
 	})

@@ -1,0 +1,103 @@
+// The dialog of a replay or a purge: what it would do, then its progress, then its outcome.
+
+import * as api from './api.js';
+import {box, button, element, fill, labelled, messageOf, notice} from './dom.js';
+import {count, number} from './format.js';
+import {mayChange} from './monitor.js';
+
+/** @param {URLSearchParams} chosen @param {string} what @param {() => void} changed is called when a dialog closes after acting */
+export function actionButtons(chosen, what, changed) {
+  const replay = button(`Replay ${what}`.trim(), () => open('replay', chosen, changed), 'primary');
+  const purge = button(`Purge ${what}`.trim(), () => open('purge', chosen, changed), 'danger');
+  const buttons = chosen.get('state') === 'replayed' ? [purge] : [replay, purge];
+  return buttons.map(one => Object.assign(one, mayChange() ? {} : {disabled: true, title: 'This token only reads.'}));
+}
+
+function replayOptions() {
+  /** @param {string} name @param {string} text */
+  const check = (name, text) => element('label', {className: 'check'}, element('input', {type: 'checkbox', name, value: 'true'}), text);
+  return [
+    box('columns small',
+      labelled('To topic', element('input', {name: 'to_topic', placeholder: 'each record’s own', spellcheck: false})),
+      labelled('Records a second', element('input', {name: 'rate', type: 'number', min: '0', step: 'any', placeholder: 'no limit'}))),
+    check('include_in_doubt', 'Include records in doubt, which may be in the topic already'),
+    check('to_source', 'Send poison records to their own topic, for every group to see again'),
+  ];
+}
+
+/** @param {Pick<api.Progress, 'warnings' | 'causes'>} progress */
+const remarks = ({warnings = [], causes = []}) => [
+  ...warnings.map(warning => notice('warn', `Warning: ${warning}.`)),
+  ...causes.map(({records, topic, why}) => notice('bad', `Left pending: ${count(records)}${topic && ` of ${topic}`}, ${why}`)),
+];
+
+/** @param {'replay' | 'purge'} action @param {URLSearchParams} chosen @param {() => void} changed */
+function open(action, chosen, changed) {
+  const verb = action === 'replay' ? 'Replay' : 'Purge', stop = new AbortController();
+  const options = element('fieldset', {className: 'stack', hidden: action === 'purge'}, ...action === 'replay' ? replayOptions() : []);
+  const report = element('div', {className: 'stack', role: 'status'}, 'Looking…');
+  const bar = element('progress', {hidden: true, ariaLabel: 'Progress'});
+  const confirm = element('button', {className: action === 'replay' ? 'primary' : 'danger', id: 'confirm', disabled: true}, verb);
+  const cancel = button('Cancel', () => dialog.close());
+  const form = element('form', {className: 'stack'}, element('h2', {id: 'action'}, verb), options, bar, report, box('row', box('grow'), cancel, confirm));
+  const dialog = element('dialog', {}, form);
+  let acted = false, plans = 0, through = '';
+
+  const request = () => new URLSearchParams([
+    ...chosen, ['all', 'true'], ...through ? [['through', through]] : [],
+    ...[...new FormData(form)].map(([name, value]) => [name, String(value).trim()]).filter(([, value]) => value),
+  ]);
+
+  async function plan() {
+    const turn = ++plans;
+    try {
+      const stats = await api.stats(chosen);
+      through = stats.through ?? ''; // what is stored after the operator has looked is left alone
+      const warnings = stats.total.in_outbox > 0 ? [`${number(stats.total.in_outbox)} of them are in the outbox, and would be delivered by themselves`] : [];
+      const planned = action === 'purge' ? {done: stats.total.records, warnings}
+        : await api.run('replay', new URLSearchParams([...request(), ['dry_run', 'true']]), stop.signal);
+      if (turn !== plans) return;
+      confirm.disabled = planned.done === 0;
+      fill(confirm, `${verb} ${count(planned.done)}`);
+      fill(report, element('p', {}, `${count(planned.done)} will be ${action === 'purge' ? 'deleted for good. This cannot be undone.' : 'sent.'}`), ...remarks(planned));
+    } catch (error) {
+      if (turn !== plans) return;
+      confirm.disabled = true;
+      fill(report, notice('bad', messageOf(error)));
+    }
+  }
+
+  /** @param {api.Progress} progress */
+  function show(progress) {
+    Object.assign(bar, {max: Math.max(progress.total, 1), value: progress.finished && !progress.error ? Math.max(progress.total, 1) : progress.done + progress.left});
+    const outcome = progress.finished
+      ? notice(progress.left > 0 || progress.error ? 'warn' : 'good', `${action === 'replay' ? 'Replayed' : 'Purged'} ${count(progress.done)}.`)
+      : element('p', {}, `${number(progress.done)} of ${count(progress.total)}`);
+    fill(report, outcome, progress.error && notice('bad', progress.error), ...remarks(progress));
+  }
+
+  form.onchange = plan;
+  form.onsubmit = async event => {
+    event.preventDefault();
+    if (acted) return;
+    const query = request();
+    plans++;
+    acted = options.disabled = confirm.hidden = true;
+    bar.hidden = false;
+    fill(cancel, 'Stop').focus();
+    await api.run(action, query, stop.signal, show).then(show, error => report.append(notice('bad', messageOf(error))));
+    fill(cancel, 'Close');
+  };
+  const close = () => dialog.close();
+  addEventListener('hashchange', close, {signal: stop.signal});
+  dialog.onclose = () => {
+    stop.abort();
+    dialog.remove();
+    if (acted) changed();
+  };
+  dialog.setAttribute('aria-labelledby', 'action');
+  document.body.append(dialog);
+  dialog.showModal();
+  cancel.focus();
+  void plan();
+}

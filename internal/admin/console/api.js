@@ -1,0 +1,118 @@
+// The admin API, as docs/admin-api.md describes it.
+
+/** @typedef {null | string | {base64: string}} Data */
+/**
+ * @typedef {object} Story
+ * @property {string} id
+ * @property {'dead' | 'outbox' | 'replayed'} state
+ * @property {string} topic
+ * @property {number} partition
+ * @property {string} team
+ * @property {string} client
+ * @property {string} reason
+ * @property {string} error
+ * @property {number} attempts
+ * @property {string} time
+ * @property {boolean} in_doubt
+ * @property {number} [replays]
+ * @property {string} [changed]
+ * @property {string} [sent_to]
+ * @property {string} [group]
+ * @property {number} [offset]
+ * @property {string} [undecodable]
+ */
+/** @typedef {Story & {bytes: number, key: Data, preview: Data}} Summary */
+/** @typedef {Story & {timestamp: number, key: Data, value: Data, headers: {key: Data, value: Data}[], batch?: string}} Letter */
+/** @typedef {{records: Summary[], next?: string}} Page */
+/** @typedef {{topic?: string, team?: string, reason?: string, records: number, in_outbox: number, in_doubt: number, bytes: number, oldest?: string}} StatsRow */
+/** @typedef {{rows: StatsRow[], total: StatsRow, through?: string}} Stats */
+/** @typedef {{topic: string, partition: number, records: number, bytes: number, obstacle?: string}} Outbox */
+/** @typedef {{used_bytes: number, limit_bytes: number, outboxes: Outbox[]}} Store */
+/** @typedef {{topic: string, why: string, records: number}} Cause */
+/** @typedef {{total: number, done: number, left: number, causes?: Cause[], warnings?: string[], finished: boolean, error?: string}} Progress */
+/** @typedef {{time: string, actor: string, action: string, request: Record<string, string[]>, outcome: string, error?: string}} AuditEntry */
+/** @typedef {{delivered: number, retried: number, deduplicated: number, stored: number}} Counts */
+/**
+ * @typedef {object} Status
+ * @property {string} started
+ * @property {'reader' | 'operator'} role
+ * @property {Counts} records
+ * @property {{id: string, error?: string, brokers: {id: number, address: string, live: boolean}[], topics: number, leaderless_partitions: number}} cluster
+ * @property {{topic: string, partition: number, state: string, error: string}[]} breakers
+ * @property {number} partitions
+ */
+/** @typedef {{client_id: string, principal?: string, topic: string, team?: string, acks_asked: string, acks_got: string, idempotent: boolean, transactional: boolean, last_seen: string, records: number}} Client */
+/** @typedef {{source: string, settings: {key: string, value: string, origin: string}[]}} Rule */
+/** @typedef {{path: string, loaded_at: string, warnings: string[] | null, errors: string[] | null, teams: {name: string, file: string, clients: string, rules: Rule[]}[]}} Policy */
+
+export class ApiError extends Error {
+  /** @param {number} status 0 if there was no answer @param {string} message */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+// The token lives as long as the tab. It is no cookie, so no other site can make the browser send it.
+const tokenKey = 'weir-token';
+export const hasToken = () => sessionStorage.getItem(tokenKey) !== null;
+
+/** @param {string | null} token */
+export function setToken(token) {
+  if (token === null) sessionStorage.removeItem(tokenKey);
+  else sessionStorage.setItem(tokenKey, token);
+}
+
+/** @param {'GET' | 'POST'} method @param {string} path @param {URLSearchParams | undefined} query @param {AbortSignal} signal */
+async function call(method, path, query, signal) {
+  const headers = new Headers({'Weir-User': 'console'});
+  if (hasToken()) headers.set('Authorization', `Bearer ${sessionStorage.getItem(tokenKey)}`);
+  const response = await fetch(`api/v1/${path}?${query ?? ''}`, {method, headers, signal}).catch(() => {
+    throw new ApiError(0, 'The sidecar does not answer.');
+  });
+  if (response.ok) return response;
+  /** @type {{error?: string}} */
+  const body = await response.json().catch(() => ({}));
+  throw new ApiError(response.status, body.error ?? `The sidecar answered ${response.status}.`);
+}
+
+/** @param {string} path @param {URLSearchParams} [query] */
+const get = async (path, query, seconds = 60) => (await call('GET', path, query, AbortSignal.timeout(seconds * 1000))).json();
+
+/** @type {() => Promise<Status>} */
+export const status = () => get('status', undefined, 5);
+/** @type {() => Promise<Store>} */
+export const store = () => get('dlq/store', undefined, 5);
+/** @type {(filter?: URLSearchParams) => Promise<Stats>} */
+export const stats = filter => get('dlq/stats', filter);
+/** @type {(query: URLSearchParams) => Promise<Page>} */
+export const records = query => get('dlq/records', query);
+/** @type {(id: string) => Promise<Letter>} */
+export const record = id => get(`dlq/records/${encodeURIComponent(id)}`);
+/** @type {(query: URLSearchParams) => Promise<{entries: AuditEntry[]}>} */
+export const audit = query => get('dlq/audit', query);
+/** @type {() => Promise<Policy>} */
+export const policy = () => get('policy');
+/** @type {() => Promise<{clients: Client[] | null}>} */
+export const clients = () => get('policy/clients', undefined, 5);
+
+/**
+ * Runs a replay or a purge, and returns its last line.
+ * @param {'replay' | 'purge'} action @param {URLSearchParams} query @param {AbortSignal} signal @param {(progress: Progress) => void} [watch]
+ * @returns {Promise<Progress>}
+ */
+export async function run(action, query, signal, watch) {
+  const lines = (await call('POST', `dlq/${action}`, query, signal)).body?.pipeThrough(new TextDecoderStream()).getReader();
+  for (let rest = ''; ;) {
+    const chunk = await lines?.read().catch(() => undefined);
+    if (!chunk || chunk.done) throw new ApiError(0, 'The connection ended midway. Nothing is lost, and this can be run again.');
+    const whole = (rest + chunk.value).split('\n');
+    rest = whole.pop() ?? '';
+    for (const line of whole) {
+      /** @type {Progress} */
+      const progress = JSON.parse(line);
+      if (progress.finished) return progress;
+      watch?.(progress);
+    }
+  }
+}

@@ -1,0 +1,60 @@
+import {actionButtons} from './action.js';
+import * as api from './api.js';
+import {box, button, card, element, empty, facts, fill, link, notice, span, table} from './dom.js';
+import {age, brief, bytesOf, hexDump, moment, prettyJSON, size} from './format.js';
+import {reasons, stateBadge} from './letters.js';
+
+/** More would freeze the page. */
+const maxShownBytes = 256 * 1024;
+
+const stateMeanings = {dead: 'waits to be replayed or purged', outbox: 'will be delivered by itself', replayed: 'was delivered, and is kept as history'};
+
+/** @type {import('./app.js').View} */
+export async function record({id, go}) {
+  const back = link('#/letters', '← Dead letters');
+  const r = await api.record(id).catch(error => {
+    if (error instanceof api.ApiError && [400, 404].includes(error.status)) return null;
+    throw error;
+  });
+  if (!r) return box('stack', back, element('h1', {}, 'No such record'), box('card', empty('It was delivered or purged, or another sidecar has it.')));
+  /** @param {string} time */
+  const when = time => `${moment(time)} (${age(time)} ago)`;
+  const story = card('Story', facts([
+    ['State', span('', stateBadge(r), ' ', stateMeanings[r.state])],
+    ['Topic', `${r.topic}, partition ${r.partition}`], ['Reason', `${r.reason}: ${reasons[r.reason] ?? ''}`], ['Error', r.error],
+    ['Team', r.team], ['Client', r.client], ['Consumer', r.offset !== undefined && `group ${r.group}, at offset ${r.offset}`],
+    ['Attempts', String(r.attempts)], ['Stored', when(r.time)],
+    ['Replays', !!r.replays && `${r.replays}, to ${r.sent_to ?? 'its own topic'}`], ['Changed', r.changed && when(r.changed)],
+  ]));
+  const headers = r.headers.slice(0, 1000).map(h => [span('mono wrap', brief(h.key)), span('mono wrap', brief(h.value))]);
+  const contents = r.undecodable ? card('Record', notice('bad', `The batch cannot be decoded: ${r.undecodable}`)) : card('Record',
+    facts([['Key', span('mono', brief(r.key))], ['Timestamp', moment(r.timestamp)], ['Headers', headers.length === 0 && 'none']]),
+    headers.length > 0 && table('Headers', ['Header', 'Value'], headers),
+    r.headers.length > headers.length && span('dim', `and ${r.headers.length - headers.length} more`));
+  const chosen = new URLSearchParams({id: r.id, state: r.state});
+  return box('stack', back,
+    box('row', element('h1', {}, 'Record ', r.id), ...actionButtons(chosen, '', () => go(location.hash))),
+    r.in_doubt && r.state === 'dead' && notice('warn', 'This record may be in its topic already. Look there before you replay it.'),
+    box('columns', story, contents), valueCard(r.batch ? {base64: r.batch} : r.value));
+}
+
+/** @param {api.Data} value */
+function valueCard(value) {
+  if (!value) return card('Value', empty(value === null ? 'Null: this record is a tombstone.' : 'Empty.'));
+  const bytes = bytesOf(value), shown = bytes.subarray(0, maxShownBytes), cut = shown.length < bytes.length;
+  const pretty = typeof value === 'string' && !cut ? prettyJSON(value) : null;
+  const output = element('pre', {id: 'value'});
+  /** @param {string} name @param {() => string} spell */
+  const format = (name, spell) => {
+    const choice = button(name, () => {
+      choices.forEach(other => { other.ariaPressed = String(other === choice); });
+      fill(output, spell());
+    });
+    return choice;
+  };
+  const choices = [format('Text', () => new TextDecoder('utf-8', {ignoreBOM: true}).decode(shown)), format('Hex', () => hexDump(shown))];
+  if (pretty !== null) choices.unshift(format('JSON', () => pretty));
+  choices.at(typeof value === 'string' ? 0 : -1)?.click();
+  return element('section', {className: 'card'}, box('row', element('h2', {}, `Value, ${size(bytes.length)}`), ...choices),
+    cut && notice('', `These are the first ${size(maxShownBytes)}. "weir dlq show" prints it all.`), output);
+}
