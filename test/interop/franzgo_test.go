@@ -14,10 +14,10 @@ import (
 	"github.com/weirmq/weir/test/harness"
 )
 
-// franzGoLeftOut names the tests that need what Weir's brokers do not serve, or
-// a listener of their own. docs/compatibility.md gives the reasons.
+// franzGoLeftOut names the tests that would skip themselves. docs/compatibility.md gives the reasons.
 var franzGoLeftOut = []string{
 	"TestShareGroup", "TestShareGroupETL", "TestShareGroupAckOnClose", "TestShareGroupOffsetsAdmin",
+	"TestConsumeRegexShareSkipsInternal", "TestIssueProduceBrokerTooOldFailsRecords",
 	"TestSCRAMAuth", "TestSCRAMAuthBadCredentials", "TestOAuthAuth",
 }
 

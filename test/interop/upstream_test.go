@@ -7,6 +7,7 @@ import (
 	"go/parser"
 	"go/token"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -30,6 +31,8 @@ func TestSidecarSuiteAgainstApacheKafka(t *testing.T) {
 	checkPassed(t, suite, tests)
 }
 
+var testMessage = regexp.MustCompile(`_test\.go:|--- (FAIL|SKIP)`)
+
 // checkPassed reads the output of a finished `go test -v`, and demands that these tests ran and passed.
 func checkPassed(t *testing.T, run *harness.Process, tests []string) {
 	t.Helper()
@@ -41,7 +44,7 @@ func checkPassed(t *testing.T, run *harness.Process, tests []string) {
 	}
 	var relevant []string
 	for line := range strings.Lines(output) {
-		if strings.Contains(line, "_test.go:") || strings.Contains(line, "--- FAIL") || strings.Contains(line, "--- SKIP") {
+		if testMessage.MatchString(line) && !strings.Contains(line, ": deleting ") { // franz-go's tests log each clean-up
 			relevant = append(relevant, line[:min(len(line)-1, 400)])
 		}
 	}
