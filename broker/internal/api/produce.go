@@ -131,7 +131,7 @@ func (s *Server) failProduce(p *production, name replica.TopicPartition, answer 
 			"error", fmt.Sprintf("%s: %s", errorName(answer.ErrorCode), refusal.Message))
 		for _, r := range refusal.Records {
 			answer.ErrorRecords = append(answer.ErrorRecords, kmsg.ProduceResponseTopicPartitionErrorRecord{
-				RelativeOffset: int32(r.Index), ErrorMessage: kmsg.StringPtr(r.Message),
+				RelativeOffset: r.Index, ErrorMessage: kmsg.StringPtr(r.Message),
 			})
 		}
 	}

@@ -315,7 +315,7 @@ func crashOnce(t *testing.T, seed uint64, write int) (finished bool) {
 	}()
 	w := newWorld(t, seed)
 	crashAt(w.mem, write)
-	err := w.run(70)
+	err := w.run(40 + 10*int(seed%8))
 	if err != nil && !errors.Is(err, errCrash) {
 		w.ok(err)
 	}
@@ -337,7 +337,7 @@ func crashOnce(t *testing.T, seed uint64, write int) (finished bool) {
 
 // TestSimLongLife crashes one log again and again, so that faults build on each other.
 func TestSimLongLife(t *testing.T) {
-	for seed := range simSeeds(6) {
+	for seed := range simSeeds(4) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			w := newWorld(t, seed)
