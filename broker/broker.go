@@ -28,11 +28,12 @@ import (
 
 // Broker is a running node.
 type Broker struct {
-	cfg     Config
-	log     *slog.Logger
-	metrics *registry
-	addr    string
-	failed  chan error
+	cfg      Config
+	log      *slog.Logger
+	metrics  *registry
+	addr     string
+	security security
+	failed   chan error
 
 	clients  net.Listener
 	node     *controller.Node
@@ -54,9 +55,13 @@ func Start(ctx context.Context, cfg Config) (*Broker, error) {
 		return nil, err
 	}
 	b := &Broker{cfg: cfg, log: cmp.Or(cfg.Logger, slog.Default()), metrics: newRegistry(cfg.Metrics), failed: make(chan error, 1)}
+	settings := meta.Empty(cfg.ID, static).Config
+	if b.security, err = loadSecurity(&cfg, settings, b.log); err != nil {
+		return nil, &ConfigError{err}
+	}
 	b.onClose(b.metrics.unregisterAll)
 	if err = b.open(ctx, static); err == nil {
-		err = b.serve(ctx, meta.Empty(cfg.ID, static).Config)
+		err = b.serve(ctx, settings)
 	}
 	if err != nil {
 		_ = b.Close()
@@ -90,7 +95,7 @@ func (b *Broker) open(ctx context.Context, static meta.Values) error {
 
 	b.node, err = controller.Open(controller.Options{
 		ID: cfg.ID, DataDir: cfg.DataDir, Host: host, Port: port, Rack: cfg.Rack,
-		PeerListener: peers, Peers: cfg.Peers, Static: static, Logger: b.log, Metrics: b.metrics,
+		PeerListener: peers, PeerTLS: b.security.peers, Peers: cfg.Peers, Static: static, Logger: b.log, Metrics: b.metrics,
 	})
 	if err != nil {
 		return err
@@ -160,9 +165,11 @@ func (b *Broker) serve(ctx context.Context, settings *meta.BrokerConfig) error {
 		Markers:      markers,
 		Limits: api.Limits{
 			RequestBytes: int(settings.SocketRequestMaxBytes), Connections: int(settings.MaxConnections), Idle: settings.ConnectionsMaxIdle,
+			Handshake: settings.HandshakeTimeout, BufferedBytes: settings.QueuedRequestBytes,
 		},
-		Logger:  b.log,
-		Metrics: b.metrics,
+		Security: b.security.clients,
+		Logger:   b.log,
+		Metrics:  b.metrics,
 	})
 	b.onClose(server.Close)
 	server.Serve(b.node.Peers().Listen(peer.Replication))

@@ -16,7 +16,8 @@ func clusterCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "cluster", Short: "See a cluster's health, and change its brokers, voters and settings"}
 	cluster.register(cmd)
 	cmd.AddCommand(clusterStatusCommand(&cluster), clusterConfigCommand(&cluster), clusterElectCommand(&cluster), clusterMovesCommand(&cluster),
-		clusterRebalanceCommand(&cluster), clusterEmptyCommand(&cluster), clusterRetireCommand(&cluster), clusterVoterCommand(&cluster))
+		clusterRebalanceCommand(&cluster), clusterEmptyCommand(&cluster), clusterRetireCommand(&cluster), clusterVoterCommand(&cluster),
+		clusterUserCommand(&cluster), clusterACLCommand(&cluster))
 	return cmd
 }
 

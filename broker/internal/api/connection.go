@@ -2,6 +2,8 @@ package api
 
 import (
 	"bufio"
+	"container/list"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +15,7 @@ import (
 
 	"github.com/weirmq/weir/broker/internal/peer"
 	"github.com/weirmq/weir/broker/internal/replica"
+	"github.com/weirmq/weir/internal/auth"
 	"github.com/weirmq/weir/internal/wire"
 )
 
@@ -21,6 +24,10 @@ const (
 	readAhead = 8 << 10
 	// maxControlRequest bounds every request but Produce, since a decoded one is many times its size.
 	maxControlRequest = 16 << 20
+
+	// A large frame must arrive soon once it has begun, since it holds on to the budget.
+	largeFrame        = 1 << 20
+	largeFrameTimeout = time.Minute
 
 	noPeer = -1
 )
@@ -41,6 +48,9 @@ type connection struct {
 	peer   int32 // the broker at the other end, if it came in on the peer port; otherwise noPeer
 
 	principal string
+	sasl      *auth.Session
+	signingIn bool
+	unproven  *list.Element // its place in the server's list; written under the server's lock
 
 	deadlineSet time.Time
 	pipeline    pipeline
@@ -53,6 +63,11 @@ func newConnection(s *Server, socket net.Conn) *connection {
 	c := &connection{server: s, socket: socket, closer: socket, host: host, peer: noPeer, principal: anonymous}
 	if broker, ok := socket.(*peer.Conn); ok {
 		c.socket, c.peer = broker.Conn, broker.Remote.Broker // sendfile needs the bare socket
+		c.sasl = (*auth.Server)(nil).NewSession()
+		return c
+	}
+	if c.sasl = s.sasl.NewSession(); s.tls != nil {
+		c.socket = tls.Server(socket, s.tls)
 	}
 	return c
 }
@@ -65,6 +80,10 @@ func (c *connection) serve() {
 	case errors.As(err, &tooLarge) || errors.As(err, new(protocolError)):
 		s.log.Warn("closed a connection that sent an invalid request", "client", c.socket.RemoteAddr(), "error", err)
 		s.metrics.dropped.WithLabelValues("invalid").Inc()
+	case errors.As(err, new(signInError)) && s.ctx.Err() == nil && !errors.Is(err, io.EOF) && !errors.Is(err, net.ErrClosed),
+		errors.Is(err, os.ErrDeadlineExceeded) && s.ctx.Err() == nil && c.signingIn:
+		s.log.Warn("closed a connection that failed to authenticate", "client", c.socket.RemoteAddr(), "error", err)
+		s.metrics.dropped.WithLabelValues("unauthenticated").Inc()
 	case errors.Is(err, os.ErrDeadlineExceeded) && s.ctx.Err() == nil:
 		s.log.Debug("closed an idle connection", "client", c.socket.RemoteAddr())
 		s.metrics.dropped.WithLabelValues("idle").Inc()
@@ -78,20 +97,64 @@ func (c *connection) serve() {
 }
 
 func (c *connection) readRequests() error {
+	s := c.server
+	c.awaitSignIn()
+	if err := c.handshake(); err != nil {
+		return err
+	}
 	in := bufio.NewReaderSize(c.socket, readAhead)
 	for {
-		c.keepAlive(time.Now())
-		// Checked after keepAlive, which could otherwise undo the deadline that Close sets.
-		if err := c.server.ctx.Err(); err != nil {
+		limit := s.limits.RequestBytes
+		// A client whose session has run out may stay idle, but must sign in before its next request.
+		if c.sasl.Ready() || c.sasl.Principal() != "" {
+			c.keepAlive(time.Now())
+		} else {
+			limit = maxSignInFrame
+			c.awaitSignIn()
+		}
+		// Checked after the deadline has moved, which could otherwise undo the one that Close sets.
+		if err := s.ctx.Err(); err != nil {
 			return err
 		}
-		frame, err := wire.ReadFrame(in, c.server.limits.RequestBytes)
+		size, err := wire.ReadFrameSize(in, limit)
+		if err == nil {
+			err = c.readRequest(in, size)
+		}
 		if err != nil {
 			return err
 		}
-		if err := c.dispatch(frame); err != nil {
+	}
+}
+
+// readRequest charges a client's frame to the budget until it is handled. Replication never waits for clients.
+func (c *connection) readRequest(in io.Reader, size int) error {
+	if c.peer != noPeer {
+		frame, err := wire.ReadFrameBody(in, size)
+		if err != nil {
 			return err
 		}
+		return c.dispatch(frame)
+	}
+	hurry := func() {
+		c.deadlineSet = time.Time{}
+		_ = c.socket.SetReadDeadline(time.Now().Add(min(largeFrameTimeout, c.server.limits.Idle)))
+	}
+	if size > largeFrame {
+		hurry()
+	}
+	frame, err := c.server.budget.Read(in, size, hurry)
+	if err != nil {
+		return err
+	}
+	defer c.server.budget.Release(size)
+	return c.dispatch(frame)
+}
+
+// awaitSignIn gives the client one period, however many requests it sends, to sign in or to do so again.
+func (c *connection) awaitSignIn() {
+	if !c.signingIn {
+		c.signingIn, c.deadlineSet = true, time.Time{}
+		_ = c.socket.SetDeadline(time.Now().Add(c.server.limits.Handshake))
 	}
 }
 
@@ -99,7 +162,7 @@ func (c *connection) readRequests() error {
 func (c *connection) keepAlive(now time.Time) {
 	idle := c.server.limits.Idle
 	if slack := idle / 16; now.Sub(c.deadlineSet) > slack {
-		c.deadlineSet = now
+		c.deadlineSet, c.signingIn = now, false
 		_ = c.socket.SetDeadline(now.Add(idle + slack))
 	}
 }
@@ -107,6 +170,11 @@ func (c *connection) keepAlive(now time.Time) {
 func (c *connection) dispatch(frame *wire.Buffer) error {
 	s := c.server
 	s.metrics.received.Add(float64(4 + len(frame.B)))
+	if c.sasl.Raw() {
+		defer frame.Release()
+		return c.rawToken(frame.B)
+	}
+	signedIn := c.sasl.Ready()
 	header, body, err := wire.ParseRequestHeader(frame.B)
 	route := s.routes.find(header)
 	switch {
@@ -114,6 +182,8 @@ func (c *connection) dispatch(frame *wire.Buffer) error {
 		return c.refuseAPIVersions(header)
 	case err != nil:
 		return protocolError{err}
+	case !signedIn && !beforeSignIn(header.Key):
+		return signInError{fmt.Errorf("%s came before SASL, or after its session had ended", kmsg.NameForKey(header.Key))}
 	case route == nil:
 		return protocolError{fmt.Errorf("API %d (%s) version %d is not served", header.Key, kmsg.NameForKey(header.Key), header.Version)}
 	case len(body) > maxControlRequest && header.Key != int16(kmsg.Produce):
@@ -127,7 +197,11 @@ func (c *connection) dispatch(frame *wire.Buffer) error {
 		defer frame.Release()
 	}
 	now := time.Now()
-	c.keepAlive(now)
+	if signedIn {
+		if c.keepAlive(now); c.unproven != nil {
+			s.prove(c)
+		}
+	}
 	return route.serve(s, &call{
 		ctx: s.ctx, conn: c, clientID: header.ClientID, host: c.host,
 		correlationID: header.CorrelationID, arrived: now, latency: route.latency,

@@ -3,7 +3,9 @@
 package api
 
 import (
+	"container/list"
 	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
 	"net"
@@ -17,7 +19,9 @@ import (
 	"github.com/weirmq/weir/broker/internal/interbroker"
 	"github.com/weirmq/weir/broker/internal/replica"
 	"github.com/weirmq/weir/broker/internal/txn"
+	"github.com/weirmq/weir/internal/auth"
 	"github.com/weirmq/weir/internal/logx"
+	"github.com/weirmq/weir/internal/wire"
 )
 
 const (
@@ -37,6 +41,7 @@ type Options struct {
 	Transactions *txn.Coordinator
 	Markers      *txn.Markers
 	Limits       Limits
+	Security     Security
 	Logger       *slog.Logger
 	Metrics      prometheus.Registerer
 }
@@ -46,6 +51,9 @@ type Limits struct {
 	RequestBytes int
 	Connections  int
 	Idle         time.Duration
+	// Handshake is the time for TLS and SASL together.
+	Handshake     time.Duration
+	BufferedBytes int64
 }
 
 // Server answers clients and other brokers. Handlers are its methods.
@@ -59,6 +67,10 @@ type Server struct {
 	markers      *txn.Markers
 	verifier     *txn.Verifier
 	limits       Limits
+	budget       *wire.Budget
+	tls          *tls.Config
+	sasl         *auth.Server
+	fileUsers    auth.Users
 	log          *slog.Logger // rate-limited, since clients decide how often it is used
 	metrics      *metrics
 	routes       routes
@@ -69,6 +81,8 @@ type Server struct {
 
 	mu    sync.Mutex
 	conns map[*connection]struct{}
+	// unproven holds the clients that have had no request served since signing in, oldest first.
+	unproven list.List
 }
 
 // NewServer returns a server that is not yet listening.
@@ -87,6 +101,7 @@ func NewServer(o Options) *Server {
 		metrics:      newMetrics(o.Metrics),
 		conns:        map[*connection]struct{}{},
 	}
+	s.budget, s.tls, s.sasl, s.fileUsers = wire.NewBudget(o.Limits.BufferedBytes), o.Security.TLS, s.newSASL(o.Security), o.Security.Users
 	s.routes = indexRoutes(table(), s.metrics)
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	return s
@@ -123,26 +138,54 @@ func (s *Server) admit(socket net.Conn) {
 		return
 	}
 	c := newConnection(s, socket)
-	if c.peer == noPeer && len(s.conns) >= s.limits.Connections {
+	if c.peer == noPeer && len(s.conns) >= s.limits.Connections && !s.makeRoom() {
 		s.log.Warn("refused a connection: max.connections is reached", "client", socket.RemoteAddr(), "limit", s.limits.Connections)
 		s.metrics.dropped.WithLabelValues("too_many").Inc()
 		_ = socket.Close()
 		return
 	}
 	s.conns[c] = struct{}{}
+	if c.peer == noPeer {
+		c.unproven = s.unproven.PushBack(c)
+	}
 	s.metrics.connections.Inc()
 	s.running.Go(func() {
 		c.serve()
 		s.metrics.connections.Dec()
+		s.prove(c)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.conns, c)
 	})
 }
 
+// makeRoom closes the oldest connection that was never of use, so that silent ones cannot keep a client out.
+// It requires s.mu.
+func (s *Server) makeRoom() bool {
+	if s.unproven.Len() == 0 {
+		return false
+	}
+	c := s.unproven.Remove(s.unproven.Front()).(*connection)
+	s.log.Warn("closed a silent connection to make room: max.connections is reached", "client", c.host, "limit", s.limits.Connections)
+	s.metrics.dropped.WithLabelValues("too_many").Inc()
+	delete(s.conns, c)
+	_ = c.closer.Close()
+	return true
+}
+
+func (s *Server) prove(c *connection) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c.unproven != nil {
+		s.unproven.Remove(c.unproven) // which does nothing if makeRoom was first
+		c.unproven = nil
+	}
+}
+
 // Close stops accepting, ends waiting requests, and returns once no handler is running.
 func (s *Server) Close() {
 	s.cancel()
+	s.budget.Close()
 	s.eachConnection(func(c *connection) { _ = c.socket.SetReadDeadline(time.Now()) })
 	force := time.AfterFunc(closeGrace, func() {
 		s.eachConnection(func(c *connection) { _ = c.socket.Close() })

@@ -58,5 +58,12 @@ func table() []route {
 		handle(0, 0, (*Server).describeProducers),
 
 		// Security.
+		handleDirect(0, 1, (*Server).saslHandshake),
+		handleDirect(0, 2, (*Server).saslAuthenticate),
+		handle(1, 3, (*Server).describeACLs),
+		handle(1, 3, (*Server).createACLs),
+		handle(1, 3, (*Server).deleteACLs),
+		handle(0, 0, (*Server).describeUserSCRAMCredentials),
+		handle(0, 0, (*Server).alterUserSCRAMCredentials),
 	}
 }

@@ -33,6 +33,8 @@ type Options struct {
 	Rack string
 	// PeerListener belongs to the Node from Open on. It is nil for a lone broker.
 	PeerListener net.Listener
+	// PeerTLS is nil for connections between brokers in the clear.
+	PeerTLS *peer.TLS
 	// Peers gives the peer addresses of the voters; it is empty for a lone broker.
 	// In a new cluster it says who the voters are, and later only where they are.
 	Peers map[int32]string
@@ -96,7 +98,7 @@ func Open(options Options) (_ *Node, err error) {
 		return nil, err
 	}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
-	n.network = peer.New(options.PeerListener, n.folder, n.log)
+	n.network = peer.New(options.PeerListener, options.PeerTLS, n.folder, n.log)
 	if n.consensus, err = openConsensus(n); err != nil {
 		n.cancel()
 		n.network.Close()

@@ -71,12 +71,25 @@ type BrokerConfig struct {
 	// Connections.
 	SocketRequestMaxBytes int32         `key:"socket.request.max.bytes" def:"104857600" min:"1024" doc:"Largest request."`
 	ConnectionsMaxIdle    time.Duration `key:"connections.max.idle.ms" def:"600000" min:"100" max:"31536000000" doc:"Silence after which a client's connection is closed."`
+	HandshakeTimeout      time.Duration `key:"connection.handshake.timeout.ms" def:"10000" min:"100" max:"3600000" doc:"Time for a client's TLS and SASL together."`
+	QueuedRequestBytes    int64         `key:"queued.max.request.bytes" def:"268435456" min:"1048576" doc:"Bytes of clients' requests held in memory, past which no more are read."`
 	MaxConnections        int32         `key:"max.connections" def:"10000" min:"1" doc:"Client connections open at once."`
 
 	// Security.
-	ACLs         bool       `key:"acl.enable" def:"false" doc:"Refuses whatever no ACL allows."`
-	SuperUsers   Principals `key:"super.users" def:"" doc:"Principals that ACLs do not bind, such as User:admin;User:ops."`
-	AllowIfNoACL bool       `key:"allow.everyone.if.no.acl.found" def:"false" doc:"Opens a resource that has no ACL at all to everyone."`
+	AllowUnauthenticated bool          `key:"allow.unauthenticated" def:"false" doc:"Lets a port beyond loopback be opened without authentication."`
+	CertFile             string        `key:"ssl.certificate.location" def:"" doc:"PEM file with the certificate that clients are shown, and its chain. Turns TLS on."`
+	KeyFile              string        `key:"ssl.key.location" def:"" doc:"PEM file with its key."`
+	ClientCAFile         string        `key:"ssl.client.ca.location" def:"" doc:"PEM file with the authorities, one of which must have signed a client's certificate."`
+	Mechanisms           []string      `key:"sasl.enabled.mechanisms" def:"" oneof:"PLAIN,SCRAM-SHA-256,SCRAM-SHA-512" doc:"Makes clients sign in with one of these."`
+	UsersFile            string        `key:"sasl.users.location" def:"" doc:"File of name:password lines, besides the users that the cluster keeps."`
+	MaxReauth            time.Duration `key:"connections.max.reauth.ms" def:"0" min:"0" max:"31536000000" doc:"How soon a client must sign in again; 0 for never."`
+	PeerCertFile         string        `key:"peer.ssl.certificate.location" def:"" doc:"PEM file with the certificate that other brokers are shown. Turns mutual TLS on for the peer port."`
+	PeerKeyFile          string        `key:"peer.ssl.key.location" def:"" doc:"PEM file with its key."`
+	PeerCAFile           string        `key:"peer.ssl.ca.location" def:"" doc:"PEM file with the authorities that sign brokers' certificates."`
+	PeerName             string        `key:"peer.ssl.name" def:"weir-broker" doc:"DNS name that a certificate must bear to count as a broker's."`
+	ACLs                 bool          `key:"acl.enable" def:"false" doc:"Refuses whatever no ACL allows."`
+	SuperUsers           Principals    `key:"super.users" def:"" doc:"Principals that ACLs do not bind, such as User:admin;User:ops."`
+	AllowIfNoACL         bool          `key:"allow.everyone.if.no.acl.found" def:"false" doc:"Opens a resource that has no ACL at all to everyone."`
 
 	// Logs.
 	RetentionCheckInterval time.Duration `key:"log.retention.check.interval.ms" def:"5000" min:"10" max:"86400000" doc:"Time between two checks for segments to delete."`

@@ -129,10 +129,8 @@ func (s *Setting) parse(text string, into reflect.Value) (canonical string, err 
 		}
 		*field = text == "true"
 	case *string:
-		if choices := s.field.Tag.Get("oneof"); choices != "" && !slices.Contains(SplitList(choices), text) {
-			return "", fmt.Errorf("it must be one of %s", strings.ReplaceAll(choices, ",", ", "))
-		}
 		*field = text
+		return text, s.checkChoices(text)
 	case *float64:
 		if *field, err = strconv.ParseFloat(text, 64); err != nil || math.IsNaN(*field) {
 			return "", errors.New("it must be a number")
@@ -149,7 +147,7 @@ func (s *Setting) parse(text string, into reflect.Value) (canonical string, err 
 		}
 	case *[]string:
 		*field = SplitList(text)
-		return strings.Join(*field, ","), nil
+		return strings.Join(*field, ","), s.checkChoices(*field...)
 	case listValue:
 		items := SplitList(text)
 		return strings.Join(items, ","), field.setList(items)
@@ -173,6 +171,14 @@ func (s *Setting) parseInteger(text string, into reflect.Value) (string, error) 
 		into.SetInt(n * int64(time.Millisecond))
 	}
 	return strconv.FormatInt(n, 10), s.checkRange(float64(n))
+}
+
+func (s *Setting) checkChoices(given ...string) error {
+	choices := SplitList(s.field.Tag.Get("oneof"))
+	if len(choices) > 0 && slices.ContainsFunc(given, func(item string) bool { return !slices.Contains(choices, item) }) {
+		return fmt.Errorf("it must be one of %s", strings.Join(choices, ", "))
+	}
+	return nil
 }
 
 func (s *Setting) checkRange(n float64) error {

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"net"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -45,6 +46,7 @@ type Directory interface {
 type Network struct {
 	directory Directory
 	listener  net.Listener
+	tls       *TLS
 	log       *slog.Logger
 	queues    [protocols]*queue
 
@@ -53,9 +55,10 @@ type Network struct {
 	tasks  sync.WaitGroup
 }
 
-// New starts to accept on listener, which it then owns. A lone broker's is nil.
-func New(listener net.Listener, directory Directory, log *slog.Logger) *Network {
-	n := &Network{directory: directory, listener: listener, log: logx.Limited(log)}
+// New starts to accept on listener, which it then owns. A lone broker's is nil,
+// and so is security without TLS.
+func New(listener net.Listener, security *TLS, directory Directory, log *slog.Logger) *Network {
+	n := &Network{directory: directory, listener: listener, tls: security, log: logx.Limited(log)}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	for i := range n.queues {
 		q := &queue{conns: make(chan *Conn), addr: &net.TCPAddr{}}
@@ -112,6 +115,7 @@ func (n *Network) Dial(ctx context.Context, broker int32, protocol Protocol) (*C
 		return nil, err
 	}
 	conn := n.track(raw)
+	conn.Conn = n.tls.dial(raw)
 	keep := context.AfterFunc(ctx, func() { _ = raw.Close() })
 	if err = n.greet(conn, broker, protocol); !keep() {
 		err = ctx.Err()
@@ -143,8 +147,10 @@ func Gone(err error) bool {
 }
 
 func (n *Network) accept() {
-	handshakes := make(chan struct{}, maxHandshakes)
-	for {
+	// The newest connections take the places of the oldest that have yet to prove
+	// themselves, so that silent ones cannot keep a broker out.
+	var places [maxHandshakes]*atomic.Pointer[net.Conn]
+	for turn := 0; ; turn = (turn + 1) % maxHandshakes {
 		raw, err := n.listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
@@ -154,11 +160,16 @@ func (n *Network) accept() {
 			time.Sleep(50 * time.Millisecond) // out of descriptors, most likely
 			continue
 		}
-		conn := n.track(raw)
-		handshakes <- struct{}{}
+		if places[turn] != nil {
+			if silent := places[turn].Swap(nil); silent != nil {
+				_ = (*silent).Close()
+			}
+		}
+		conn, place := n.track(raw), new(atomic.Pointer[net.Conn])
+		place.Store(&raw)
+		places[turn] = place
 		n.tasks.Go(func() {
-			defer func() { <-handshakes }()
-			if err := n.admit(conn); err != nil {
+			if err := n.admit(conn, func() { place.Store(nil) }); err != nil {
 				_ = conn.Close()
 				if !Gone(err) && !errors.Is(err, errStrangeFolder) && !errors.Is(err, net.ErrClosed) {
 					n.log.Warn("refused a connection to the peer port", "from", raw.RemoteAddr().String(), "error", err)
@@ -168,12 +179,17 @@ func (n *Network) accept() {
 	}
 }
 
-func (n *Network) admit(conn *Conn) error {
+// admit calls proven once the other side has shown that it is a broker.
+func (n *Network) admit(conn *Conn, proven func()) (err error) {
 	conn.SetDeadline(time.Now().Add(handshakeTimeout))
+	if conn.Conn, err = n.tls.accept(conn.Conn); err != nil {
+		return err
+	}
 	protocol, remote, err := readHello(conn)
 	if err != nil {
 		return err
 	}
+	proven()
 	// Even a foreign broker is answered: that is how it learns that its folder is misplaced.
 	if err := errors.Join(writeHello(conn, protocol, n.directory.Self()), n.judge(protocol, remote)); err != nil {
 		return err

@@ -28,6 +28,9 @@ type Command struct {
 	Retire       *int32          `json:"retire,omitempty"`
 	AddVoter     *int32          `json:"add_voter,omitempty"`
 	RemoveVoter  *int32          `json:"remove_voter,omitempty"`
+	AddACLs      []meta.ACL      `json:"add_acls,omitempty"`
+	RemoveACLs   []meta.ACL      `json:"remove_acls,omitempty"`
+	ChangeUsers  []UserChange    `json:"change_users,omitempty"`
 
 	// ValidateOnly asks for the Outcome alone: the Delta is not to be committed.
 	ValidateOnly bool `json:"validate_only,omitempty"`
@@ -85,6 +88,12 @@ func (d *Draft) Run(c *Command) Outcome {
 		o.Refusal = d.addVoter(*c.AddVoter)
 	case c.RemoveVoter != nil:
 		o.Refusal = d.removeVoter(*c.RemoveVoter)
+	case c.AddACLs != nil:
+		o.Errors = each(c.AddACLs, d.addACL)
+	case c.RemoveACLs != nil:
+		d.delta.RemovedACLs = c.RemoveACLs
+	case c.ChangeUsers != nil:
+		o.Errors = each(c.ChangeUsers, d.changeUser)
 	default:
 		o.Refusal = meta.Errorf(kerr.UnsupportedVersion, "the controller does not know this request: finish upgrading the brokers first")
 	}
