@@ -204,7 +204,7 @@ func TestBrowserFiltersOpensAndReplaysARecord(t *testing.T) {
 	b.await("healthy", "all closed", "raised to all", "13 dead letters")
 	relay.OnProduce(func(harness.Request) harness.Fault { return harness.Refuse(kerr.NotEnoughReplicas) })
 	dlqSend(t, sidecar, harness.Sarama, &kgo.Record{Topic: payments, Headers: []kgo.RecordHeader{{Key: "absent"}}})
-	b.await("1 record waits in the outbox", "NOT_ENOUGH_REPLICAS", "Last error")
+	b.await("1 record waits in the outbox", "Held up by: NOT_ENOUGH_REPLICAS", "Last error")
 	b.inspect("overview")
 	sidecar.Kill()
 	b.await("The sidecar does not answer")

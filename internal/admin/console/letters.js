@@ -85,7 +85,7 @@ function groups({rows}, filter) {
   const largest = rows.toSorted((a, b) => b.records - a.records).slice(0, 10);
   return card('By topic, team and reason',
     table('Groups', ['Topic', 'Team?', 'Reason', 'Records', 'In outbox?', 'In doubt?', 'Size?', 'Oldest'], largest.map(row => [
-      link(address(filter, {topic: row.topic, team: row.team, reason: row.reason}), row.topic), row.team, row.reason,
+      link(address(filter, {topic: row.topic, team: row.team, reason: row.reason}), clipped(row.topic ?? '')), row.team, row.reason,
       number(row.records), number(row.in_outbox), number(row.in_doubt), size(row.bytes), row.oldest && age(row.oldest)])),
     rows.length > largest.length && span('dim', `and ${count(rows.length - largest.length, 'smaller group')}; filter to see them`));
 }
@@ -109,13 +109,13 @@ function records(list, stats, query, filter, go) {
   }
   showActions();
   const rows = list.records.map((r, i) => [
-    boxes[i], element('a', {href: `#/letters/${r.id}`, className: 'mono'}, r.id), age(r.time), `${r.topic} / ${r.partition}`, stateBadge(r),
+    boxes[i], element('a', {href: `#/letters/${r.id}`, className: 'mono'}, r.id), age(r.time), clipped(r.topic), String(r.partition), stateBadge(r),
     r.reason, clipped(brief(r.key), 'mono'), clipped(r.error)]);
   // Above the table too, so that a keyboard need not pass every row to reach it.
   const pager = () => (query.has('after') || list.next) && box('row',
     span('grow', query.has('after') && link(address(filter, {}), 'First page')), list.next && link(address(filter, {after: list.next}), 'Next page →'));
   return element('section', {className: 'card'},
     box('row', element('h2', {}, `${count(stats.total.records)}, oldest first`), actions), pager(),
-    rows.length > 0 ? table('Records', [all, 'ID', 'Age?', 'Topic / partition', 'State', 'Reason', 'Key', 'Error'], rows) : empty('This page is past the last record.'),
+    rows.length > 0 ? table('Records', [all, 'ID', 'Age?', 'Topic', 'Partition?', 'State', 'Reason', 'Key', 'Error'], rows) : empty('This page is past the last record.'),
     rows.length > 20 && pager());
 }

@@ -40,6 +40,9 @@ const figure = (value, unit) => box('figure', number(value), ' ', element('small
 /** @param {unknown[]} rows */
 const leftOut = rows => rows.length > maxRows && span('dim', `and ${number(rows.length - maxRows)} more`);
 
+/** Partitions mostly fail alike. @param {string} title @param {(string | undefined)[]} errors */
+const distinct = (title, errors) => [...new Set(errors)].filter(Boolean).slice(0, 3).map(error => notice('warn', `${title}: ${error}`));
+
 /** @param {string} title @param {keyof api.Counts} name @param {import('./dom.js').Tone} tone @param {api.Status} status */
 const rate = (title, name, tone, status) => card(title,
   figure(series[name].at(-1)?.value ?? 0, 'records a second'), chart(title, series[name], tone), span('dim', `${number(status.records[name])} since the start`));
@@ -49,9 +52,10 @@ function spool({outboxes}) {
   const depth = outboxes.reduce((sum, outbox) => sum + outbox.records, 0);
   append(series.spooled, depth);
   const rows = outboxes.toSorted((a, b) => b.records - a.records).slice(0, maxRows)
-    .map(o => [o.topic, String(o.partition), number(o.records), size(o.bytes), clipped(o.obstacle ?? 'nothing')]);
+    .map(o => [clipped(o.topic), String(o.partition), number(o.records), size(o.bytes)]);
   return [figure(depth, `${depth === 1 ? 'record waits' : 'records wait'} in the outbox`), chart('Spool depth', series.spooled, 'accent'),
-    rows.length > 0 && table('Outboxes', ['Topic', 'Partition', 'Records', 'Size?', 'Held up by'], rows), leftOut(outboxes)];
+    rows.length > 0 && table('Outboxes', ['Topic', 'Partition', 'Records', 'Size?'], rows), leftOut(outboxes),
+    ...distinct('Held up by', outboxes.map(o => o.obstacle))];
 }
 
 /** @param {api.Store} store */
@@ -83,15 +87,15 @@ function cluster({id, error, brokers, topics, leaderless_partitions: leaderless}
 /** @param {api.Status} status */
 function breakers({breakers: tripped, partitions}) {
   if (tripped.length === 0) return [box('row', badge('good', 'all closed'), span('dim', `${count(partitions, 'partition')} in use`))];
-  const rows = tripped.slice(0, maxRows).map(b => [b.topic, String(b.partition), badge(b.state === 'open' ? 'bad' : 'warn', b.state), span('wrap', b.error)]);
-  return [table('Breakers', ['Topic', 'Partition', 'State', 'Last error'], rows), leftOut(tripped)];
+  const rows = tripped.slice(0, maxRows).map(b => [clipped(b.topic), String(b.partition), badge(b.state === 'open' ? 'bad' : 'warn', b.state)]);
+  return [table('Breakers', ['Topic', 'Partition', 'State'], rows), leftOut(tripped), ...distinct('Last error', tripped.map(b => b.error))];
 }
 
 /** @param {api.Client[]} clients */
 function clientTable(clients) {
   if (clients.length === 0) return [empty('No client has written through this sidecar yet.')];
   const rows = clients.toSorted((a, b) => b.records - a.records).slice(0, maxRows).map(c => [
-    clipped(c.principal ? `${c.client_id} as ${c.principal}` : c.client_id || '(no ID)'), c.topic, c.acks_asked, acksGot(c), c.team || span('dim', 'no rule'),
+    clipped(c.principal ? `${c.client_id} as ${c.principal}` : c.client_id || '(no ID)'), clipped(c.topic), c.acks_asked, acksGot(c), c.team || span('dim', 'no rule'),
     c.transactional ? 'transactional' : c.idempotent ? 'idempotent' : 'plain', number(c.records), `${age(c.last_seen)} ago`]);
   return [table('Clients', ['Client', 'Topic', 'Acks asked', 'Acks got', 'Team?', 'Producer?', 'Records?', 'Last seen?'], rows), leftOut(clients)];
 }

@@ -23,5 +23,5 @@ function ruleCard({source, settings}) {
   const rows = others.filter(({value}) => value !== 'off').map(({key, value, origin}) =>
     [span('mono', key), span(value.length > 30 ? 'wrap' : '', value), span('dim', origin.replace(/^.*\//, ''))]);
   const off = others.filter(({value}) => value === 'off').map(({key}) => key);
-  return card(topics, table(`Rule for ${topics}`, ['Key', 'Value', 'From'], rows), off.length > 0 && span('dim', `Off: ${off.join(', ')}`));
+  return card(`Topics: ${topics}`, table(`Rule for ${topics}`, ['Key', 'Value', 'From?'], rows), off.length > 0 && span('dim', `Off: ${off.join(', ')}`));
 }
