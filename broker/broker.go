@@ -215,8 +215,8 @@ func (b *Broker) Addr() string { return b.addr }
 // Failed delivers the error that makes it unsafe for the broker to go on. The caller should then Close it.
 func (b *Broker) Failed() <-chan error { return b.failed }
 
-// HandOver moves leadership to other brokers, as far as that is possible before ctx ends. Call it before Close,
-// unless the whole cluster is stopping.
+// HandOver moves leadership to other brokers, waiting a few seconds at most for a controller. Call it before
+// Close, unless the whole cluster is stopping.
 func (b *Broker) HandOver(ctx context.Context) error { return b.node.HandOver(ctx) }
 
 // Close stops serving, makes the logs durable, and frees the ports and the folder.

@@ -15,9 +15,6 @@ import (
 	"github.com/weirmq/weir/internal/sock"
 )
 
-// handOverTimeout bounds the wait for a controller when a broker stops.
-const handOverTimeout = 5 * time.Second
-
 // RunBroker runs a broker until ctx ends, and then hands its leadership over. With a metricsAddr it serves
 // /metrics, /healthz and /readyz there, also while the broker waits for its cluster.
 func RunBroker(ctx context.Context, cfg broker.Config, metricsAddr string) error {
@@ -50,9 +47,7 @@ func RunBroker(ctx context.Context, cfg broker.Config, metricsAddr string) error
 	case <-ctx.Done():
 	}
 	ready.Store(false)
-	handOver, cancel := context.WithTimeout(context.WithoutCancel(ctx), handOverTimeout)
-	defer cancel()
-	if err := b.HandOver(handOver); err != nil {
+	if err := b.HandOver(context.WithoutCancel(ctx)); err != nil {
 		cfg.Logger.Warn("stopping without handing leadership over", "error", err)
 	}
 	if closeErr := b.Close(); err == nil {

@@ -9,6 +9,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"regexp"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -35,7 +37,10 @@ type TopicPartition struct {
 
 func (tp TopicPartition) String() string { return tp.Topic + "-" + strconv.Itoa(int(tp.Partition)) }
 
-var noTopicID [16]byte
+var (
+	noTopicID   [16]byte
+	segmentName = regexp.MustCompile(`^\d{20}\.log$`)
+)
 
 // Options configure a Manager.
 type Options struct {
@@ -113,7 +118,9 @@ func Open(o Options) (*Manager, error) {
 	}
 	s := newState()
 	for _, f := range found {
-		s.add(m.newPartition(s, TopicPartition{f.Topic, f.Partition}, f.TopicID))
+		if f.TopicID != noTopicID || m.holdsRecords(f.Dir) {
+			s.add(m.newPartition(s, TopicPartition{f.Topic, f.Partition}, f.TopicID))
+		}
 	}
 	m.state.Store(s)
 	m.metrics = newMetrics(o.Metrics, m)
@@ -122,6 +129,13 @@ func Open(o Options) (*Manager, error) {
 		return nil, err
 	}
 	return m, nil
+}
+
+// holdsRecords tells a log that has lost its topic ID, which must not go unnoticed, from somebody else's folder
+// with a name like a partition's, which must not be removed as a stray.
+func (m *Manager) holdsRecords(dir string) bool {
+	files, _ := m.fs.List(dir) // a folder that cannot be read is left alone
+	return slices.ContainsFunc(files, func(f vfs.Entry) bool { return f.Size > 0 && segmentName.MatchString(f.Name) })
 }
 
 func (m *Manager) recoverLogs(partitions []*partition) (err error) {

@@ -8,7 +8,7 @@ import (
 	"github.com/weirmq/weir/broker/internal/meta"
 )
 
-// Tick times out writes and finds lagging followers. It never waits for the disk. It returns the ISR changes
+// Tick times out writes and finds lagging followers. It returns the ISR changes
 // to put to the controller; they may be lost, repeated or delayed, since only an image changes an ISR here.
 func (m *Manager) Tick() []meta.ISRChange {
 	s, now := m.state.Load(), m.now()

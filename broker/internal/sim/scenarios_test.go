@@ -1,7 +1,9 @@
 package sim
 
 import (
+	"errors"
 	"math"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -10,6 +12,7 @@ import (
 
 	"github.com/weirmq/weir/broker/internal/controller/decide"
 	"github.com/weirmq/weir/broker/internal/replica"
+	"github.com/weirmq/weir/broker/internal/vfs"
 )
 
 func TestFlushedTopicIsSyncedBeforeItIsAcknowledged(t *testing.T) {
@@ -155,6 +158,21 @@ func TestLogThatAFullDiskRefusedIsMadeLater(t *testing.T) {
 	one.fs.SetCapacity(math.MaxInt64)
 	one.manager.Upkeep()
 	c.wantAnswer(one.write("a"), nil)
+}
+
+func TestStartLeavesForeignFoldersAloneAndNoticesALostTopicID(t *testing.T) {
+	c, one, _, _ := trio(t)
+	one.write("a")
+	one.stop()
+	notes := dataDir + "/backup-2026/notes"
+	c.wantError("making a folder", errors.Join(one.fs.MkdirAll(filepath.Dir(notes)), vfs.WriteFile(one.fs, notes, []byte("mine"), true)), nil)
+	one.start()
+	_, err := vfs.ReadFile(one.fs, notes)
+	c.wantError("the foreign file", err, nil)
+
+	one.stop()
+	c.wantError("removing the topic ID", one.fs.Remove(dataDir+"/"+topic+"-0/partition.metadata"), nil)
+	c.wantError("the start", one.boot(), kerr.KafkaStorageError)
 }
 
 func TestObserverHearsEachLeadershipBeginAndEnd(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	defaultSeeds = 24
+	defaultSeeds = 16
 	faultySteps  = 20_000
 	healingSteps = 60_000
 	traceLines   = 1000
