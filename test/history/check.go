@@ -1,0 +1,194 @@
+package history
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+)
+
+// Flaw names a way in which a history breaks a promise.
+type Flaw string
+
+// The flaws that Check finds.
+const (
+	Lost          Flaw = "an acknowledged record is lost"
+	Vanished      Flaw = "a record in custody is in neither the topic nor the store"
+	Duplicate     Flaw = "a record is in the log twice"
+	Unsent        Flaw = "a record that nobody sent"
+	FailedWritten Flaw = "a record that failed for good is in the log"
+	Forked        Flaw = "an offset has two values"
+	Reordered     Flaw = "a producer's order is broken"
+	Skipped       Flaw = "a consumer skips a record"
+	WentBack      Flaw = "a consumer goes back"
+	AbortedRead   Flaw = "an aborted record was read"
+	Torn          Flaw = "a transaction is only partly in the log"
+	OffsetLost    Flaw = "a committed offset is lost"
+)
+
+// Breach is one broken promise, and an event that shows it.
+type Breach struct {
+	Flaw   Flaw
+	Event  Event
+	Detail string
+}
+
+func (b Breach) String() string {
+	e := b.Event
+	return fmt.Sprintf("%s: %s of %q at %s/%d@%d by %q, %v into the run: %s", b.Flaw, e.Kind, e.Value, e.Topic, e.Partition, e.Offset, e.Actor, e.At, b.Detail)
+}
+
+type partition struct {
+	topic string
+	index int32
+}
+
+func (e *Event) partition() partition { return partition{e.Topic, e.Partition} }
+
+// write is all that a history says about one value.
+type write struct {
+	send, ack, fail *Event
+	order           int
+	buried, stored  bool
+	logged          []*Event
+}
+
+type checker struct {
+	events   []Event
+	writes   map[string]*write
+	ends     map[string]Kind        // by transaction
+	logs     map[partition][]*Event // Logged, by offset
+	breaches []Breach
+}
+
+// Check returns every breach in a history that ends with its Logged, Stored and Resting events.
+func Check(events []Event) []Breach {
+	c := &checker{events: events, writes: map[string]*write{}, ends: map[string]Kind{}, logs: map[partition][]*Event{}}
+	c.gather()
+	c.checkWrites()
+	c.checkSightings()
+	c.checkOrder()
+	c.checkConsumers()
+	slices.SortStableFunc(c.breaches, func(a, b Breach) int { return cmp.Compare(a.Event.At, b.Event.At) })
+	return c.breaches
+}
+
+func (c *checker) report(flaw Flaw, e *Event, format string, args ...any) {
+	c.breaches = append(c.breaches, Breach{flaw, *e, fmt.Sprintf(format, args...)})
+}
+
+func (c *checker) write(value string) *write {
+	w := c.writes[value]
+	if w == nil {
+		w = &write{}
+		c.writes[value] = w
+	}
+	return w
+}
+
+func (c *checker) gather() {
+	for i := range c.events {
+		switch e := &c.events[i]; e.Kind {
+		case Send:
+			w := c.write(e.Value)
+			w.send, w.order = e, i
+		case Ack:
+			c.write(e.Value).ack = e
+		case Fail:
+			c.write(e.Value).fail = e
+		case Buried:
+			c.write(e.Value).buried = true
+		case Stored:
+			c.write(e.Value).stored = true
+		case Commit, Abort:
+			c.ends[e.Txn] = e.Kind
+		case Logged:
+			w := c.write(e.Value)
+			w.logged, c.logs[e.partition()] = append(w.logged, e), append(c.logs[e.partition()], e)
+		}
+	}
+	for _, log := range c.logs {
+		slices.SortStableFunc(log, func(a, b *Event) int { return cmp.Compare(a.Offset, b.Offset) })
+	}
+}
+
+// checkWrites compares what each write was told with where it ended up.
+func (c *checker) checkWrites() {
+	visible := map[string]bool{} // transactions with a record in the log
+	for _, w := range c.writes {
+		if w.send != nil && len(w.logged) > 0 {
+			visible[w.send.Txn] = true
+		}
+	}
+	for i := range c.events {
+		send := &c.events[i]
+		if send.Kind != Send {
+			continue
+		}
+		w := c.writes[send.Value]
+		switch {
+		case len(w.logged) > 1:
+			c.report(Duplicate, w.logged[1], "it is at offset %d too", w.logged[0].Offset)
+		case len(w.logged) == 1 && w.fail != nil:
+			c.report(FailedWritten, w.logged[0], "its producer was told: %s", w.fail.Error)
+		case len(w.logged) == 1 || w.ack == nil:
+		case send.Txn != "" && c.ends[send.Txn] != Commit:
+			if visible[send.Txn] && c.ends[send.Txn] != Abort {
+				c.report(Torn, send, "other records of %s are there", send.Txn)
+			}
+		case w.ack.Offset >= 0:
+			c.report(Lost, send, "it was acknowledged at offset %d, %v into the run", w.ack.Offset, w.ack.At)
+		case !w.stored:
+			c.report(Vanished, send, "it was acknowledged %v into the run", w.ack.At)
+		}
+	}
+}
+
+// checkSightings looks at every occasion on which somebody learnt what an offset holds.
+func (c *checker) checkSightings() {
+	type place struct {
+		partition
+		offset int64
+	}
+	holders := map[place]string{}
+	for i := range c.events {
+		e := &c.events[i]
+		if e.Kind != Read && e.Kind != Logged && (e.Kind != Ack || e.Offset < 0) {
+			continue
+		}
+		w := c.writes[e.Value]
+		if w == nil || w.send == nil || e.Kind != Ack && w.send.partition() != e.partition() {
+			c.report(Unsent, e, "no such value was sent to this partition")
+			continue
+		}
+		at := place{w.send.partition(), e.Offset}
+		if holder, known := holders[at]; known && holder != e.Value {
+			c.report(Forked, e, "it also held %q", holder)
+		}
+		holders[at] = e.Value
+		switch {
+		case e.Kind != Ack && w.send.Txn != "" && c.ends[w.send.Txn] == Abort:
+			c.report(AbortedRead, e, "%s was aborted", w.send.Txn)
+		case e.Kind == Read && len(w.logged) == 0:
+			c.report(Lost, e, "it was read, and is no longer in the log")
+		case len(w.logged) == 1 && w.logged[0].Offset != e.Offset:
+			c.report(Forked, e, "the log has it at offset %d", w.logged[0].Offset)
+		}
+	}
+}
+
+// checkOrder leaves out writes that were not acknowledged, since a late request may land at any time.
+func (c *checker) checkOrder() {
+	for _, log := range c.logs {
+		latest := map[string]*write{}
+		for _, e := range log {
+			w := c.writes[e.Value]
+			if w.send == nil || w.ack == nil || w.buried || e != w.logged[0] {
+				continue
+			}
+			if before := latest[w.send.Actor]; before != nil && before.order > w.order {
+				c.report(Reordered, e, "%s sent it before %q", w.send.Actor, before.send.Value)
+			}
+			latest[w.send.Actor] = w
+		}
+	}
+}

@@ -1,0 +1,70 @@
+package history
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+// parse reads events such as "send a; ack a 0; read a 0 by=c2". Everything is in one partition and one group.
+func parse(script string) (events []Event) {
+	for line := range strings.SplitSeq(script, ";") {
+		words := strings.Fields(line)
+		e := Event{Kind: Kind(words[0]), Actor: "only", Group: "group", Topic: "topic"}
+		for _, word := range words[1:] {
+			offset, err := strconv.ParseInt(word, 10, 64)
+			switch name, value, _ := strings.Cut(word, "="); {
+			case name == "by":
+				e.Actor = value
+			case name == "txn":
+				e.Txn = value
+			case err == nil:
+				e.Offset = offset
+			default:
+				e.Value = word
+			}
+		}
+		events = append(events, e)
+	}
+	return events
+}
+
+func TestCheck(t *testing.T) {
+	const two = "send a; send b; ack a 0; ack b 1; logged a 0; logged b 1"
+	for script, want := range map[string][]Flaw{
+		two + "; assign; read a 0; read b 1; offer 2; accept 2; resting 2":    nil,
+		"send a; send b; fail b; send c; ack c -5; stored c":                  nil,
+		"send a; send b; ack a -5; ack b 0; buried a; logged b 0; logged a 1": nil,
+		"send a; send b; ack b 0; logged b 0; logged a 1":                     nil,
+		"send a txn=1; ack a 0; abort txn=1; send b txn=2; ack b 2":           nil,
+		two + "; assign; read a 0; assign by=next; read a 0 by=next":          nil,
+		two + "; offer 2; accept 2; offer 1 by=late; resting 1":               nil,
+		two + "; read a 0; offer 1; assign by=next; read b 1 by=next":         nil,
+		"send a; ack a 0":                                                       {Lost},
+		"send a; read a 0":                                                      {Lost},
+		"send a txn=1; ack a 0; commit txn=1":                                   {Lost},
+		"send a; ack a -5":                                                      {Vanished},
+		"send a; logged a 0; logged a 1":                                        {Duplicate},
+		"logged a 0":                                                            {Unsent},
+		"send a; fail a; logged a 0":                                            {FailedWritten},
+		"send a; ack a 0; logged a 1":                                           {Forked},
+		"send a; send b; ack a 0; logged b 0":                                   {Lost, Forked},
+		"send a; send b; ack a -5; ack b 0; logged b 0; logged a 1":             {Reordered},
+		two + "; assign; read b 1":                                              {Skipped},
+		two + "; send c; logged c 2; read a 0; read c 2":                        {Skipped},
+		two + "; read a 0; read b 1; read a 0":                                  {WentBack},
+		"send a txn=1; abort txn=1; read a 0":                                   {AbortedRead},
+		"send a txn=1; send b txn=1; ack a 0; ack b 1; logged a 0":              {Torn},
+		two + "; offer 2; accept 2; resting 1":                                  {OffsetLost},
+		two + "; read a 0; offer 1; accept 1; assign by=next; read a 0 by=next": {OffsetLost},
+	} {
+		var got []Flaw
+		for _, breach := range Check(parse(script)) {
+			got = append(got, breach.Flaw)
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("%s:\n got %q\nwant %q", script, got, want)
+		}
+	}
+}

@@ -1,0 +1,100 @@
+// Package history records what clients did and saw, and checks it against Weir's promises.
+package history
+
+import (
+	"bufio"
+	"encoding/json"
+	"io"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Kind says what an event is.
+type Kind string
+
+// The events, and the fields that each uses.
+const (
+	// Send: Actor begins to write Value to Topic and Partition, in transaction Txn if
+	// any. Values are unique, and an actor's sends are recorded in their order.
+	Send Kind = "send"
+	// Ack: the write of Value succeeded, at Offset, or in custody if that is negative.
+	Ack Kind = "ack"
+	// Fail: the write of Value got an Error that rules out its having been written.
+	// A write with neither an Ack nor a Fail may or may not have been.
+	Fail Kind = "fail"
+	// Commit and Abort: transaction Txn ended so. With neither, it may have done either.
+	Commit Kind = "commit"
+	Abort  Kind = "abort"
+	// Buried: Value was a dead letter at some time, and so may come later than its place.
+	Buried Kind = "buried"
+
+	// Assign: Actor, a member of Group, has been given Topic and Partition, and resumes at
+	// its group's committed offset. Record it before that offset is fetched.
+	Assign Kind = "assign"
+	// Read: Actor, in Group if any, was handed Value at Offset of Topic and Partition, under read_committed.
+	Read Kind = "read"
+	// Offer: Actor begins to commit Offset for Group. Accept: that succeeded.
+	Offer  Kind = "offer"
+	Accept Kind = "accept"
+
+	// At the end of a run. Logged: a read_committed reader found Value at Offset of Topic and
+	// Partition. Stored: Value is pending in a store. Resting: Group's committed offset is Offset.
+	Logged  Kind = "logged"
+	Stored  Kind = "stored"
+	Resting Kind = "resting"
+
+	// Fault: something was done to the system, which Value describes. The checker ignores it.
+	Fault Kind = "fault"
+)
+
+// Event is one line of a history.
+type Event struct {
+	At        time.Duration `json:"at"` // since the history began
+	Kind      Kind          `json:"kind"`
+	Actor     string        `json:"actor,omitempty"`
+	Group     string        `json:"group,omitempty"`
+	Txn       string        `json:"txn,omitempty"`
+	Topic     string        `json:"topic,omitempty"`
+	Partition int32         `json:"partition,omitempty"`
+	Offset    int64         `json:"offset,omitempty"`
+	Value     string        `json:"value,omitempty"`
+	Error     string        `json:"error,omitempty"`
+}
+
+// History is a list of events in the order of their recording. It is safe for concurrent use.
+type History struct {
+	mu     sync.Mutex
+	began  time.Time
+	events []Event
+}
+
+// New returns a history that begins now.
+func New() *History { return &History{began: time.Now()} }
+
+// Add records an event, at the present time.
+func (h *History) Add(e Event) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	e.At = time.Since(h.began)
+	h.events = append(h.events, e)
+}
+
+// Events returns the events so far, which the caller must not change.
+func (h *History) Events() []Event {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Clip(h.events)
+}
+
+// Write writes events as JSON Lines.
+func Write(w io.Writer, events []Event) error {
+	buffered := bufio.NewWriter(w)
+	encoder := json.NewEncoder(buffered)
+	for i := range events {
+		if err := encoder.Encode(&events[i]); err != nil {
+			return err
+		}
+	}
+	return buffered.Flush()
+}
