@@ -1,0 +1,72 @@
+package redis
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/test/harness"
+)
+
+// Connections are cut and Redis is killed under steady commits from two sidecars. A third then inherits everything, and must
+// find exactly what was acknowledged, in each writer's order.
+func TestOutcomesAreExactUnderFaults(t *testing.T) {
+	t.Parallel()
+	server := harness.StartRedis(t)
+	wire := startLink(t, server.Addr)
+	cfg := settings(t, server.URL)
+	sidecars := []*Store{open(t, via(cfg, wire.addr), t.TempDir()), open(t, via(cfg, wire.addr), t.TempDir())}
+
+	var stop atomic.Bool
+	var acknowledged atomic.Int64
+	var writers sync.WaitGroup
+	finish := func() { stop.Store(true); writers.Wait() }
+	defer finish()
+	want := make([][]string, 6)
+	for w := range want {
+		writers.Go(func() {
+			for n := 0; !stop.Load(); n++ {
+				value := fmt.Sprint(w, "/", n)
+				switch err := sidecars[w%2].Commit(t.Context(), spooled(value)); {
+				case err == nil:
+					want[w] = append(want[w], value)
+					acknowledged.Add(1)
+				case errors.Is(err, store.ErrUnknown), errors.Is(err, store.ErrConflict):
+					t.Errorf("%s: %v", value, err)
+				}
+				time.Sleep(time.Millisecond) // paces the load
+			}
+		})
+	}
+	for fault := range 12 {
+		before := acknowledged.Load()
+		harness.Eventually(t, "commits go on", func() bool { return acknowledged.Load() > before+10 })
+		if wire.setCut(false); fault%6 == 2 {
+			server.Restart()
+		}
+	}
+	finish()
+
+	heir := open(t, cfg, t.TempDir())
+	for _, s := range sidecars {
+		must(t, s.Close())
+		expire(t, server, s)
+	}
+	var got []string
+	harness.Eventually(t, "the heir has adopted both", func() bool {
+		_, got, _ = outbox(t, heir)
+		return len(got) >= int(acknowledged.Load())
+	})
+	for w := range want {
+		own := slices.DeleteFunc(slices.Clone(got), func(value string) bool { return !strings.HasPrefix(value, fmt.Sprint(w, "/")) })
+		if !slices.Equal(own, want[w]) {
+			t.Errorf("writer %d:\n got %q\nwant %q", w, own, want[w])
+		}
+	}
+}
