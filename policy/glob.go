@@ -20,7 +20,9 @@ type Glob struct {
 	prefix string // the literal text before the first wildcard
 	suffix string // the literal text after the last one
 	rest   []step
-	at     yamlfile.Position
+
+	at       yamlfile.Position
+	shadowed bool // an earlier rule of its file covers it
 }
 
 // step matches one byte of a set, or any number of bytes.

@@ -8,17 +8,30 @@ import (
 	"github.com/weirmq/weir/internal/yamlfile"
 )
 
-const maxConflicts = 200
+const (
+	maxConflicts = 200
+	// maxComparisons bounds the time that patterns with few literal characters at their ends can take: any two of them
+	// have to be compared.
+	maxComparisons = 20_000_000
+)
 
 // relatedPairs calls visit for each two topic patterns of which the first's prefix starts the second's, and whose suffixes
-// agree, until it returns false. No other two can match the same name.
-func relatedPairs(teams []*Team, visit func(a, b *candidate) bool) {
+// agree, until it returns false. No other two can match the same name. It passes over patterns that are shadowed.
+func (l *loader) relatedPairs(teams []*Team, visit func(a, b *candidate) bool) {
 	all := candidates(teams)
 	slices.SortStableFunc(all, func(a, b candidate) int { return cmp.Compare(a.topic.prefix, b.topic.prefix) })
 	for i := range all {
-		for j := i + 1; j < len(all) && strings.HasPrefix(all[j].topic.prefix, all[i].topic.prefix); j++ {
-			a, b := all[i].topic.suffix, all[j].topic.suffix
-			if (strings.HasSuffix(a, b) || strings.HasSuffix(b, a)) && !visit(&all[i], &all[j]) {
+		a := all[i].topic
+		for j := i + 1; j < len(all) && !a.shadowed && strings.HasPrefix(all[j].topic.prefix, a.prefix); j++ {
+			b := all[j].topic
+			if b.shadowed || !strings.HasSuffix(a.suffix, b.suffix) && !strings.HasSuffix(b.suffix, a.suffix) {
+				continue
+			}
+			if l.comparisons++; l.comparisons == maxComparisons {
+				l.problems.Errorf(a.at, "more than %d pairs of topic patterns might overlap, which is too many to check; "+
+					"let patterns start or end with more of the topic's name", maxComparisons)
+			}
+			if l.comparisons >= maxComparisons || !visit(&all[i], &all[j]) {
 				return
 			}
 		}
@@ -26,7 +39,8 @@ func relatedPairs(teams []*Team, visit func(a, b *candidate) bool) {
 }
 
 // findConflicts reports each two rules of different teams that could claim the same client and topic.
-func findConflicts(teams []*Team, problems *Problems) {
+func (l *loader) findConflicts() {
+	teams := l.teams
 	index := make(map[*Team]int, len(teams))
 	shareClients := make([][]bool, len(teams))
 	rivals := make([]bool, len(teams))
@@ -41,7 +55,7 @@ func findConflicts(teams []*Team, problems *Problems) {
 	}
 	contested := slices.DeleteFunc(slices.Clone(teams), func(t *Team) bool { return !rivals[index[t]] })
 	reported := map[[2]*Rule]bool{}
-	relatedPairs(contested, func(a, b *candidate) bool {
+	l.relatedPairs(contested, func(a, b *candidate) bool {
 		if a.team == b.team {
 			return true
 		}
@@ -50,7 +64,7 @@ func findConflicts(teams []*Team, problems *Problems) {
 		}
 		if shareClients[index[a.team]][index[b.team]] && a.topic.overlaps(b.topic) && !reported[[2]*Rule{a.rule, b.rule}] {
 			reported[[2]*Rule{a.rule, b.rule}] = true
-			problems.Errorf(a.topic.at, "teams %q and %q could claim the same client and topic: %q here overlaps %q at %s; "+
+			l.problems.Errorf(a.topic.at, "teams %q and %q could claim the same client and topic: %q here overlaps %q at %s; "+
 				"narrow the topics, or give each team a match that excludes the other's clients",
 				a.team.Name, b.team.Name, a.topic, b.topic, b.topic.at)
 		}
@@ -71,13 +85,12 @@ func couldShare(a, b []Glob) bool {
 }
 
 // findShadowedRules warns of patterns that an earlier rule of the same file leaves nothing for.
-func findShadowedRules(t *Team, problems *Problems) {
-	shadowed := map[*Glob]bool{}
-	relatedPairs([]*Team{t}, func(a, b *candidate) bool {
+func (l *loader) findShadowedRules(t *Team) {
+	l.relatedPairs([]*Team{t}, func(a, b *candidate) bool {
 		// Patterns with equal prefixes come in file order, and a longer prefix cannot cover a shorter one.
-		if a.order < b.order && !shadowed[b.topic] && a.topic.covers(b.topic) {
-			shadowed[b.topic] = true
-			problems.Warnf(b.topic.at, "%q can never match: %q on line %d comes first and covers it; move this rule above that one",
+		if a.order < b.order && a.topic.covers(b.topic) {
+			b.topic.shadowed = true
+			l.problems.Warnf(b.topic.at, "%q can never match: %q on line %d comes first and covers it; move this rule above that one",
 				b.topic, a.topic, a.topic.at.Line)
 		}
 		return true

@@ -60,7 +60,7 @@ func Load(path string, opts Options) (*Set, error) {
 		l.problems.Warnf(yamlfile.Position{File: path}, "holds no .yaml or .yml file, so all traffic passes unchanged")
 	}
 	if opts.Team == "" {
-		findConflicts(l.teams, &l.problems)
+		l.findConflicts()
 	} else {
 		l.pin(opts.Team)
 	}
@@ -103,11 +103,12 @@ func Files(path string) ([]string, error) {
 }
 
 type loader struct {
-	path     string
-	schemas  *schemaCache
-	teams    []*Team
-	patterns int
-	problems Problems
+	path        string
+	schemas     *schemaCache
+	teams       []*Team
+	patterns    int
+	comparisons int
+	problems    Problems
 }
 
 func (l *loader) loadTeam(file string) {
@@ -129,7 +130,7 @@ func (l *loader) loadTeam(file string) {
 	if l.patterns > maxPatterns {
 		return
 	}
-	findShadowedRules(t, &problems)
+	l.findShadowedRules(t)
 	if decoded { // a value that failed to load would contradict others for no reason
 		for _, rule := range t.Rules {
 			findContradictions(rule, &problems)

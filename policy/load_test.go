@@ -112,6 +112,19 @@ func TestWarnings(t *testing.T) {
 	}
 }
 
+func TestRepeatedPatternsAreNotComparedPairwise(t *testing.T) {
+	l := loader{}
+	l.loadTeam(filepath.Join(folder(t, "a.yaml", "team: a\nrules:\n"+strings.Repeat("- topics: a*\n", 500)), "a.yaml"))
+	if l.comparisons != 499 || len(l.problems) != 499 {
+		t.Errorf("%d comparisons and %d warnings", l.comparisons, len(l.problems))
+	}
+	l = loader{comparisons: maxComparisons - 10}
+	l.loadTeam(filepath.Join(folder(t, "a.yaml", "team: a\nrules:\n- topics: ['*a*', '*b*', '*c*', '*d*', '*e*', '*f*']"), "a.yaml"))
+	if !strings.Contains(l.problems.Error(), "too many to check") {
+		t.Errorf("past the limit: %v", l.problems)
+	}
+}
+
 func values(set *Set) string {
 	var all strings.Builder
 	for _, team := range set.Teams() {
