@@ -17,7 +17,7 @@ func clusterCommand() *cobra.Command {
 	cluster.register(cmd)
 	cmd.AddCommand(clusterStatusCommand(&cluster), clusterConfigCommand(&cluster), clusterElectCommand(&cluster), clusterMovesCommand(&cluster),
 		clusterRebalanceCommand(&cluster), clusterEmptyCommand(&cluster), clusterRetireCommand(&cluster), clusterVoterCommand(&cluster),
-		clusterUserCommand(&cluster), clusterACLCommand(&cluster))
+		clusterUserCommand(&cluster), clusterACLCommand(&cluster), clusterRecoverCommand())
 	return cmd
 }
 

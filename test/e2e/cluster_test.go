@@ -237,3 +237,28 @@ func TestClusterRefusesAMisplacedFolder(t *testing.T) {
 	}
 	other.Start() // its folders are unharmed
 }
+
+func TestClusterIsRecoveredFromItsLastDisk(t *testing.T) {
+	t.Parallel()
+	cluster := harness.StartBrokers(t, 3, harness.BrokerOptions{})
+	topic, want := replicationTopic(t, cluster, []int32{1, 2, 3}), harness.Numbered("payment", 10)
+	harness.MustSend(t, harness.FranzIdempotent.Producer(t, cluster, harness.ProducerOptions{}), topic, want[:5]...)
+	survivor := cluster.Broker(clusterStatus(t, cluster).Controller)
+	if result := harness.Weir(t, "cluster", "recover", "--data-dir", survivor.DataDir, "--yes"); !strings.Contains(result.Stderr, "in use") {
+		t.Fatalf("a running broker's folder got: %s", result.Stderr)
+	}
+	cluster.Kill()
+	for _, b := range cluster.Brokers {
+		if b != survivor {
+			if err := os.RemoveAll(b.DataDir); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	harness.MustWeir(t, "cluster", "recover", "--data-dir", survivor.DataDir, "--yes")
+	survivor.Restart()
+	cluster.Start()
+	harness.MustSend(t, harness.FranzIdempotent.Producer(t, cluster, harness.ProducerOptions{}), topic, want[5:]...)
+	replicationAwaitIdentical(t, topic, cluster.Brokers...)
+	harness.CheckInOrder(t, harness.ReadTopic(t, cluster, topic), want)
+}

@@ -26,15 +26,15 @@ type commandAnswer struct {
 }
 
 // ask repeats a call until a controller answers it.
-func ask[Request, Response any](ctx context.Context, n *Node, r rpc[Request, Response], request Request) (response Response, _ error) {
-	for {
+func ask[Request, Response any](ctx context.Context, n *Node, r rpc[Request, Response], request func(repeated bool) Request) (response Response, _ error) {
+	for repeated := false; ; repeated = true {
 		l, err := n.link.await(ctx, n.ctx, func(l *link) bool { return l.controller != meta.NoBroker })
 		if err != nil {
 			return response, err
 		}
 		attempt, cancel := context.WithCancel(ctx)
 		release := context.AfterFunc(l.ctx, cancel)
-		response, err = r.call(attempt, n, l.controller, request)
+		response, err = r.call(attempt, n, l.controller, request(repeated))
 		release()
 		if cancel(); err == nil {
 			return response, nil
@@ -46,7 +46,11 @@ func ask[Request, Response any](ctx context.Context, n *Node, r rpc[Request, Res
 }
 
 func (n *Node) send(ctx context.Context, c *decide.Command) (commandAnswer, error) {
-	return ask(ctx, n, rpcCommand, command{c, n.Image().Version})
+	return ask(ctx, n, rpcCommand, func(repeated bool) command {
+		attempt := *c
+		attempt.Repeated = repeated
+		return command{&attempt, n.Image().Version}
+	})
 }
 
 // decide returns once this broker has applied the outcome.
@@ -77,7 +81,7 @@ func (n *Node) unanswered() *meta.Error {
 
 // Quorum asks the active controller how its voters stand.
 func (n *Node) Quorum(ctx context.Context) (Quorum, *meta.Error) {
-	quorum, err := ask(ctx, n, rpcQuorum, struct{}{})
+	quorum, err := ask(ctx, n, rpcQuorum, func(bool) struct{} { return struct{}{} })
 	if err != nil {
 		return Quorum{}, n.unanswered()
 	}
@@ -145,7 +149,7 @@ const handOverTimeout = 5 * time.Second
 // HandOver gives this broker's partitions, and its office if it holds it, to others.
 // The broker then stays fenced until it is started again.
 func (n *Node) HandOver(ctx context.Context) error {
-	if !slices.ContainsFunc(n.Image().SortedBrokers(), func(b *meta.Broker) bool { return b.ID != n.options.ID && !b.Fenced }) {
+	if n.ctx.Err() != nil || !slices.ContainsFunc(n.Image().SortedBrokers(), func(b *meta.Broker) bool { return b.ID != n.options.ID && !b.Fenced }) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, handOverTimeout)

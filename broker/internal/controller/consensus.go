@@ -5,11 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,10 +14,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 
 	"github.com/weirmq/weir/broker/internal/meta"
-	"github.com/weirmq/weir/internal/fsutil"
 	"github.com/weirmq/weir/internal/logx"
 )
 
@@ -38,7 +33,7 @@ type consensus struct {
 	*raft.Raft
 	self   int32
 	fsm    *fsm
-	store  *raftboltdb.BoltStore
+	store  *store
 	opened time.Time
 }
 
@@ -59,61 +54,33 @@ func brokerID[S ~string](id S) int32 {
 
 func peerIDs(peers map[int32]string) []int32 { return slices.Sorted(maps.Keys(peers)) }
 
-func openConsensus(n *Node) (_ *consensus, err error) {
-	dir := filepath.Join(n.options.DataDir, raftDir)
-	defer func() {
-		if err != nil {
-			err = fmt.Errorf("cannot open the controller's files in %s: %w", dir, err)
-		}
-	}()
-	logger := hclog.New(&hclog.LoggerOptions{Level: hclog.Warn, DisableTime: true, Output: raftLog{logx.Limited(n.log)}})
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, err
-	}
-	snapshots, err := raft.NewFileSnapshotStoreWithLogger(dir, 2, logger)
-	if err != nil {
-		return nil, err
-	}
-	c := &consensus{self: n.options.ID, fsm: &fsm{folder: n.folder, fail: n.fail}, opened: time.Now()}
-	c.fsm.image.set(meta.Empty(n.options.ID, n.options.Static))
-	if c.store, err = raftboltdb.NewBoltStore(filepath.Join(dir, raftFile)); err != nil {
-		return nil, err
-	}
+func raftConfig(self int32, log *slog.Logger) *raft.Config {
 	config := raft.DefaultConfig()
-	config.LocalID, config.Logger, config.NoLegacyTelemetry, config.ShutdownOnRemove = serverID(c.self), logger, true, false
+	config.LocalID, config.NoLegacyTelemetry, config.ShutdownOnRemove = serverID(self), true, false
+	config.Logger = hclog.New(&hclog.LoggerOptions{Level: hclog.Warn, DisableTime: true, Output: raftLog{logx.Limited(log)}})
 	config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = calmTimeout, calmTimeout, hurriedTimeout
 	config.CommitTimeout = 500 * time.Millisecond // brokers learn of commits through their links
 	config.SnapshotInterval, config.SnapshotThreshold, config.TrailingLogs = 10*time.Second, 512, 256
-
-	if err = errors.Join(c.checkFormats(), makePrivate(dir), fsutil.SyncDir(dir)); err == nil {
-		transport := newTransport(n.ctx, n.network, c.self, logger)
-		if c.Raft, err = raft.NewRaft(config, c.fsm, c.store, c.store, privateSnapshots{snapshots, dir}, transport); err == nil {
-			transport.raft.Store(c.Raft)
-			return c, nil
-		}
-		err = errors.Join(cmp.Or(c.fsm.broken, err), transport.Close())
-	}
-	return nil, errors.Join(err, c.store.Close())
+	return config
 }
 
-// checkFormats refuses a later release's log before Raft can write to it.
-func (c *consensus) checkFormats() error {
-	first, err1 := c.store.FirstIndex()
-	last, err2 := c.store.LastIndex()
-	if err := errors.Join(err1, err2); err != nil || last == 0 {
-		return err
+func openConsensus(n *Node) (_ *consensus, err error) {
+	c := &consensus{self: n.options.ID, fsm: &fsm{folder: n.folder, fail: n.fail}, opened: time.Now()}
+	c.fsm.image.set(meta.Empty(c.self, n.options.Static))
+	config := raftConfig(c.self, n.log)
+	if c.store, err = openStore(n.options.DataDir, config.Logger); err != nil {
+		return nil, err
 	}
-	for index := first; index <= last; index++ {
-		var entry raft.Log
-		err := c.store.GetLog(index, &entry)
-		if err == nil && entry.Type == raft.LogCommand {
-			err = checkDeltaFormat(entry.Data)
-		}
-		if err != nil && !errors.Is(err, raft.ErrLogNotFound) { // an installed snapshot leaves a gap
-			return fmt.Errorf("entry %d: %w", index, err)
-		}
+	terms := termStore{c.store, func(err error) {
+		n.fail(fmt.Errorf("cannot write to %s: %w; check the disk and its free space", c.store.dir, err))
+		n.network.Close()
+	}}
+	transport := newTransport(n.ctx, n.network, c.self, config.Logger)
+	if c.Raft, err = raft.NewRaft(config, c.fsm, c.store, terms, c.store.snapshots, transport); err != nil {
+		return nil, errors.Join(fmt.Errorf("cannot load %s: %w", c.store.dir, cmp.Or(c.fsm.broken, err)), transport.Close(), c.store.Close())
 	}
-	return nil
+	transport.raft.Store(c.Raft)
+	return c, nil
 }
 
 func (c *consensus) stop() { _ = c.Shutdown().Error() }
@@ -192,36 +159,4 @@ func (l raftLog) Write(p []byte) (int, error) {
 	}
 	l.log.Log(context.Background(), level, "raft", "detail", line)
 	return len(p), nil
-}
-
-// privateSnapshots takes away the permissions that Raft's store grants to other users.
-type privateSnapshots struct {
-	raft.SnapshotStore
-	dir string
-}
-
-func (s privateSnapshots) Create(version raft.SnapshotVersion, index, term uint64, configuration raft.Configuration,
-	configurationIndex uint64, transport raft.Transport) (raft.SnapshotSink, error) {
-	sink, err := s.SnapshotStore.Create(version, index, term, configuration, configurationIndex, transport)
-	if err != nil {
-		return nil, err
-	}
-	if err := makePrivate(s.dir); err != nil {
-		return nil, errors.Join(err, sink.Cancel())
-	}
-	return sink, nil
-}
-
-func makePrivate(dir string) error {
-	return filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() {
-			err = os.Chmod(path, 0o700)
-		} else if err == nil {
-			err = os.Chmod(path, 0o600)
-		}
-		if errors.Is(err, fs.ErrNotExist) { // an old snapshot was reaped meanwhile
-			return nil
-		}
-		return err
-	})
 }

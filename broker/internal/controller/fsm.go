@@ -104,16 +104,15 @@ func (f *fsm) advance(d *meta.Delta, err error) error {
 	return nil
 }
 
-// since returns the Deltas that lead from a version to the newest.
-func (f *fsm) since(version int64) []*meta.Delta {
+// since returns the Deltas that lead from a version to the newest, if they are at hand.
+func (f *fsm) since(version int64) ([]*meta.Delta, bool) {
 	f.mu.Lock()
-	img := f.image.get()
-	if behind := img.Version - version; version > 0 && behind >= 0 && behind <= int64(len(f.recent)) {
-		defer f.mu.Unlock()
-		return slices.Clone(f.recent[len(f.recent)-int(behind):])
+	defer f.mu.Unlock()
+	behind := f.image.get().Version - version
+	if version == 0 || behind < 0 || behind > int64(len(f.recent)) {
+		return nil, false
 	}
-	f.mu.Unlock()
-	return []*meta.Delta{img.Snapshot()}
+	return slices.Clone(f.recent[len(f.recent)-int(behind):]), true
 }
 
 // Snapshot implements raft.FSM.

@@ -18,7 +18,7 @@ const (
 	// answerMargin is how much longer a broker waits before it looks for another controller.
 	answerMargin = 700 * time.Millisecond
 	// imageTimeout is for a heartbeat that must bring a whole Image.
-	imageTimeout = 5 * time.Second
+	imageTimeout = 15 * time.Second
 	searchPause  = 20 * time.Millisecond
 )
 
@@ -44,16 +44,22 @@ func (l *link) interrupt() {
 
 type heartbeat struct {
 	// Broker's Epoch is 0 from a broker that only looks for the controller.
-	Broker  meta.Member `json:"broker"`
-	Version int64       `json:"version"`
+	Broker meta.Member `json:"broker"`
+	// Version is that of the newest Image that the broker has, and Applied that of the one it goes by.
+	Version int64 `json:"version"`
+	Applied int64 `json:"applied"`
 	// RaftIndex is the end of the broker's own Raft log.
 	RaftIndex uint64 `json:"raft_index"`
 	// Hold lets the controller wait for news.
 	Hold bool `json:"hold"`
+	// Patient says that the broker will wait for a whole Image.
+	Patient bool `json:"patient"`
 }
 
 type heartbeatAnswer struct {
 	Deltas []*meta.Delta `json:"deltas,omitempty"`
+	// FarBehind asks for a Patient heartbeat.
+	FarBehind bool `json:"far_behind,omitempty"`
 	// Dismissed says why this run may not go on.
 	Dismissed string `json:"dismissed,omitempty"`
 }
@@ -61,7 +67,7 @@ type heartbeatAnswer struct {
 // keepLink finds the controller and follows it. Nothing that can block on a disk or on
 // the logs runs here once the broker is registered, since a late heartbeat fences it.
 func (n *Node) keepLink() {
-	s := search{node: n, gone: map[int32]bool{}, hint: meta.NoBroker, since: time.Now()}
+	s := n.newSearch()
 	for n.ctx.Err() == nil {
 		if n.Epoch() == 0 && time.Since(s.oriented) > s.pause() {
 			if err := n.orient(); err != nil {
@@ -74,7 +80,7 @@ func (n *Node) keepLink() {
 		target := s.next()
 		linked, err := n.follow(target)
 		if linked {
-			s = search{node: n, gone: map[int32]bool{}, since: time.Now()}
+			s = n.newSearch()
 		}
 		s.failed(target, err)
 	}
@@ -87,7 +93,7 @@ func (n *Node) follow(controller int32) (linked bool, err error) {
 	defer l.cut()
 	for {
 		epoch := n.Epoch()
-		if err := n.beat(l, epoch, linked); err != nil {
+		if err := n.beat(l, heartbeat{Broker: meta.Member{ID: n.options.ID, Epoch: epoch}, Hold: linked}); err != nil {
 			if linked {
 				n.link.set(&link{controller: meta.NoBroker})
 			}
@@ -108,18 +114,21 @@ func (n *Node) follow(controller int32) (linked bool, err error) {
 	}
 }
 
-func (n *Node) beat(l *link, epoch int64, hold bool) error {
+func (n *Node) beat(l *link, beat heartbeat) error {
 	img, timeout := n.Image(), maxHold+answerMargin
-	if img.Version == 0 && epoch > 0 {
+	if beat.Patient {
 		timeout = imageTimeout
 	}
 	ctx, cancel := context.WithTimeout(l.ctx, timeout)
 	defer cancel()
-	answer, err := rpcHeartbeat.call(ctx, n, l.controller, heartbeat{
-		Broker: meta.Member{ID: n.options.ID, Epoch: epoch}, Version: img.Version, RaftIndex: n.consensus.LastIndex(), Hold: hold,
-	})
+	beat.Version, beat.Applied, beat.RaftIndex = img.Version, n.applied.get().Version, n.consensus.LastIndex()
+	answer, err := rpcHeartbeat.call(ctx, n, l.controller, beat)
 	if err != nil {
 		return err
+	}
+	if answer.FarBehind && !beat.Patient {
+		beat.Patient = true
+		return n.beat(l, beat)
 	}
 	if answer.Dismissed != "" {
 		n.fail(errors.New(answer.Dismissed))
@@ -144,7 +153,12 @@ type search struct {
 	hinted                   bool // the last target came from a hint
 	turn                     int
 	gone                     map[int32]bool
+	silent                   map[int32]time.Time // when each last let a heartbeat time out
 	since, oriented, alarmed time.Time
+}
+
+func (n *Node) newSearch() *search {
+	return &search{node: n, hint: meta.NoBroker, gone: map[int32]bool{}, silent: map[int32]time.Time{}, since: time.Now()}
 }
 
 func (s *search) voters() []int32 {
@@ -167,8 +181,13 @@ func (s *search) next() int32 {
 	if s.hinted = !s.hinted && guess != meta.NoBroker; s.hinted {
 		return guess
 	}
+	// Waiting for a frozen voter again could outlast this broker's session with a new controller.
 	voters := s.voters()
-	s.turn++
+	for range voters {
+		if s.turn++; time.Since(s.silent[voters[s.turn%len(voters)]]) > 3*time.Second {
+			break
+		}
+	}
 	return voters[s.turn%len(voters)]
 }
 
@@ -183,6 +202,9 @@ func (s *search) pause() time.Duration {
 func (s *search) failed(target int32, err error) {
 	n := s.node
 	s.hint, s.gone[target] = meta.NoBroker, peer.Gone(err)
+	if errors.Is(err, context.DeadlineExceeded) {
+		s.silent[target] = time.Now()
+	}
 	if redirect, ok := errors.AsType[*notController](err); ok && redirect.Leader != meta.NoBroker && redirect.Leader != target {
 		s.hint = redirect.Leader
 		n.folder.setHint(redirect.Leader, redirect.Addr)
@@ -194,8 +216,9 @@ func (s *search) failed(target int32, err error) {
 	}
 	if time.Since(s.since) > 3*time.Second && time.Since(s.alarmed) > 30*time.Second && n.ctx.Err() == nil {
 		s.alarmed = time.Now()
-		n.log.Warn("there is no controller: leaders and ISRs cannot change until a majority of the voters run",
-			"voters", voters, "answering", left, "last_error", err)
+		n.log.Warn("there is no controller: leaders and ISRs cannot change until a majority of the voters run with their own data folders; "+
+			"if a majority have lost theirs for good, see 'weir cluster recover --help'",
+			"voters", voters, "not_gone", left, "last_error", err)
 	}
 	pause(n.ctx, s.pause())
 }

@@ -90,7 +90,11 @@ func (o *office) announce(before *meta.Image, delta *meta.Delta, elections []dec
 	}
 	counts := map[decide.ElectionKind]int{}
 	for _, e := range elections {
-		counts[e.Kind]++
+		if counts[e.Kind]++; e.Kind == decide.Offline { // the next leader's log may end lower
+			o.mu.Lock()
+			delete(o.marks, meta.PartitionID{Topic: before.Topics[e.Topic].ID, Index: e.Partition})
+			o.mu.Unlock()
+		}
 		lost := max(0, e.Acknowledged-e.End)
 		if e.Kind != decide.Unclean && lost == 0 {
 			continue
@@ -107,6 +111,9 @@ func (o *office) announce(before *meta.Image, delta *meta.Delta, elections []dec
 	}
 	for kind, count := range counts {
 		o.metrics.elections.WithLabelValues(string(kind)).Add(float64(count))
+		if kind == decide.Offline && len(before.Brokers) == 1 {
+			continue // a lone broker passes through this at each start
+		}
 		if kind == decide.Offline {
 			o.log.Warn("partitions have no leader: 'weir cluster status' says what each waits for", "partitions", count)
 		} else {

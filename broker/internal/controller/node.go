@@ -15,9 +15,11 @@ import (
 	"net/http"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/weirmq/weir/broker/internal/controller/decide"
 	"github.com/weirmq/weir/broker/internal/meta"
 	"github.com/weirmq/weir/broker/internal/peer"
 )
@@ -129,6 +131,10 @@ func (n *Node) Start(ctx context.Context, replicas Replicas) error {
 	if err != nil {
 		return err
 	}
+	// After a crash, the elections that waited for this broker are a moment away.
+	soon, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	_, _ = n.applied.await(soon, n.ctx, func(img *meta.Image) bool { return len(decide.Inquiries(img)) == 0 })
 	n.tasks.Go(n.reportProgress)
 	n.warnOfDisagreement()
 	return nil

@@ -269,6 +269,37 @@ func TestFolderThatCannotBeTrustedIsRefusedAndLeftAlone(t *testing.T) {
 	}
 }
 
+func TestRecoveryBringsBackAClusterThatLostItsMajority(t *testing.T) {
+	t.Parallel()
+	g := newGroup(t, 3)
+	g.start(1, 2, 3)
+	g.create(1, "precious")
+	before := g.nodes[1].Image()
+	g.await("broker 1 to hold the topic", func() bool { return g.nodes[1].consensus.fsm.image.get().Version >= before.Version })
+	for id := range g.nodes {
+		g.stop(id)
+	}
+	g.dirs[2] = t.TempDir()
+	_, err := Recover(g.dirs[1], slog.New(slog.DiscardHandler))
+	must(t, err)
+	g.start(1, 2)
+
+	// An old voter would bring another history into Raft.
+	old, err := g.open(3)
+	must(t, err)
+	if err := old.Start(g.ctx, noLogs{}); err == nil || !strings.Contains(err.Error(), "recovered without broker 3") {
+		t.Fatalf("an old voter got %v", err)
+	}
+	g.stop(3)
+	must(t, os.RemoveAll(filepath.Join(g.dirs[3], raftDir)))
+	g.start(3)
+	g.awaitVoting(3)
+	g.await("broker 1 to lead", func() bool { return g.nodes[3].Image().Topics["precious"].Partitions[1].Leader == 1 })
+	if now := g.nodes[3].Image(); now.ClusterID != before.ClusterID || now.Topics["precious"].Partitions[1].LeaderEpoch < 1000 {
+		t.Fatalf("cluster %s has %+v", now.ClusterID, now.Topics["precious"].Partitions[1])
+	}
+}
+
 func FuzzDelta(f *testing.F) {
 	f.Add([]byte("\x01" + `{"version":1,"topics":{"AAAAAAAAAAAAAAAAAAAAAQ":{"name":"t","partitions":{"0":{"replicas":[1]}}}},"settings":{"cluster":{"num.partitions":"x"}}}`))
 	f.Add([]byte("\x01" + `{"full":true,"brokers":{"1":null},"users":{"a":null},"added_acls":[{"type":"TOPIC","prefixed":true}]}`))

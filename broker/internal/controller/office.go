@@ -149,7 +149,7 @@ func (o *office) command(ctx context.Context, c command) (answer commandAnswer, 
 	case c.Elect != nil && c.Elect.Unclean:
 		c.Elect.Inquiries = o.inquireAbout(c.Elect.Partitions)
 	}
-	if answer, err = o.run(c.Command); err != nil {
+	if answer, err = o.carryOut(c.Command); err != nil {
 		return answer, err
 	}
 	if answer.Refusal == nil && (c.AddVoter != nil || c.RemoveVoter != nil) {
@@ -159,7 +159,7 @@ func (o *office) command(ctx context.Context, c command) (answer commandAnswer, 
 	return answer, nil
 }
 
-func (o *office) run(c *decide.Command) (answer commandAnswer, err error) {
+func (o *office) carryOut(c *decide.Command) (answer commandAnswer, err error) {
 	err = o.commit(func(d *decide.Draft) { answer.Outcome = d.Run(c) })
 	answer.Version = o.state().Version
 	return answer, err

@@ -64,6 +64,7 @@ func (o *office) heartbeat(ctx context.Context, beat heartbeat) (heartbeatAnswer
 	s.seen, s.silence, s.raftIndex = true, 0, beat.RaftIndex
 	s.held++
 	o.mu.Unlock()
+	o.noteApplied(s, beat.Applied)
 	defer func() {
 		o.mu.Lock()
 		defer o.mu.Unlock()
@@ -83,7 +84,11 @@ func (o *office) heartbeat(ctx context.Context, beat heartbeat) (heartbeatAnswer
 	if o.term.Err() != nil {
 		return heartbeatAnswer{}, errStopped
 	}
-	return heartbeatAnswer{Deltas: o.consensus.fsm.since(beat.Version)}, nil
+	deltas, ok := o.consensus.fsm.since(beat.Version)
+	if !ok && beat.Patient {
+		deltas = []*meta.Delta{o.state().Snapshot()}
+	}
+	return heartbeatAnswer{Deltas: deltas, FarBehind: deltas == nil && !ok}, nil
 }
 
 func (o *office) progress(_ context.Context, p progress) (struct{}, error) {
@@ -91,16 +96,24 @@ func (o *office) progress(_ context.Context, p progress) (struct{}, error) {
 	if b := img.Brokers[p.Broker.ID]; b != nil && b.Epoch == p.Broker.Epoch {
 		o.mu.Lock()
 		s := o.session(b)
-		s.applied = max(s.applied, p.Applied)
 		for _, m := range p.Marks {
 			if partition := img.TopicByID(m.Partition.Topic).Partition(m.Partition.Index); partition != nil && partition.Leader == b.ID {
 				o.marks[m.Partition] = m.HighWatermark
 			}
 		}
 		o.mu.Unlock()
-		o.reports.set(struct{}{})
+		o.noteApplied(s, p.Applied)
 	}
 	return struct{}{}, nil
+}
+
+func (o *office) noteApplied(s *session, version int64) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if version > s.applied {
+		s.applied = version
+		o.reports.set(struct{}{})
+	}
 }
 
 // acknowledged returns the high watermarks that leaders have reported.
@@ -109,8 +122,7 @@ func (o *office) acknowledged() map[meta.PartitionID]int64 {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	maps.DeleteFunc(o.marks, func(id meta.PartitionID, _ int64) bool {
-		p := img.TopicByID(id.Topic).Partition(id.Index)
-		return p == nil || p.Leader == meta.NoBroker // what follows may start lower
+		return img.TopicByID(id.Topic) == nil
 	})
 	return maps.Clone(o.marks)
 }
@@ -136,7 +148,7 @@ func (o *office) sweep() {
 	var suspects []int32
 	o.mu.Lock()
 	for _, b := range img.Brokers {
-		if s := o.session(b); !b.Fenced && s.held == 0 && time.Since(s.answered) > sweepInterval/4 {
+		if s := o.session(b); !b.Fenced && b.Run != o.run && s.held == 0 && time.Since(s.answered) > sweepInterval/4 {
 			suspects = append(suspects, b.ID)
 		}
 	}
@@ -171,6 +183,7 @@ func (o *office) sweep() {
 	if err != nil {
 		return
 	}
+	delete(causes, o.options.ID) // its own earlier run is no news
 	for id, cause := range causes {
 		o.log.Warn("fenced a broker", "fenced", id, "cause", cause)
 		o.metrics.fencings.Inc()
@@ -196,7 +209,7 @@ func (o *office) register(request *decide.Register) (commandAnswer, error) {
 		}
 		o.log.Warn("a broker returned with another data folder: it must copy its data again before it leads", "returned", b.ID)
 	}
-	answer, err := o.run(&decide.Command{Register: request})
+	answer, err := o.carryOut(&decide.Command{Register: request})
 	if registered := o.state().Brokers[b.ID]; err == nil && answer.Refusal == nil {
 		o.mu.Lock()
 		defer o.mu.Unlock()

@@ -50,6 +50,8 @@ type Broker struct {
 	// Run identifies the process, and Folder its data folder.
 	Run    UUID `json:"run"`
 	Folder UUID `json:"folder"`
+	// Revoked is a folder whose Raft state dates from before a recovery.
+	Revoked UUID `json:"revoked,omitzero"`
 
 	Host     string `json:"host"`
 	Port     int32  `json:"port"`

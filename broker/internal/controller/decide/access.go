@@ -41,7 +41,7 @@ func (d *Draft) changeUser(change UserChange) *meta.Error {
 			user[mechanism] = *credential
 			continue
 		}
-		if _, exists := user[mechanism]; !exists {
+		if _, exists := user[mechanism]; !exists && !d.repeated {
 			return meta.Errorf(kerr.ResourceNotFound, "user %q has no such credential", change.Name)
 		}
 		delete(user, mechanism)

@@ -43,6 +43,8 @@ func (d *Draft) register(request *Register) (epoch int64, refusal *meta.Error) {
 	switch {
 	case old != nil && old.Run == b.Run:
 		return old.Epoch, nil
+	case old != nil && old.Revoked != meta.UUID{} && old.Revoked == b.Folder:
+		return 0, meta.Errorf(kerr.InvalidRequest, "the cluster was recovered without broker %d: delete the folder controller/ in its data folder, and start it again", b.ID)
 	case d.img.Live(b.ID):
 		return 0, meta.Errorf(kerr.DuplicateBrokerRegistration,
 			"broker %d is running already, at %s:%d: stop it, or give this one another --id", b.ID, old.Host, old.Port)
@@ -126,7 +128,7 @@ func (d *Draft) retire(id int32) *meta.Error {
 		}
 	}
 	if d.img.Brokers[id] == nil {
-		return notRegistered(id)
+		return d.doneAlready(notRegistered(id))
 	}
 	d.putBrokerSettings(id, nil)
 	d.putBroker(id, nil)
@@ -143,7 +145,7 @@ const maxVoters = 9
 func (d *Draft) addVoter(id int32) *meta.Error {
 	switch {
 	case slices.Contains(d.img.Voters, id):
-		return meta.Errorf(kerr.DuplicateVoter, "broker %d is a voter already", id)
+		return d.doneAlready(meta.Errorf(kerr.DuplicateVoter, "broker %d is a voter already", id))
 	case !d.img.Live(id):
 		return meta.Errorf(kerr.InvalidRequest, "broker %d is not running: start it with --peer-listen and --peers first", id)
 	case len(d.img.Voters) >= maxVoters:
@@ -157,7 +159,7 @@ func (d *Draft) removeVoter(id int32) *meta.Error {
 	rest := meta.Without(d.img.Voters, id)
 	switch live := len(filter(rest, d.img.Live)); {
 	case len(rest) == len(d.img.Voters):
-		return meta.Errorf(kerr.VoterNotFound, "broker %d is not a voter", id)
+		return d.doneAlready(meta.Errorf(kerr.VoterNotFound, "broker %d is not a voter", id))
 	case live <= len(rest)/2:
 		return meta.Errorf(kerr.InvalidRequest,
 			"without broker %d only %d of %d voters would be running, which is no majority: add or start a voter first", id, live, len(rest))

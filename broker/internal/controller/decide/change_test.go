@@ -78,6 +78,22 @@ func TestRetiringNeedsAnEmptyBrokerWithoutAVote(t *testing.T) {
 	c.refused(&Command{Retire: three}, kerr.BrokerIDNotRegistered)
 }
 
+func TestRepeatedCommandSucceedsAsTheFirstDid(t *testing.T) {
+	c := newCluster(t, 5, []int32{1}, nil)
+	c.must(c.move(2))
+	user := func(credential *meta.Credential) *Command {
+		return &Command{ChangeUsers: []UserChange{{"ann", map[meta.ScramMechanism]*meta.Credential{meta.ScramSHA256: credential}}}}
+	}
+	for _, command := range []*Command{
+		c.move(), {AddVoter: new(int32(4))}, {RemoveVoter: new(int32(3))}, {Retire: new(int32(5))}, user(&meta.Credential{}), user(nil),
+		{GrowTopics: []Growth{{Topic: topicName, Count: 2}}}, {DeleteTopics: []meta.UUID{c.id().Topic}},
+	} {
+		c.must(command)
+		command.Repeated = true
+		c.must(command)
+	}
+}
+
 func TestProducerIDBlocksNeverOverlap(t *testing.T) {
 	c := newCluster(t, 1, nil, nil)
 	first := c.must(&Command{ProducerIDs: true}).FirstProducerID

@@ -10,7 +10,6 @@ import (
 const ProducerIDBlock = 1000
 
 // Command is a request to the controller. Exactly one of its kinds is set.
-// A Command may arrive twice, since a broker repeats one whose answer was lost.
 type Command struct {
 	// From brokers.
 	Register    *Register `json:"register,omitempty"`
@@ -32,6 +31,8 @@ type Command struct {
 	RemoveACLs   []meta.ACL      `json:"remove_acls,omitempty"`
 	ChangeUsers  []UserChange    `json:"change_users,omitempty"`
 
+	// Repeated says that an earlier copy may have been carried out, and its answer lost.
+	Repeated bool `json:"repeated,omitempty"`
 	// ValidateOnly asks for the Outcome alone: the Delta is not to be committed.
 	ValidateOnly bool `json:"validate_only,omitempty"`
 }
@@ -59,6 +60,7 @@ func (o Outcome) Error(i int) *meta.Error {
 // Run decides one Command.
 func (d *Draft) Run(c *Command) Outcome {
 	var o Outcome
+	d.repeated = c.Repeated
 	switch {
 	case c.Register != nil:
 		o.BrokerEpoch, o.Refusal = d.register(c.Register)
@@ -98,6 +100,14 @@ func (d *Draft) Run(c *Command) Outcome {
 		o.Refusal = meta.Errorf(kerr.UnsupportedVersion, "the controller does not know this request: finish upgrading the brokers first")
 	}
 	return o
+}
+
+// doneAlready returns the refusal of a request for what is so already, unless that may be the request's own doing.
+func (d *Draft) doneAlready(refusal *meta.Error) *meta.Error {
+	if d.repeated {
+		return nil
+	}
+	return refusal
 }
 
 func each[T any](items []T, decide func(T) *meta.Error) []*meta.Error {

@@ -16,8 +16,9 @@ type Draft struct {
 	base *meta.Image
 	// img is base with the changes up to the last refresh. Edits of partitions do not
 	// refresh it, so partitions are read through d.partition.
-	img   *meta.Image
-	delta meta.Delta
+	img      *meta.Image
+	delta    meta.Delta
+	repeated bool
 
 	// Elections tells of each change of leader, for logs and metrics.
 	Elections []Election

@@ -26,7 +26,7 @@ func (d *Draft) move(request Move) *meta.Error {
 	original := meta.Without(p.Replicas, p.Adding...)
 	if request.Target == nil {
 		if p.Target == nil {
-			return meta.Errorf(kerr.NoReassignmentInProgress, "%s-%d is not being moved", t.Name, index)
+			return d.doneAlready(meta.Errorf(kerr.NoReassignmentInProgress, "%s-%d is not being moved", t.Name, index))
 		}
 	} else if refusal := d.checkReplicas(request.Target, p.Replicas); refusal != nil {
 		return refusal

@@ -124,6 +124,8 @@ func (p *placer) grow(request Growth) *meta.Error {
 		return unknownTopic(request.Topic)
 	case meta.IsInternal(t.Name):
 		return meta.Errorf(kerr.InvalidTopicException, "%s cannot grow: coordinators find their state by its number of partitions", t.Name)
+	case count == len(t.Partitions) && p.repeated:
+		return nil
 	case count <= len(t.Partitions):
 		return meta.Errorf(kerr.InvalidPartitions, "topic %q has %d partitions already: %d is no increase", t.Name, len(t.Partitions), count)
 	case request.Assignment != nil && len(request.Assignment) != count-len(t.Partitions):

@@ -1,0 +1,131 @@
+package controller
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+
+	"github.com/weirmq/weir/internal/fsutil"
+)
+
+// reservedBytes are claimed for Raft's log in advance, so that a disk that records have
+// filled still takes the decision to delete a topic.
+const reservedBytes = 1 << 20
+
+// store is Raft's log, votes and snapshots.
+type store struct {
+	*raftboltdb.BoltStore
+	dir       string
+	snapshots raft.SnapshotStore
+}
+
+func openStore(dataDir string, logger hclog.Logger) (_ *store, err error) {
+	dir := filepath.Join(dataDir, raftDir)
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("cannot open the controller's files in %s: %w", dir, err)
+		}
+	}()
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	snapshots, err := raft.NewFileSnapshotStoreWithLogger(dir, 2, logger)
+	if err != nil {
+		return nil, err
+	}
+	s := &store{dir: dir, snapshots: privateSnapshots{snapshots, dir}}
+	if s.BoltStore, err = raftboltdb.NewBoltStore(filepath.Join(dir, raftFile)); err != nil {
+		return nil, err
+	}
+	if err := errors.Join(s.checkFormats(), makePrivate(dir), fsutil.SyncDir(dir), fsutil.SyncDir(dataDir)); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	s.reserve()
+	return s, nil
+}
+
+// reserve may fail, since the log works without it.
+func (s *store) reserve() {
+	file, err := os.OpenFile(filepath.Join(s.dir, raftFile), os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err == nil && info.Size() < reservedBytes {
+		_, _ = file.Write(make([]byte, reservedBytes-info.Size()))
+	}
+}
+
+// checkFormats refuses a later release's log before Raft can write to it.
+func (s *store) checkFormats() error {
+	first, err1 := s.FirstIndex()
+	last, err2 := s.LastIndex()
+	if err := errors.Join(err1, err2); err != nil || last == 0 {
+		return err
+	}
+	for index := first; index <= last; index++ {
+		var entry raft.Log
+		err := s.GetLog(index, &entry)
+		if err == nil && entry.Type == raft.LogCommand {
+			err = checkDeltaFormat(entry.Data)
+		}
+		if err != nil && !errors.Is(err, raft.ErrLogNotFound) { // an installed snapshot leaves a gap
+			return fmt.Errorf("entry %d: %w", index, err)
+		}
+	}
+	return nil
+}
+
+// termStore turns the one failed write that Raft would panic at into an orderly stop.
+// halt must cut Raft off from its peers.
+type termStore struct {
+	raft.StableStore
+	halt func(error)
+}
+
+func (s termStore) SetUint64(key []byte, value uint64) error {
+	err := s.StableStore.SetUint64(key, value)
+	if err != nil && string(key) == "CurrentTerm" {
+		s.halt(err)
+		return nil
+	}
+	return err
+}
+
+// privateSnapshots takes away the permissions that Raft's store grants to other users.
+type privateSnapshots struct {
+	raft.SnapshotStore
+	dir string
+}
+
+func (s privateSnapshots) Create(version raft.SnapshotVersion, index, term uint64, configuration raft.Configuration,
+	configurationIndex uint64, transport raft.Transport) (raft.SnapshotSink, error) {
+	sink, err := s.SnapshotStore.Create(version, index, term, configuration, configurationIndex, transport)
+	if err != nil {
+		return nil, err
+	}
+	if err := makePrivate(s.dir); err != nil {
+		return nil, errors.Join(err, sink.Cancel())
+	}
+	return sink, nil
+}
+
+func makePrivate(dir string) error {
+	return filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() {
+			err = os.Chmod(path, 0o700)
+		} else if err == nil {
+			err = os.Chmod(path, 0o600)
+		}
+		if errors.Is(err, fs.ErrNotExist) { // an old snapshot was reaped meanwhile
+			return nil
+		}
+		return err
+	})
+}
