@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"sync"
@@ -23,6 +24,7 @@ type poisonStage struct {
 	sidecar *harness.Sidecar
 	library groupLibrary
 	groupSpec
+	rule   string
 	values []string
 
 	mu      sync.Mutex
@@ -35,9 +37,8 @@ func newPoisonStage(t *testing.T, library, onPoison, compression string, partiti
 	cluster := poisonBroker.Get(t, func(t testing.TB) *harness.Cluster { return harness.StartBrokers(t, 1, groupBrokerOptions) })
 	s := &poisonStage{t: t, cluster: cluster, library: groupLibraries[library], handled: map[string]bool{}}
 	s.group, s.topic, s.clientID = harness.UniqueName(t), harness.CreateTopic(t, cluster, partitions), "ledger"
-	s.sidecar = harness.StartSidecar(t, cluster, harness.SidecarOptions{
-		Rule: fmt.Sprintf("consumer: {groups: [%s], max_deliveries: 2, on_poison: %s}", s.group, onPoison),
-	})
+	s.rule = fmt.Sprintf("consumer: {groups: [%s], max_deliveries: 2, on_poison: %s}", s.group, onPoison)
+	s.sidecar = harness.StartSidecar(t, cluster, harness.SidecarOptions{Rule: s.rule})
 	s.to = s.sidecar
 	conn := harness.Dial(t, cluster.Bootstrap()[0])
 	for partition := range partitions {
@@ -126,6 +127,38 @@ func TestPoisonRecordIsSetAsideAndTheRestHandled(t *testing.T) {
 			s.run(func(string) bool { return false }, func() bool { return len(s.handled) == len(s.values) })
 		})
 	}
+}
+
+func TestPoisonCountsFollowAPartitionBetweenSidecars(t *testing.T) {
+	t.Parallel()
+	redis := harness.StartRedis(t)
+	s := newPoisonStage(t, "franz-eager", "dead_letter", "", 1)
+	events := make(chan string, 100)
+	hook := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		events <- string(body)
+	}))
+	defer hook.Close()
+	options := harness.SidecarOptions{Rule: s.rule + "\nnotify: {url: '" + hook.URL + "'}", Config: "store: {redis: '" + redis.URL + "', namespace: ledger}"}
+	pods := []*harness.Sidecar{harness.StartSidecar(t, s.cluster, options), harness.StartSidecar(t, s.cluster, options)}
+
+	crashes := 0
+	for ; crashes < 10; crashes++ {
+		s.sidecar, s.to = pods[crashes%2], pods[crashes%2]
+		if !s.run(func(value string) bool { return value == "p0-7" }, func() bool { return len(s.handled) == 19 }) {
+			break
+		}
+	}
+	if got := s.letters(); crashes > 4 || len(got) != 1 || got[0].Offset != 7 {
+		t.Errorf("after %d crashes the dead letters are %+v", crashes, got)
+	}
+	heard := ""
+	harness.Eventually(t, "the webhook to hear of the alert and the dead letter", func() bool {
+		for len(events) > 0 {
+			heard += <-events
+		}
+		return strings.Contains(heard, `"consumer_stuck"`) && strings.Contains(heard, `"reason":"poison"`)
+	})
 }
 
 func TestPoisonSickConsumerCostsOneRecord(t *testing.T) {

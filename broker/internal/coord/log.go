@@ -84,9 +84,9 @@ func Replay(m Machine, batch wire.Batch) error {
 	})
 }
 
-// Refusal words a failed append for a coordinator's client. A verdict on the producer stands; trouble with the log
+// wordRefusal words a failed append for a coordinator's client. A verdict on the producer stands; trouble with the log
 // becomes an error after which clients look for the coordinator again.
-func Refusal(err error) *kerr.Error {
+func wordRefusal(err error) *kerr.Error {
 	switch verdict := kerr.TypedErrorForCode(replica.Code(err)); {
 	case verdict == kerr.NotLeaderForPartition, verdict == kerr.KafkaStorageError:
 		return kerr.NotCoordinator

@@ -238,12 +238,13 @@ func Await[M Machine, A any](ctx context.Context, r *Runtime[M], partition int32
 
 // Offer is for a batch that the log may refuse on its merits: a producer's, or a marker. The op must leave the machine
 // unchanged, and return the batch or nil. If write appends it, it is replayed and Offer waits as Do does. If not,
-// write's error is returned as refusal, and the machine carries on.
-func (r *Runtime[M]) Offer(ctx context.Context, partition int32, op func(M) wire.Batch, write func(leaderEpoch int32, batch wire.Batch) (Commit, error)) (refusal error, failure *kerr.Error) {
+// the machine carries on, and write's error is returned in a coordinator's words.
+func (r *Runtime[M]) Offer(ctx context.Context, partition int32, op func(M) wire.Batch, write func(leaderEpoch int32, batch wire.Batch) (Commit, error)) *kerr.Error {
 	in, failure := r.instance(ctx, partition)
 	if failure != nil {
-		return nil, failure
+		return failure
 	}
+	var refusal error
 	ok := in.step(func() {
 		batch := op(in.machine)
 		if batch == nil {
@@ -260,9 +261,9 @@ func (r *Runtime[M]) Offer(ctx context.Context, partition int32, op func(M) wire
 	})
 	switch {
 	case !ok:
-		return nil, in.failure()
+		return in.failure()
 	case refusal != nil:
-		return refusal, nil
+		return wordRefusal(refusal)
 	}
-	return nil, in.settle(ctx)
+	return in.settle(ctx)
 }

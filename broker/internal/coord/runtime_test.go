@@ -147,16 +147,17 @@ func TestAFailedWriteLeavesNoTrace(t *testing.T) {
 		synctest.Wait()
 		wantKeys(t, r, nil, "a")
 
-		offer := func() (error, *kerr.Error) {
+		log.refusal = kerr.InvalidProducerEpoch
+		offer := func() *kerr.Error {
 			return r.Offer(t.Context(), 0,
 				func(*list) wire.Batch { return NewBatch(time.Now(), 7, 0, []Record{{Key: []byte("c")}}) },
 				func(epoch int32, batch wire.Batch) (Commit, error) { return log.Append(0, epoch, batch) })
 		}
-		if refusal, _ := offer(); refusal == nil {
-			t.Fatal("the offer was not refused")
+		if err := offer(); err != kerr.InvalidProducerEpoch {
+			t.Fatalf("the offer got %v", err)
 		}
 		log.refusal = nil
-		_, _ = offer()
+		_ = offer()
 		wantKeys(t, r, nil, "a", "c")
 	})
 }

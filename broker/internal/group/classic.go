@@ -183,23 +183,9 @@ func (c *classicGroup) renewSession(m *classicMember) {
 	m.sessionDeadline = c.deadlineIn(m.sessionTimeout)
 }
 
-// identify finds the member that a request claims to come from. An instance ID belongs to its latest member ID.
-func (c *classicGroup) identify(memberID string, instanceID *string) (*classicMember, *kerr.Error) {
-	m := c.members[memberID]
-	if instance := text(instanceID); instance != "" {
-		if m = c.byInstance[instance]; m != nil && m.id != memberID {
-			return nil, kerr.FencedInstanceID
-		}
-	}
-	if m == nil {
-		return nil, kerr.UnknownMemberID
-	}
-	return m, nil
-}
-
 // authenticate is identify for requests that are valid in one generation only.
 func (c *classicGroup) authenticate(memberID string, instanceID *string, generation int32) (*classicMember, *kerr.Error) {
-	m, err := c.identify(memberID, instanceID)
+	m, err := identify(c.members, c.byInstance, memberID, instanceID)
 	if err == nil && generation != c.generation {
 		return nil, kerr.IllegalGeneration
 	}

@@ -63,7 +63,7 @@ func (c *classicGroup) join(caller Caller, req *kmsg.JoinGroupRequest, answer fu
 		m = c.byInstance[instanceID]
 	} else if !invited || instanceID != "" {
 		var err *kerr.Error
-		if m, err = c.identify(req.MemberID, req.InstanceID); err != nil {
+		if m, err = identify(c.members, c.byInstance, req.MemberID, req.InstanceID); err != nil {
 			answer(joinFailure(req.MemberID, err))
 			return
 		}

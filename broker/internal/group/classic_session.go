@@ -94,7 +94,7 @@ func (s *shard) heartbeat(req *kmsg.HeartbeatRequest) *kerr.Error {
 	return nil
 }
 
-// leave handles LeaveGroup, with one answer for each member. An operator names a static member by instance ID alone.
+// leave handles LeaveGroup, with one answer for each member.
 func (s *shard) leave(groupID string, leavers []kmsg.LeaveGroupRequestMember) []kmsg.LeaveGroupResponseMember {
 	g := s.groups[groupID]
 	answers := make([]kmsg.LeaveGroupResponseMember, len(leavers))
@@ -125,10 +125,7 @@ func (c *classicGroup) dismiss(leaver kmsg.LeaveGroupRequestMember) *kerr.Error 
 		delete(c.invited, leaver.MemberID)
 		return nil
 	}
-	if m := c.byInstance[text(leaver.InstanceID)]; m != nil && leaver.MemberID == "" {
-		leaver.MemberID = m.id
-	}
-	m, err := c.identify(leaver.MemberID, leaver.InstanceID)
+	m, err := identifyLeaver(c.members, c.byInstance, leaver)
 	if err == nil {
 		c.remove(m)
 	}

@@ -79,6 +79,16 @@ type standing struct {
 	epoch, previousEpoch int32
 	progress             progress
 	assigned, revoked    partitionSet
+	// since has the epoch at which the member got each of those. One that is missing counts from the present epoch.
+	since map[partitionID]int32
+}
+
+// heldSince returns the epoch from which the member has had a partition without a break.
+func (s *standing) heldSince(p partitionID) (epoch int32, held bool) {
+	if epoch, held = s.since[p]; held {
+		return epoch, true
+	}
+	return max(s.epoch, 0), s.assigned.has(p) || s.revoked.has(p)
 }
 
 type consumerMember struct {
@@ -312,6 +322,14 @@ func (c *consumerGroup) reconcile(m *consumerMember, owned partitionSet) {
 }
 
 func (c *consumerGroup) setStanding(m *consumerMember, next standing) {
+	next.since = map[partitionID]int32{}
+	for _, set := range []partitionSet{next.assigned, next.revoked} {
+		for p := range set {
+			if epoch, held := m.heldSince(p); held {
+				next.since[p] = epoch
+			}
+		}
+	}
 	c.release(m)
 	m.standing = next
 	c.hold(m)

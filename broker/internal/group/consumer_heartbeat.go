@@ -98,7 +98,7 @@ func (c *consumerGroup) heartbeat(caller Caller, visible func(topic string) bool
 		}
 		m, isNew, err = c.enrol(id, text(req.InstanceID), false)
 	} else {
-		m, err = c.identify(req.MemberID, req.InstanceID)
+		m, err = identify(c.members, c.byInstance, req.MemberID, req.InstanceID)
 	}
 	if err != nil {
 		return beatFailure(err, "%s", err.Description)
@@ -185,20 +185,6 @@ func (c *consumerGroup) update(m *consumerMember, p profile, isNew bool) {
 	c.retarget(wishesChanged)
 }
 
-// identify finds the member that a request claims to come from.
-func (c *consumerGroup) identify(memberID string, instanceID *string) (*consumerMember, *kerr.Error) {
-	m := c.members[memberID]
-	if instance := text(instanceID); instance != "" {
-		if m = c.byInstance[instance]; m != nil && m.id != memberID {
-			return nil, kerr.FencedInstanceID
-		}
-	}
-	if m == nil {
-		return nil, kerr.UnknownMemberID
-	}
-	return m, nil
-}
-
 // enrol finds or makes the member for a join. A static member's new process takes over the old one's place and
 // partitions. Under the consumer protocol the old process must have left first; under the classic one it is fenced.
 func (c *consumerGroup) enrol(id, instanceID string, classic bool) (m *consumerMember, isNew bool, err *kerr.Error) {
@@ -237,10 +223,7 @@ func (c *consumerGroup) leave(m *consumerMember, epoch int32) {
 
 // dismiss removes a member named in a LeaveGroup request.
 func (c *consumerGroup) dismiss(leaver kmsg.LeaveGroupRequestMember) *kerr.Error {
-	if m := c.byInstance[text(leaver.InstanceID)]; m != nil && leaver.MemberID == "" {
-		leaver.MemberID = m.id
-	}
-	m, err := c.identify(leaver.MemberID, leaver.InstanceID)
+	m, err := identifyLeaver(c.members, c.byInstance, leaver)
 	if err == nil {
 		c.remove(m)
 	}

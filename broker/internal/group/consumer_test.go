@@ -26,8 +26,13 @@ func TestAPartitionMovesOnlyAfterItsHolderLetsGo(t *testing.T) {
 	one.wantOwned("a0 a1 a2")
 	two.wantOwned("a3 a4 a5")
 	r.wantGroup(typeConsumer, stateStable, 2)
-	r.wantCode("commit under the old epoch", r.commitAs(one.id, 2, "a", 6), kerr.StaleMemberEpoch)
-	r.wantCode("the same in a transaction", r.commitIn(9, one.id, 2, 6), kerr.IllegalGeneration)
+
+	r.failOver()
+	r.wantCode("a late commit of a partition that it kept", r.commitAs(one.id, 2, "a", 6), nil)
+	r.wantCode("one from before it had the partition", r.commitAs(one.id, 1, "a", 7), kerr.StaleMemberEpoch)
+	r.wantCode("a late commit of another's partition", r.commitAs(two.id, 2, "a", 7), kerr.StaleMemberEpoch)
+	r.wantCode("the same in a transaction", r.commitIn(9, two.id, 2, 7), kerr.IllegalGeneration)
+	r.wantOffset("a", 6)
 }
 
 func TestAMemberMayMissOneAnswer(t *testing.T) {

@@ -132,7 +132,7 @@ func (c *consumerGroup) joinClassic(caller Caller, req *kmsg.JoinGroupRequest) *
 	} else if instanceID != "" || len(ownedIn(subscription, c.topics())) > 0 {
 		// IDs that were handed out are not remembered, so any is taken: but not from a member that was removed and
 		// does not know it, whose partitions may have new owners.
-		if _, err := c.identify(id, req.InstanceID); err != nil {
+		if _, err := identify(c.members, c.byInstance, id, req.InstanceID); err != nil {
 			return joinFailure(id, err)
 		}
 	}
@@ -167,7 +167,7 @@ func (c *consumerGroup) sharesProtocol(offered protocols) bool {
 }
 
 func (c *consumerGroup) authenticateClassic(memberID string, instanceID *string, generation int32) (*consumerMember, *kerr.Error) {
-	m, err := c.identify(memberID, instanceID)
+	m, err := identify(c.members, c.byInstance, memberID, instanceID)
 	switch {
 	case err != nil:
 		return nil, err

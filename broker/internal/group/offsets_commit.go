@@ -208,10 +208,23 @@ func (c *consumerGroup) fence(from *commit) *kerr.Error {
 		return kerr.UnknownMemberID
 	case !from.transactional && !m.speaksClassic() && from.version < 9:
 		return kerr.UnsupportedVersion
-	case from.transactional && from.generation != m.epoch:
+	case from.generation == m.epoch || from.generation < m.epoch && m.heldThroughout(from):
+		return nil
+	case from.transactional:
 		return kerr.IllegalGeneration
 	}
 	return m.checkEpoch(from.generation)
+}
+
+// heldThroughout reports whether the member has had every partition of a commit since the commit's epoch. A heartbeat
+// may raise the epoch while a commit is on its way, and nobody else can have moved such an offset (KIP-1251).
+func (m *consumerMember) heldThroughout(c *commit) bool {
+	for _, entry := range c.entries {
+		if since, held := m.heldSince(partitionID{entry.value.topicID, entry.key.partition}); entry.err == nil && (!held || c.generation < since) {
+			return false
+		}
+	}
+	return true
 }
 
 func (m *consumerMember) checkEpoch(epoch int32) *kerr.Error {

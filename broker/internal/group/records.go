@@ -19,7 +19,8 @@ import (
 //	                               tag 0: session timeout and protocols of a classic member
 //	6     group                    epoch of the target assignment, always that of the group here
 //	7     group, member            target partitions
-//	8     group, member            epoch, previous epoch, progress, assigned partitions, partitions to give up
+//	8     group, member            epoch, previous epoch, progress, assigned partitions, partitions to give up;
+//	                               tag 0 of each topic there: the epoch since which each partition is held
 const (
 	kindOffset      int16 = 1
 	kindClassic     int16 = 2
@@ -111,7 +112,8 @@ func appendTagZero(b, content []byte) []byte {
 	return append(kbin.AppendUvarint(append(b, 1, 0), uint32(len(content))), content...)
 }
 
-func appendPartitions(b []byte, set partitionSet) []byte {
+// appendPartitions also writes since when each partition is held, if it is given their holder.
+func appendPartitions(b []byte, set partitionSet, holder *standing) []byte {
 	topics := set.byTopic()
 	b = kbin.AppendCompactArrayLen(b, len(topics))
 	for _, t := range topics {
@@ -119,7 +121,16 @@ func appendPartitions(b []byte, set partitionSet) []byte {
 		for _, index := range t.indexes {
 			b = kbin.AppendInt32(b, index)
 		}
-		b = appendNoTags(b)
+		if holder == nil {
+			b = appendNoTags(b)
+			continue
+		}
+		epochs := kbin.AppendCompactArrayLen(nil, len(t.indexes))
+		for _, index := range t.indexes {
+			since, _ := holder.heldSince(partitionID{t.id, index})
+			epochs = kbin.AppendInt32(epochs, since)
+		}
+		b = appendTagZero(b, epochs)
 	}
 	return b
 }
@@ -173,12 +184,12 @@ func encodeClassicProfile(sessionTimeout time.Duration, offered protocols) []byt
 }
 
 func (c *consumerGroup) saveTarget(m *consumerMember) {
-	c.journal.Write(c.memberKey(kindTarget, m), appendNoTags(appendPartitions(newValue(), m.target)))
+	c.journal.Write(c.memberKey(kindTarget, m), appendNoTags(appendPartitions(newValue(), m.target, nil)))
 }
 
 func (c *consumerGroup) saveStanding(m *consumerMember) {
 	b := kbin.AppendInt32(kbin.AppendInt32(newValue(), m.epoch), m.previousEpoch)
 	b = kbin.AppendInt8(b, int8(m.progress))
-	b = appendPartitions(appendPartitions(b, m.assigned), m.revoked)
+	b = appendPartitions(appendPartitions(b, m.assigned, &m.standing), m.revoked, &m.standing)
 	c.journal.Write(c.memberKey(kindStanding, m), appendNoTags(b))
 }

@@ -121,22 +121,24 @@ func (c *consumerGroup) replay(kind int16, key, value *kbin.Reader) error {
 		c.epoch = value.Int32()
 		c.topicsHash = readTags(value).Int64()
 	case kindProfile:
-		return member().profile.read(value)
+		return member().readProfile(value)
 	case kindTarget:
-		member().target = readPartitions(value)
+		member().target = readPartitions(value, map[partitionID]int32{})
 	case kindStanding:
+		since := map[partitionID]int32{}
 		member().standing = standing{
 			epoch:         value.Int32(),
 			previousEpoch: value.Int32(),
 			progress:      progress(value.Int8()),
-			assigned:      readPartitions(value),
-			revoked:       readPartitions(value),
+			assigned:      readPartitions(value, since),
+			revoked:       readPartitions(value, since),
+			since:         since,
 		}
 	}
 	return value.Complete()
 }
 
-func (p *profile) read(value *kbin.Reader) error {
+func (p *profile) readProfile(value *kbin.Reader) error {
 	*p = profile{
 		instanceID: text(value.CompactNullableString()),
 		rack:       text(value.CompactNullableString()),
@@ -161,14 +163,21 @@ func (p *profile) read(value *kbin.Reader) error {
 	return value.Complete()
 }
 
-func readPartitions(value *kbin.Reader) partitionSet {
+// readPartitions adds to since the epochs that the record gives.
+func readPartitions(value *kbin.Reader, since map[partitionID]int32) partitionSet {
 	set := partitionSet{}
 	for range value.CompactArrayLen() {
 		id := value.Uuid()
+		var indexes []int32
 		for range value.CompactArrayLen() {
-			set[partitionID{id, value.Int32()}] = struct{}{}
+			indexes = append(indexes, value.Int32())
 		}
-		readTags(value)
+		set.addAll(id, indexes)
+		if epochs := readTags(value); int(epochs.CompactArrayLen()) == len(indexes) {
+			for _, index := range indexes {
+				since[partitionID{id, index}] = epochs.Int32()
+			}
+		}
 	}
 	return set
 }

@@ -106,13 +106,13 @@ func (c *Coordinator) CommitInTransaction(ctx context.Context, req *kmsg.TxnOffs
 	if offsets.hopeless() {
 		return offsets.answerTxn(req)
 	}
-	offsets.fail(c.offer(ctx, c.PartitionFor(req.Group), write, func(s *shard) wire.Batch {
+	offsets.fail(c.runtime.Offer(ctx, c.PartitionFor(req.Group), func(s *shard) wire.Batch {
 		records := s.judge(offsets)
 		if len(records) == 0 {
 			return nil
 		}
 		return coord.NewBatch(s.now(), req.ProducerID, req.ProducerEpoch, records)
-	}))
+	}, write))
 	c.metrics.countCommit(offsets)
 	return offsets.answerTxn(req)
 }
@@ -120,16 +120,7 @@ func (c *Coordinator) CommitInTransaction(ctx context.Context, req *kmsg.TxnOffs
 // Complete appends a transaction's marker to a partition of the offsets topic, and applies it. It returns nil once
 // the marker is committed.
 func (c *Coordinator) Complete(ctx context.Context, partition int32, marker wire.Batch, write Appender) *kerr.Error {
-	return c.offer(ctx, partition, write, func(*shard) wire.Batch { return marker })
-}
-
-// offer passes on the log's verdict on a producer, and words the log's own troubles as a coordinator's.
-func (c *Coordinator) offer(ctx context.Context, partition int32, write Appender, op func(*shard) wire.Batch) *kerr.Error {
-	refusal, failure := c.runtime.Offer(ctx, partition, op, write)
-	if refusal == nil {
-		return failure
-	}
-	return coord.Refusal(refusal)
+	return c.runtime.Offer(ctx, partition, func(*shard) wire.Batch { return marker }, write)
 }
 
 // FetchOffsets answers one group of an OffsetFetch.
