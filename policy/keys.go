@@ -33,6 +33,9 @@ var presets = map[string]struct {
 
 // keys is the format of a team's file. The loader, its suggestions, the JSON Schema and Settings all come from these tables.
 func (t *Team) keys() y.Value {
+	// Building a rule's table costs as much as parsing the rule, so one table serves them all.
+	scratch := new(Rule)
+	rule := scratch.keys().Located(&scratch.places)
 	return y.Object(
 		y.Key("team", "The team's name, as it appears in dead letters and metrics.", y.Name(&t.Name)).Required(),
 		y.Key("match", "The clients that belong to the team. Omitted: every client.", y.Object(
@@ -40,8 +43,8 @@ func (t *Team) keys() y.Value {
 			y.Key("principals", "Globs for the name that the client authenticated as.", globList(&t.Principals, parseGlob)),
 		)),
 		y.Key("rules", "The first rule whose topics match applies.", y.List(&t.Rules, func(r **Rule) y.Value {
-			*r = DefaultRule(t.Name)
-			return (*r).keys().Located(&(*r).places)
+			*scratch = *DefaultRule(t.Name)
+			return rule.Finally(func() { *r = new(*scratch) })
 		})).Required(),
 	)
 }

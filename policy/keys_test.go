@@ -161,6 +161,17 @@ func TestEveryKeyOfARule(t *testing.T) {
 	}
 }
 
+func TestRulesOfOneFileShareNothing(t *testing.T) {
+	for key, c := range ruleKeys {
+		alone := mustLoad(t, "a.yaml", withRule(""), "amount.json", amountSchema).Teams()[0].Rules[0]
+		file := withRule(c.good) + "  - topics: [t]\n  - {topics: u, dedupe: {header: other}, records: {require_headers: other}, notify: {url: 'http://other'}}"
+		rules := mustLoad(t, "a.yaml", file, "amount.json", amountSchema).Teams()[0].Rules
+		if !c.effect(rules[0]) || !slices.EqualFunc(rules[1].Settings(), alone.Settings(), func(a, b Setting) bool { return a.Value == b.Value }) {
+			t.Errorf("%s: got %+v and then %+v", key, rules[0], rules[1])
+		}
+	}
+}
+
 func TestBadFiles(t *testing.T) {
 	for file, want := range map[string]string{
 		"":                                    "a.yaml:1:1: rules is required\na.yaml:1:1: team is required",

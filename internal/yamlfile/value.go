@@ -242,10 +242,9 @@ func Optional[T any](dst **T, of func(*T) Value) Value {
 	}
 	v := of(shown)
 	v.switches = true
-	read := v.read
 	v.read = func(r *reader, n *node) {
-		*dst = shown
-		read(r, n)
+		*dst = new(T)
+		of(*dst).read(r, n)
 	}
 	return v
 }
@@ -316,6 +315,16 @@ func (v Value) Then(f func(at Position) error) Value {
 		if err := f(n.at); err != nil {
 			r.fail(n.at, "%v", err)
 		}
+	}
+	return v
+}
+
+// Finally calls f once the value has been read, with errors or without.
+func (v Value) Finally(f func()) Value {
+	read := v.read
+	v.read = func(r *reader, n *node) {
+		read(r, n)
+		f()
 	}
 	return v
 }
