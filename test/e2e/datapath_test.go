@@ -158,7 +158,10 @@ func TestDatapathPipelinesWritesAndPointsToTheLeader(t *testing.T) {
 	versions := &kmsg.ApiVersionsRequest{}
 	last := conn.Send(versions)
 	harness.Eventually(t, "the last append", func() bool { return bytes.Contains(replicationLog(leader, topic), []byte("pipelined-19")) })
-	harness.CheckInOrder(t, harness.ReadTopic(t, leader, topic), []string{"first"})
+	seen := harness.Call[*kmsg.FetchResponse](harness.Dial(t, leader.Addr), datapathFetch(t, leader, 17, topic, 0)).Topics[0].Partitions[0]
+	if seen.HighWatermark != 1 || bytes.Contains(seen.RecordBatches, []byte("pipelined")) {
+		t.Errorf("a consumer sees what the follower lacks: %+v", seen)
+	}
 	follower.Resume()
 	for i, request := range requests {
 		answer, err := conn.Receive(request, ids[i])

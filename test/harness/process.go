@@ -129,8 +129,13 @@ func (p *Process) Signal(signal syscall.Signal) {
 	}
 }
 
-// Pause freezes the process with SIGSTOP.
-func (p *Process) Pause() { p.Signal(syscall.SIGSTOP) }
+// Pause freezes the process with SIGSTOP. Where there is /proc, it returns once every thread has stopped.
+func (p *Process) Pause() {
+	p.Signal(syscall.SIGSTOP)
+	for deadline := time.Now().Add(Patience); p.anyThreadAwake() && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
+	}
+}
 
 // Resume wakes a paused process.
 func (p *Process) Resume() { p.Signal(syscall.SIGCONT) }

@@ -34,3 +34,13 @@ func (p *Process) Usage() Usage {
 		OpenFiles:    files,
 	}
 }
+
+func (p *Process) anyThreadAwake() bool {
+	threads, _ := procfs.AllThreads(p.Pid()) // none if the process has gone
+	for _, thread := range threads {
+		if stat, err := thread.Stat(); err == nil && stat.State != "T" && stat.State != "Z" {
+			return true
+		}
+	}
+	return false
+}
