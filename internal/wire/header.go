@@ -107,6 +107,11 @@ func DecodeRequest(h RequestHeader, body []byte) (kmsg.Request, error) {
 	if req == nil || h.Version < 0 || h.Version > req.MaxVersion() {
 		return nil, fmt.Errorf("unknown API %d version %d", h.Key, h.Version)
 	}
+	if h.Key == int16(kmsg.Produce) {
+		if err := CheckProduce(h.Version, body); err != nil {
+			return nil, err
+		}
+	}
 	req.SetVersion(h.Version)
 	if err := req.ReadFrom(body); err != nil {
 		return nil, fmt.Errorf("malformed %s v%d request: %w", kmsg.NameForKey(h.Key), h.Version, err)

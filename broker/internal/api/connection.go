@@ -186,11 +186,7 @@ func (c *connection) dispatch(frame *wire.Buffer) error {
 		return signInError{fmt.Errorf("%s came before SASL, or after its session had ended", kmsg.NameForKey(header.Key))}
 	case route == nil:
 		return protocolError{fmt.Errorf("API %d (%s) version %d is not served", header.Key, kmsg.NameForKey(header.Key), header.Version)}
-	case header.Key == int16(kmsg.Produce):
-		if err := wire.CheckProduce(header.Version, body); err != nil {
-			return protocolError{err}
-		}
-	case len(body) > maxControlRequest:
+	case header.Key != int16(kmsg.Produce) && len(body) > maxControlRequest:
 		return &wire.FrameSizeError{Size: len(body), Limit: maxControlRequest}
 	}
 	req, err := wire.DecodeRequest(header, body)
