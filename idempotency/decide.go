@@ -7,6 +7,7 @@ import (
 	"github.com/weirmq/weir/internal/delivery"
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/internal/wire"
+	"github.com/weirmq/weir/policy"
 )
 
 // returnedBatch is what a lane keeps of a batch that it gave back: enough to know the
@@ -55,6 +56,11 @@ func (l *Lane) deliver() {
 	}
 	l.host.Note(eventFor(delivery.RecordsDelivered, b.Submission))
 	b.End(answer)
+	// Waiting one's turn at a cluster that delivers is back-pressure, not failure. Only
+	// a rule that drops would rather lose records than hold its client up.
+	if len(l.queue) > 0 && l.queue[0].Rule.OnExhausted != policy.Drop {
+		l.queue[0].BeginBudget(l.host.Now())
+	}
 }
 
 // giveBack answers all waiting batches with a retriable error. An idempotent client

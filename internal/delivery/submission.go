@@ -25,6 +25,8 @@ type Submission struct {
 
 	// Retries end at Deadline. The client is answered by AnswerBy, even if the store hangs.
 	Arrived, Deadline, AnswerBy time.Time
+	// Slack is how much later Deadline could be, and still fit the client's own timeout.
+	Slack time.Duration
 	// Answer is called exactly once.
 	Answer func(Outcome)
 }
@@ -37,6 +39,12 @@ type Fault struct {
 
 // Budget is the time that the batch may spend on retries.
 func (s *Submission) Budget() time.Duration { return s.Deadline.Sub(s.Arrived) }
+
+// BeginBudget starts the budget anew, as far as Slack allows.
+func (s *Submission) BeginBudget(now time.Time) {
+	shift := min(now.Sub(s.Arrived), s.Slack)
+	s.Arrived, s.Deadline, s.Slack = s.Arrived.Add(shift), s.Deadline.Add(shift), s.Slack-shift
+}
 
 // Reply answers the client, unless that has been done.
 func (s *Submission) Reply(o Outcome) {

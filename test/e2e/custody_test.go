@@ -319,3 +319,25 @@ func custodyFillAndRecover(t *testing.T, config string, makeRoom func()) {
 	}
 	s.checkInOrder(want...)
 }
+
+func TestCustodyIsNotTakenOfBatchesThatOnlyWaitTheirTurn(t *testing.T) {
+	t.Parallel()
+	const deadline, batches = 2 * time.Second, 100
+	s := startCustodyStack(t, harness.SharedBroker(t), harness.SidecarOptions{Rule: fmt.Sprintf("retry: {deadline: %v}", deadline)})
+	conn, want := harness.Dial(t, s.Addr), harness.Numbered("payment", batches)
+	s.mustProduce(conn, harness.PlainBatch(want[0]))
+	pace := time.NewTicker(3 * deadline / 2 / batches) // a slow cluster: the last batch waits longer than the deadline
+	defer pace.Stop()
+	s.relay.OnProduce(func(harness.Request) harness.Fault {
+		<-pace.C
+		return harness.Pass
+	})
+	for _, value := range want[1:] {
+		conn.Send(harness.ProduceRequest(s.topic, 0, 0, harness.PlainBatch(value)))
+	}
+	harness.Eventually(t, "every batch is delivered or stored", func() bool {
+		metrics := s.Metrics()
+		return metrics.Sum("weir_delivered_records_total")+metrics.Sum("weir_dead_letter_records_total") >= batches
+	})
+	s.checkInOrder(want...)
+}

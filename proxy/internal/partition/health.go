@@ -63,7 +63,7 @@ func (h *health) recovered() {
 
 // exhausted opens the breaker, unless the batch only waited its turn on a partition that was making progress.
 func (h *health) exhausted(arrived time.Time, budget time.Duration, failed bool) {
-	if failed || h.delivered.Before(arrived) {
+	if failed || !h.delivered.After(arrived) {
 		h.tripped, h.budget = true, max(h.budget, budget)
 		h.breaker.Report(false)
 	}

@@ -136,7 +136,7 @@ func (c *simClient) submit(b *clientBatch, answer *delivery.Outcome) {
 	w, sidecar, rule := c.w, c.w.sidecar, c.w.rule
 	batch := c.encode(b)
 	s := &delivery.Submission{
-		Batch: batch, Rule: rule, Acks: -1,
+		Batch: batch, Rule: rule, Acks: -1, Slack: 300 * time.Millisecond,
 		Arrived: w.now, Deadline: w.now.Add(rule.Retry.Deadline), AnswerBy: w.now.Add(rule.Retry.Deadline + 500*time.Millisecond),
 	}
 	for i, r := range b.records {

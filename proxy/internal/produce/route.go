@@ -15,8 +15,8 @@ import (
 	"github.com/weirmq/weir/proxy/internal/admission"
 )
 
-// storePatience is how long past its deadline a batch waits for the store, if its client set no timeout.
-const storePatience = 10 * time.Second
+// noTimeout is how long past its deadline a batch may wait, for its turn or for the store, if its client waits for no answer.
+const noTimeout = time.Minute
 
 // unruled paces a lane whose rule has gone. It takes nothing into custody.
 var unruled = func() *policy.Rule {
@@ -132,13 +132,14 @@ func (p part) submission(batch wire.Batch, v *admission.Verdict) *delivery.Submi
 	for _, invalid := range v.Invalid {
 		s.Invalid = append(s.Invalid, delivery.Fault(invalid))
 	}
-	budget := s.Rule.Retry.Deadline
-	patience := budget + storePatience
-	// Retries end early enough to store the batch and answer before the client gives up.
-	if timeout := time.Duration(p.TimeoutMillis) * time.Millisecond; timeout > 0 && p.Acks != 0 {
-		budget, patience = min(budget, timeout-min(timeout/5, time.Second)), max(timeout, time.Second)
+	timeout := time.Duration(p.TimeoutMillis) * time.Millisecond
+	if timeout <= 0 || p.Acks == 0 {
+		timeout = s.Rule.Retry.Deadline + noTimeout
 	}
-	s.Deadline, s.AnswerBy = p.arrived.Add(budget), p.arrived.Add(patience)
+	// Retries end early enough to store the batch and answer before the client gives up.
+	latest := timeout - min(timeout/5, time.Second)
+	budget := min(s.Rule.Retry.Deadline, latest)
+	s.Deadline, s.Slack, s.AnswerBy = p.arrived.Add(budget), latest-budget, p.arrived.Add(max(timeout, time.Second))
 	return s
 }
 
