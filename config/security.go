@@ -131,7 +131,7 @@ func parseTokenURL(text string) (string, error) {
 	return text, nil
 }
 
-var hostPattern = regexp.MustCompile(`^[\w.-]{1,253}$`)
+var hostPattern = regexp.MustCompile(`^[\w.-]+$`)
 
 func hostName(dst *string) y.Value {
 	return y.Scalar(dst, y.Schema{Type: []string{"string"}}, func(text string) (string, error) {

@@ -124,10 +124,10 @@ func (c *Cluster) setHealth(err error) {
 	before := c.reachable.Swap(&health{err})
 	switch {
 	case err != nil && (before == nil || before.err == nil):
-		c.log.Warn("the cluster is unreachable", "error", err)
+		c.noisy.Warn("the cluster is unreachable", "error", err)
 		c.Refresh()
 	case err == nil && (before == nil || before.err != nil):
-		c.log.Info("the cluster is reachable", "cluster_id", c.ID())
+		c.noisy.Info("the cluster is reachable", "cluster_id", c.ID())
 	}
 }
 

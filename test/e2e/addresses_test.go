@@ -238,6 +238,19 @@ func TestAddressesInAnExhaustedRangeGiveNothingAway(t *testing.T) {
 	if n := sidecar.Metrics().Sum("weir_brokers_without_port"); n != 2 {
 		t.Errorf("%v brokers lack a port, want 2", n)
 	}
+
+	// Once its broker has left, the port goes to one that has none.
+	for id, addr := range addressesShown(t, sidecar) {
+		if addr == only {
+			if err := cluster.Fake.RemoveNode(id); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	harness.Eventually(t, "the port is used again", func() bool {
+		shown := slices.Collect(maps.Values(addressesShown(t, sidecar)))
+		return len(shown) == 2 && slices.Contains(shown, only)
+	})
 }
 
 func TestVersionsFromTheFutureAreCutDown(t *testing.T) {
