@@ -189,7 +189,7 @@ func (p *pass) mapKeys() error {
 				p.end = b.BaseOffset()
 				return nil
 			}
-			return b.EachRecord(wire.MaxDecompressed, func(r *wire.Record) error {
+			return b.EachRecord(maxBatchBytes, func(r *wire.Record) error {
 				if r.Key != nil {
 					p.latest[hashKey(r.Key)] = b.BaseOffset() + int64(r.OffsetDelta)
 				}

@@ -152,12 +152,17 @@ type recordCheck struct {
 	claimsAppendTime bool
 
 	index       int32
+	headers     int
 	maxTime     int64
 	misnumbered bool
 	refusal     *Refusal
 }
 
 func (k *recordCheck) visit(r *wire.Record) error {
+	// Compaction decodes a batch whole, and must never meet one that it cannot.
+	if k.headers += len(r.Headers); k.headers > wire.MaxBatchRecords {
+		return fmt.Errorf("%w: more than %d headers", wire.ErrTooLarge, wire.MaxBatchRecords)
+	}
 	c, stamped := k.config, !k.config.LogAppendTime && r.Timestamp != noTimestamp
 	switch {
 	case c.Compact && r.Key == nil:

@@ -64,6 +64,13 @@ func TestPrepareRefusesWhatKafkaRefuses(t *testing.T) {
 	same(t, "the record at fault", refusal.Records[0].Index, 1)
 }
 
+func TestPrepareRefusesMoreHeadersThanCompactionCanDecode(t *testing.T) {
+	record := wire.Record{Headers: make([]wire.Header, wire.MaxRecordHeaders)}
+	batch := wire.NewBatch(wire.CodecNone, slices.Repeat([]wire.Record{record}, wire.MaxBatchRecords/wire.MaxRecordHeaders+1))
+	_, err := newFixture(t, func(c *Config) { c.MaxBatchBytes = len(batch) }).Prepare(batch, FromClient, dawn)
+	wantCode(t, err, kerr.MessageTooLarge)
+}
+
 func TestPrepareMendsWhatKafkaMends(t *testing.T) {
 	for codec := wire.CodecNone; codec <= wire.CodecZstd; codec++ {
 		f := newFixture(t)

@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// maxBatchBytes is above any batch that a request can carry. It keeps a
-	// damaged length from being allocated.
+	// maxBatchBytes is above any batch that a request can carry, decompressed or
+	// rewritten by compaction. It keeps a damaged length from being allocated.
 	maxBatchBytes = 128 << 20
 
 	headerWindow = 8 << 10   // read ahead when only headers are wanted

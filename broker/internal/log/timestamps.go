@@ -91,7 +91,7 @@ func (st stretch) firstAtOrAfter(timestamp, start int64) (stamp Stamp, found boo
 		if !ok {
 			break
 		}
-		err = b.EachRecord(wire.MaxDecompressed, func(r *wire.Record) error {
+		err = b.EachRecord(maxBatchBytes, func(r *wire.Record) error {
 			offset, at := b.BaseOffset()+int64(r.OffsetDelta), r.Timestamp
 			if b.LogAppendTime() {
 				at = b.MaxTimestamp()
