@@ -2,6 +2,7 @@ package sim
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"path/filepath"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"github.com/weirmq/weir/broker/internal/controller/decide"
 	"github.com/weirmq/weir/broker/internal/replica"
 	"github.com/weirmq/weir/broker/internal/vfs"
+	"github.com/weirmq/weir/internal/wire"
 )
 
 func TestFlushedTopicIsSyncedBeforeItIsAcknowledged(t *testing.T) {
@@ -173,6 +175,36 @@ func TestStartLeavesForeignFoldersAloneAndNoticesALostTopicID(t *testing.T) {
 	one.stop()
 	c.wantError("removing the topic ID", one.fs.Remove(dataDir+"/"+topic+"-0/partition.metadata"), nil)
 	c.wantError("the start", one.boot(), kerr.KafkaStorageError)
+}
+
+func TestFollowerCatchesUpWithALogThatWasTidiedMeanwhile(t *testing.T) {
+	for policy, want := range map[string][]string{"compact": {"8"}, "delete": nil} {
+		t.Run(policy, func(t *testing.T) {
+			c, one, two, three := trio(t, "cleanup.policy="+policy, "retention.ms=1000", "segment.ms=1000",
+				"delete.retention.ms=1000", "min.cleanable.dirty.ratio=0")
+			put := func(key string, value []byte) {
+				one.append(wire.NewBatch(wire.CodecNone, []wire.Record{{Timestamp: c.now.UnixMilli(), Key: []byte(key), Value: value}}), true)
+			}
+			put("kept", []byte("first"))
+			one.replicate(two, three)
+			c.leaveOnly(one, two)
+			for i := range 10 {
+				put([]string{"kept", "deleted"}[i%2], fmt.Append(nil, i))
+			}
+			put("deleted", nil) // so the log ends in offsets that hold nothing
+			one.replicate(two)
+			for range 4 {
+				c.pass(time.Minute)
+				one.manager.Upkeep()
+				one.manager.Compact(t.Context(), false)
+			}
+			one.wantStored(want...)
+
+			c.leaveOnly(one, two, three)
+			one.replicate(two, three)
+			one.wantProposal(1, 2, 3)
+		})
+	}
 }
 
 func TestObserverHearsEachLeadershipBeginAndEnd(t *testing.T) {
