@@ -95,6 +95,7 @@ func laterID(a, b store.EntryID) store.EntryID {
 
 // next returns whole families until they have the given number of records, or fill a step. It returns none at the end.
 func (s *scanner) next(ctx context.Context, records int) (found []store.Meta, err error) {
+	found = make([]store.Meta, 0, min(records, stepEntries))
 	for bytes := 0; ; s.advance() {
 		m, err := s.peek(ctx)
 		if m == nil {

@@ -56,13 +56,21 @@ func AppendMeta(b []byte, m *Meta) []byte {
 }
 
 // DecodeMeta reads what AppendMeta wrote, and keeps none of data.
-func DecodeMeta(data []byte) (m Meta, err error) {
+func DecodeMeta(data []byte) (Meta, error) { return new(MetaDecoder).Decode(data) }
+
+// MetaDecoder decodes many stories. Neighbours mostly have the same texts, which it then does not allocate again.
+type MetaDecoder struct {
+	topic, team, client, reason, message string
+}
+
+// Decode is DecodeMeta.
+func (d *MetaDecoder) Decode(data []byte) (m Meta, err error) {
 	f := readFields(data)
 	m.Revision, m.Position = binary.BigEndian.Uint32(f.take(4)), binary.BigEndian.Uint64(f.take(8))
 	m.State, m.ID = State(f.byte()), EntryID(f.take(len(m.ID)))
 	f.flags(&m.InDoubt, &m.Replay, &m.DropInvalid, &m.Copy)
-	m.Partition, m.Records, m.Bytes = f.partition(), f.int32(), f.int32()
-	m.Team, m.Client, m.Reason, m.Error = f.text(), f.text(), Reason(f.text()), f.text()
+	m.Partition, m.Records, m.Bytes = Partition{Topic: f.textLike(&d.topic), Index: f.int32()}, f.int32(), f.int32()
+	m.Team, m.Client, m.Reason, m.Error = f.textLike(&d.team), f.textLike(&d.client), Reason(f.textLike(&d.reason)), f.textLike(&d.message)
 	m.Attempts, m.Replays, m.Time, m.Changed = f.int32(), f.int32(), f.time(), f.time()
 
 	var origin, ordinals, identity, home, consumed bool

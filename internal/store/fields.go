@@ -134,6 +134,14 @@ func (f *fields) count() int {
 
 func (f *fields) text() string { return string(f.take(f.count())) }
 
+// textLike is text, but reuses last if that is equal.
+func (f *fields) textLike(last *string) string {
+	if text := f.take(f.count()); string(text) != *last {
+		*last = string(text)
+	}
+	return *last
+}
+
 func (f *fields) time() time.Time {
 	if nanos := f.number(); nanos != 0 {
 		return time.Unix(0, nanos)

@@ -118,22 +118,23 @@ func (c *change) apply(tx *store.Tx, intake store.Intake) error {
 
 // check returns the entries that tx updates (then those that it rewrites) and deletes, as they are now.
 func (c *change) check(tx *store.Tx, intake store.Intake) (updated, deleted []stored, err error) {
+	entries := newFinder(c.tx)
 	updated, deleted = make([]stored, len(tx.Update)+len(tx.Rewrite)), make([]stored, len(tx.Delete))
 	for i := range tx.Update {
-		if updated[i], err = c.replaced(&tx.Update[i]); err != nil {
+		if updated[i], err = entries.replaced(&tx.Update[i]); err != nil {
 			return nil, nil, err
 		}
 	}
 	deletedRecords := int64(0)
 	for i := range tx.Rewrite {
 		old := &updated[len(tx.Update)+i]
-		if *old, err = c.replaced(&tx.Rewrite[i].Meta); err != nil {
+		if *old, err = entries.replaced(&tx.Rewrite[i].Meta); err != nil {
 			return nil, nil, err
 		}
 		deletedRecords += int64(old.Records)
 	}
 	for i, ref := range tx.Delete {
-		if deleted[i], err = c.current(ref); err != nil {
+		if deleted[i], err = entries.current(ref); err != nil {
 			return nil, nil, err
 		}
 		deletedRecords += int64(deleted[i].Records)
@@ -160,8 +161,8 @@ func (c *change) check(tx *store.Tx, intake store.Intake) (updated, deleted []st
 	return updated, deleted, c.usage.Admit(intake)
 }
 
-func (c *change) current(ref store.Ref) (stored, error) {
-	e, found, err := lookUp(c.entries, ref.ID)
+func (f *finder) current(ref store.Ref) (stored, error) {
+	e, found, err := f.find(ref.ID)
 	if err == nil && (!found || e.Revision != ref.Revision) {
 		err = fmt.Errorf("%w: %s", store.ErrConflict, ref.ID)
 	}
@@ -169,8 +170,8 @@ func (c *change) current(ref store.Ref) (stored, error) {
 }
 
 // replaced returns the entry that m is to replace.
-func (c *change) replaced(m *store.Meta) (stored, error) {
-	old, err := c.current(m.Ref())
+func (f *finder) replaced(m *store.Meta) (stored, error) {
+	old, err := f.current(m.Ref())
 	if err == nil && old.Source() != m.Source() {
 		err = fmt.Errorf("entry %s cannot change its source", m.ID)
 	}

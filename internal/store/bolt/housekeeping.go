@@ -99,7 +99,7 @@ func (s *Store) emptySparseFile() (found bool, err error) {
 		payloads := payloadReader{dir: s.payloadDir}
 		defer payloads.close()
 		c.fail(walkFrames(s.payloadDir, number, func(id store.EntryID, at location) {
-			e, exists, err := lookUp(c.entries, id)
+			e, exists, err := newFinder(c.tx).find(id)
 			if c.fail(err); !exists || e.at != at || c.err != nil {
 				return
 			}

@@ -37,10 +37,11 @@ func (s *Store) ReadOutbox(ctx context.Context, p store.Partition, after uint64,
 		if outbox == nil {
 			return nil
 		}
-		entries, cursor, payloads := tx.Bucket(entriesBucket), outbox.Cursor(), payloadReader{dir: s.payloadDir}
+		entries, cursor, payloads := newFinder(tx), outbox.Cursor(), payloadReader{dir: s.payloadDir}
 		defer payloads.close()
+		page.Entries = make([]store.Entry, 0, min(int64(max(maxEntries, 1)), page.Backlog.Entries, 256))
 		for _, id := seekAfter(cursor, encodeUint(after)); id != nil; _, id = cursor.Next() {
-			e, err := mustLookUp(entries, store.EntryID(id))
+			e, err := entries.listed(store.EntryID(id))
 			if err != nil {
 				return err
 			}
@@ -113,9 +114,10 @@ func (s *Store) Scan(ctx context.Context, group store.GroupKey, after store.Plac
 		if members == nil {
 			return nil
 		}
-		entries, cursor := tx.Bucket(entriesBucket), members.Cursor()
+		entries, cursor := newFinder(tx), members.Cursor()
+		found = make([]store.Meta, 0, min(limit, 1024))
 		for place, _ := seekAfter(cursor, after[:]); place != nil && len(found) < limit; place, _ = cursor.Next() {
-			e, err := mustLookUp(entries, store.Place(place).ID())
+			e, err := entries.listed(store.Place(place).ID())
 			if err != nil {
 				return err
 			}
@@ -130,15 +132,15 @@ func (s *Store) Scan(ctx context.Context, group store.GroupKey, after store.Plac
 func (s *Store) Families(ctx context.Context, sources []store.EntryID) (found []store.Meta, err error) {
 	found = make([]store.Meta, 0, len(sources))
 	err = s.view(ctx, func(tx *bbolt.Tx) error {
-		entries, parts := tx.Bucket(entriesBucket), tx.Bucket(partsBucket).Cursor()
+		entries, parts := newFinder(tx), tx.Bucket(partsBucket).Cursor()
 		for _, source := range sources {
-			if e, exists, err := lookUp(entries, source); err != nil {
+			if e, exists, err := entries.find(source); err != nil {
 				return err
 			} else if exists && e.Source() == source {
 				found = append(found, e.Meta)
 			}
 			for place, _ := parts.Seek(source[:]); bytes.HasPrefix(place, source[:]); place, _ = parts.Next() {
-				e, err := mustLookUp(entries, store.Place(place).ID())
+				e, err := entries.listed(store.Place(place).ID())
 				if err != nil {
 					return err
 				}
@@ -153,10 +155,10 @@ func (s *Store) Families(ctx context.Context, sources []store.EntryID) (found []
 // Entries implements store.Letters.
 func (s *Store) Entries(ctx context.Context, ids []store.EntryID) (found []store.Entry, err error) {
 	err = s.view(ctx, func(tx *bbolt.Tx) error {
-		entries, payloads := tx.Bucket(entriesBucket), payloadReader{dir: s.payloadDir}
+		entries, payloads := newFinder(tx), payloadReader{dir: s.payloadDir}
 		defer payloads.close()
 		for _, id := range ids {
-			e, exists, err := lookUp(entries, id)
+			e, exists, err := entries.find(id)
 			if err != nil {
 				return err
 			} else if !exists {

@@ -1,6 +1,7 @@
 package bolt
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -117,22 +118,38 @@ func (e *stored) encode() []byte {
 	return e.at.appendTo(store.AppendMeta(make([]byte, 0, 160+len(e.Error)), &e.Meta))
 }
 
-func lookUp(entries *bbolt.Bucket, id store.EntryID) (e stored, found bool, err error) {
-	value := entries.Get(id[:])
-	if value == nil {
-		return e, false, nil
+// finder looks entries up. It is fastest for IDs that ascend, and must not outlive a change to the entries.
+type finder struct {
+	cursor     *bbolt.Cursor
+	key, value []byte // at the cursor
+	decoder    store.MetaDecoder
+}
+
+// maxSteps is how many neighbours cost less to step over than a search from the root does.
+const maxSteps = 16
+
+func newFinder(tx *bbolt.Tx) *finder { return &finder{cursor: tx.Bucket(entriesBucket).Cursor()} }
+
+func (f *finder) find(id store.EntryID) (e stored, found bool, err error) {
+	for steps := 0; steps < maxSteps && f.key != nil && bytes.Compare(f.key, id[:]) < 0; steps++ {
+		f.key, f.value = f.cursor.Next()
 	}
-	split := max(len(value)-locationSize, 0)
-	if e.Meta, err = store.DecodeMeta(value[:split]); err != nil {
+	if !bytes.Equal(f.key, id[:]) {
+		if f.key, f.value = f.cursor.Seek(id[:]); !bytes.Equal(f.key, id[:]) {
+			return e, false, nil
+		}
+	}
+	split := max(len(f.value)-locationSize, 0)
+	if e.Meta, err = f.decoder.Decode(f.value[:split]); err != nil {
 		return e, false, fmt.Errorf("index.db, entry %s: %w", id, err)
 	}
-	e.at = decodeLocation(value[split:])
+	e.at = decodeLocation(f.value[split:])
 	return e, true, nil
 }
 
-// mustLookUp is lookUp for an entry that an index names.
-func mustLookUp(entries *bbolt.Bucket, id store.EntryID) (stored, error) {
-	e, found, err := lookUp(entries, id)
+// listed is find for an entry that an index names.
+func (f *finder) listed(id store.EntryID) (stored, error) {
+	e, found, err := f.find(id)
 	if err == nil && !found {
 		err = fmt.Errorf("index.db %w: entry %s is listed but missing", store.ErrDamaged, id)
 	}
