@@ -122,7 +122,7 @@ func ParseFilter(q url.Values, now time.Time) (f Filter, err error) {
 
 func (f *Filter) set(name, value string, now time.Time) (err error) {
 	oneOf := func(list *[]string, choices []string) error {
-		word := strings.ReplaceAll(strings.ToLower(value), "-", "_")
+		word := keyword(value)
 		if *list = append(*list, word); !slices.Contains(choices, word) {
 			return badRequest("%s %q is not one of %s", name, value, strings.Join(choices, ", "))
 		}
@@ -174,10 +174,26 @@ func parseMoment(name, text string, now time.Time) (time.Time, error) {
 			return now.Add(-time.Duration(days) * 24 * time.Hour), nil
 		}
 	}
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
-		if t, err := time.ParseInLocation(layout, strings.Replace(strings.ToUpper(text), " ", "T", 1), now.Location()); err == nil {
-			return t, nil
-		}
+	if t, err := parseTime(text, now.Location()); err == nil {
+		return t, nil
 	}
 	return time.Time{}, badRequest("%s %q is not an age such as 90m or 2d, or a time such as 2026-03-01T14:00:00Z", name, text)
+}
+
+// parseTime reads the usual spellings of ISO 8601.
+func parseTime(text string, zone *time.Location) (t time.Time, err error) {
+	text = strings.Replace(strings.ToUpper(strings.TrimSpace(text)), " ", "T", 1)
+	for _, layout := range []string{
+		time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly,
+	} {
+		if t, err = time.ParseInLocation(layout, text, zone); err == nil {
+			break
+		}
+	}
+	return t, err
+}
+
+// keyword spells a word of a fixed list as the list does.
+func keyword(text string) string {
+	return strings.ReplaceAll(strings.ToLower(strings.TrimSpace(text)), "-", "_")
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"regexp"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -67,6 +68,8 @@ func TestImportReadsEverySpellingOfAFile(t *testing.T) {
 	for name, text := range map[string]string{
 		"clean": clean, "CRLF": strings.ReplaceAll(clean, "\n", "\r\n"), "CR": strings.ReplaceAll(clean, "\n", "\r"), "UTF-16": utf16,
 		"byte order mark": "\ufeff" + clean, "blank lines": strings.ReplaceAll("\n"+clean, "\n", "\n \t\n"), "no last line end": strings.TrimSpace(clean),
+		"from a data frame": regexp.MustCompile(`("time":"[\d-]+)T(.*?)Z`).ReplaceAllString(
+			strings.NewReplacer(`"partition":3`, `"partition":3.0`, `"attempts":3`, `"attempts":"3","offset":null`, `"dead"`, `"Dead"`).Replace(clean), "$1 $2+0000"),
 	} {
 		f.expect(name, f.importText(text), "0 added, 0 replaced, 3 unchanged")
 	}
@@ -113,7 +116,10 @@ func TestImportNamesBadLinesAndChangesNothing(t *testing.T) {
 		line(`"value":{"base64":"*"}`):             "valid",
 		line(`"value":"\ud800"`):                   "surrogate",
 		line("\"value\":\"caf\xe9\""):              "not UTF-8",
-		line(`"value":"v","timestamp":"noon"`):     `"timestamp" cannot be the string`,
+		line(`"value":"v","timestamp":"noon"`):     `"timestamp" is "noon"`,
+		line(`"value":"v","timestamp":1.5`):        "not a whole number",
+		line(`"value":"v","team":5`):               `"team" cannot be the number`,
+		line(`"value":"v","time":"1/2/2026"`):      "may be left out",
 		line(`"value":"v","id":"7"`):               "not a record's ID",
 		line(`"preview":"v"`):                      "weir dlq export",
 		line(`"value":"v","headers":[{}]`):         `no "key"`,

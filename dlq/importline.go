@@ -3,13 +3,16 @@ package dlq
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
@@ -91,11 +94,17 @@ func parseImportLine(number int, text []byte) (line importLine, err error) {
 	if text[0] != '{' {
 		return line, errors.New("it is not a JSON object; write one record on each line, as 'weir dlq export' does ('jq -c' can)")
 	}
-	// The outer fields hide those of Record, to tell a missing one from a zero or a null.
+	// The outer fields hide those of Record, to tell a missing one from a zero or a null,
+	// and to take numbers and times as other tools write them.
 	var in struct {
 		Record
-		Partition *int32          `json:"partition"`
-		Timestamp *int64          `json:"timestamp"`
+		Partition json.RawMessage `json:"partition"`
+		Timestamp json.RawMessage `json:"timestamp"`
+		Attempts  json.RawMessage `json:"attempts"`
+		Replays   json.RawMessage `json:"replays"`
+		Offset    json.RawMessage `json:"offset"`
+		Time      string          `json:"time"`
+		Changed   string          `json:"changed"`
 		Value     json.RawMessage `json:"value"`
 	}
 	decoder := json.NewDecoder(bytes.NewReader(text))
@@ -106,14 +115,24 @@ func parseImportLine(number int, text []byte) (line importLine, err error) {
 	switch {
 	case decoder.InputOffset() < int64(len(text)):
 		return line, fmt.Errorf("text follows the record at column %d; write one record on each line, with no comma", decoder.InputOffset()+1)
-	case in.Partition == nil || *in.Partition < 0:
-		return line, errors.New(`it needs a "partition" of 0 or more`)
 	case in.Value == nil:
 		return line, errors.New(`it has no "value"; write null for a tombstone`)
 	}
-	line = importLine{Record: in.Record, number: number, hasTimestamp: in.Timestamp != nil}
-	if line.Partition = *in.Partition; line.hasTimestamp {
-		line.Timestamp = *in.Timestamp
+	line = importLine{Record: in.Record, number: number, hasTimestamp: isGiven(in.Timestamp)}
+	line.State, line.Reason, line.Compression = keyword(line.State), keyword(line.Reason), keyword(line.Compression)
+	if line.Partition = -1; isGiven(in.Offset) {
+		line.Offset = new(int64)
+	}
+	if err := cmp.Or(
+		wholeNumber("partition", in.Partition, &line.Partition), wholeNumber("timestamp", in.Timestamp, &line.Timestamp),
+		wholeNumber("attempts", in.Attempts, &line.Attempts), wholeNumber("replays", in.Replays, &line.Replays), wholeNumber("offset", in.Offset, line.Offset),
+	); err != nil {
+		return line, err
+	}
+	if in.Time != "" {
+		if line.Time, err = parseTime(in.Time, time.UTC); err != nil {
+			return line, fmt.Errorf(`"time" is %.40q, not a time such as 2026-03-01T14:00:00Z; it may be left out`, in.Time)
+		}
 	}
 	if err := line.Value.UnmarshalJSON(in.Value); err != nil {
 		return line, fmt.Errorf("value: %w", err)
@@ -121,11 +140,28 @@ func parseImportLine(number int, text []byte) (line importLine, err error) {
 	return line, line.check()
 }
 
+func isGiven(raw json.RawMessage) bool { return raw != nil && string(raw) != "null" }
+
+// wholeNumber reads 7, and also 7.0 and "7" as data frames and spreadsheets write it.
+func wholeNumber[T int32 | int64](name string, raw json.RawMessage, into *T) error {
+	if !isGiven(raw) {
+		return nil
+	}
+	whole, fraction, _ := strings.Cut(strings.Trim(string(raw), `" `), ".")
+	n, err := strconv.ParseInt(whole, 10, 64)
+	if *into = T(n); err != nil || int64(*into) != n || strings.Trim(fraction, "0") != "" {
+		return fmt.Errorf("%q is %.40s, not a whole number that fits", name, raw)
+	}
+	return nil
+}
+
 func (l *importLine) check() error {
 	codec, knownCodec := codecs[l.Compression]
 	switch l.codec = codec; {
 	case !topicName.MatchString(l.Topic):
 		return fmt.Errorf(`"topic" is %.60q, which is not a topic's name`, l.Topic)
+	case l.Partition < 0:
+		return errors.New(`it needs a "partition" of 0 or more`)
 	case !knownCodec:
 		return fmt.Errorf(`"compression" is %.20q, not one of none, gzip, snappy, lz4, zstd`, l.Compression)
 	case l.Reason != "" && !slices.Contains(Reasons(), l.Reason):

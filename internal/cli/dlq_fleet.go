@@ -117,7 +117,7 @@ func (f *dlqFlags) openLocal(cmd *cobra.Command, use purpose) (*dlq.Desk, func()
 	}
 	local, closeLocal, err := app.OpenDesk(cmd.Context(), cfg, bool(use), log)
 	if errors.Is(err, fsutil.ErrInUse) {
-		err = fmt.Errorf("this sidecar is running, so use --admin %s instead of --config (%w)", cfg.Admin, fsutil.ErrInUse)
+		err = fmt.Errorf("this sidecar is running, so use --admin %s instead of --config", cfg.Admin)
 	}
 	if errors.As(err, new(*app.ConfigError)) {
 		err = usageError{err}

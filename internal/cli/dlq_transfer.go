@@ -99,7 +99,10 @@ imported. Nothing is sent until you replay it.`,
 				result, err := fl.importFile(cmd.Context(), in, dryRun)
 				if result.NewLines = nil; err != nil {
 					return err
-				} else if f.json {
+				} else if result.Added+result.Replaced+result.Unchanged == 0 {
+					cmd.PrintErrln("warning: the file holds no records")
+				}
+				if f.json {
 					return dlq.WriteJSONLine(cmd.OutOrStdout(), result)
 				}
 				verb := "Imported"
