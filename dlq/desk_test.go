@@ -338,3 +338,18 @@ func mustShow(f *deskFixture, id RecordID) Record {
 	f.must(err)
 	return record
 }
+
+func TestReplayAtARateDoesNotPileUpBehindAFault(t *testing.T) {
+	f := newDeskFixture(t, 0)
+	f.down["orders"] = true
+	f.add(deadLetter(deskOrders, make([]string, 1000)...))
+	var most int64
+	result, err := f.Replay(t.Context(), Filter{}, ReplayOptions{Rate: 100, Timeout: 50 * time.Millisecond}, func(Progress) {
+		stats, err := f.Stats(t.Context(), Filter{})
+		f.must(err)
+		most = max(most, stats.Total.InOutbox)
+	})
+	if f.must(err); most > 210 || tally(result) != "0 done, 1000 left" {
+		t.Errorf("%d records were in the outbox at once, and the result is %s", most, tally(result))
+	}
+}

@@ -108,7 +108,10 @@ func (r *replayer) poll(ctx context.Context) (progressed bool, err error) {
 			kept = append(kept, f)
 			continue
 		}
-		if r.windowBytes -= f.bytes; refused > 0 && !f.retried {
+		if r.windowBytes -= f.bytes; f.moved {
+			r.windowRecords -= f.records
+		}
+		if refused > 0 && !f.retried {
 			r.leave(f.topic, "refused again: "+why, refused)
 		}
 	}
@@ -119,7 +122,11 @@ func (r *replayer) poll(ctx context.Context) (progressed bool, err error) {
 
 // shrinkWindow waits until at most size flights are left, and gives up on them after a timeout without progress.
 func (r *replayer) shrinkWindow(ctx context.Context, size int) error {
-	tooLarge := func() bool { return len(r.window) > size || r.windowBytes > windowBytes }
+	tooLarge := func() bool {
+		// What piles up for a stuck partition is sent at once when it recovers, whatever the rate.
+		pastRate := r.options.Rate > 0 && float64(r.windowRecords) > 2*r.options.Rate
+		return len(r.window) > size || r.windowBytes > windowBytes || pastRate
+	}
 	var head outboxHead
 	for since, pause := time.Now(), time.Duration(0); tooLarge(); {
 		select {
@@ -176,7 +183,7 @@ func (r *replayer) giveUp(ctx context.Context) error {
 	r.doneAtStall = r.Done
 	for {
 		if err := r.takeBack(ctx); !errors.Is(err, store.ErrConflict) {
-			r.window, r.windowBytes = nil, 0
+			r.window, r.windowBytes, r.windowRecords = nil, 0, 0
 			return err
 		}
 	}

@@ -6,8 +6,8 @@ import (
 	"github.com/weirmq/weir/internal/store"
 )
 
-// Purge deletes the chosen records for good. It leaves those that the outbox has begun to send:
-// they may be in their topic already, and settle by themselves.
+// Purge deletes the chosen records for good. A batch that the outbox has begun to send goes
+// whole or not at all: with other records under its identity, a resend could not settle it.
 func (d *Desk) Purge(ctx context.Context, f Filter, watch func(Progress)) (Progress, error) {
 	r := reporter{watch: watch}
 	err := d.audited(ctx, "purge", f.Query(), func() (string, error) {
@@ -27,11 +27,13 @@ func (d *Desk) purgeStep(ctx context.Context, step []*selection, r *reporter) er
 	outboxes := map[store.Partition]bool{}
 	for _, s := range step {
 		switch {
-		case s.Identity != nil:
-			counted.leave(s.Own().Topic, "being sent, and may be in the topic already; they settle by themselves when the cluster answers", s.count())
+		case s.Identity != nil && s.picks != nil:
+			counted.leave(s.Own().Topic, "in a batch that is being sent; wait until it has settled, or purge all of its records", s.count())
 			continue
 		case s.picks == nil:
-			tx.Delete = append(tx.Delete, s.Ref())
+			if tx.Delete = append(tx.Delete, s.Ref()); s.Identity != nil {
+				counted.Warnings = []string{"some of the purged records were being sent, and may reach their topic all the same"}
+			}
 		case s.decode():
 			tx.Rewrite, s.records = append(tx.Rewrite, s.remainder()), nil
 		}

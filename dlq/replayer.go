@@ -22,8 +22,8 @@ type replayer struct {
 	limiter *rate.Limiter
 	burst   int // the most records moved at once
 
-	window      []flight
-	windowBytes int64
+	window                     []flight
+	windowBytes, windowRecords int64 // of the flights that this replay moved
 	// stuck holds why a partition took nothing for a whole timeout. Nothing more is sent there, which keeps its order.
 	stuck map[store.Partition]string
 	// hopeless is set once two windows in a row were stuck, with nothing delivered between them.
@@ -109,9 +109,6 @@ func (r *replayer) target(m *store.Meta) store.Partition {
 }
 
 func (r *replayer) move(ctx context.Context, step []*selection) error {
-	if err := r.shrinkWindow(ctx, windowEntries); err != nil {
-		return err
-	}
 	var passed Progress // counted only if the step is not read again
 	step = slices.DeleteFunc(step, func(s *selection) bool {
 		why := cmp.Or(r.options.holdsBack(s.InDoubt, s.Consumed != nil || s.Reason == store.ReasonPoison), r.whyStuck(r.target(&s.Meta)))
@@ -126,9 +123,7 @@ func (r *replayer) move(ctx context.Context, step []*selection) error {
 		for ; n < len(entries) && records+int(entries[n].Records) <= r.burst; n++ {
 			records += int(entries[n].Records)
 		}
-		if err = r.limiter.WaitN(ctx, min(records, r.burst)); err == nil {
-			err = r.enqueue(ctx, entries[:n])
-		}
+		err = r.enqueue(ctx, entries[:n], records)
 		entries = entries[n:]
 	}
 	if err == nil {
@@ -137,7 +132,23 @@ func (r *replayer) move(ctx context.Context, step []*selection) error {
 	return err
 }
 
-func (r *replayer) enqueue(ctx context.Context, entries []store.Meta) error {
+func (r *replayer) enqueue(ctx context.Context, entries []store.Meta, records int) error {
+	if err := r.shrinkWindow(ctx, windowEntries); err != nil {
+		return err
+	}
+	// A partition may have been given up on since these were chosen.
+	entries = slices.DeleteFunc(entries, func(m store.Meta) bool {
+		why := r.whyStuck(r.target(&m))
+		if why != "" {
+			r.leave(m.Own().Topic, why, int64(m.Records))
+		}
+		return why != ""
+	})
+	if len(entries) == 0 {
+		return nil
+	} else if err := r.limiter.WaitN(ctx, min(records, r.burst)); err != nil {
+		return err
+	}
 	now, outboxes := time.Now(), map[store.Partition]bool{}
 	for i := range entries {
 		m := &entries[i]
@@ -155,10 +166,10 @@ func (r *replayer) enqueue(ctx context.Context, entries []store.Meta) error {
 	}
 	for _, m := range entries {
 		r.window = append(r.window, newFlight(&selection{Entry: store.Entry{Meta: m}}, true, false))
-		r.windowBytes += int64(m.Bytes)
+		r.windowBytes, r.windowRecords = r.windowBytes+int64(m.Bytes), r.windowRecords+int64(m.Records)
 	}
 	if r.options.Rate > 0 && time.Since(r.told) > 200*time.Millisecond {
-		_, err := r.poll(ctx) // a slow replay never fills its window
+		_, err := r.poll(ctx) // for the progress bar
 		return err
 	}
 	return nil

@@ -26,7 +26,7 @@ func (m *Meta) Bad() bool {
 
 // Intake is what a transaction brings into a store.
 type Intake struct {
-	Records   int64 // added or rewritten, copies aside
+	Records   int64 // added or rewritten, outgoing copies aside
 	Claims    int
 	Cost, Bad int64 // as in Usage
 }
@@ -36,7 +36,7 @@ func (tx *Tx) Intake() Intake {
 	in := Intake{Claims: len(tx.Claims), Cost: int64(len(tx.Claims)) * ClaimCost}
 	for e := range tx.Written {
 		in.Cost += e.Cost()
-		if !e.Copy {
+		if !e.Copy || e.State != Outbox {
 			in.Records += int64(e.Records)
 		}
 		if e.Bad() {

@@ -307,3 +307,22 @@ func TestDLQDrainsAndReplaysForAStoppedSidecar(t *testing.T) {
 		harness.CheckInOrder(t, harness.ReadTopic(t, cluster, topic), want)
 	})
 }
+
+func TestDLQPurgeFreesASpoolThatIsStuck(t *testing.T) {
+	t.Parallel()
+	cluster := harness.SharedBroker(t)
+	topic, relay := harness.CreateTopic(t, cluster, 1), harness.StartRelay(t, cluster)
+	sidecar := harness.StartSidecar(t, relay, harness.SidecarOptions{Rule: "on_exhausted: spool\n" + dlqOutageRule})
+	producer := harness.FranzIdempotent.Producer(t, sidecar, harness.ProducerOptions{})
+	harness.MustSend(t, producer, topic, "before")
+	relay.OnProduce(func(harness.Request) harness.Fault { return harness.LoseRequest })
+	harness.MustSend(t, producer, topic, "in doubt", "behind it")
+
+	dlqRun(t, 0, dlqArgs(sidecar.Admin, "purge --all --yes"), "Purged 2 records", "may reach their topic")
+	dlqRun(t, 0, dlqArgs(sidecar.Admin, "drain"))
+	relay.OnProduce(func(harness.Request) harness.Fault { return harness.Pass })
+	harness.MustSend(t, producer, topic, "after")
+	dlqRun(t, 0, dlqArgs(sidecar.Admin, "replay --all --yes"))
+	got := slices.DeleteFunc(harness.ReadTopic(t, cluster, topic), func(r *kgo.Record) bool { return string(r.Value) == "in doubt" })
+	harness.CheckInOrder(t, got, []string{"before", "after"})
+}

@@ -22,7 +22,7 @@ export async function overview({onTick}) {
       box('columns',
         card('Spool', ...settled(store, spool)),
         card('Store', ...settled(store, usage), ...settled(stats, deadLetters)),
-        card('Cluster', ...cluster(status.cluster)),
+        card('Cluster', ...cluster(status)),
         card('Breakers', ...breakers(status))),
       card('Clients', ...settled(clients, answer => clientTable(answer.clients ?? []))));
   };
@@ -71,14 +71,15 @@ function deadLetters({total}) {
     dead > 0 && link('#/letters?state=dead', 'Browse the dead letters')];
 }
 
-/** @param {api.Status['cluster']} status */
-function cluster({id, error, brokers, topics, leaderless_partitions: leaderless}) {
+/** @param {api.Status} status */
+function cluster({cluster: {id, error, brokers, topics, leaderless_partitions: leaderless}, breakers: tripped}) {
   const lost = brokers.filter(broker => !broker.live).length;
   let health = badge('good', 'healthy');
   if (error) health = badge('bad', 'unreachable');
   else if (brokers.length === 0) health = badge('', 'not seen yet');
   else if (leaderless > 0) health = badge('bad', `${count(leaderless, 'partition')} without a leader`);
   else if (lost > 0) health = badge('warn', `${count(lost, 'broker')} away`);
+  else if (tripped.length > 0) health = badge('warn', 'writes are failing');
   const rows = brokers.slice(0, maxRows).map(b => [String(b.id), span('mono', b.address), b.live ? badge('good', 'live') : badge('bad', 'away')]);
   return [box('row', health, span('dim', id && `${count(topics, 'topic')} known, cluster ${id}`)), error && notice('bad', error),
     rows.length > 0 && table('Brokers', ['Broker', 'Address', 'State'], rows), leftOut(brokers)];
