@@ -20,8 +20,11 @@ endif
 # RUN narrows test, bench and interop to the names that match it.
 RUN   ?= .
 SEEDS ?= 10000
+# TIME is how long chaos goes on, and SEED picks its faults.
+TIME  ?= 1m
+SEED  ?= 1
 
-.PHONY: build run test lint typecheck schemas demo bench interop interop-tools sim clean
+.PHONY: build run test lint typecheck schemas demo bench interop interop-tools sim chaos clean
 
 build:
 	CGO_ENABLED=0 go build -o bin/weir ./cmd/weir
@@ -36,7 +39,7 @@ test:
 lint: $(GOLANGCI)
 	@unformatted=$$(gofmt -l $$(git ls-files -co --exclude-standard '*.go')); \
 	if [ -n "$$unformatted" ]; then echo "run gofmt -w on:"; echo "$$unformatted"; exit 1; fi
-	go vet -tags bench,interop ./...
+	go vet -tags bench,chaos,interop ./...
 	$(GOLANGCI) run ./...
 
 typecheck: $(TSC)
@@ -57,6 +60,9 @@ interop-tools:
 
 sim:
 	WEIR_SIM_SEEDS=$(SEEDS) go test -count 1 -timeout 0 -run '^TestSim' ./...
+
+chaos:
+	WEIR_CHAOS_TIME=$(TIME) WEIR_CHAOS_SEED=$(SEED) go test -tags chaos -count 1 -timeout 0 -v ./test/chaos
 
 # The JSON Schemas come from the loaders' tables of keys; a test fails when they are out of date.
 schemas:
