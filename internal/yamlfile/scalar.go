@@ -4,11 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
+	"unicode/utf8"
 )
 
 // Scalar reads a single value with parse. An error from parse follows the quoted value in a message, so it reads
@@ -60,12 +61,16 @@ func String(dst *string) Value {
 	})
 }
 
-var namePattern = regexp.MustCompile(`^[\pL\d][\pL\d_.-]{0,62}$`)
+const namePunctuation = "_.-"
+
+func inName(r rune) bool {
+	return unicode.IsLetter(r) || unicode.IsDigit(r) || strings.ContainsRune(namePunctuation, r)
+}
 
 // Name reads a short name that is safe in a metric label or a storage key.
 func Name(dst *string) Value {
 	return Scalar(dst, Schema{Type: []string{"string", "integer"}}, func(text string) (string, error) {
-		if !namePattern.MatchString(text) {
+		if text == "" || strings.ContainsAny(text[:1], namePunctuation) || utf8.RuneCountInString(text) > 63 || strings.TrimFunc(text, inName) != "" {
 			return "", errors.New("is not a name: use up to 63 letters, digits, '.', '_' and '-', starting with a letter or digit")
 		}
 		return text, nil

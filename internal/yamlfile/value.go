@@ -3,7 +3,6 @@ package yamlfile
 import (
 	"fmt"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -180,7 +179,7 @@ func (r *reader) refuseUnknown(n *node, fields []Field) (meant []string) {
 		if len(r.problems) > maxProblems || slices.ContainsFunc(fields, func(f Field) bool { return f.name == p.name }) {
 			continue
 		}
-		name := keyName.FindString(p.name)
+		name := keyName(p.name)
 		hint := Suggest(name, names(fields))
 		if n == r.root && (strings.HasPrefix(name, "x-") || p.value.aliased && hint == "") {
 			continue // a home for anchors
@@ -208,11 +207,13 @@ func (r *reader) refuseUnknown(n *node, fields []Field) (meant []string) {
 	return meant
 }
 
-// keyName is the part of a key that is safe to show: "password:hunter2", without its space, is one key.
-var keyName = regexp.MustCompile(`^[\pL\d_.-]{0,64}`)
+// keyName returns the part of a key that is safe to show: "password:hunter2", without its space, is one key.
+func keyName(key string) string {
+	return fmt.Sprintf("%.64s", key[:len(key)-len(strings.TrimLeftFunc(key, inName))])
+}
 
 func quoteKey(key string) string {
-	name := keyName.FindString(key)
+	name := keyName(key)
 	if name != key {
 		name += "…"
 	}
