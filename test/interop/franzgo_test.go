@@ -4,12 +4,15 @@ package interop
 
 import (
 	"cmp"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weirmq/weir/test/harness"
 )
@@ -18,7 +21,6 @@ import (
 var franzGoLeftOut = []string{
 	"TestShareGroup", "TestShareGroupETL", "TestShareGroupAckOnClose", "TestShareGroupOffsetsAdmin",
 	"TestConsumeRegexShareSkipsInternal", "TestIssueProduceBrokerTooOldFailsRecords",
-	"TestSCRAMAuth", "TestSCRAMAuthBadCredentials", "TestOAuthAuth",
 }
 
 // TestFranzGoSuite runs franz-go's own tests from its module, against three brokers.
@@ -31,7 +33,7 @@ func TestFranzGoSuite(t *testing.T) {
 		t.Fatal("franz-go's tests did not build")
 	}
 	dir := harness.MustRun(t, harness.Command{Path: "go", Args: []string{"list", "-f", "{{.Dir}}", pkg}}).Lines()[0]
-	tests := slices.DeleteFunc(testsReaching(t, dir, "getSeedBrokers"), func(test string) bool { return slices.Contains(franzGoLeftOut, test) })
+	tests := slices.DeleteFunc(testsReaching(t, dir, "getSeedBrokers", "scramSeeds"), func(test string) bool { return slices.Contains(franzGoLeftOut, test) })
 	if !slices.Contains(tests, "TestGroupETL") || !slices.Contains(tests, "TestTxnEtl") {
 		t.Fatalf("the two main tests are not among those found: %v", tests)
 	}
@@ -41,7 +43,11 @@ func TestFranzGoSuite(t *testing.T) {
 			t.Parallel()
 			// Some of the tests subscribe to every topic, so the cluster is theirs alone.
 			var seeds harness.Endpoint = harness.StartBrokers(t, 3, harness.BrokerOptions{Set: []string{"group.initial.rebalance.delay.ms=0"}})
-			if route == "sidecar" {
+			var scramSeeds harness.Endpoint
+			if route == "direct" {
+				scramSeeds = harness.StartBrokers(t, 1, harness.BrokerOptions{Set: brokerPasswords(t), ClientOptions: []kgo.Opt{plainLogin}})
+			} else {
+				scramSeeds = harness.StartSidecar(t, seeds, harness.SidecarOptions{Config: fmt.Sprintf("sasl: {users_file: %q}", usersFile(t))})
 				seeds = harness.StartSidecar(t, seeds, harness.SidecarOptions{})
 			}
 			suite := harness.Start(t, harness.Command{
@@ -49,6 +55,7 @@ func TestFranzGoSuite(t *testing.T) {
 				Args: []string{"-test.v", "-test.parallel=8", "-test.timeout=10m", "-test.run", "^(" + strings.Join(tests, "|") + ")$"},
 				Env: []string{
 					"KGO_SEEDS=" + strings.Join(seeds.Bootstrap(), ","),
+					"KGO_TEST_SCRAM_SEEDS=" + scramSeeds.Bootstrap()[0], "KGO_TEST_SCRAM=" + user + ":" + password,
 					"KGO_TEST_RECORDS=" + cmp.Or(os.Getenv("KGO_TEST_RECORDS"), "50000"),
 					"KGO_LOG_LEVEL=" + cmp.Or(os.Getenv("KGO_LOG_LEVEL"), "none"),
 				},

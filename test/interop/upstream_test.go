@@ -51,8 +51,8 @@ func checkPassed(t *testing.T, run *harness.Process, tests []string) {
 	t.Errorf("%s: exit status %d, and these did not pass: %v\n%s", run.Name, run.Wait(), failed, strings.Join(relevant[:min(len(relevant), 100)], "\n"))
 }
 
-// testsReaching returns the tests in a folder that name target, themselves or through the folder's other functions.
-func testsReaching(t *testing.T, dir, target string) []string {
+// testsReaching returns the tests in a folder that name one of the targets, themselves or through the folder's other functions.
+func testsReaching(t *testing.T, dir string, targets ...string) []string {
 	t.Helper()
 	files, err := filepath.Glob(filepath.Join(dir, "*_test.go"))
 	if err != nil {
@@ -74,7 +74,7 @@ func testsReaching(t *testing.T, dir, target string) []string {
 			}
 		}
 	}
-	reached := []string{target}
+	reached := slices.Clone(targets)
 	for i := 0; i < len(reached); i++ {
 		for _, user := range users[reached[i]] {
 			if !slices.Contains(reached, user) {
