@@ -6,9 +6,6 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -17,62 +14,6 @@ import (
 	"github.com/weirmq/weir/internal/auth/authtest"
 	"github.com/weirmq/weir/test/harness"
 )
-
-func doorFile(t *testing.T, content string) string {
-	return harness.WriteFile(t, filepath.Join(t.TempDir(), "file"), content)
-}
-
-// doorKeyStore joins a key and its certificate, as Java reads PEM.
-func doorKeyStore(t *testing.T, leaf authtest.Leaf) string {
-	key, keyErr := os.ReadFile(leaf.KeyFile)
-	certificate, err := os.ReadFile(leaf.CertFile)
-	if err = errors.Join(err, keyErr); err != nil {
-		t.Fatal(err)
-	}
-	return doorFile(t, string(key)+string(certificate))
-}
-
-func TestJavaSignsInToTheSidecar(t *testing.T) {
-	t.Parallel()
-	ca := authtest.NewCA(t)
-	own := ca.Issue("sidecar")
-	serve := fmt.Sprintf("tls: {cert_file: '%s', key_file: '%s'", own.CertFile, own.KeyFile)
-	withSASL := serve + "}\nsasl: {users_file: '" + doorFile(t, "java:s3cret") + "'}"
-	login := func(mechanism, module string) string {
-		return "security.protocol=SASL_SSL\nsasl.mechanism=" + mechanism +
-			"\nsasl.jaas.config=org.apache.kafka.common.security." + module + ` required username="java" password="s3cret";`
-	}
-	for name, c := range map[string][2]string{
-		"PLAIN":         {withSASL, login("PLAIN", "plain.PlainLoginModule")},
-		"SCRAM-SHA-256": {withSASL, login("SCRAM-SHA-256", "scram.ScramLoginModule")},
-		"SCRAM-SHA-512": {withSASL, login("SCRAM-SHA-512", "scram.ScramLoginModule")},
-		"mutual TLS": {
-			serve + ", client_ca_file: '" + ca.File + "'}",
-			"security.protocol=SSL\nssl.keystore.type=PEM\nssl.keystore.location=" + doorKeyStore(t, ca.Issue("java")),
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			topic := harness.CreateTopic(t, sharedCluster(t), 1)
-			sidecar := harness.StartSidecar(t, sharedCluster(t), harness.SidecarOptions{
-				Config: c[0], Policies: map[string]string{"java.yaml": "team: java\nmatch: {principals: [java]}\nrules:\n  - topics: ['*']\n"},
-			})
-			properties := doorFile(t, c[1]+"\nssl.truststore.type=PEM\nssl.truststore.location="+ca.File)
-			java := program(func(t *testing.T, args ...string) harness.Command {
-				command := javaClient(t, args...)
-				command.Env = append(command.Env, "CLIENT_PROPERTIES="+properties)
-				return command
-			})
-			java.producer(t, sidecar, topic)("none", []string{"key:value"})
-			if got := java.consume(t, sidecar, topic, topic, 1, "classic"); len(got) != 1 || !strings.HasPrefix(got[0], "key:value") {
-				t.Errorf("read back %q", got)
-			}
-			if n := sidecar.Metrics().Sum("weir_delivered_records_total", "team=java"); n != 1 {
-				t.Errorf("%v records were delivered for the principal's team", n)
-			}
-		})
-	}
-}
 
 // Kafka ends each session after five seconds, and meanwhile the password and the token change.
 func TestSidecarSignsInToApacheKafka(t *testing.T) {
@@ -84,7 +25,7 @@ func TestSidecarSignsInToApacheKafka(t *testing.T) {
 	kafka := harness.StartKafka(t, harness.KafkaOptions{Protocol: "SASL_SSL", ClientOptions: login.Options(), Set: []string{
 		"listener.name.client.connections.max.reauth.ms=5000", "connections.max.reauth.ms=5000",
 		"listener.name.client.ssl.client.auth=required",
-		"ssl.keystore.type=PEM", "ssl.keystore.location=" + doorKeyStore(t, ca.Issue("kafka")),
+		"ssl.keystore.type=PEM", "ssl.keystore.location=" + javaKeyStore(t, ca.Issue("kafka")),
 		"ssl.truststore.type=PEM", "ssl.truststore.location=" + ca.File,
 		"sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
 		"listener.name.client.plain" + module + `plain.PlainLoginModule required user_sidecar="s3cret";`,
@@ -111,7 +52,7 @@ func TestSidecarSignsInToApacheKafka(t *testing.T) {
 	} {
 		t.Run(mechanism, func(t *testing.T) {
 			t.Parallel()
-			file, source := doorFile(t, secret(t, 1)), "username: sidecar, password_file"
+			file, source := tempFile(t, secret(t, 1)), "username: sidecar, password_file"
 			if mechanism == "OAUTHBEARER" {
 				source = "token_file"
 			}
