@@ -139,13 +139,12 @@ func (o *operator) quorum() (controller int32, voters []int32, _ error) {
 	if err != nil {
 		return -1, nil, err
 	}
-	for _, t := range answer.Topics {
-		for _, p := range t.Partitions {
-			for _, voter := range p.CurrentVoters {
-				voters = append(voters, voter.ReplicaID)
-			}
-			return p.LeaderID, voters, nil
-		}
+	if len(answer.Topics) == 0 || len(answer.Topics[0].Partitions) == 0 {
+		return -1, nil, verdict(answer.ErrorCode, answer.ErrorMessage)
 	}
-	return -1, nil, verdict(answer.ErrorCode, answer.ErrorMessage)
+	quorum := answer.Topics[0].Partitions[0]
+	for _, voter := range quorum.CurrentVoters {
+		voters = append(voters, voter.ReplicaID)
+	}
+	return quorum.LeaderID, voters, nil
 }

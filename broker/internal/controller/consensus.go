@@ -59,7 +59,7 @@ func raftConfig(self int32, log *slog.Logger) *raft.Config {
 	config.LocalID, config.NoLegacyTelemetry, config.ShutdownOnRemove = serverID(self), true, false
 	config.Logger = hclog.New(&hclog.LoggerOptions{Level: hclog.Warn, DisableTime: true, Output: raftLog{logx.Limited(log)}})
 	config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = calmTimeout, calmTimeout, hurriedTimeout
-	config.CommitTimeout = 500 * time.Millisecond // brokers learn of commits through their links
+	config.CommitTimeout = time.Second // brokers learn of commits through their links
 	config.SnapshotInterval, config.SnapshotThreshold, config.TrailingLogs = 10*time.Second, 512, 256
 	return config
 }

@@ -14,9 +14,9 @@ import (
 
 const (
 	// maxHold is how long the controller keeps a heartbeat when it has no news.
-	maxHold = 300 * time.Millisecond
+	maxHold = 500 * time.Millisecond
 	// answerMargin is how much longer a broker waits before it looks for another controller.
-	answerMargin = 700 * time.Millisecond
+	answerMargin = 600 * time.Millisecond
 	// imageTimeout is for a heartbeat that must bring a whole Image.
 	imageTimeout = 15 * time.Second
 	searchPause  = 20 * time.Millisecond

@@ -25,6 +25,8 @@ type office struct {
 	mu       sync.Mutex
 	sessions map[int32]*session
 	marks    map[meta.PartitionID]int64
+	// hungUp says that a broker dropped its heartbeat, as one that dies does.
+	hungUp chan struct{}
 	// reports changes whenever a broker says that it applied an Image.
 	reports watched[struct{}]
 }
@@ -50,7 +52,7 @@ func (n *Node) followLeadership() {
 }
 
 func (n *Node) holdOffice(term context.Context) {
-	o := &office{Node: n, term: term, sessions: map[int32]*session{}, marks: map[meta.PartitionID]int64{}}
+	o := &office{Node: n, term: term, hungUp: make(chan struct{}, 1), sessions: map[int32]*session{}, marks: map[meta.PartitionID]int64{}}
 	o.reports.set(struct{}{})
 	for o.takeOffice() != nil {
 		if !pause(term, 100*time.Millisecond) {

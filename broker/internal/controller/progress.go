@@ -48,8 +48,12 @@ func (n *Node) reportProgress() {
 		if latest := n.applied.get(); latest != img {
 			img, exposed, told = latest, exposedPartitions(latest, n.options.ID), nil
 		}
+		if len(exposed) == 0 {
+			_, _ = n.applied.await(n.ctx, n.ctx, func(latest *meta.Image) bool { return latest != img })
+			continue
+		}
 		l := n.link.get()
-		if len(exposed) == 0 || l.controller == meta.NoBroker {
+		if l.controller == meta.NoBroker {
 			continue
 		}
 		if l != told {

@@ -16,11 +16,13 @@ import (
 // port shows that the process is gone. The second makes failover quick, which lets the
 // first be patient with a busy machine.
 const (
-	sweepInterval = 100 * time.Millisecond
-	probeTimeout  = 200 * time.Millisecond
+	sweepInterval = 250 * time.Millisecond
+	// turnaround is how soon a healthy broker sends its next heartbeat.
+	turnaround   = 25 * time.Millisecond
+	probeTimeout = 200 * time.Millisecond
 	// maxTick caps the silence counted at once: a controller that was itself stalled
 	// must not blame the brokers.
-	maxTick = sweepInterval + 2*probeTimeout
+	maxTick = sweepInterval + probeTimeout
 )
 
 // session is what the office knows of one run of a broker. office.mu guards it.
@@ -68,7 +70,12 @@ func (o *office) heartbeat(ctx context.Context, beat heartbeat) (heartbeatAnswer
 	defer func() {
 		o.mu.Lock()
 		defer o.mu.Unlock()
-		s.held, s.answered = s.held-1, time.Now()
+		if s.held, s.answered = s.held-1, time.Now(); ctx.Err() != nil {
+			select {
+			case o.hungUp <- struct{}{}:
+			default:
+			}
+		}
 	}()
 
 	if b.Fenced && !b.Stopped && beat.Version >= b.Epoch {
@@ -128,7 +135,14 @@ func (o *office) acknowledged() map[meta.PartitionID]int64 {
 }
 
 func (o *office) watchSessions() {
-	for last := time.Now(); pause(o.term, sweepInterval); {
+	for last := time.Now(); o.term.Err() == nil; {
+		o.sweep()
+		select {
+		case <-o.hungUp:
+			pause(o.term, turnaround)
+		case <-time.After(sweepInterval):
+		case <-o.term.Done():
+		}
 		now := time.Now()
 		o.mu.Lock()
 		for _, s := range o.sessions {
@@ -136,7 +150,6 @@ func (o *office) watchSessions() {
 		}
 		o.mu.Unlock()
 		last = now
-		o.sweep()
 	}
 }
 
@@ -148,7 +161,7 @@ func (o *office) sweep() {
 	var suspects []int32
 	o.mu.Lock()
 	for _, b := range img.Brokers {
-		if s := o.session(b); !b.Fenced && b.Run != o.run && s.held == 0 && time.Since(s.answered) > sweepInterval/4 {
+		if s := o.session(b); !b.Fenced && b.Run != o.run && s.held == 0 && time.Since(s.answered) >= turnaround {
 			suspects = append(suspects, b.ID)
 		}
 	}
@@ -165,7 +178,7 @@ func (o *office) sweep() {
 		case peer.Gone(sighting.err) || sighting.err == nil && sighting.Run != b.Run:
 			causes[b.ID] = "its process is gone"
 		case s.silence >= img.Config.SessionTimeout:
-			causes[b.ID] = "it sent no heartbeat for " + s.silence.Round(sweepInterval).String()
+			causes[b.ID] = "it sent no heartbeat for " + s.silence.Round(100*time.Millisecond).String()
 		case !s.seen:
 			unsettled = true // it may have failed with the others, before this office began
 		}

@@ -51,10 +51,10 @@ func TestNearerSettingsWin(t *testing.T) {
 		settings Settings
 		want     time.Duration
 	}{
-		{Settings{Cluster: Values{"log.retention.ms": "7"}}, 7},
-		{Settings{Cluster: Values{"log.retention.ms": "7"}, Brokers: map[int32]Values{1: {"log.retention.ms": "-1"}, 2: {"log.retention.ms": "9"}}}, -1},
+		{Settings{Cluster: Values{"log.retention.ms": "7"}}, 7 * time.Millisecond},
+		{Settings{Cluster: Values{"log.retention.ms": "7"}, Brokers: map[int32]Values{1: {"log.retention.ms": "-1"}, 2: {"log.retention.ms": "9"}}}, -time.Millisecond},
 	} {
-		if img, _ = img.Apply(&Delta{Version: img.Version + 1, Settings: &step.settings}); img.TopicByID(id).Config.Retention != step.want*time.Millisecond {
+		if img, _ = img.Apply(&Delta{Version: img.Version + 1, Settings: &step.settings}); img.TopicByID(id).Config.Retention != step.want {
 			t.Fatalf("retention is %v under %v", img.Topics["t"].Config.Retention, step.settings)
 		}
 	}
