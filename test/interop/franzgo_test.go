@@ -23,9 +23,25 @@ var franzGoLeftOut = []string{
 	"TestConsumeRegexShareSkipsInternal", "TestIssueProduceBrokerTooOldFailsRecords",
 }
 
-// TestFranzGoSuite runs franz-go's own tests from its module, against three brokers.
-func TestFranzGoSuite(t *testing.T) {
+var franzGoETL = []string{"TestGroupETL", "TestTxnEtl"}
+
+func TestFranzGoETL(t *testing.T) {
 	t.Parallel()
+	runFranzGo(t, func([]string) []string { return franzGoETL })
+}
+
+// These allow a few seconds for each step, so nothing else runs beside them.
+func TestFranzGoOthers(t *testing.T) {
+	runFranzGo(t, func(all []string) []string {
+		return slices.DeleteFunc(all, func(test string) bool {
+			return slices.Contains(franzGoETL, test) || slices.Contains(franzGoLeftOut, test)
+		})
+	})
+}
+
+// runFranzGo picks from those of franz-go's own tests that need a cluster, and
+// runs them from its module against three brokers, directly and through a sidecar.
+func runFranzGo(t *testing.T, pick func(all []string) []string) {
 	const pkg = "github.com/twmb/franz-go/pkg/kgo"
 	binary := filepath.Join(t.TempDir(), "kgo.test")
 	build := harness.Start(t, harness.Command{Path: "go", Args: []string{"test", "-c", "-vet=off", "-o", binary, pkg}})
@@ -33,9 +49,9 @@ func TestFranzGoSuite(t *testing.T) {
 		t.Fatal("franz-go's tests did not build")
 	}
 	dir := harness.MustRun(t, harness.Command{Path: "go", Args: []string{"list", "-f", "{{.Dir}}", pkg}}).Lines()[0]
-	tests := slices.DeleteFunc(testsReaching(t, dir, "getSeedBrokers", "scramSeeds"), func(test string) bool { return slices.Contains(franzGoLeftOut, test) })
-	if !slices.Contains(tests, "TestGroupETL") || !slices.Contains(tests, "TestTxnEtl") {
-		t.Fatalf("the two main tests are not among those found: %v", tests)
+	tests := pick(testsReaching(t, dir, "getSeedBrokers", "scramSeeds"))
+	if len(tests) == 0 {
+		t.Fatal("found none of franz-go's tests that need a cluster")
 	}
 
 	for _, route := range []string{"direct", "sidecar"} {
