@@ -17,10 +17,11 @@ import (
 	"github.com/weirmq/weir/test/harness"
 )
 
-// franzGoLeftOut names the tests that would skip themselves. docs/compatibility.md gives the reasons.
+// franzGoLeftOut names the tests that skip themselves, and one that passes only by chance.
+// docs/compatibility.md gives the reasons.
 var franzGoLeftOut = []string{
 	"TestShareGroup", "TestShareGroupETL", "TestShareGroupAckOnClose", "TestShareGroupOffsetsAdmin",
-	"TestConsumeRegexShareSkipsInternal", "TestIssueProduceBrokerTooOldFailsRecords",
+	"TestConsumeRegexShareSkipsInternal", "TestIssueProduceBrokerTooOldFailsRecords", "Test848RegexBrokerResolves",
 }
 
 var franzGoETL = []string{"TestGroupETL", "TestTxnEtl"}
