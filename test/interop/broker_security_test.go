@@ -11,7 +11,7 @@ import (
 )
 
 // Kafka's own tools make the user and its permissions, and the Java client then uses them.
-func TestSecurityJavaSignsInToABroker(t *testing.T) {
+func TestJavaSignsInToABroker(t *testing.T) {
 	t.Parallel()
 	ca := authtest.NewCA(t)
 	leaf, admin := ca.Issue("broker"), ca.Issue("admin")
@@ -24,7 +24,7 @@ func TestSecurityJavaSignsInToABroker(t *testing.T) {
 		"sasl.enabled.mechanisms="+strings.Join(passwordMechanisms, ","), "sasl.users.location="+tempFile(t, "admin:"+password),
 		"acl.enable=true", "super.users=User:admin")
 
-	settings := strings.Join(append(javaStores(t, ca), javaLogin("SCRAM-SHA-512", password)...), "\n")
+	settings := strings.Join(append(javaTrust(ca), javaLogin("SCRAM-SHA-512", password)...), "\n")
 	asAdmin := "--command-config " + tempFile(t, strings.Replace(settings, `"`+user+`"`, `"admin"`, 1))
 	configs, acls := tool{t, "ConfigCommand", byPassword}, tool{t, "AclCommand", byPassword}
 	for _, mechanism := range passwordMechanisms[1:] {

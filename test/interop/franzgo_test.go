@@ -12,8 +12,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"github.com/weirmq/weir/test/harness"
 )
 
@@ -62,7 +60,10 @@ func runFranzGo(t *testing.T, pick func(all []string) []string) {
 			var seeds harness.Endpoint = harness.StartBrokers(t, 3, harness.BrokerOptions{Set: []string{"group.initial.rebalance.delay.ms=0"}})
 			var scramSeeds harness.Endpoint
 			if route == "direct" {
-				scramSeeds = harness.StartBrokers(t, 1, harness.BrokerOptions{Set: brokerPasswords(t), ClientOptions: []kgo.Opt{plainLogin}})
+				scramSeeds = harness.StartBrokers(t, 1, harness.BrokerOptions{
+					Set:           []string{"sasl.enabled.mechanisms=SCRAM-SHA-256", "sasl.users.location=" + usersFile(t)},
+					ClientOptions: harness.Login{Mechanism: "SCRAM-SHA-256", User: user, Password: password}.Options(),
+				})
 			} else {
 				scramSeeds = harness.StartSidecar(t, seeds, harness.SidecarOptions{Config: fmt.Sprintf("sasl: {users_file: %q}", usersFile(t))})
 				seeds = harness.StartSidecar(t, seeds, harness.SidecarOptions{})

@@ -10,11 +10,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/sasl/plain"
-	"github.com/twmb/franz-go/pkg/sasl/scram"
-
 	"github.com/weirmq/weir/internal/auth/authtest"
 	"github.com/weirmq/weir/test/harness"
 )
@@ -110,49 +105,4 @@ func TestJavaSignsInToTheSidecar(t *testing.T) {
 	}
 }
 
-// startSecureBroker starts a broker with TLS and more settings, which the harness checks with these options.
-func startSecureBroker(t *testing.T, ca *authtest.CA, settings []string, options ...kgo.Opt) *harness.Cluster {
-	t.Helper()
-	leaf := ca.Issue("broker")
-	return harness.StartBrokers(t, 1, harness.BrokerOptions{
-		Set:           append(settings, "ssl.certificate.location="+leaf.CertFile, "ssl.key.location="+leaf.KeyFile, "group.initial.rebalance.delay.ms=0"),
-		ClientOptions: append(options, kgo.DialTLSConfig(ca.Client(ca.Issue(user)))),
-	})
-}
-
-func brokerPasswords(t *testing.T) []string {
-	return []string{"sasl.enabled.mechanisms=" + strings.Join(passwordMechanisms, ","), "sasl.users.location=" + usersFile(t)}
-}
-
 func usersFile(t *testing.T) string { return tempFile(t, user+":"+password+"\n") }
-
-var plainLogin = kgo.SASL(plain.Auth{User: user, Pass: password}.AsMechanism())
-
-func TestJavaSignsInToABroker(t *testing.T) {
-	t.Parallel()
-	ca := authtest.NewCA(t)
-	checkJavaSignsIn(t, ca,
-		startSecureBroker(t, ca, brokerPasswords(t), plainLogin),
-		startSecureBroker(t, ca, []string{"ssl.client.ca.location=" + ca.File}))
-}
-
-func TestToolsManageUsersAndACLs(t *testing.T) {
-	t.Parallel()
-	ca := authtest.NewCA(t)
-	cluster := startSecureBroker(t, ca, append(brokerPasswords(t), "acl.enable=true", "super.users=User:"+user), plainLogin)
-	harness.CreateNamedTopic(t, cluster, "payments.cards", 1, 1)
-	harness.CreateNamedTopic(t, cluster, "salaries", 1, 1)
-	login := " --command-config " + tempFile(t, strings.Join(append(javaTrust(ca), javaLogin("PLAIN", password)...), "\n"))
-
-	tool{t, "ConfigCommand", cluster}.run("--alter --entity-type users --entity-name till --add-config SCRAM-SHA-256=[password=open-sesame]"+login, "Completed updating")
-	acls := tool{t, "AclCommand", cluster}
-	acls.run("--add --allow-principal User:till --operation Write --topic payments. --resource-pattern-type prefixed" + login)
-	acls.run("--list"+login, `name=payments\., patternType=PREFIXED`, `principal=User:till, host=\*, operation=WRITE, permissionType=ALLOW`)
-
-	till := harness.NewClient(t, cluster.Broker(1), kgo.DialTLSConfig(ca.Client()), kgo.SASL(scram.Auth{User: "till", Pass: "open-sesame"}.AsSha256Mechanism()))
-	for topic, want := range map[string]error{"payments.cards": nil, "salaries": kerr.TopicAuthorizationFailed} {
-		if err := till.ProduceSync(harness.Context(t), harness.Records(topic, "value")...).FirstErr(); !errors.Is(err, want) {
-			t.Errorf("writing to %s got %v, want %v", topic, err, want)
-		}
-	}
-}
