@@ -50,6 +50,8 @@ func (t *tally) empty() bool {
 type record struct {
 	Round int64 `json:"round"`
 	Spent bool  `json:"spent,omitempty"`
+	// SpentOn names the round's dead letter, for a sidecar that never learnt that its commit was applied.
+	SpentOn string `json:"spent_on,omitempty"`
 }
 
 // partition is one partition as one group consumes it through this sidecar.

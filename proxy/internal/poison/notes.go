@@ -190,8 +190,16 @@ func (w *Watcher) condemn(ctx context.Context, client policy.Client, g *watched,
 	if !g.loaded {
 		return errors.New("the group's counts could not be read from the store")
 	}
+	name := fmt.Sprintf("%s/%x/%s/%d/%d", p.scope.ClusterID, p.scope.TopicID, p.Topic, p.Index, found.offset)
+	spent := func() {
+		if g.SpentOn == name {
+			g.setAside(p)
+		} else {
+			g.spare(p)
+		}
+	}
 	if g.Spent {
-		g.spare(p)
+		spent()
 		return nil
 	}
 	letter := deadLetter(found, p.Partition, g.name, p.rule.Team, client.ID, p.Deliveries,
@@ -202,16 +210,20 @@ func (w *Watcher) condemn(ctx context.Context, client policy.Client, g *watched,
 		Add:    []store.Entry{letter},
 		Claims: []store.Claim{claimOf(noteLife, "poison round", g.name, fmt.Sprint(g.Round))},
 		Notes: []store.Note{
-			g.noteOfRecord(record{Round: g.Round, Spent: true}),
+			g.noteOfRecord(record{Round: g.Round, Spent: true, SpentOn: name}),
 			g.noteOfTally(p, tally{SetAside: append(slices.Clone(p.SetAside), found.offset)}),
 		},
 	})
 	switch {
 	case errors.As(err, new(*store.SeenError)):
-		g.spare(p)
+		if w.load(ctx, g) == nil {
+			return errors.New("the group's round is spent, and the store does not say on which record")
+		}
+		spent()
 	case err != nil:
 		return err
 	default:
+		g.SpentOn = name
 		g.setAside(p)
 		w.metrics.letters.WithLabelValues(letter.Team, "found").Inc()
 		w.log.Warn("set a poison record aside as a dead letter", "group", g.name, "topic", p.Topic, "partition", p.Index, "offset", found.offset, "id", dlq.RecordID{Source: letter.ID})
