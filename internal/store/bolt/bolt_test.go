@@ -205,6 +205,15 @@ func TestTornTailIsIgnoredAndDamageIsNamed(t *testing.T) {
 	}
 }
 
+func TestCutPayloadFileIsDamage(t *testing.T) {
+	t.Parallel()
+	dir, path := closedStore(t)
+	must(t, os.Truncate(path, int64(len(payloadFileHeader))+frameHeaderSize))
+	if _, err := open(t, dir, 0).ReadOutbox(t.Context(), orders, 0, 9, 1<<20); !errors.Is(err, store.ErrDamaged) {
+		t.Fatalf("the damage was reported as %v", err)
+	}
+}
+
 func TestOpenRefusesAndLeavesUntouched(t *testing.T) {
 	t.Parallel()
 	for want, spoil := range map[string]func(index, payloads string) error{

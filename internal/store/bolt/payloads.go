@@ -98,13 +98,17 @@ func (r *payloadReader) read(id store.EntryID, at location) ([]byte, error) {
 		r.open, r.file = f, at.file
 	}
 	frame := make([]byte, at.frameSize())
-	if _, err := r.open.ReadAt(frame, at.offset); err != nil {
+	damaged := func(how string) error {
+		return fmt.Errorf("entry %s in %s at byte %d %w: %s; purge the entry to go on without it", id, r.open.Name(), at.offset, store.ErrDamaged, how)
+	}
+	if _, err := r.open.ReadAt(frame, at.offset); errors.Is(err, io.EOF) {
+		return nil, damaged("the file ends before it does")
+	} else if err != nil {
 		return nil, fmt.Errorf("entry %s in %s at byte %d: %w", id, r.open.Name(), at.offset, err)
 	}
 	payload := frame[frameHeaderSize:]
 	if store.EntryID(frame) != id || binary.BigEndian.Uint32(frame[16:]) != crc32.Checksum(payload, castagnoli) {
-		return nil, fmt.Errorf("entry %s in %s at byte %d %w: its checksum does not match; purge the entry to go on without it",
-			id, r.open.Name(), at.offset, store.ErrDamaged)
+		return nil, damaged("its checksum does not match")
 	}
 	return payload, nil
 }
