@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -53,6 +54,7 @@ type Desk struct {
 	retention time.Duration
 	log       *slog.Logger
 	ownID     string
+	importing sync.Mutex // held from an import's last look at the store until its commit
 }
 
 // NewDesk returns a Desk. Run expires its history.
@@ -138,7 +140,8 @@ func (d *Desk) storeID(ctx context.Context) (string, error) {
 		} else if err == nil {
 			err = d.store.Commit(ctx, &tx)
 		}
-		if errors.Is(err, store.ErrFull) && tx.Claims != nil {
+		// A store that takes nothing new refuses the claim, and that is when its tools are needed.
+		if err != nil && tx.Claims != nil && !errors.As(err, new(*store.SeenError)) {
 			tx.Claims, err = nil, nil
 		}
 	}

@@ -353,3 +353,73 @@ func TestReplayAtARateDoesNotPileUpBehindAFault(t *testing.T) {
 		t.Errorf("%d records were in the outbox at once, and the result is %s", most, tally(result))
 	}
 }
+
+// Without one of its entries a merged batch cannot be resent under its identity, and under another the rest could arrive twice.
+func TestPurgeTakesAMergedBatchOnlyWhole(t *testing.T) {
+	f := newDeskFixture(t, 0)
+	f.down["orders"] = true
+	merged := make([]store.Entry, stepEntries+1)
+	for i := range merged {
+		merged[i] = storetest.Entry(store.Outbox, deskOrders, "v")
+		merged[i].Identity = &store.Identity{Records: int32(len(merged))}
+	}
+	f.add(merged...)
+	purge := func(query string) string {
+		result, err := f.Purge(t.Context(), f.filter(query), nil)
+		f.must(err)
+		return tally(result)
+	}
+	f.expect("one entry", purge("id="+idOf(merged[1], 0)), "0 done, 1 left")
+	f.expect("all, in two steps", purge("topic=orders"), fmt.Sprint(len(merged), " done, 0 left"))
+	f.expect("pending", f.values(""), "")
+}
+
+// interposed runs before ahead of each commit, which fails if that does.
+type interposed struct {
+	store.Store
+	before func(*store.Tx) error
+}
+
+func (s interposed) Moves() <-chan struct{} { return make(chan struct{}) }
+
+func (s interposed) Commit(ctx context.Context, tx *store.Tx) error {
+	if err := s.before(tx); err != nil {
+		return err
+	}
+	return s.Store.Commit(ctx, tx)
+}
+
+func TestPurgeFollowsAMergedBatchThatIsTakenApart(t *testing.T) {
+	f := newDeskFixture(t, 0)
+	a, b := storetest.Entry(store.Outbox, deskOrders, "a"), storetest.Entry(store.Outbox, deskOrders, "b")
+	a.Identity = &store.Identity{Records: 2}
+	b.Identity = a.Identity
+	f.add(a, b)
+	refuse := sync.OnceFunc(func() {
+		a.Identity, a.Revision, b.Identity, b.Revision = nil, 1, nil, 1
+		f.must(f.store.Commit(t.Context(), &store.Tx{Update: []store.Meta{a.Meta, b.Meta}}))
+	})
+	desk := NewDesk(DeskOptions{Store: interposed{f.store, func(tx *store.Tx) error {
+		if tx.Notes == nil {
+			refuse()
+		}
+		return nil
+	}}})
+	result, err := desk.Purge(t.Context(), Filter{}, nil)
+	f.must(err)
+	f.expect("purge", tally(result), "2 done, 0 left")
+	f.expect("pending", f.values(""), "")
+}
+
+func TestSharedStoreThatTakesNothingNewIsDescribed(t *testing.T) {
+	f := newDeskFixture(t, 0)
+	desk := NewDesk(DeskOptions{Store: interposed{f.store, func(tx *store.Tx) error {
+		if tx.Intake().Grows(0) {
+			return errors.New("too few replicas are online")
+		}
+		return nil
+	}}})
+	if info, err := desk.Info(t.Context()); err != nil || info.ID == "" {
+		t.Errorf("got %+v, %v", info, err)
+	}
+}

@@ -42,10 +42,10 @@ func (d *Desk) Import(ctx context.Context, file io.Reader, dryRun bool) (ImportR
 	err := d.audited(ctx, "import", url.Values{}, func() (string, error) {
 		tx, err := im.plan(ctx, file)
 		if err == nil {
-			err = d.store.Commit(ctx, tx)
+			err = im.commit(ctx, tx)
 		}
 		if errors.Is(err, store.ErrConflict) {
-			err = fmt.Errorf("nothing was imported, because a record was replayed or purged meanwhile; try again: %w", err)
+			err = fmt.Errorf("nothing was imported, because a record was replayed, purged or imported meanwhile; try again: %w", err)
 		}
 		if im.result.NewLines = nil; err != nil {
 			im.result = ImportResult{}
@@ -63,8 +63,9 @@ type importer struct {
 	result ImportResult
 	faults []lineFault
 
-	seen map[RecordID]seenLine
-	seed maphash.Seed
+	unknown []RecordID // of the lines that are added under their own IDs
+	seen    map[RecordID]seenLine
+	seed    maphash.Seed
 
 	unmatched      []importLine // read, and not yet compared with the store
 	unmatchedBytes int
@@ -110,6 +111,23 @@ func (im *importer) plan(ctx context.Context, file io.Reader) (*store.Tx, error)
 		}
 	}
 	return tx, nil
+}
+
+// commit first looks for the unknown IDs again. No revision guards their absence, and a rival import may have added them.
+func (im *importer) commit(ctx context.Context, tx *store.Tx) error {
+	im.desk.importing.Lock()
+	defer im.desk.importing.Unlock()
+	if len(im.unknown) > 0 {
+		found := false
+		err := im.desk.walk(ctx, walk{filter: Filter{IDs: im.unknown, States: States()}}, func([]*selection) error {
+			found = true
+			return errStop
+		})
+		if found || err != nil {
+			return cmp.Or(err, store.ErrConflict)
+		}
+	}
+	return im.desk.store.Commit(ctx, tx)
 }
 
 func (im *importer) refusal() error {
@@ -185,7 +203,9 @@ func (im *importer) add(line *importLine) {
 	line.InDoubt = line.InDoubt || line.ID != (RecordID{}) && line.State != "" && line.State != stateNames[store.Dead]
 	line.Reason = cmp.Or(line.Reason, string(store.ReasonImported))
 	if im.result.Added++; !im.dryRun {
-		im.incoming.add(line, im.now)
+		if im.incoming.add(line, im.now); line.ID != (RecordID{}) {
+			im.unknown = append(im.unknown, line.ID)
+		}
 	}
 	if runs := im.result.NewLines; len(runs) > 0 && runs[len(runs)-1][1] == line.number-1 {
 		runs[len(runs)-1][1] = line.number

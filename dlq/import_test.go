@@ -5,9 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"reflect"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 	"testing/iotest"
 	"time"
@@ -161,4 +163,25 @@ func FuzzImportLine(f *testing.F) {
 			return nil
 		})
 	})
+}
+
+// atEnd is an empty reader that runs a function when it is reached.
+type atEnd func()
+
+func (run atEnd) Read([]byte) (int, error) { run(); return 0, io.EOF }
+
+func TestRivalImportsAddARecordOnce(t *testing.T) {
+	f := newDeskFixture(t, 0)
+	f.add(deadLetter(deskOrders, make([]string, stepEntries)...)) // enough to be matched before the file ends
+	exported := f.export("")
+	_, err := f.Purge(t.Context(), Filter{}, nil)
+	f.must(err)
+	rival := atEnd(sync.OnceFunc(func() { f.importText(exported) }))
+	if _, err := f.Import(t.Context(), io.MultiReader(strings.NewReader(exported+"\n\n"), rival), false); !errors.Is(err, store.ErrConflict) {
+		t.Errorf("the slower import gave %v", err)
+	}
+	stats, err := f.Stats(t.Context(), Filter{})
+	if f.must(err); stats.Total.Records != stepEntries {
+		t.Errorf("%d records are stored, want %d", stats.Total.Records, stepEntries)
+	}
 }
