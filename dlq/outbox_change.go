@@ -29,11 +29,7 @@ func (c *outboxChange) report() {
 // confirm takes a delivered parcel's records out of the outbox. A replay's stay as history.
 func (c *outboxChange) confirm(p *parcel) {
 	for _, e := range p.entries {
-		var picks []int32
-		if p.partial() {
-			picks = firstRecords(p.identity().Records)
-		}
-		gone := c.takeOut(e, picks, e.Replay, func(m *store.Meta) { m.State, m.InDoubt = store.Replayed, false })
+		gone := c.takeOut(e, firstRecords(e, p.identity().Records), e.Replay, func(m *store.Meta) { m.State, m.InDoubt = store.Replayed, false })
 		c.events = append(c.events, delivery.About(delivery.RecordsDrained, &gone))
 	}
 }

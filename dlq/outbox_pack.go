@@ -56,7 +56,7 @@ func (o *Outbox) pack() {
 		if whole {
 			p.batch = buildBatch(p.entries, id.Records)
 		}
-		if p.batch == nil {
+		if p.batch == nil && p.flight.Ended() != delivery.Delivered {
 			p.flight.Verdict = delivery.Outcome{Kind: delivery.OutOfSequence, Message: "records that were sent with it have been purged"}
 		}
 		p.entries = append([]*store.Entry(nil), p.entries...)

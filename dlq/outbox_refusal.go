@@ -17,9 +17,12 @@ const maxStrikes = 64
 // refused deals with an oldest parcel that cannot go out under its identity. That is a
 // hole: the identity ends, and the window is read again.
 func (o *Outbox) refused(p *parcel, now time.Time) {
+	if p.flight.Out { // it left before a purge; the log may not show it yet
+		return
+	}
 	verdict := p.flight.Verdict
 	doubt := p.flight.InDoubt() && verdict.Kind != delivery.Remade
-	if verdict.Kind == delivery.Denied && (doubt || !slices.ContainsFunc(p.entries, func(e *store.Entry) bool { return e.Replay })) {
+	if verdict.Kind == delivery.Denied && p.batch != nil && (doubt || !slices.ContainsFunc(p.entries, func(e *store.Entry) bool { return e.Replay })) {
 		// A permission can be granted, and the records keep their order meanwhile.
 		p.flight.Verdict = delivery.Outcome{}
 		o.stall(p.entries[0], verdict.Message)
@@ -37,7 +40,7 @@ func (o *Outbox) refused(p *parcel, now time.Time) {
 	if doubt && p.sighting.Result == delivery.Unknowable {
 		why := cmp.Or(verdict.Message, "the broker may have forgotten the producer") + "; it may be in the topic already: " + p.sighting.Why
 		for _, e := range p.entries {
-			change.bury(e, firstRecords(min(e.Records, p.identity().Records)), store.ReasonInDoubt, why)
+			change.bury(e, firstRecords(e, p.identity().Records), store.ReasonInDoubt, why)
 		}
 	} else {
 		packing = change.unwritten(p, packing)
@@ -74,7 +77,7 @@ func (c *outboxChange) unwritten(p *parcel, packing packing) packing {
 	case verdict.Kind == delivery.Denied:
 		for _, e := range p.entries {
 			if e.Replay {
-				c.bury(e, firstRecords(e.Records), store.ReasonDenied, verdict.Message)
+				c.bury(e, nil, store.ReasonDenied, verdict.Message)
 			} else {
 				c.unname([]*store.Entry{e})
 			}
@@ -90,10 +93,14 @@ func (c *outboxChange) unwritten(p *parcel, packing packing) packing {
 		slices.Sort(named)
 		c.bury(first, slices.Compact(named), store.ReasonInvalid, verdict.Message)
 		packing.cut = store.EntryID{}
-	case verdict.Kind == delivery.Unacceptable || packing.strikes == maxStrikes || !decodes(first):
-		c.bury(first, firstRecords(first.Records), store.ReasonInvalid, verdict.Message)
+	case verdict.Kind == delivery.Unacceptable || !decodes(first):
+		c.bury(first, nil, store.ReasonInvalid, verdict.Message)
+	case packing.strikes == maxStrikes: // the rest may well be valid, so no rule drops it
+		rest := *first
+		rest.DropInvalid = false
+		c.bury(&rest, nil, store.ReasonInvalid, verdict.Message)
 	case records == 1:
-		c.bury(first, firstRecords(1), store.ReasonInvalid, verdict.Message)
+		c.bury(first, firstRecords(first, 1), store.ReasonInvalid, verdict.Message)
 		if packing.cut, packing.span = first.ID, 1; verdict.Kind == delivery.Invalid {
 			packing.strikes++
 		}
@@ -109,7 +116,11 @@ func decodes(e *store.Entry) bool {
 	return err == nil
 }
 
-func firstRecords(n int32) []int32 {
+// firstRecords picks the first n records of e. All of them are nil, since the count of a batch that does not decode is only a claim.
+func firstRecords(e *store.Entry, n int32) []int32 {
+	if n >= e.Records {
+		return nil
+	}
 	indexes := make([]int32, n)
 	for i := range indexes {
 		indexes[i] = int32(i)

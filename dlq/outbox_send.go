@@ -19,9 +19,12 @@ func (o *Outbox) send(now time.Time) {
 		return
 	}
 	for i, p := range o.parcels[:min(len(o.parcels), delivery.MaxOut)] {
+		if p.batch == nil {
+			return
+		}
 		if i > 0 {
 			before, producer := o.parcels[i-1], p.identity().Producer
-			if before.batch == nil || before.identity().Producer != producer || !o.proof.Allows(producer, before.batch, now) {
+			if before.identity().Producer != producer || !o.proof.Allows(producer, before.batch, p.batch, now) {
 				return
 			}
 		}

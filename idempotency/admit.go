@@ -2,12 +2,14 @@ package idempotency
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/weirmq/weir/internal/delivery"
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/internal/wire"
+	"github.com/weirmq/weir/policy"
 )
 
 // admit sorts arrivals, in order, into new batches, resends and refusals.
@@ -15,11 +17,27 @@ func (l *Lane) admit() {
 	for len(l.inbox) > 0 && !l.busy {
 		s := l.inbox[0]
 		if l.stamped {
+			l.makeWay(s)
 			l.enqueue(s, nil)
 		} else if !l.admitIdempotent(s) {
 			return
 		}
 		l.inbox = shift(l.inbox)
+	}
+}
+
+// makeWay ends the retries of other clients' batches in time for s to be answered, since a
+// plain client that hears nothing sends again. Batches that would be dropped or failed keep their time.
+func (l *Lane) makeWay(s *delivery.Submission) {
+	latest := s.Deadline.Add(s.Slack)
+	latest = latest.Add(s.AnswerBy.Sub(latest) / 2) // so that clients with equal timeouts leave each other alone
+	for _, b := range slices.Backward(l.queue) {
+		if !b.AnswerBy.After(s.AnswerBy) {
+			return // way has been made for b
+		}
+		if b.Rule.OnExhausted == policy.DeadLetter || b.Rule.OnExhausted == policy.Spool {
+			b.EndBudgetBy(latest)
+		}
 	}
 }
 

@@ -30,7 +30,7 @@ func (l *Lane) send(now time.Time) {
 		return
 	}
 	for i, b := range l.queue[:min(len(l.queue), delivery.MaxOut)] {
-		if i > 0 && (b.Refusal != nil || needsSifting(b.Submission) || !l.proof.Allows(l.binding.producer, l.queue[i-1].Batch, now)) {
+		if i > 0 && (b.Refusal != nil || needsSifting(b.Submission) || !l.proof.Allows(l.binding.producer, l.queue[i-1].Batch, b.Batch, now)) {
 			return
 		}
 		switch ended := b.flight.Ended(); {

@@ -18,8 +18,9 @@ const (
 )
 
 // Forgettable reports whether a broker that wrote this batch may no longer know it for a duplicate.
+// Some clients leave the highest timestamp for the broker to fill in.
 func Forgettable(b wire.Batch, now time.Time) bool {
-	return b.MaxTimestamp() < now.Add(-forgetAfter).UnixMilli()
+	return max(b.FirstTimestamp(), b.MaxTimestamp()) < now.Add(-forgetAfter).UnixMilli()
 }
 
 // Flight is the history of one batch under one identity.
@@ -79,9 +80,10 @@ func (p *Proof) Learn(producer store.Producer, known bool, now time.Time) {
 	}
 }
 
-// Allows reports whether a batch of producer may follow the unanswered batch before.
-func (p *Proof) Allows(producer store.Producer, before wire.Batch, now time.Time) bool {
-	return p.producer == producer && now.Before(p.until) && !Forgettable(before, now)
+// Allows reports whether producer's batch next may follow the unanswered batch before.
+// An old next would let the broker forget before as well.
+func (p *Proof) Allows(producer store.Producer, before, next wire.Batch, now time.Time) bool {
+	return p.producer == producer && now.Before(p.until) && !Forgettable(before, now) && !Forgettable(next, now)
 }
 
 // Backoff is the pause after a number of failures: doubling from first, a quarter either way, at most limit.

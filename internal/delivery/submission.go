@@ -46,6 +46,14 @@ func (s *Submission) BeginBudget(now time.Time) {
 	s.Arrived, s.Deadline, s.Slack = s.Arrived.Add(shift), s.Deadline.Add(shift), s.Slack-shift
 }
 
+// EndBudgetBy keeps the deadline from being, or becoming, later than t.
+func (s *Submission) EndBudgetBy(t time.Time) {
+	if t.Before(s.Deadline) {
+		s.Deadline = t
+	}
+	s.Slack = min(s.Slack, t.Sub(s.Deadline))
+}
+
 // Reply answers the client, unless that has been done.
 func (s *Submission) Reply(o Outcome) {
 	if answer := s.Answer; answer != nil {

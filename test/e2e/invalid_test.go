@@ -2,8 +2,10 @@ package e2e
 
 import (
 	"encoding/base64"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
+	"math"
 	"math/rand/v2"
 	"net"
 	"slices"
@@ -15,6 +17,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weirmq/weir/test/harness"
 )
@@ -195,4 +198,45 @@ func TestInvalidBatchInATransactionCommitsNothing(t *testing.T) {
 		harness.Eventually(t, "the commit is readable", func() bool { return len(harness.ReadCommitted(t, cluster, s.topic)) > 0 })
 		harness.CheckInOrder(t, harness.ReadCommitted(t, cluster, s.topic), []string{"committed"})
 	})
+}
+
+func TestInvalidBatchThatABrokerCannotDecompressBlocksNobody(t *testing.T) {
+	t.Parallel()
+	s := startCustodyStack(t, harness.SharedBroker(t), harness.SidecarOptions{Rule: custodySpoolRule})
+	s.relay.OnProduce(func(r harness.Request) harness.Fault {
+		if r.Contains("not gzip") {
+			return harness.Refuse(kerr.UnknownServerError) // as Kafka does
+		}
+		return harness.Pass
+	})
+	const codecAt, gzip = 22, 1
+	batch := harness.PlainBatch("not gzip")
+	batch[codecAt] = gzip
+	conn := harness.Dial(t, s.Addr)
+	if answer := conn.Produce(s.topic, 0, harness.SealBatch(batch)); answer.ErrorCode != kerr.InvalidRecord.Code {
+		t.Fatalf("the batch got %v, want INVALID_RECORD", kerr.ErrorForCode(answer.ErrorCode))
+	}
+	s.mustProduce(conn, harness.PlainBatch("good"))
+	s.checkInOrder("good")
+}
+
+func TestInvalidCountCannotWrapALaneOntoAUsedSequence(t *testing.T) {
+	t.Parallel()
+	s := startCustodyStack(t, harness.SharedBroker(t), harness.SidecarOptions{})
+	conn := harness.Dial(t, s.Addr)
+	s.mustProduce(conn, harness.PlainBatch("first"))
+
+	const lastDeltaAt, countAt = 23, 57
+	batch := harness.PlainBatch("claims too many")
+	binary.BigEndian.PutUint32(batch[lastDeltaAt:], math.MaxInt32-1)
+	binary.BigEndian.PutUint32(batch[countAt:], math.MaxInt32)
+	// One request, so that the second batch is out before the first is refused.
+	request := harness.ProduceRequest(s.topic, 0, -1, harness.SealBatch(batch))
+	partitions := &request.Topics[0].Partitions
+	*partitions = append(*partitions, harness.ProduceRequest(s.topic, 0, -1, harness.PlainBatch("second")).Topics[0].Partitions...)
+	answers := harness.Call[*kmsg.ProduceResponse](conn, request).Topics[0].Partitions
+	if answers[0].ErrorCode != kerr.InvalidRecord.Code || answers[1].ErrorCode != 0 {
+		t.Fatalf("the batches got errors %d and %d, want INVALID_RECORD and none", answers[0].ErrorCode, answers[1].ErrorCode)
+	}
+	s.checkInOrder("first", "second")
 }

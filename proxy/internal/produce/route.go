@@ -2,6 +2,7 @@ package produce
 
 import (
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -17,6 +18,10 @@ import (
 
 // noTimeout is how long past its deadline a batch may wait, for its turn or for the store, if its client waits for no answer.
 const noTimeout = time.Minute
+
+// maxClaimedRecords is more than the largest frame holds uncompressed. It keeps the batches that
+// are out from wrapping a lane's sequence, where the broker would take a new batch for an old one.
+const maxClaimedRecords = 1 << 24
 
 // unruled paces a lane whose rule has gone. It takes nothing into custody.
 var unruled = func() *policy.Rule {
@@ -95,6 +100,8 @@ func checkBatch(records []byte) (b wire.Batch, code int16, err error) {
 		err = errors.New("clients may not write control batches")
 	case b.Count() <= 0 || b.Count() != b.LastOffsetDelta()+1:
 		err = errors.New("the batch's record count and last offset disagree")
+	case b.Count() > maxClaimedRecords:
+		err = fmt.Errorf("the batch claims %d records, and the limit is %d; send smaller batches", b.Count(), maxClaimedRecords)
 	case b.BaseOffset() != 0:
 		err = errors.New("the batch's base offset is not 0")
 	case b.Idempotent() && (b.BaseSequence() < 0 || b.ProducerEpoch() < 0):

@@ -95,7 +95,7 @@ type call struct {
 
 func (d *driver) produce(t *upstream.Topic, a *delivery.Attempt, done func(delivery.Outcome)) {
 	c := &call{head: [wire.BatchHeaderSize]byte(a.Batch)}
-	head, id, buffer := wire.Batch(c.head[:]), &a.Identity, a.Buffer
+	head, id, batch, buffer := wire.Batch(c.head[:]), &a.Identity, a.Batch, a.Buffer
 	if head.ProducerID() != id.Producer.ID || head.ProducerEpoch() != id.Producer.Epoch || head.BaseSequence() != id.Sequence {
 		head.Stamp(id.Producer.ID, id.Producer.Epoch, id.Sequence)
 	}
@@ -103,8 +103,8 @@ func (d *driver) produce(t *upstream.Topic, a *delivery.Attempt, done func(deliv
 		Topic: t, Partition: d.partition.Index, Acks: a.Acks, Timeout: a.Timeout, ClientID: a.Client,
 		Head: head, Body: a.Batch[wire.BatchHeaderSize:],
 		Done: func(result upstream.ProduceResult) {
+			o := blameBatch(outcomeOf(&result), batch)
 			buffer.Release()
-			o := outcomeOf(&result)
 			d.run(func() {
 				if o.Kind == delivery.Delivered && o.Offset >= 0 && scopeOf(t) == d.scope {
 					d.knownEnd = o.Offset + int64(head.Count())
@@ -133,6 +133,18 @@ func outcomeOf(result *upstream.ProduceResult) delivery.Outcome {
 		return delivery.Success(delivery.NoOffset)
 	}
 	return delivery.Outcome{Kind: delivery.Delivered, Offset: answer.BaseOffset, AppendTime: answer.LogAppendTime, LogStart: answer.LogStartOffset}
+}
+
+// blameBatch tells a batch that does not decompress from a broker in trouble. Kafka answers
+// both with UNKNOWN_SERVER_ERROR, and retrying the first would block its outbox for ever.
+func blameBatch(o delivery.Outcome, b wire.Batch) delivery.Outcome {
+	if o.Code != kerr.UnknownServerError.Code {
+		return o
+	}
+	if err := b.EachRecord(wire.MaxDecompressed, func(*wire.Record) error { return nil }); errors.Is(err, wire.ErrBadRecord) {
+		return delivery.Failure(kerr.InvalidRecord.Code, "the broker cannot read the batch: "+err.Error())
+	}
+	return o
 }
 
 // describe names a broker's error, with the broker's own words if it gave any.
