@@ -158,6 +158,17 @@ func (l *Lane) Diverted(epoch int16) bool {
 	return l.foreign || epoch == l.epoch && (l.saved != nil || l.binding.retired || !l.Idle() || len(l.returned) > 0)
 }
 
+// GiveUpAfter ends the retries of all waiting batches, if the oldest has waited for this long.
+func (l *Lane) GiveUpAfter(patience time.Duration) {
+	now := l.host.Now()
+	if len(l.queue) == 0 || now.Sub(l.queue[0].Arrived) < patience {
+		return
+	}
+	for _, b := range l.queue {
+		b.EndBudgetBy(now)
+	}
+}
+
 // Abort answers every waiting batch with a retriable error. The lane must not be used again.
 func (l *Lane) Abort(why string) {
 	for _, b := range l.queue {

@@ -18,6 +18,8 @@ const (
 	// maxLanes bounds a partition's producers. At the limit the idle ones are forgotten.
 	maxLanes = 1 << 14
 	laneLife = 15 * time.Minute
+	// hurriedPatience leaves half of a shutdown's time for storing.
+	hurriedPatience = 4 * time.Second
 )
 
 // Options describe a partition to its owner.
@@ -183,11 +185,18 @@ func (o *Owner) Reachable() {
 }
 
 // Hurry makes batches that are failing give up now, as if their time had run out.
+// So do those of a lane that has stood still, since an attempt may outlast the shutdown.
 func (o *Owner) Hurry() {
-	if o.health.trouble.Kind.Retriable() && o.Waiting() > 0 {
-		o.health.exhausted(o.host.Now(), math.MaxInt64, true)
-		o.Step()
+	if o.Waiting() == 0 {
+		return
 	}
+	if o.health.trouble.Kind.Retriable() {
+		o.health.exhausted(o.host.Now(), math.MaxInt64, true)
+	}
+	for _, l := range o.active {
+		l.GiveUpAfter(hurriedPatience)
+	}
+	o.Step()
 }
 
 // Abort answers every waiting client. The owner must not be used again.

@@ -240,3 +240,21 @@ func TestRefusedEntryCostsNoMemoryForTheRecordsThatItClaims(t *testing.T) {
 		t.Errorf("%d bytes were allocated, and the entry is %+v", used, s.w.store.entries[id].Meta)
 	}
 }
+
+// An acks=0 client cannot be told to send again, so a stop must not outwait an attempt.
+func TestHurryStoresBatchesThatGetNoAnswer(t *testing.T) {
+	s := newScenario(t)
+	s.w.rule.Retry.Deadline = time.Minute
+	s.send = func(a delivery.Attempt, done func(delivery.Outcome)) {
+		s.later(a.Timeout, func() { done(delivery.TryAgain("no answer")) })
+	}
+	s.submit(s.batch(0, sound), s.w.rule)
+	s.submit(s.batch(0, sound), s.w.rule)
+	for range 50 {
+		s.w.pass(100 * time.Millisecond)
+		s.owner.Hurry()
+	}
+	if stored := len(s.w.store.entries); stored != 2 {
+		t.Errorf("%d of 2 batches are stored", stored)
+	}
+}
