@@ -97,7 +97,7 @@ func (f *dlqFlags) purgeCommand() *cobra.Command {
 		Use:   "purge FILTER | ID... | --all",
 		Short: "Delete pending records for good",
 		Example: `  weir dlq purge --topic clicks --until 7d
-  weir dlq export --reason invalid -o invalid.jsonl && weir dlq purge --reason invalid --yes
+  weir dlq export --reason invalid -o invalid.jsonl && jq -r .id invalid.jsonl | xargs weir dlq purge --yes
   weir dlq purge --state replayed`,
 		RunE: func(cmd *cobra.Command, ids []string) error {
 			filter, err := a.chosen(cmd, ids)

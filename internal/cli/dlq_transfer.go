@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weirmq/weir/dlq"
+	"github.com/weirmq/weir/internal/fsutil"
 )
 
 func (f *dlqFlags) exportCommand() *cobra.Command {
@@ -64,7 +65,10 @@ func (fl *fleet) exportToFile(ctx context.Context, filter dlq.Filter, path strin
 	if err := errors.Join(fl.export(ctx, filter, file), file.Sync(), file.Close()); err != nil {
 		return err
 	}
-	return os.Rename(file.Name(), path)
+	if err := os.Rename(file.Name(), path); err != nil {
+		return err
+	}
+	return fsutil.SyncDir(filepath.Dir(path))
 }
 
 func (f *dlqFlags) importCommand() *cobra.Command {

@@ -70,7 +70,7 @@ func policyCheckCommand() *cobra.Command {
 func loadPolicies(path, team string) (*policy.Set, error) {
 	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
 		if doc, _ := yamlfile.Open(path); doc != nil && !doc.Has("rules") && (doc.Has("upstream") || doc.Has("policies") || doc.Has("listen")) {
-			return loadConfiguredPolicies(path, team)
+			return loadConfiguredPolicies(config.Load, path, team)
 		}
 	}
 	if path == "" {
@@ -79,8 +79,8 @@ func loadPolicies(path, team string) (*policy.Set, error) {
 	return policy.Load(path, policy.Options{Team: team})
 }
 
-func loadConfiguredPolicies(configPath, team string) (*policy.Set, error) {
-	cfg, err := config.Load(configPath)
+func loadConfiguredPolicies(load func(string) (*config.Config, error), configPath, team string) (*policy.Set, error) {
+	cfg, err := load(configPath)
 	if err != nil {
 		return nil, err
 	}

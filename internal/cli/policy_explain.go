@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/weirmq/weir/config"
 	"github.com/weirmq/weir/internal/policyapi"
 	"github.com/weirmq/weir/policy"
 )
@@ -50,7 +51,7 @@ func policyExplainCommand() *cobra.Command {
 			case policies != "":
 				set, err = loadPolicies(policies, team)
 			case configPath != "":
-				set, err = loadConfiguredPolicies(configPath, team)
+				set, err = loadConfiguredPolicies(config.LoadWithoutUpstream, configPath, team)
 			case team != "":
 				return usageErrorf("--team needs --policies or --config; a running sidecar has its own")
 			default:

@@ -71,6 +71,13 @@ func TestPolicyExplain(t *testing.T) {
 	}
 }
 
+func TestPolicyExplainReadsTheConfigurationOfWeirDev(t *testing.T) {
+	configuration := writePolicy(t, "policies: "+writePolicy(t, "team: a\nrules: [{topics: t}]"))
+	if status, stdout, stderr := runPolicy("explain", "--topic", "t", "--config", configuration); status != 0 || !strings.Contains(stdout, "Team a") {
+		t.Errorf("status %d\n%s%s", status, stdout, stderr)
+	}
+}
+
 // The schemas in deploy/schemas are what the loaders' own tables give, and editors judge files as the loaders do.
 func TestPolicySchemasAreInStep(t *testing.T) {
 	const rule, upstream = "team: a\nrules:\n- topics: [t]\n  ", "upstream: {brokers: [a:1]}\n"
