@@ -125,7 +125,7 @@ func (p *pass) plan(now time.Time) (due bool, err error) {
 		p.sources, p.end = append(p.sources, source{s, s.size, end}), end
 	}
 	due = dirty > 0 && (due || float64(dirty) >= c.MinDirtyRatio*float64(total))
-	expiring := l.cleaning.Horizon != 0 && l.cleaning.Horizon <= p.now
+	expiring := !c.ReplicaBehind && l.cleaning.Horizon != 0 && l.cleaning.Horizon <= p.now
 	return len(p.sources) > 0 && (due || expiring), nil
 }
 

@@ -26,6 +26,10 @@ type Config struct {
 	MaxCompactionLag time.Duration // max.compaction.lag.ms
 	MinDirtyRatio    float64       // min.cleanable.dirty.ratio
 
+	// ReplicaBehind keeps tombstones and markers past DeleteRetention. A replica that
+	// missed one would keep a deleted key, or a transaction that never ends.
+	ReplicaBehind bool
+
 	FlushMessages int64         // flush.messages
 	FlushInterval time.Duration // flush.ms
 

@@ -15,6 +15,7 @@ type filter struct {
 	latest       map[keyHash]int64
 	end          int64
 	now, horizon int64
+	keepExpired  bool
 
 	// lastOf holds the last offset of each known producer's data, or noOffset.
 	// That batch keeps its header, so a replica that copies the log learns the sequence.
@@ -32,7 +33,7 @@ type lastWrite struct {
 func newFilter(p *pass) filter {
 	f := filter{
 		latest: p.latest, end: p.end, now: p.now, horizon: p.now + p.config.DeleteRetention.Milliseconds(),
-		lastOf: map[int64]lastWrite{}, undecided: map[int64]bool{},
+		lastOf: map[int64]lastWrite{}, undecided: map[int64]bool{}, keepExpired: p.config.ReplicaBehind,
 	}
 	p.log.mu.Lock()
 	defer p.log.mu.Unlock()
@@ -62,7 +63,7 @@ func (f *filter) apply(b wire.Batch, aborted bool) (wire.Batch, error) {
 		}
 	}
 	hasHorizon := b.Attributes()&wire.AttrDeleteHorizon != 0
-	expired := hasHorizon && b.FirstTimestamp() <= f.now
+	expired := !f.keepExpired && hasHorizon && b.FirstTimestamp() <= f.now
 	var waiting bool // something is kept only until the horizon
 	if b.Control() {
 		spent := !f.undecided[b.ProducerID()]

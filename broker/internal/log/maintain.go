@@ -40,6 +40,7 @@ func (l *Log) Maintain(now time.Time) error {
 		l.mu.Unlock()
 		return nil // reported when it happened
 	}
+	// Producers expire only here. Open may not know the setting yet, and a restart or a truncation is just when they resend.
 	if overdue(&l.timers.expired, true, min(expiryInterval, c.ProducerExpiry/10), now) {
 		l.producers.expire(now, c.ProducerExpiry)
 	}

@@ -16,7 +16,8 @@ type Origin int8
 const (
 	// FromClient is a batch from a Produce request.
 	FromClient Origin = iota
-	// FromCoordinator is a batch that the broker built. It has no sequence numbers.
+	// FromCoordinator is a batch that the broker built. It has no sequence numbers, and the topic's
+	// size limits do not bind it: a coordinator can neither split its batch nor go on without it.
 	FromCoordinator
 )
 
@@ -48,7 +49,7 @@ func (l *Log) Prepare(records []byte, origin Origin, now time.Time) (Prepared, e
 	if origin == FromClient && b.BaseOffset() != 0 {
 		return Prepared{}, refuse(kerr.InvalidRecord, "the batch's base offset is %d and must be 0", b.BaseOffset())
 	}
-	if err := checkSize(b, c); err != nil {
+	if err := checkSize(b, c, origin); err != nil {
 		return Prepared{}, err
 	}
 	if err := b.CheckCRC(); err != nil {
@@ -69,11 +70,11 @@ func (l *Log) Prepare(records []byte, origin Origin, now time.Time) (Prepared, e
 		if b, err = rebuild(b, codec); err != nil {
 			return Prepared{}, err
 		}
-		if err := checkSize(b, c); err != nil {
+		if err := checkSize(b, c, origin); err != nil {
 			return Prepared{}, err
 		}
 	}
-	if int64(len(b)) > c.SegmentBytes {
+	if origin == FromClient && int64(len(b)) > c.SegmentBytes {
 		return Prepared{}, refuse(kerr.RecordListTooLarge, "the batch has %d bytes and segment.bytes is %d; send smaller batches or raise it", len(b), c.SegmentBytes)
 	}
 	if c.LogAppendTime {
@@ -98,8 +99,12 @@ func onlyBatch(records []byte) (wire.Batch, error) {
 	return b, nil
 }
 
-func checkSize(b wire.Batch, c *Config) error {
-	if limit := min(c.MaxBatchBytes, maxBatchBytes); len(b) > limit {
+func checkSize(b wire.Batch, c *Config, origin Origin) error {
+	limit := maxBatchBytes
+	if origin == FromClient {
+		limit = min(limit, c.MaxBatchBytes)
+	}
+	if len(b) > limit {
 		return refuse(kerr.MessageTooLarge, "the batch has %d bytes and max.message.bytes is %d; send smaller batches or raise it", len(b), limit)
 	}
 	return nil

@@ -56,7 +56,6 @@ func (l *Log) recover(unindexed int64, now time.Time) error {
 	}
 	l.epochs = l.epochs.from(l.start)
 	l.setHighWatermark(l.highWatermark)
-	l.producers.expire(now, l.config.Load().ProducerExpiry)
 	return l.dateActive(now)
 }
 

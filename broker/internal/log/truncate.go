@@ -109,7 +109,6 @@ func (l *Log) truncate(i int, to boundary, now time.Time) error {
 	if err := l.restoreProducers(l.end); err != nil {
 		return err
 	}
-	l.producers.expire(now, l.config.Load().ProducerExpiry)
 	return l.dateActive(now)
 }
 

@@ -81,9 +81,10 @@ func (s *Session) conclude(answer *Answer) {
 		}
 		e.sent = offsets
 		s.account(&a)
-		// Whatever was not idle is read again next time. Those that got records go last, so that none starves.
+		// Whatever was not idle is read again next time. Those that got records go last, so that none starves:
+		// only the first with records may exceed the limits, and a large batch needs that place.
 		switch {
-		case a.Records.Len() > 0 && a.more:
+		case a.Records.Len() > 0:
 			served = append(served, e)
 		case news || a.more:
 			s.work = append(s.work, e)

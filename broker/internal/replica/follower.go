@@ -54,11 +54,11 @@ func (p *partition) follow(now time.Time, leaderEpoch int32, answer *kmsg.FetchR
 func (p *partition) copy(now time.Time, answer *kmsg.FetchResponseTopicPartition) error {
 	if len(answer.RecordBatches) > 0 {
 		appended, err := p.log.Replicate(answer.RecordBatches, p.leaderEpoch, now)
+		if appended.MustSync { // even after an error, since the next fetch vouches for the part that was written
+			p.mustSync = p.log.Offsets().End
+		}
 		if err != nil {
 			return err
-		}
-		if appended.MustSync {
-			p.mustSync = p.log.Offsets().End
 		}
 	}
 	at := p.log.Offsets()

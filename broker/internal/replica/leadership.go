@@ -99,6 +99,8 @@ func (l *leadership) fetched(now time.Time, f *progress, brokerEpoch, start, end
 		return // overtaken on a connection that the follower has given up; it would never be corrected
 	case end >= leaderEnd:
 		f.caughtUpAt = now
+	case end < f.end:
+		f.caughtUpAt = time.Time{} // a new run that has lost records; writes must not wait while it copies them again
 	case end >= f.leaderEndAtFetch && f.fetchedAt.After(f.caughtUpAt):
 		f.caughtUpAt = f.fetchedAt
 	}

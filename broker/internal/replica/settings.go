@@ -55,6 +55,7 @@ func (m *Manager) roleOf(image *meta.Image, name TopicPartition) *role {
 		throttled: topic.Config.LeaderThrottled.Has(name.Partition, m.id),
 		config:    logConfig(image.Config, topic.Config),
 	}
+	r.config.ReplicaBehind = len(placed.ISR) < len(placed.Replicas)
 	for _, id := range placed.Replicas {
 		if id != m.id {
 			s := standingOf(image, id)

@@ -6,12 +6,14 @@ import (
 	"math"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/weirmq/weir/broker/internal/controller/decide"
+	"github.com/weirmq/weir/broker/internal/log"
 	"github.com/weirmq/weir/broker/internal/replica"
 	"github.com/weirmq/weir/broker/internal/vfs"
 	"github.com/weirmq/weir/internal/wire"
@@ -193,14 +195,26 @@ func TestFollowerCatchesUpWithALogThatWasTidiedMeanwhile(t *testing.T) {
 			}
 			put("deleted", nil) // so the log ends in offsets that hold nothing
 			one.replicate(two)
-			for range 4 {
-				c.pass(time.Minute)
-				one.manager.Upkeep()
-				one.manager.Compact(t.Context(), false)
+			tidy := func() {
+				for range 4 {
+					c.pass(time.Minute)
+					one.manager.Upkeep()
+					one.manager.Compact(t.Context(), false)
+				}
 			}
-			one.wantStored(want...)
-
+			tidy()
 			c.leaveOnly(one, two, three)
+			one.replicate(two, three)
+			one.settleISR()
+			if isr := c.placed(0).ISR; len(isr) != 3 {
+				t.Fatalf("the ISR is %v after the follower's return", isr)
+			}
+
+			tidy() // the tombstone goes only now that every replica has it
+			one.wantStored(want...)
+			three.wipe()
+			three.start()
+			c.spread()
 			one.replicate(two, three)
 			one.wantProposal(1, 2, 3)
 		})
@@ -219,4 +233,150 @@ func TestObserverHearsEachLeadershipBeginAndEnd(t *testing.T) {
 	c.spread()
 	c.leaveOnly(three, one)
 	c.wantValues("the observer heard", heard, []string{"lead 1", "resign", "lead 2", "resign"})
+}
+
+func TestLargeBatchGetsItsTurnBesideABusyPartition(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 2, "replica.fetch.max.bytes=1024")
+	c.createTopic([][]int32{{1, 2}, {1, 2}})
+	c.spread()
+	one, two := c.node(1), c.node(2)
+	large, err := one.manager.Produce(&replica.ProduceRequest{
+		TopicPartition: name(1), Records: batchOf(c.now, strings.Repeat("x", 2000)), AcksAll: true, Timeout: time.Hour,
+	})
+	c.wantError("the large write", err, nil)
+	for i := range 5 {
+		one.write(fmt.Sprint(i))
+		two.fetch(one)
+	}
+	c.wantAnswer(large, nil)
+}
+
+func TestCoordinatorIsNotHeldToTheLimitsForClients(t *testing.T) {
+	c, one, two, three := trio(t, "max.message.bytes=1024", "segment.bytes=1024")
+	value := strings.Repeat("x", 2000)
+	_, err := one.try(batchOf(c.now, value), true)
+	c.wantError("a client's write", err, kerr.MessageTooLarge)
+	one.write("a")
+	w, err := one.manager.Append(name(0), c.placed(0).LeaderEpoch, batchOf(c.now, value), 0)
+	c.wantError("a coordinator's write", err, nil)
+	one.replicate(two, three)
+	c.wantAnswer(w, nil)
+	two.kill()
+	two.start()
+	two.wantStored("a", value)
+}
+
+func TestRestartKeepsProducersForAsLongAsTheClusterSays(t *testing.T) {
+	t.Parallel()
+	const day = 24 * time.Hour
+	c := newCluster(t, 1, fmt.Sprint("producer.id.expiration.ms=", (3*day).Milliseconds()))
+	c.createTopic([][]int32{{1}})
+	c.spread()
+	one := c.node(1)
+	one.append(c.idempotent(0, "a"), true)
+	c.pass(2 * day)
+	one.stop()
+	one.start()
+	c.wantAnswer(one.append(c.idempotent(0, "a"), true), nil)
+	one.wantStored("a")
+}
+
+func TestTruncationKeepsAProducerOfOldRecords(t *testing.T) {
+	c, one, two, three := trio(t)
+	old := func() wire.Batch {
+		batch := batchOf(c.now.Add(-48*time.Hour), "a")
+		batch.Stamp(1, 0, 0)
+		return batch
+	}
+	one.append(old(), true)
+	one.replicate(two, three)
+	one.write("cut")
+	three.fetch(one)
+	c.leaveOnly(two, three)
+	two.replicate(three)
+	c.leaveOnly(three)
+	three.append(old(), false)
+	three.wantStored("a")
+}
+
+func TestFollowerSyncsWhatItCopiedBeforeAWriteFailed(t *testing.T) {
+	c, one, two, three := trio(t, "flush.messages=1", "segment.bytes=1024")
+	first := one.write("a")
+	one.write("b")
+	one.runJobs()
+	three.fetch(one)
+	three.report(one)
+	// Segments end in other places on each replica, so one answer can span two of them.
+	l, _ := two.report(one)
+	answer := &l.wire.response.Topics[0].Partitions[0]
+	large := batchOf(c.now, strings.Repeat("x", 920))
+	large.SetBaseOffset(2)
+	large.SetLeaderEpoch(0)
+	answer.RecordBatches = append(answer.RecordBatches, large...)
+	two.fs.SetFault(func(op vfs.Op, _ string) error {
+		if op == vfs.OpCreate {
+			return syscall.ENOSPC
+		}
+		return nil
+	})
+	l.receive()
+	c.pass(time.Second)
+	two.report(one)
+	c.wantAnswer(first, nil)
+	two.losePower(nil)
+	two.wantStored("a", "b")
+}
+
+func TestFollowerThatLostItsLogDoesNotHoldUpWrites(t *testing.T) {
+	c, one, two, three := trio(t)
+	one.write("a")
+	one.replicate(two, three)
+	three.wipe()
+	three.start()
+	c.spread()
+	three.report(one)
+	w := one.write("b")
+	one.replicate(two)
+	c.wantAnswer(w, nil)
+}
+
+func TestCompactionKeepsMarkersForAReplicaThatIsAway(t *testing.T) {
+	c, one, two, three := trio(t, "cleanup.policy=compact", "segment.ms=1000", "delete.retention.ms=1000", "min.cleanable.dirty.ratio=0")
+	keyed := func(h wire.BatchHeader, key string) wire.Batch {
+		h.FirstTimestamp, h.MaxTimestamp = c.now.UnixMilli(), c.now.UnixMilli()
+		return wire.BuildBatch(h, []wire.Record{{Timestamp: h.MaxTimestamp, Key: []byte(key), Value: []byte(key)}})
+	}
+	compact := func(followers ...*node) {
+		for range 3 {
+			one.append(keyed(wire.BatchHeader{ProducerID: -1}, "plain"), true)
+			one.replicate(followers...)
+			c.pass(25 * time.Hour) // the producer is forgotten too
+			one.manager.Upkeep()
+			one.manager.Compact(t.Context(), false)
+		}
+	}
+	guard, err := one.manager.BeginVerification(name(0), 7, 0, 0, false)
+	c.wantError("the verification", err, nil)
+	_, err = one.manager.Append(name(0), replica.AnyEpoch, keyed(wire.BatchHeader{ProducerID: 7, Attributes: wire.AttrTransactional}, "aborted"), guard)
+	c.wantError("the transaction's write", err, nil)
+	one.replicate(two, three)
+	three.kill()
+	c.leaveOnly(one, two)
+	_, err = one.manager.AppendMarker(name(0), replica.AnyEpoch, log.Marker{ProducerID: 7})
+	c.wantError("the marker", err, nil)
+	compact(two)
+
+	three.start()
+	c.spread()
+	one.replicate(two, three)
+	one.settleISR()
+	compact(two, three)
+	one.wantStored("plain")
+	c.leaveOnly(two, three)
+	c.leaveOnly(three)
+	stable, err := three.manager.ListOffset(name(0), replica.AnyEpoch, replica.Latest, true)
+	if err != nil || stable.Offset != 8 {
+		t.Fatalf("the last stable offset is %d (%v), want the log's end", stable.Offset, err)
+	}
 }

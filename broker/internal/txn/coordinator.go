@@ -77,7 +77,6 @@ func NewTopic(image *meta.Image) meta.NewTopic {
 			"cleanup.policy":                 "compact",
 			"compression.type":               "uncompressed",
 			"unclean.leader.election.enable": "false",
-			"max.message.bytes":              strconv.Itoa(2 * maxRecordBytes),
 			"segment.bytes":                  strconv.Itoa(int(settings.TransactionTopicSegmentBytes)),
 		},
 	}
