@@ -2,6 +2,7 @@ package redis
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -21,6 +22,8 @@ type durability struct {
 	uptime   time.Duration
 }
 
+var errLoading = errors.New("it is still loading its data")
+
 // inspect reads the primary's settings. They can change with a failover or CONFIG SET, so it runs with each renewal.
 func (s *Store) inspect(ctx context.Context) error {
 	return s.server.exchange(ctx, s.keys[0], s.timeout, func(ctx context.Context, primary *goredis.Client) error {
@@ -32,6 +35,9 @@ func (s *Store) inspect(ctx context.Context) error {
 		for line := range strings.Lines(text) {
 			name, value, _ := strings.Cut(strings.TrimSpace(line), ":")
 			info[name] = value
+		}
+		if info["loading"] == "1" { // until it has read its log, a server reports that it keeps none
+			return errLoading
 		}
 		old := s.durability.Load()
 		uptime, _ := strconv.Atoi(info["uptime_in_seconds"])

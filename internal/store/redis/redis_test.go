@@ -3,6 +3,7 @@ package redis
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -164,6 +165,28 @@ func TestRedisDownFailsQuicklyAndRecovers(t *testing.T) {
 	harness.Retry(t, "commits work again", func() error { return s.Commit(t.Context(), spooled("after")) })
 	waitOutbox(t, s, "before", "after")
 	harness.Retry(t, "the late store works", func() error { return late.Commit(t.Context(), spooled("late")) })
+}
+
+func TestRedisThatIsStillLoadingIsWaitedFor(t *testing.T) {
+	t.Parallel()
+	server := harness.StartRedis(t, "--appendfsync", "no")
+	admin := control(t, server.Addr)
+	filler := admin.Pipeline()
+	for i := range 20_000 {
+		filler.Set(t.Context(), fmt.Sprint("filler", i), "", 0)
+	}
+	_, err := filler.Exec(t.Context())
+	must(t, err)
+	server.Kill()
+	server.Args = append(server.Args, "--key-load-delay", "1000") // microseconds a command; it answers once in 1,024
+	server.Launch()
+	harness.Eventually(t, "Redis is loading", func() bool { return strings.Contains(admin.Info(t.Context(), "persistence").Val(), "\nloading:1") })
+
+	cfg := settings(t, server.URL)
+	cfg.Redis.Lease = 10 * time.Second
+	s := open(t, cfg, t.TempDir())
+	must(t, admin.ConfigSet(t.Context(), "key-load-delay", "0").Err())
+	harness.Retry(t, "commits work", func() error { return s.Commit(t.Context(), spooled("after")) })
 }
 
 func TestUnsafeRedisIsRefused(t *testing.T) {
