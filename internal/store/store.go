@@ -23,8 +23,8 @@ type Store interface {
 type Committer interface {
 	// Commit applies all of tx durably and returns nil, or applies none of it, ever,
 	// and returns an error. While a back end cannot tell which (an answer was lost)
-	// it keeps finding out and does not return. Only when ctx ends or the store is
-	// closed first does it return ErrUnknown. Concurrent commits share a sync.
+	// it keeps finding out and does not return. It returns ErrUnknown only if ctx ends, the
+	// store is closed, or no way of finding out is left. Concurrent commits share a sync.
 	// Commit does not change tx, and keeps none of its memory.
 	Commit(ctx context.Context, tx *Tx) error
 }

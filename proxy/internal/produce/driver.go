@@ -2,6 +2,7 @@ package produce
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"sync"
 	"time"
@@ -101,10 +102,17 @@ func (d *driver) WakeAt(t time.Time) {
 }
 
 func (d *driver) Commit(tx *store.Tx, done func(error)) {
-	// The context ends only after the driver has, so an unknown outcome never reaches the owner.
 	d.background(func(ctx context.Context) func() {
 		err := d.engine.store.Commit(ctx, tx)
-		return func() { done(err) }
+		if !errors.Is(err, store.ErrUnknown) {
+			return func() { done(err) }
+		}
+		// The owner must not take that for a failure. It starts over from the store, as after a crash.
+		select {
+		case d.engine.unsure <- d:
+		case <-ctx.Done():
+		}
+		return func() {}
 	})
 }
 

@@ -44,6 +44,7 @@ type Engine struct {
 	// draining counts the outboxes that hold entries in memory, and share a budget for them.
 	draining  atomic.Int64
 	newcomers newcomers
+	unsure    chan *driver // those whose commit has an unknown outcome
 
 	mu      sync.RWMutex // taken after a driver's lock, never before
 	drivers map[store.Partition]*driver
@@ -56,7 +57,7 @@ func New(opts Options) (*Engine, error) {
 	e := &Engine{
 		cluster: opts.Cluster, store: opts.Store, gate: opts.Gate,
 		log:     logx.Limited(cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))),
-		drivers: map[store.Partition]*driver{},
+		drivers: map[store.Partition]*driver{}, unsure: make(chan *driver),
 	}
 	e.metrics = newMetrics(e, opts.Metrics)
 	e.ctx, e.cancel = context.WithCancel(context.Background())
@@ -70,8 +71,8 @@ func New(opts Options) (*Engine, error) {
 }
 
 // with runs f as the owner of backlog's partition, starting one with that backlog if
-// there is none. It reports false once the engine is closed.
-func (e *Engine) with(backlog store.Backlog, f func(*driver)) bool {
+// there is none. Once the engine is closed it does nothing.
+func (e *Engine) with(backlog store.Backlog, f func(*driver)) {
 	for {
 		d := e.find(backlog.Partition)
 		if d == nil {
@@ -82,11 +83,8 @@ func (e *Engine) with(backlog store.Backlog, f func(*driver)) bool {
 			}
 			e.mu.Unlock()
 		}
-		if d == nil {
-			return false
-		}
-		if d.run(func() { f(d) }) {
-			return true
+		if d == nil || d.run(func() { f(d) }) {
+			return
 		}
 	}
 }

@@ -61,6 +61,14 @@ func (e *Engine) keepHouse(err error) {
 			e.each((*driver).sweep)
 		case <-e.store.Moves():
 			err = e.load()
+		case d := <-e.unsure:
+			e.log.Error("the store cannot tell whether a commit took effect; reading it again", "topic", d.partition.Topic, "partition", d.partition.Index)
+			e.newcomers.reset()
+			d.run(func() {
+				d.owner.Abort("the sidecar's store could not confirm a commit")
+				d.end()
+			})
+			err = e.load()
 		case <-retry:
 			err = e.load()
 		}
@@ -86,6 +94,13 @@ func (e *Engine) Issued(producerID int64) {
 	if !n.loaded.Load() && len(n.ids) < maxNewcomers {
 		n.ids[producerID] = true
 	}
+}
+
+func (n *newcomers) reset() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.loaded.Store(false)
+	clear(n.ids)
 }
 
 func (n *newcomers) mayWrite(producerID int64) bool {

@@ -70,16 +70,22 @@ func (p part) route(topic *upstream.Topic, records []byte) {
 	switch {
 	case verdict.Rule == nil && !e.diverts(where, batch):
 		p.passOn(topic, records, int(batch.Count()))
-	case batch.Idempotent() && !e.newcomers.mayWrite(batch.ProducerID()):
-		p.turnAway(records, delivery.TryAgain("the sidecar cannot read its store yet, which may know this producer"))
 	case p.overtakes(batch):
 		p.answer(delivery.TryAgain("an earlier batch has to be sent again first"))
 	case verdict.Refusal != nil && !batch.Idempotent():
 		p.answer(delivery.Failure(verdict.Refusal.Code, verdict.Refusal.Message))
 	default:
-		s := p.submission(batch, &verdict)
-		if !e.with(store.Backlog{Partition: where}, func(d *driver) { d.owner.Submit(s) }) {
-			s.End(delivery.TryAgain(shuttingDown))
+		why := shuttingDown
+		e.with(store.Backlog{Partition: where}, func(d *driver) {
+			// Asked under the owner's lock, so that an owner which starts over cannot be reached before its records.
+			if why = ""; batch.Idempotent() && !e.newcomers.mayWrite(batch.ProducerID()) {
+				why = "the sidecar cannot read its store yet, which may know this producer"
+			} else {
+				d.owner.Submit(p.submission(batch, &verdict))
+			}
+		})
+		if why != "" {
+			p.turnAway(records, delivery.TryAgain(why))
 		}
 	}
 }
