@@ -19,9 +19,10 @@ func chart(events []history.Event) string {
 	sent, latencies := map[string]time.Duration{}, map[int][]float64{}
 	seconds := 1
 	for _, e := range events {
-		if e.Kind == history.Send {
+		switch e.Kind {
+		case history.Send:
 			sent[e.Value] = e.At
-		} else if e.Kind == history.Ack {
+		case history.Ack:
 			second := int(e.At.Seconds())
 			latencies[second], seconds = append(latencies[second], (e.At-sent[e.Value]).Seconds()*1000), max(seconds, second+1)
 		}

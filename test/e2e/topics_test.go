@@ -131,7 +131,7 @@ func TestTopicsAreManagedBySarama(t *testing.T) {
 		admin.CreateTopic(topic, &sarama.TopicDetail{NumPartitions: 1, ReplicationFactor: 1, ConfigEntries: map[string]*string{"segment.ms": new("5000")}}, false),
 		admin.CreatePartitions(topic, 9, nil, true), // only validated
 		admin.CreatePartitions(topic, 3, nil, false),
-		admin.AlterConfig(sarama.TopicResource, topic, map[string]*string{"retention.ms": new("1234")}, false), //nolint:staticcheck // the older API is the subject
+		admin.AlterConfig(sarama.TopicResource, topic, map[string]*string{"retention.ms": new("1234")}, false),
 	); err != nil {
 		t.Fatal(err)
 	}
