@@ -61,7 +61,7 @@ func (f *dlqFlags) drain(cmd *cobra.Command, fl *fleet, timeout time.Duration) e
 		return dlq.WriteJSONLine(cmd.OutOrStdout(), result)
 	}
 	if result.DeadLetters > 0 {
-		cmd.PrintErrf("warning: the store still holds %s as dead letters; see 'weir dlq stats'\n", countRecords(result.DeadLetters))
+		cmd.PrintErrf("warning: the store still holds %s as dead letters; see 'weir dlq stats'\n", countOf(result.DeadLetters, "record"))
 	}
 	_, err := fmt.Fprintln(cmd.OutOrStdout(), "The outbox is empty.")
 	return err
@@ -92,12 +92,12 @@ func describeOutboxes(outboxes []dlq.OutboxInfo, timeout time.Duration) (records
 	var lines strings.Builder
 	for i, o := range outboxes {
 		if records += o.Records; i < 10 {
-			line := fmt.Sprintf("%s, partition %d: %s", o.Topic, o.Partition, countRecords(o.Records))
+			line := fmt.Sprintf("%s, partition %d: %s", o.Topic, o.Partition, countOf(o.Records, "record"))
 			if o.Obstacle != "" {
 				line += ": " + o.Obstacle
 			}
 			lines.WriteString("\n  " + printable(line))
 		}
 	}
-	return records, errors.New("after " + timeout.String() + " the outbox still holds " + countRecords(records) + lines.String())
+	return records, errors.New("after " + timeout.String() + " the outbox still holds " + countOf(records, "record") + lines.String())
 }

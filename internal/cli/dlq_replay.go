@@ -132,7 +132,7 @@ func (a *action) perform(cmd *cobra.Command, filter dlq.Filter) error {
 		}
 		if stats.Total.Records > 0 && (a.dryRun || !a.yes) {
 			if !a.dryRun && !isTerminalInput(cmd) {
-				return usageErrorf("there is no terminal to ask on; add --yes to %s %s, or --dry-run to see them", a.verb, countRecords(stats.Total.Records))
+				return usageErrorf("there is no terminal to ask on; add --yes to %s %s, or --dry-run to see them", a.verb, countOf(stats.Total.Records, "record"))
 			}
 			if proceed, err := a.preview(cmd, fl, filter, stats, view); !proceed || err != nil {
 				return err
@@ -148,10 +148,10 @@ func (a *action) perform(cmd *cobra.Command, filter dlq.Filter) error {
 			return err
 		})
 		result := view.end()
-		if err := a.summarize(cmd, result, stats.Total.Records == 0, a.past+" "+countRecords(result.Done)+" in "+view.elapsed()); err != nil || result.Left == 0 {
+		if err := a.summarize(cmd, result, stats.Total.Records == 0, a.past+" "+countOf(result.Done, "record")+" in "+view.elapsed()); err != nil || result.Left == 0 {
 			return err
 		}
-		return fmt.Errorf("%s left pending", countRecords(result.Left))
+		return fmt.Errorf("%s left pending", countOf(result.Left, "record"))
 	})
 }
 
@@ -181,7 +181,7 @@ func (a *action) preview(cmd *cobra.Command, fl *fleet, filter dlq.Filter, stats
 		return false, err
 	}
 	if view.warn(plan.Warnings); a.dryRun {
-		return false, a.summarize(cmd, plan, false, "would "+a.verb+" "+countRecords(plan.Done))
+		return false, a.summarize(cmd, plan, false, "would "+a.verb+" "+countOf(plan.Done, "record"))
 	}
 	if plan.Done == 0 {
 		return true, nil // nothing will change, and the summary says why
@@ -192,7 +192,7 @@ func (a *action) preview(cmd *cobra.Command, fl *fleet, filter dlq.Filter, stats
 		}
 	}
 	cmd.PrintErr(describeCauses(plan))
-	return true, confirm(cmd, capitalized(a.verb)+" "+countRecords(plan.Done)+"?")
+	return true, confirm(cmd, capitalized(a.verb)+" "+countOf(plan.Done, "record")+"?")
 }
 
 func (a *action) summarize(cmd *cobra.Command, result dlq.Progress, empty bool, sentence string) (err error) {
@@ -214,16 +214,9 @@ func describeCauses(p dlq.Progress) string {
 		if c.Topic != "" {
 			topic = " of " + c.Topic
 		}
-		out.WriteString(printable(fmt.Sprintf("Left pending: %s%s, %s", countRecords(c.Records), topic, c.Why)) + "\n")
+		out.WriteString(printable(fmt.Sprintf("Left pending: %s%s, %s", countOf(c.Records, "record"), topic, c.Why)) + "\n")
 	}
 	return out.String()
-}
-
-func countRecords(n int64) string {
-	if n == 1 {
-		return "1 record"
-	}
-	return fmt.Sprintf("%d records", n)
 }
 
 func capitalized(text string) string { return strings.ToUpper(text[:1]) + text[1:] }

@@ -102,13 +102,6 @@ func printProblems(w io.Writer, problems policy.Problems, asJSON bool) error {
 	return nil
 }
 
-func countOf(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
-
 func policySchemaCommand() *cobra.Command {
 	schemas := map[string]func() ([]byte, error){"policy": policy.Schema, "proxy": config.Schema}
 	return &cobra.Command{

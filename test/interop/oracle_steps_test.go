@@ -12,9 +12,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/goccy/go-yaml"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"go.yaml.in/yaml/v4"
 
 	"github.com/weirmq/weir/test/harness"
 )
