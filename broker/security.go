@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -12,6 +11,7 @@ import (
 	"github.com/weirmq/weir/broker/internal/meta"
 	"github.com/weirmq/weir/broker/internal/peer"
 	"github.com/weirmq/weir/internal/auth"
+	"github.com/weirmq/weir/internal/sock"
 )
 
 // security says who may connect. Its zero value lets in anybody who can reach a port.
@@ -84,6 +84,5 @@ func checkSecurity(cfg *Config, settings *meta.BrokerConfig) error {
 // isLoopback relies on addr having been checked.
 func isLoopback(addr string) bool {
 	host, _, _ := splitAddr("", addr)
-	ip, err := netip.ParseAddr(host)
-	return strings.EqualFold(host, "localhost") || err == nil && ip.IsLoopback()
+	return sock.IsLoopback(host)
 }

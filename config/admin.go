@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 
+	"github.com/weirmq/weir/internal/sock"
 	y "github.com/weirmq/weir/internal/yamlfile"
 )
 
@@ -26,7 +27,7 @@ func (c *Config) adminKeys() y.Value {
 // CheckAdminExposure refuses an Admin beyond loopback that has no token. Loading calls it; call it again after changing Admin.
 func (c *Config) CheckAdminExposure() error {
 	host, _, err := y.SplitAddress(c.Admin)
-	if err != nil || IsLoopback(host) || c.AdminAccess.OperatorTokenFile != "" || c.AdminAccess.ReadTokenFile != "" {
+	if err != nil || sock.IsLoopback(host) || c.AdminAccess.OperatorTokenFile != "" || c.AdminAccess.ReadTokenFile != "" {
 		return nil
 	}
 	return fmt.Errorf("admin: %s would let anyone on the network read and purge stored records; "+

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weirmq/weir/internal/sock"
 	y "github.com/weirmq/weir/internal/yamlfile"
 )
 
@@ -125,7 +126,7 @@ func (l *Limits) keys() y.Value {
 
 func parseTokenURL(text string) (string, error) {
 	u, err := url.Parse(text)
-	if err != nil || u.Host == "" || (u.Scheme != "https" && (u.Scheme != "http" || !IsLoopback(u.Hostname()))) {
+	if err != nil || u.Host == "" || (u.Scheme != "https" && (u.Scheme != "http" || !sock.IsLoopback(u.Hostname()))) {
 		return "", errors.New("is not an https URL; plain http would expose the secret, and is allowed only on loopback")
 	}
 	return text, nil
@@ -143,18 +144,12 @@ func hostName(dst *string) y.Value {
 	})
 }
 
-// IsLoopback reports whether a host, given without a port, is reachable only from this machine.
-func IsLoopback(host string) bool {
-	ip, err := netip.ParseAddr(host)
-	return strings.EqualFold(host, "localhost") || (err == nil && ip.IsLoopback())
-}
-
 // CheckExposure refuses a Listen beyond loopback that would let anybody use the
 // sidecar's credentials. Loading calls it; call it again after changing Listen.
 func (c *Config) CheckExposure() error {
 	host, _, err := y.SplitAddress(c.Listen)
 	authenticated := c.SASL != nil || (c.TLS != nil && c.TLS.ClientCAFile != "")
-	if err != nil || IsLoopback(host) || authenticated || c.AllowUnauthenticated {
+	if err != nil || sock.IsLoopback(host) || authenticated || c.AllowUnauthenticated {
 		return nil
 	}
 	return fmt.Errorf("listen: %s would let anyone on the network use the cluster as this sidecar; "+

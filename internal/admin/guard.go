@@ -12,6 +12,7 @@ import (
 
 	"github.com/weirmq/weir/config"
 	"github.com/weirmq/weir/internal/auth"
+	"github.com/weirmq/weir/internal/sock"
 )
 
 // Role is what a caller may do. Each includes those before it.
@@ -80,7 +81,7 @@ func (g guard) role(r *http.Request) Role {
 // admit returns an HTTP status and the reason if the request is refused.
 func (g guard) admit(r *http.Request, needs Role) (int, error) {
 	// A page whose own name is made to resolve to loopback is its own origin, but it cannot change the Host.
-	if host := (&url.URL{Host: r.Host}).Hostname(); len(g.tokens) == 0 && !config.IsLoopback(host) {
+	if host := (&url.URL{Host: r.Host}).Hostname(); len(g.tokens) == 0 && !sock.IsLoopback(host) {
 		return http.StatusForbidden, fmt.Errorf("without a token the admin API answers only to localhost, not to %.100q; set admin.operator_token_file", host)
 	}
 	if needs == nobody {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/weirmq/weir/config"
 	"github.com/weirmq/weir/internal/auth"
+	"github.com/weirmq/weir/internal/sock"
 )
 
 // security holds a sidecar's credentials, for both of its sides. Each is nil unless configured.
@@ -31,7 +32,7 @@ func loadSecurity(cfg *config.Config, log *slog.Logger) (s security, err error) 
 		if s.sasl.Users, err = auth.UsersFile(cfg.SASL.UsersFile, log); err != nil {
 			return s, fmt.Errorf("sasl.users_file: %w", err)
 		}
-		if host, _, _ := net.SplitHostPort(cfg.Listen); cfg.TLS == nil && !config.IsLoopback(host) {
+		if host, _, _ := net.SplitHostPort(cfg.Listen); cfg.TLS == nil && !sock.IsLoopback(host) {
 			log.Warn("clients sign in over a network without encryption; set tls")
 		}
 	}
