@@ -23,7 +23,13 @@ import (
 	"github.com/weirmq/weir/internal/logx"
 )
 
-const maxConnections = 1024
+const (
+	maxConnections = 1024
+	// maxHeaderBytes leaves room for the cookies that a browser has from other servers on localhost.
+	maxHeaderBytes = 32 << 10
+	// admissionTimeout is the time for a request's headers and, unless they show a role, for its body too.
+	admissionTimeout = 10 * time.Second
+)
 
 // Options configure a Server. Metrics and Ready are required.
 type Options struct {
@@ -31,12 +37,12 @@ type Options struct {
 	Desk    *dlq.Desk
 	Status  func() Status
 	Metrics prometheus.Gatherer
-	// Ready returns why the sidecar cannot serve clients, or nil.
+	// Ready returns why the process cannot serve clients, or nil.
 	Ready  func() error
 	Logger *slog.Logger
 }
 
-// Server is an HTTP server of the sidecar's.
+// Server serves the admin API, or only metrics and probes.
 type Server struct {
 	mux   *http.ServeMux
 	http  *http.Server
@@ -52,10 +58,11 @@ func newServer(options Options) *Server {
 	ctx, stop := context.WithCancelCause(context.Background())
 	s := &Server{mux: http.NewServeMux(), stop: stop, log: logx.Limited(cmp.Or(options.Logger, slog.New(slog.DiscardHandler)))}
 	s.http = &http.Server{
-		Handler:           withSafeHeaders(s.mux),
-		ReadHeaderTimeout: 10 * time.Second,
-		IdleTimeout:       time.Minute,
-		BaseContext:       func(net.Listener) context.Context { return ctx },
+		Handler:        withSafeHeaders(s.mux),
+		ReadTimeout:    admissionTimeout,
+		MaxHeaderBytes: maxHeaderBytes,
+		IdleTimeout:    time.Minute,
+		BaseContext:    func(net.Listener) context.Context { return ctx },
 		// Any peer can make these lines, with a failed handshake for one.
 		ErrorLog: slog.NewLogLogger(cmp.Or(options.Logger, s.log).Handler(), slog.LevelDebug),
 	}
@@ -79,6 +86,7 @@ func metricsHandler(metrics prometheus.Gatherer) http.Handler {
 // NewProbes returns a server of /metrics, /healthz and /readyz alone, which anybody may read.
 func NewProbes(options Options) *Server {
 	s := newServer(options)
+	s.http.WriteTimeout = 30 * time.Second // callers that do not read must not use up the scrapes in flight
 	s.mux.Handle("GET /metrics", metricsHandler(options.Metrics))
 	return s
 }
@@ -119,6 +127,9 @@ func (s *Server) Handle(pattern string, needs Role, handler http.HandlerFunc) {
 			}
 			Fail(w, status, err)
 			return
+		}
+		if needs > nobody { // an import or a replay takes as long as it takes
+			_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
 		}
 		handler(w, r)
 	})

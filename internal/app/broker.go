@@ -3,15 +3,10 @@ package app
 import (
 	"context"
 	"errors"
-	"fmt"
-	"net/http"
 	"sync/atomic"
-	"time"
-
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/weirmq/weir/broker"
+	"github.com/weirmq/weir/internal/admin"
 	"github.com/weirmq/weir/internal/sock"
 )
 
@@ -26,10 +21,12 @@ func RunBroker(ctx context.Context, cfg broker.Config, metricsAddr string) error
 		if err != nil {
 			return err
 		}
-		server := &http.Server{
-			Handler: brokerProbes(registry, &ready), MaxHeaderBytes: 16 << 10,
-			ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute,
-		}
+		server := admin.NewProbes(admin.Options{Metrics: registry, Logger: cfg.Logger, Ready: func() error {
+			if !ready.Load() {
+				return errors.New("the broker has not joined its cluster, or is stopping")
+			}
+			return nil
+		}})
 		go func() { _ = server.Serve(listener) }() // it returns when the server is closed
 		defer server.Close()
 	}
@@ -54,18 +51,4 @@ func RunBroker(ctx context.Context, cfg broker.Config, metricsAddr string) error
 		err = closeErr
 	}
 	return err
-}
-
-func brokerProbes(metrics prometheus.Gatherer, ready *atomic.Bool) http.Handler {
-	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if !ready.Load() {
-			http.Error(w, "the broker has not joined its cluster, or is stopping", http.StatusServiceUnavailable)
-			return
-		}
-		fmt.Fprintln(w, "ok")
-	})
-	return mux
 }

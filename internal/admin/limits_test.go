@@ -1,0 +1,69 @@
+package admin
+
+import (
+	"bufio"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+)
+
+// serveOnLoopback returns a function that sends the start of a request on a new connection.
+func serveOnLoopback(t *testing.T, server *Server) func(line, headers string) net.Conn {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	go func() { _ = server.Serve(listener) }()
+	return func(line, headers string) net.Conn {
+		conn, err := net.Dial("tcp", listener.Addr().String())
+		must(t, err)
+		t.Cleanup(func() { _ = conn.Close() })
+		conn.SetDeadline(time.Now().Add(30 * time.Second))
+		_, err = io.WriteString(conn, line+" HTTP/1.1\r\nHost: localhost\r\n"+headers+"\r\n\r\n")
+		must(t, err)
+		return conn
+	}
+}
+
+func statusOn(t *testing.T, conn net.Conn) int {
+	t.Helper()
+	answer, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	must(t, err)
+	defer answer.Body.Close()
+	return answer.StatusCode
+}
+
+func TestOnlyACallerWithARoleMayBeSlowWithItsBody(t *testing.T) {
+	t.Parallel()
+	server, _ := newTestServer(t, bothTokens(t))
+	server.http.ReadTimeout /= 5
+	begin := serveOnLoopback(t, server)
+
+	operator := begin("POST "+importPath, "Content-Length: 1\r\nAuthorization: Bearer "+operatorToken)
+	strangers := map[string]net.Conn{}
+	for _, line := range []string{"POST " + importPath, "GET /healthz", "GET /", "GET /nothing"} {
+		strangers[line] = begin(line, "Content-Length: 1")
+	}
+	for line, conn := range strangers {
+		if _, err := io.Copy(io.Discard, conn); err != nil {
+			t.Errorf("%s without a token keeps its connection: %v", line, err)
+		}
+	}
+	_, err := io.WriteString(operator, "\n")
+	must(t, err)
+	if status := statusOn(t, operator); status != http.StatusOK {
+		t.Errorf("a slow import got %d", status)
+	}
+}
+
+func TestHeadersAreBounded(t *testing.T) {
+	t.Parallel()
+	server, _ := newTestServer(t, bothTokens(t))
+	begin := serveOnLoopback(t, server)
+	for size, want := range map[int]int{16 << 10: http.StatusOK, 40 << 10: http.StatusRequestHeaderFieldsTooLarge} {
+		if status := statusOn(t, begin("GET /healthz", "Cookie: "+strings.Repeat("a", size))); status != want {
+			t.Errorf("%d bytes of headers got %d, want %d", size, status, want)
+		}
+	}
+}
