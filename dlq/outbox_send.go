@@ -55,6 +55,9 @@ func (o *Outbox) start(p *parcel, oldest bool, now time.Time) {
 		case outcome.Kind == delivery.Delivered:
 			o.delivered(p)
 		case oldest && outcome.Kind.Retriable():
+			event := delivery.About(delivery.RecordsRetried, &first.Meta)
+			event.Records, event.Code = int(flight.Identity.Records), outcome.Code
+			o.host.Note(event)
 			o.stall(first, outcome.Message)
 		}
 		o.Step()

@@ -260,6 +260,9 @@ func TestDLQSeesAFleetAsOne(t *testing.T) {
 		}
 		dlqRun(t, 0, dlqArgs(fleet, "stats --json"), `"total":{"records":4,`)
 		dlqRun(t, 0, dlqArgs(fleet, "list --limit 3"), "There are more: add --after")
+		harness.Eventually(t, "a shell is offered the topic", func() bool { // completion gives up on a slow fleet
+			return slices.Contains(harness.MustWeir(t, "__complete", "dlq", "list", "--admin", fleet, "--topic", "").Lines(), topic)
+		})
 
 		file := filepath.Join(t.TempDir(), "letters.jsonl")
 		exported := dlqRun(t, 0, dlqArgs(fleet, "export")).Stdout
