@@ -17,6 +17,7 @@ import (
 	"github.com/weirmq/weir/broker/internal/coord"
 	"github.com/weirmq/weir/broker/internal/group"
 	"github.com/weirmq/weir/broker/internal/interbroker"
+	"github.com/weirmq/weir/broker/internal/log"
 	"github.com/weirmq/weir/broker/internal/meta"
 	"github.com/weirmq/weir/broker/internal/peer"
 	"github.com/weirmq/weir/broker/internal/replica"
@@ -81,6 +82,10 @@ func (b *Broker) open(ctx context.Context, static meta.Values) error {
 		return err
 	}
 	b.onClose(func() { _ = lock.Close() })
+	// Raft writes as soon as it is open, and so does the recovery of each log.
+	if err := log.CheckFormats(vfs.OS, cfg.DataDir); err != nil {
+		return err
+	}
 	if b.clients, err = b.listen(ctx, cfg.Listen, "--listen"); err != nil {
 		return err
 	}

@@ -17,11 +17,15 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/internal/wire"
 )
 
 // maxImportLine has room for the largest frame's record in base64.
 const maxImportLine = 160 << 20
+
+// exportFormat is that of a line with no "format". A later one has to name itself.
+const exportFormat = 1
 
 // ImportLines calls visit with each line of a file that is not blank, numbered from 1. The file may
 // be UTF-8, or UTF-16 with a byte order mark, with any line ends. A line is valid during its call.
@@ -98,6 +102,7 @@ func parseImportLine(number int, text []byte) (line importLine, err error) {
 	// and to take numbers and times as other tools write them.
 	var in struct {
 		Record
+		Format    json.RawMessage `json:"format"`
 		Partition json.RawMessage `json:"partition"`
 		Timestamp json.RawMessage `json:"timestamp"`
 		Attempts  json.RawMessage `json:"attempts"`
@@ -109,10 +114,17 @@ func parseImportLine(number int, text []byte) (line importLine, err error) {
 	}
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(&in); err != nil {
-		return line, explainJSON(err)
-	}
+	// Decoding goes on past an unknown field, so a newer line is told from a wrong one.
+	err = decoder.Decode(&in)
+	format := int32(exportFormat)
+	badFormat := wholeNumber("format", in.Format, &format)
 	switch {
+	case badFormat == nil && format > exportFormat:
+		return line, fmt.Errorf("it has format %d: it %w", format, store.ErrNewerFormat)
+	case err != nil:
+		return line, explainJSON(err)
+	case badFormat != nil || format != exportFormat:
+		return line, fmt.Errorf(`"format" is %.40s, not %d; it may be left out`, in.Format, exportFormat)
 	case decoder.InputOffset() < int64(len(text)):
 		return line, fmt.Errorf("text follows the record at column %d; write one record on each line, with no comma", decoder.InputOffset()+1)
 	case in.Value == nil:

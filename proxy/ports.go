@@ -33,6 +33,21 @@ type savedPorts struct {
 	Ports  map[int32]int `json:"ports"` // by broker ID
 }
 
+func newerPorts(path string) error {
+	return fmt.Errorf("%s was written by a newer release of Weir: run that release, or remove the file", path)
+}
+
+// CheckFormat refuses a data folder in which a newer release's proxy has written. It changes nothing.
+func CheckFormat(dataDir string) error {
+	path := filepath.Join(dataDir, portsFile)
+	data, _ := os.ReadFile(path) // New reports any other fault
+	var saved savedPorts
+	if _ = json.Unmarshal(data, &saved); saved.Format > portsFormat {
+		return newerPorts(path)
+	}
+	return nil
+}
+
 // ports keeps a listener open for every broker that was ever seen.
 type ports struct {
 	host   string
@@ -63,7 +78,7 @@ func (p *ports) reopen(dataDir string) error {
 	var saved savedPorts
 	err = json.Unmarshal(data, &saved)
 	if saved.Format > portsFormat {
-		return fmt.Errorf("%s was written by a newer release of Weir: run that release, or remove the file", p.path)
+		return newerPorts(p.path)
 	}
 	if err != nil || saved.Format != portsFormat {
 		p.log.Warn("ignoring a damaged list of ports; brokers get new ones", "file", p.path)

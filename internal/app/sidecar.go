@@ -2,6 +2,7 @@
 package app
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"log/slog"
@@ -112,6 +113,10 @@ func (s *sidecar) claim(ctx context.Context, listenName, adminName string) error
 		return err
 	}
 	s.closeAtEnd(lock)
+	// The store opens before these files are read, and must not write to a newer release's folder.
+	if err := cmp.Or(upstream.CheckFormat(s.cfg.DataDir), proxy.CheckFormat(s.cfg.DataDir)); err != nil {
+		return err
+	}
 	for _, l := range []struct {
 		to         *net.Listener
 		addr, name string

@@ -141,6 +141,16 @@ func decodeMemory(data []byte, seeds []string) (*memory, error) {
 	return m, nil
 }
 
+// CheckFormat refuses a data folder with a newer release's memory. It changes nothing.
+func CheckFormat(dataDir string) error {
+	path := filepath.Join(dataDir, memoryFile)
+	data, _ := os.ReadFile(path) // New reports any other fault
+	if _, err := decodeMemory(data, nil); errors.Is(err, errFutureFormat) {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
+}
+
 // saver tracks which revision of the memory is where.
 type saver struct {
 	wanted chan struct{}

@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+	"go.etcd.io/bbolt"
 
 	"github.com/weirmq/weir/internal/fsutil"
 )
@@ -39,11 +40,14 @@ func openStore(dataDir string, logger hclog.Logger) (_ *store, err error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := errors.Join(checkLogFormat(filepath.Join(dir, raftFile)), checkSnapshotFormats(snapshots)); err != nil {
+		return nil, err
+	}
 	s := &store{dir: dir, snapshots: privateSnapshots{snapshots, dir}}
 	if s.BoltStore, err = raftboltdb.NewBoltStore(filepath.Join(dir, raftFile)); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(s.checkFormats(), makePrivate(dir), fsutil.SyncDir(dir), fsutil.SyncDir(dataDir)); err != nil {
+	if err := errors.Join(makePrivate(dir), fsutil.SyncDir(dir), fsutil.SyncDir(dataDir)); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	s.reserve()
@@ -62,8 +66,52 @@ func (s *store) reserve() {
 	}
 }
 
-// checkFormats refuses a later release's log before Raft can write to it.
-func (s *store) checkFormats() error {
+// checkSnapshotFormats refuses a later release's snapshot, which Raft would pass over for an older one.
+// Damage is left to Raft.
+func checkSnapshotFormats(snapshots raft.SnapshotStore) error {
+	found, err := snapshots.List()
+	if err != nil {
+		return err
+	}
+	for _, snapshot := range found {
+		_, content, err := snapshots.Open(snapshot.ID)
+		if err != nil {
+			continue
+		}
+		var format [1]byte
+		_, _ = content.Read(format[:])
+		_ = content.Close()
+		if format[0] > deltaFormat {
+			return fmt.Errorf("snapshot %s: %w", snapshot.ID, checkDeltaFormat(format[:]))
+		}
+	}
+	return nil
+}
+
+// checkLogFormat refuses a later release's log. It only reads, since an ordinary open writes to the file.
+func checkLogFormat(path string) error {
+	if info, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
+		return nil
+	}
+	readOnly := &bbolt.Options{ReadOnly: true}
+	db, err := bbolt.Open(path, 0o600, readOnly)
+	if err != nil {
+		return err
+	}
+	blank := false // as a crash in the first start leaves it; Raft's store cannot read that
+	err = db.View(func(tx *bbolt.Tx) error {
+		bucket, _ := tx.Cursor().First()
+		blank = bucket == nil
+		return nil
+	})
+	if err := errors.Join(err, db.Close()); err != nil || blank {
+		return err
+	}
+	s, err := raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: readOnly})
+	if err != nil {
+		return err
+	}
+	defer s.Close()
 	first, err1 := s.FirstIndex()
 	last, err2 := s.LastIndex()
 	if err := errors.Join(err1, err2); err != nil || last == 0 {

@@ -32,6 +32,39 @@ const (
 // DirName returns the name of a partition's folder.
 func DirName(topic string, partition int32) string { return topic + "-" + strconv.Itoa(int(partition)) }
 
+func parseDirName(name string) (topic string, partition int32, ok bool) {
+	dash := strings.LastIndexByte(name, '-')
+	number, err := strconv.ParseUint(name[dash+1:], 10, 31)
+	return name[:max(dash, 0)], int32(number), dash > 0 && err == nil
+}
+
+// CheckFormats returns ErrFutureFormat if a newer release wrote any log under root. It changes
+// nothing, and leaves every other fault for whoever opens that log.
+func CheckFormats(fsys vfs.FS, root string) error {
+	if _, _, err := readCleanMark(fsys, root); errors.Is(err, ErrFutureFormat) {
+		return err
+	}
+	entries, err := fsys.List(root)
+	if err != nil {
+		return err
+	}
+	for _, e := range entries {
+		if _, _, ok := parseDirName(e.Name); !ok || !e.IsDir {
+			continue
+		}
+		dir := filepath.Join(root, e.Name)
+		if _, err := readTopicID(fsys, dir); errors.Is(err, ErrFutureFormat) {
+			return err
+		}
+		path := filepath.Join(dir, checkpointName)
+		data, _ := vfs.ReadFile(fsys, path)
+		if _, _, err := decodeCheckpoint(data); errors.Is(err, ErrFutureFormat) {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+	}
+	return nil
+}
+
 // Found is a partition's folder. TopicID is zero if it cannot be read.
 type Found struct {
 	Dir       string
@@ -50,10 +83,9 @@ func List(fsys vfs.FS, root string) ([]Found, error) {
 	for _, e := range entries {
 		dir := filepath.Join(root, e.Name)
 		name, removed := strings.CutSuffix(e.Name, removedSuffix)
-		dash := strings.LastIndexByte(name, '-')
-		partition, err := strconv.ParseUint(name[dash+1:], 10, 31)
+		topic, partition, ok := parseDirName(name)
 		switch {
-		case !e.IsDir || dash < 1 || err != nil:
+		case !e.IsDir || !ok:
 		case removed:
 			if err := fsys.Remove(dir); err != nil {
 				return nil, err
@@ -63,7 +95,7 @@ func List(fsys vfs.FS, root string) ([]Found, error) {
 			if errors.Is(err, ErrFutureFormat) {
 				return nil, err
 			}
-			found = append(found, Found{Dir: dir, Topic: name[:dash], Partition: int32(partition), TopicID: id})
+			found = append(found, Found{Dir: dir, Topic: topic, Partition: partition, TopicID: id})
 		}
 	}
 	return found, nil
@@ -102,27 +134,35 @@ func WriteCleanMark(fsys vfs.FS, root string) error {
 // partition has been removed since. It durably removes the mark, so that it
 // cannot speak for this run.
 func TakeCleanMark(fsys vfs.FS, root string) (bool, error) {
-	path := filepath.Join(root, cleanMarkName)
-	data, err := vfs.ReadFile(fsys, path)
+	partitions, legible, err := readCleanMark(fsys, root)
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
 	} else if err != nil {
 		return false, err
 	}
-	var version, partitions int
-	_, unreadable := fmt.Sscan(string(data), &version, &partitions)
-	if version > cleanMarkVersion {
-		return false, fmt.Errorf("%s: %w", path, ErrFutureFormat)
-	}
 	found, err := List(fsys, root)
 	if err != nil {
 		return false, err
 	}
-	if err := fsys.Remove(path); err != nil {
+	if err := fsys.Remove(filepath.Join(root, cleanMarkName)); err != nil {
 		return false, err
 	}
 	whole := len(found) >= partitions && !slices.ContainsFunc(found, func(f Found) bool { return f.TopicID == [16]byte{} })
-	return unreadable == nil && whole, fsys.SyncDir(root)
+	return legible && whole, fsys.SyncDir(root)
+}
+
+func readCleanMark(fsys vfs.FS, root string) (partitions int, legible bool, err error) {
+	path := filepath.Join(root, cleanMarkName)
+	data, err := vfs.ReadFile(fsys, path)
+	if err != nil {
+		return 0, false, err
+	}
+	var version int
+	_, illegible := fmt.Sscan(string(data), &version, &partitions)
+	if version > cleanMarkVersion {
+		return 0, false, fmt.Errorf("%s: %w", path, ErrFutureFormat)
+	}
+	return partitions, illegible == nil, nil
 }
 
 func encodeTopicID(id [16]byte) []byte {

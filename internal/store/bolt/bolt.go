@@ -113,6 +113,11 @@ func (s *Store) load() error {
 	if err != nil {
 		return err
 	}
+	for file := range sizes {
+		if err := checkPayloadFormat(payloadPath(s.payloadDir, file)); err != nil {
+			return err
+		}
+	}
 	// Files that no index points into are deleted, so a new index must not meet old files.
 	if info, err := os.Stat(s.indexPath()); len(sizes) > 0 && (errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0) {
 		return errors.New("it has payload files but no index.db; restore that file, or move the folder away to start empty")

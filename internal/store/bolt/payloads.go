@@ -81,6 +81,21 @@ func listPayloadFiles(dir string) (map[uint64]int64, error) {
 	return sizes, nil
 }
 
+// checkPayloadFormat refuses a file from a newer release. Damage is left for the reader of each entry to report.
+func checkPayloadFormat(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	var header [len(payloadFileHeader)]byte
+	_, _ = io.ReadFull(f, header[:])
+	if string(header[1:]) == payloadFileHeader[1:] && header[0] > payloadFileHeader[0] {
+		return fmt.Errorf("%s has format %d: it %w", filepath.Base(path), header[0], store.ErrNewerFormat)
+	}
+	return nil
+}
+
 // payloadReader reads frames, and keeps the last file that it used open.
 type payloadReader struct {
 	dir  string
