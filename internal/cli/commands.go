@@ -12,6 +12,8 @@ func commands() []*cobra.Command {
 		brokerCommand(),
 
 		// The sidecar's tools.
+		initCommand(),
+		doctorCommand(),
 		dlqCommand(),
 		policyCommand(),
 

@@ -132,7 +132,7 @@ func (s *Store) load() error {
 		return err
 	}
 	_ = os.Remove(s.indexPath() + compactingSuffix) // left by a crash, if at all
-	_, disk, err := diskSpace(s.dir)
+	_, disk, err := DiskSpace(s.dir)
 	if err != nil {
 		return err
 	}

@@ -27,7 +27,7 @@ func (r *reserve) take() bool {
 		r.held = true
 		return true
 	}
-	if free, _, err := diskSpace(r.dir); err != nil || free < 2*r.size {
+	if free, _, err := DiskSpace(r.dir); err != nil || free < 2*r.size {
 		return false
 	}
 	f, err := os.OpenFile(r.path(), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
@@ -55,7 +55,8 @@ func writeZeros(f *os.File, size int64) error {
 	return nil
 }
 
-func diskSpace(dir string) (free, total int64, err error) {
+// DiskSpace returns the bytes that are free, and in all, on the volume that holds dir.
+func DiskSpace(dir string) (free, total int64, err error) {
 	var stat syscall.Statfs_t
 	if err := syscall.Statfs(dir, &stat); err != nil {
 		return 0, 0, &os.PathError{Op: "statfs", Path: dir, Err: err}

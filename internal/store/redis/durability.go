@@ -130,3 +130,11 @@ func describe[T any](value T, err error) string {
 	}
 	return fmt.Sprint(value)
 }
+
+// Weaknesses returns what was last seen of the primary: a weakness that is put up with, and a reason to store nothing new.
+func (s *Store) Weaknesses() (advice string, risk error) {
+	if d := s.durability.Load(); d != nil {
+		return d.advice, d.risk
+	}
+	return "", nil
+}

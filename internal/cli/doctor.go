@@ -1,0 +1,72 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weirmq/weir/config"
+	"github.com/weirmq/weir/internal/app"
+)
+
+func doctorCommand() *cobra.Command {
+	var (
+		path           string
+		timeout        time.Duration
+		strict, asJSON bool
+	)
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check a sidecar's set-up, and say how to mend each finding",
+		Long: "Check every broker, TLS and credentials, permissions, the store, and the policies against the topics.\n" +
+			"Run it where the sidecar runs, as the same user. It changes nothing, and exits with status 1 if a check fails.",
+		Example: "  weir doctor\n  weir doctor --config /etc/weir/proxy.yaml --strict",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if timeout <= 0 {
+				return usageErrorf("--timeout must be above zero")
+			}
+			cfg, err := config.Load(path)
+			if err != nil {
+				return usageError{err}
+			}
+			findings := app.Examine(cmd.Context(), cfg, timeout)
+			show := printFindings
+			if asJSON {
+				show = printJSON[[]app.Finding]
+			}
+			if err := show(cmd.OutOrStdout(), findings); err != nil {
+				return err
+			}
+			count := map[app.Verdict]int{}
+			for _, f := range findings {
+				count[f.Verdict]++
+			}
+			if count[app.Failure] > 0 || strict && count[app.Warning] > 0 {
+				return fmt.Errorf("%s and %s", countOf(count[app.Failure], "failure"), countOf(count[app.Warning], "warning"))
+			}
+			return nil
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&path, "config", defaultConfigFile, "the sidecar's configuration")
+	flags.DurationVar(&timeout, "timeout", 30*time.Second, "how long to wait for Redis, and for the brokers")
+	flags.BoolVar(&strict, "strict", false, "fail on warnings too")
+	flags.BoolVar(&asJSON, "json", false, "print the findings as JSON")
+	return cmd
+}
+
+func printFindings(w io.Writer, findings []app.Finding) error {
+	var out strings.Builder
+	for _, f := range findings {
+		fmt.Fprintf(&out, "%-5s %s: %s\n", f.Verdict, printable(f.Check), strings.ReplaceAll(printableLines(f.Found), "\n", "\n      "))
+		if f.Mend != "" {
+			fmt.Fprintf(&out, "      mend: %s\n", printable(f.Mend))
+		}
+	}
+	_, err := io.WriteString(w, out.String())
+	return err
+}
