@@ -3,7 +3,7 @@ version: "2"
 run:
   timeout: 10m
   allow-parallel-runners: true
-  build-tags: [bench, chaos, interop]
+  build-tags: [bench, chaos, deploy, interop]
 
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused

@@ -24,10 +24,10 @@ SEEDS ?= 10000
 TIME  ?= 1m
 SEED  ?= 1
 
-.PHONY: build run test lint typecheck schemas demo bench interop interop-tools sim chaos clean
+.PHONY: docs dist deploy-check deploy-tools build run test lint typecheck schemas demo bench interop interop-tools sim chaos clean
 
 build:
-	CGO_ENABLED=0 go build -o bin/weir ./cmd/weir
+	CGO_ENABLED=0 go build -trimpath -o bin/weir ./cmd/weir
 
 run: build
 	bin/weir dev
@@ -39,14 +39,14 @@ test:
 lint: $(GOLANGCI)
 	@unformatted=$$(gofmt -l $$(git ls-files -co --exclude-standard '*.go')); \
 	if [ -n "$$unformatted" ]; then echo "run gofmt -w on:"; echo "$$unformatted"; exit 1; fi
-	go vet -tags bench,chaos,interop ./...
+	go vet -tags bench,chaos,deploy,interop ./...
 	$(GOLANGCI) run ./...
 
 typecheck: $(TSC)
 	@for project in $(TSCONFIG); do echo "tsc -p $$project"; $(TSC) --noEmit -p $$project || exit 1; done
 
 demo: build
-	CGO_ENABLED=0 go build -o bin/ ./examples/checkout ./examples/demo
+	CGO_ENABLED=0 go build -trimpath -o bin/ ./examples/checkout ./examples/demo
 	@bin/demo
 
 bench:
@@ -67,6 +67,21 @@ chaos:
 # The JSON Schemas come from the loaders' tables of keys; a test fails when they are out of date.
 schemas:
 	for kind in policy proxy; do go run ./cmd/weir policy schema $$kind >deploy/schemas/$$kind.schema.json || exit; done
+
+# These pages come from the code; a test fails when they are out of date.
+docs:
+	WEIR_WRITE_DOCS=1 go test -count 1 -run ReferenceIsCurrent ./internal/cli ./test/docs
+
+# VERSION, PLATFORMS and DIST override what is built, and where.
+dist:
+	deploy/package/dist.sh
+
+deploy-check: deploy-tools
+	PATH="$$PATH:$(TOOLS)/deploy/bin:$(TOOLS)/deploy/python/bin" PYTHONPATH=$(TOOLS)/deploy/python \
+		go test -tags deploy -count 1 -timeout 15m -parallel 6 -run '$(RUN)' ./test/deploy
+
+deploy-tools:
+	test/deploy/install.sh
 
 clean:
 	rm -rf bin dist .tools

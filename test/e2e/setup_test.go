@@ -89,10 +89,11 @@ func TestDoctorOnTheCluster(t *testing.T) {
 
 func TestDoctorOnCredentialsAndPermissions(t *testing.T) {
 	t.Parallel()
-	addr, metrics := harness.FreeAddr(t), harness.FreeAddr(t)
+	addr := harness.FreeAddr(t)
 	users := harness.WriteFile(t, filepath.Join(t.TempDir(), "users"), "admin:first-secret\nshop:second-secret\n")
-	harness.StartWeir(t, "broker", "--id", "1", "--listen", addr, "--metrics", metrics, "--data-dir", "data", "--set", "acl.enable=true",
+	harness.StartWeir(t, "broker", "--id", "1", "--listen", addr, "--data-dir", "data", "--set", "acl.enable=true",
 		"--set", "sasl.enabled.mechanisms=SCRAM-SHA-256", "--set", "sasl.users.location="+users, "--set", "super.users=User:admin")
+	harness.WaitListening(t, addr)
 	for _, line := range []string{"topic create orders", "cluster acl add shop --operation read --topic orders"} {
 		harness.MustRun(t, harness.Command{Path: harness.Binary(t), Env: []string{"WEIR_PASSWORD=first-secret"},
 			Args: append(strings.Fields(line), "--bootstrap", addr, "--user", "admin")})

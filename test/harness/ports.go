@@ -48,3 +48,15 @@ func probeTCP(addr string) error {
 	}
 	return probe.Close()
 }
+
+// WaitListening waits until addr accepts a connection.
+func WaitListening(t testing.TB, addr string) {
+	t.Helper()
+	Retry(t, "a listener at "+addr, func() error {
+		conn, err := net.DialTimeout("tcp", addr, Patience)
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	})
+}

@@ -1,0 +1,90 @@
+# Each alert has an entry in the runbook. A counter's series appears with its first event, which increase() alone
+# would miss; the `unless` terms catch it.
+groups:
+  - name: weir
+    rules:
+      - alert: WeirDeadLettersGrowing
+        expr: sum by (team, topic, reason) ((weir_dead_letter_records_total unless weir_dead_letter_records_total offset 10m) or increase(weir_dead_letter_records_total[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Records became dead letters in the last 10 minutes.
+          runbook: docs/operations.md#weirdeadlettersgrowing
+
+      - alert: WeirSpoolNearFull
+        expr: weir_store_used_bytes / weir_store_limit_bytes > 0.8
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The store is over 80% full. A full one acknowledges nothing more.
+          runbook: docs/operations.md#weirspoolnearfull
+
+      - alert: WeirStoreUnavailable
+        expr: weir_store_up == 0 or weir_redis_unsafe == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The store cannot take records.
+          runbook: docs/operations.md#weirstoreunavailable
+
+      - alert: WeirBreakerOpen
+        expr: sum without (state) (weir_breakers) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Partitions have not taken writes for 5 minutes.
+          runbook: docs/operations.md#weirbreakeropen
+
+      - alert: WeirClusterUnreachable
+        expr: weir_upstream_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: A sidecar cannot reach the cluster.
+          runbook: docs/operations.md#weirclusterunreachable
+
+      - alert: WeirPoisonRecord
+        expr: sum by (team) ((weir_poison_records_total unless weir_poison_records_total offset 10m) or increase(weir_poison_records_total[10m])) > 0 or sum by (group, topic) (weir_consumer_stuck_partitions) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A consumer is stuck on a record, or one was set aside.
+          runbook: docs/operations.md#weirpoisonrecord
+
+      - alert: WeirPolicyReloadFailed
+        expr: weir_policy_last_reload_successful == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: A team's file does not load, so an older policy is in force.
+          runbook: docs/operations.md#weirpolicyreloadfailed
+
+      - alert: WeirPartitionsShortOfReplicas
+        expr: weir_broker_under_replicated_partitions > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Partitions have a replica out of sync.
+          runbook: docs/operations.md#weirpartitionsshortofreplicas
+
+      - alert: WeirPartitionsRefusingWrites
+        expr: weir_broker_under_min_isr_partitions > 0 or weir_broker_cluster_offline_partitions > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Partitions have no leader, or too few replicas for acks=all.
+          runbook: docs/operations.md#weirpartitionsrefusingwrites
+
+      - alert: WeirNoController
+        expr: weir_broker_controller_reachable == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: A broker cannot reach a controller.
+          runbook: docs/operations.md#weirnocontroller
+
+      - alert: WeirBrokerDiskNearFull
+        expr: weir_broker_disk_free_bytes / weir_broker_disk_total_bytes < 0.15
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A broker's disk is over 85% full.
+          runbook: docs/operations.md#weirbrokerdisknearfull

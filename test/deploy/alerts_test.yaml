@@ -1,0 +1,162 @@
+# For promtool: each alert fires on its fault, and is quiet without it.
+rule_files: [../../deploy/monitoring/alerts.yaml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'weir_dead_letter_records_total', values: _x15 3x5}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="WeirDeadLettersGrowing"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'weir_dead_letter_records_total', values: 3x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: []
+  - interval: 1m
+    input_series:
+      - {series: 'weir_store_used_bytes', values: 90x20}
+      - {series: 'weir_store_limit_bytes', values: 100x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="WeirSpoolNearFull"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'weir_store_used_bytes', values: 70x20}
+      - {series: 'weir_store_limit_bytes', values: 100x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: []
+  - interval: 1m
+    input_series:
+      - {series: 'weir_store_up', values: 0x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="WeirStoreUnavailable"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'weir_store_up', values: 1x20}
+      - {series: 'weir_redis_unsafe', values: 0x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: []
+  - interval: 1m
+    input_series:
+      - {series: 'weir_breakers{state="open"}', values: 1x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="WeirBreakerOpen"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'weir_breakers{state="open"}', values: 0x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: []
+  - interval: 1m
+    input_series:
+      - {series: 'weir_upstream_up', values: 0x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="WeirClusterUnreachable"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'weir_upstream_up', values: 1x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: []
+  - interval: 1m
+    input_series:
+      - {series: 'weir_poison_records_total', values: _x15 1x5}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="WeirPoisonRecord"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'weir_poison_records_total', values: 1x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: []
+  - interval: 1m
+    input_series:
+      - {series: 'weir_policy_last_reload_successful', values: 0x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="WeirPolicyReloadFailed"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'weir_policy_last_reload_successful', values: 1x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: []
+  - interval: 1m
+    input_series:
+      - {series: 'weir_broker_under_replicated_partitions', values: 2x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="WeirPartitionsShortOfReplicas"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'weir_broker_under_replicated_partitions', values: 0x15 2x5}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: []
+  - interval: 1m
+    input_series:
+      - {series: 'weir_broker_under_min_isr_partitions', values: 1x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="WeirPartitionsRefusingWrites"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'weir_broker_under_min_isr_partitions', values: 0x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: []
+  - interval: 1m
+    input_series:
+      - {series: 'weir_broker_controller_reachable', values: 0x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="WeirNoController"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'weir_broker_controller_reachable', values: 1x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: []
+  - interval: 1m
+    input_series:
+      - {series: 'weir_broker_disk_free_bytes', values: 10x20}
+      - {series: 'weir_broker_disk_total_bytes', values: 100x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="WeirBrokerDiskNearFull"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'weir_broker_disk_free_bytes', values: 50x20}
+      - {series: 'weir_broker_disk_total_bytes', values: 100x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: []
