@@ -301,7 +301,16 @@ func TestSilentWritesLeaveNoStrayAnswer(t *testing.T) {
 			for _, value := range want {
 				conn.Send(harness.ProduceRequest(topic, 0, 0, harness.PlainBatch(value)))
 			}
-			addressesMetadata(conn, 12, topic) // which demands that the next answer is its own
+			metadata := &kmsg.MetadataRequest{Version: 12, Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}}
+			id := conn.Send(metadata)
+			for n := writes / 10; n <= writes; n += writes / 10 { // a slow cluster is no hang
+				harness.Eventually(t, "more writes are delivered", func() bool {
+					return sidecar.Metrics().Sum("weir_delivered_records_total", "topic="+topic) >= float64(n)
+				})
+			}
+			if _, err := conn.Receive(metadata, id); err != nil { // which demands that the next answer is its own
+				t.Fatal(err)
+			}
 			harness.CheckInOrder(t, harness.WaitRecords(t, cluster, topic, writes), want)
 		}
 	})
