@@ -50,6 +50,10 @@ func (l *Lane) admitIdempotent(s *delivery.Submission) bool {
 	case epoch > l.epoch:
 		l.beginEpoch(epoch)
 	}
+	if l.unjudged.Holds(s.Batch, l.host.Now()) {
+		l.refuse(s, delivery.EarlierFirst)
+		return true
+	}
 	sequence := s.Batch.BaseSequence()
 	if l.adrift && wire.SequenceDistance(l.mark, sequence) < 0 { // the first batch had overtaken this one
 		l.abandon(delivery.TryAgain("an earlier batch has to go first"))
@@ -66,7 +70,7 @@ func (l *Lane) admitIdempotent(s *delivery.Submission) bool {
 	case sequence == l.next:
 		l.admitNext(s)
 	case len(l.returned) > 0:
-		l.refuse(s, delivery.TryAgain("an earlier batch has to be sent again first"))
+		l.refuse(s, delivery.EarlierFirst)
 	default:
 		l.refuse(s, outOfOrder(sequence, l.next))
 	}
@@ -201,6 +205,7 @@ func (l *Lane) compareWithLog(s *delivery.Submission, f *store.Fingerprint) {
 		case !waiting:
 		case seen.Result == delivery.Unreachable:
 			l.inbox = shift(l.inbox)
+			l.unjudged.Note(s.Batch, l.host.Now())
 			l.refuse(s, delivery.TryAgain("cannot compare a resend with the log: "+seen.Why))
 		default: // the broker would call it a duplicate, and its verdict stands
 			l.inbox = shift(l.inbox)

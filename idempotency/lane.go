@@ -62,6 +62,7 @@ type Lane struct {
 	inherit         int // how many more batches an earlier run of the sidecar may have sent
 	recent          history
 	returned        []returnedBatch
+	unjudged        delivery.Hold // behind a batch that was refused before it could be told from a resend
 
 	binding   binding
 	producers delivery.Producers
@@ -199,6 +200,7 @@ func (l *Lane) answerOverdue(now time.Time) {
 	waiting := l.inbox[:0]
 	for _, s := range l.inbox {
 		if overdue(s) {
+			l.unjudged.Note(s.Batch, now)
 			s.End(delivery.Outcome{})
 		} else {
 			waiting = append(waiting, s)

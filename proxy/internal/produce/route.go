@@ -71,7 +71,7 @@ func (p part) route(topic *upstream.Topic, records []byte) {
 	case verdict.Rule == nil && !e.diverts(where, batch):
 		p.passOn(topic, records, int(batch.Count()))
 	case p.overtakes(batch):
-		p.answer(delivery.TryAgain("an earlier batch has to be sent again first"))
+		p.answer(delivery.EarlierFirst)
 	case verdict.Refusal != nil && !batch.Idempotent():
 		p.answer(delivery.Failure(verdict.Refusal.Code, verdict.Refusal.Message))
 	default:
