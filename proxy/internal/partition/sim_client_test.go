@@ -91,8 +91,13 @@ func (c *simClient) produce() {
 	if len(c.queue) >= delivery.MaxOut && (c.habit != plain || len(c.queue) >= 9) {
 		return
 	}
+	size := 1 + w.rand.IntN(4)
+	if w.reuse && c.habit == reusesSequence && len(c.queue) > 0 && w.percent(20) {
+		size = len(c.queue[0].records) // only the contents then tell the new batch from the old
+		c.giveUp()
+	}
 	b := &clientBatch{sequence: c.sequence, created: w.now}
-	for range 1 + w.rand.IntN(4) {
+	for range size {
 		r := &simRecord{number: len(w.records), message: len(w.records), client: c.number}
 		if w.percent(w.badRecords) {
 			r.flaw = pick(w, oversized, malformed, unlawful)

@@ -51,6 +51,15 @@ func TestSimCustody(t *testing.T) {
 	}
 }
 
+// These seeds once had a batch acknowledged ahead of one that could not be compared with the log.
+func TestSimSeedsThatOnceFailed(t *testing.T) {
+	for _, seed := range []uint64{1290, 6028, 6333} {
+		if breach := newWorld(seed, false, map[string]int{}).run(); breach != "" {
+			t.Errorf("seed %d: %s", seed, breach)
+		}
+	}
+}
+
 func TestSimIsRepeatable(t *testing.T) {
 	for seed := range uint64(10) {
 		a, b := newWorld(seed, true, map[string]int{}), newWorld(seed, true, map[string]int{})
