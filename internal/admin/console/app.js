@@ -84,17 +84,18 @@ function signIn() {
 }
 
 async function tick() {
-  if (!document.hidden && !current.signIn) {
+  const visit = current;
+  if (!document.hidden && !visit.signIn) {
     try {
       await poll();
       refresh(find('#trouble'));
       await current.draw?.();
     } catch (error) {
-      if (needsToken(error)) {
+      if (!needsToken(error)) {
+        refresh(find('#trouble'), `${messageOf(error)} What is shown may be out of date. Trying again…`);
+      } else if (current === visit && !visit.signIn) { // drawing the form again would wipe what is being typed
         delete latest.status;
         await show();
-      } else {
-        refresh(find('#trouble'), `${messageOf(error)} What is shown may be out of date. Trying again…`);
       }
     }
   }
