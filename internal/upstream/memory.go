@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -56,7 +57,8 @@ const (
 // memory is everything known of the cluster. It does no I/O.
 type memory struct {
 	mu         sync.RWMutex
-	revision   uint64 // counts changes
+	revision   uint64        // counts changes
+	reshapedAt atomic.Uint64 // the revision of the last change of that kind
 	clusterID  string
 	controller int32
 	versions   *kmsg.ApiVersionsResponse
@@ -168,6 +170,9 @@ func (m *memory) leader(t *Topic, partition int32) (int32, error) {
 func (m *memory) note(ch change) change {
 	if ch != unchanged {
 		m.revision++
+	}
+	if ch == reshaped {
+		m.reshapedAt.Store(m.revision)
 	}
 	return ch
 }

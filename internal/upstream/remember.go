@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -154,6 +155,7 @@ func CheckFormat(dataDir string) error {
 // saver tracks which revision of the memory is where.
 type saver struct {
 	wanted chan struct{}
+	tried  atomic.Uint64 // the last revision whose write has ended, well or not
 
 	mu     sync.Mutex // held while writing the file
 	onDisk uint64
@@ -204,8 +206,10 @@ func (c *Cluster) adopt(source string, data []byte) (bool, error) {
 	return true, nil
 }
 
+// changed returns once the memory's shape is on disk. Another caller may have learnt
+// the same news first, and still be writing it.
 func (c *Cluster) changed(ch change) {
-	if ch == reshaped {
+	if c.memory.reshapedAt.Load() > c.saver.tried.Load() {
 		c.saveToDisk()
 	}
 	if ch != unchanged {
@@ -232,6 +236,7 @@ func (c *Cluster) saveToDisk() bool {
 		c.log.Warn("cannot save the cluster's metadata; a restart during an outage would use an older copy", "error", err)
 	}
 	s.failed = err != nil
+	s.tried.Store(revision)
 	return err == nil
 }
 
