@@ -50,11 +50,6 @@ func quantile[T time.Duration | float64](samples []T, q float64) T {
 	return slices.Sorted(slices.Values(samples))[int(q*float64(len(samples)-1)+0.5)]
 }
 
-// spread shows the median of several rounds, with the lowest and the highest.
-func spread(rounds []float64, unit string) string {
-	return fmt.Sprintf("%.0f %s (%.0f to %.0f)", quantile(rounds, 0.5), unit, slices.Min(rounds), slices.Max(rounds))
-}
-
 func mebibytes(bytes int64) string { return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20)) }
 
 func megabytesPerSecond(bytes int64, took time.Duration) float64 {

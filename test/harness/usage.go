@@ -23,14 +23,14 @@ func (p *Process) Usage() Usage {
 	must(p.t, err)
 	status, err := proc.NewStatus()
 	must(p.t, err)
-	stat, err := proc.Stat()
+	cpu, err := cpuTime(p.Pid())
 	must(p.t, err)
 	files, err := proc.FileDescriptorsLen()
 	must(p.t, err)
 	return Usage{
 		Resident:     int64(status.VmRSS),
 		PeakResident: int64(status.VmHWM),
-		CPU:          time.Duration(stat.CPUTime() * float64(time.Second)),
+		CPU:          cpu,
 		OpenFiles:    files,
 	}
 }
