@@ -9,12 +9,9 @@ GOLANGCI ?= $(TOOLS)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 TSC      := $(TOOLS)/typescript-$(TYPESCRIPT_VERSION)/node_modules/.bin/tsc
 TSCONFIG := $(shell find internal -name tsconfig.json -o -name jsconfig.json 2>/dev/null)
 
-# The race detector needs cgo, and so a C compiler. It is used where there is
-# one, and always in CI. `make test RACE=` turns it off.
+# The race detector needs a C compiler and doubles the time, so only CI uses it unasked: `make test RACE=-race`.
 ifeq ($(CI),true)
 RACE ?= -race
-else
-RACE ?= $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >/dev/null && echo -race)
 endif
 
 # RUN narrows test, bench and interop to the names that match it.
