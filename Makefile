@@ -14,14 +14,16 @@ ifeq ($(CI),true)
 RACE ?= -race
 endif
 
-# RUN narrows test, bench and interop to the names that match it.
+# RUN narrows test, fuzz, bench and interop to the names that match it.
 RUN   ?= .
 SEEDS ?= 10000
 # TIME is how long chaos goes on, and SEED picks its faults.
 TIME  ?= 1m
 SEED  ?= 1
+# FUZZTIME is how long each fuzz target runs.
+FUZZTIME ?= 10s
 
-.PHONY: docs dist deploy-check deploy-tools build run test lint typecheck schemas demo bench interop interop-tools sim chaos clean
+.PHONY: docs dist deploy-check deploy-tools build run test lint typecheck schemas demo bench interop interop-tools sim chaos fuzz clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/weir ./cmd/weir
@@ -60,6 +62,14 @@ sim:
 
 chaos:
 	WEIR_CHAOS_TIME=$(TIME) WEIR_CHAOS_SEED=$(SEED) go test -tags chaos -count 1 -timeout 0 -v ./test/chaos
+
+# Go fuzzes one target at a time. A failure leaves its input in the package's testdata/fuzz, and the rest still run.
+fuzz:
+	@failed=; for target in $$(grep -rHo --include '*_test.go' '^func Fuzz[A-Za-z0-9_]*' */ | sed 's|/[^/]*:func |:|' | grep -E '$(RUN)' | sort); do \
+		echo "== $$target"; \
+		go test -run '^$$' -fuzz "^$${target#*:}\$$" -fuzztime $(FUZZTIME) "./$${target%:*}" || failed="$$failed $$target"; \
+	done; \
+	if [ -n "$$failed" ]; then echo "failed:$$failed"; exit 1; fi
 
 # The JSON Schemas come from the loaders' tables of keys; a test fails when they are out of date.
 schemas:
