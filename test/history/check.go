@@ -48,8 +48,28 @@ func (e *Event) partition() partition { return partition{e.Topic, e.Partition} }
 type write struct {
 	send, ack, fail *Event
 	order           int
-	buried, stored  bool
 	logged          []*Event
+	noted           []Kind // Buried, Dropped, Erased, Resent and Stored
+}
+
+func (w *write) was(kinds ...Kind) bool {
+	return slices.ContainsFunc(w.noted, func(k Kind) bool { return slices.Contains(kinds, k) })
+}
+
+// copies is what became of the writes that share a message ID, or of one that has none.
+type copies struct {
+	first                   *Event // Logged, of a write that was not Resent
+	logged, stored, excused bool
+}
+
+// message names a send's copies.
+type message struct{ id, value string }
+
+func (e *Event) message() message {
+	if e.MessageID != "" {
+		return message{id: e.MessageID}
+	}
+	return message{value: e.Value}
 }
 
 type checker struct {
@@ -95,10 +115,9 @@ func (c *checker) gather() {
 			c.write(e.Value).ack = e
 		case Fail:
 			c.write(e.Value).fail = e
-		case Buried:
-			c.write(e.Value).buried = true
-		case Stored:
-			c.write(e.Value).stored = true
+		case Buried, Dropped, Erased, Resent, Stored:
+			w := c.write(e.Value)
+			w.noted = append(w.noted, e.Kind)
 		case Commit, Abort:
 			c.ends[e.Txn] = e.Kind
 		case Logged:
@@ -111,33 +130,46 @@ func (c *checker) gather() {
 	}
 }
 
+// sends yields each write with a Send, in the order of sending.
+func (c *checker) sends(yield func(*write) bool) {
+	for i := range c.events {
+		if e := &c.events[i]; e.Kind == Send && !yield(c.writes[e.Value]) {
+			return
+		}
+	}
+}
+
 // checkWrites compares what each write was told with where it ended up.
 func (c *checker) checkWrites() {
 	visible := map[string]bool{} // transactions with a record in the log
-	for _, w := range c.writes {
-		if w.send != nil && len(w.logged) > 0 {
-			visible[w.send.Txn] = true
+	messages := map[message]copies{}
+	for w := range c.sends {
+		all := messages[w.send.message()]
+		if !w.was(Resent) {
+			for _, e := range w.logged {
+				if all.first = cmp.Or(all.first, e); all.first != e {
+					c.report(Duplicate, e, "it is at offset %d too", all.first.Offset)
+				}
+			}
 		}
+		all.logged = all.logged || len(w.logged) > 0
+		all.stored = all.stored || w.was(Stored)
+		all.excused = all.excused || w.was(Dropped, Erased)
+		messages[w.send.message()] = all
+		visible[w.send.Txn] = visible[w.send.Txn] || len(w.logged) > 0
 	}
-	for i := range c.events {
-		send := &c.events[i]
-		if send.Kind != Send {
-			continue
-		}
-		w := c.writes[send.Value]
-		switch {
-		case len(w.logged) > 1:
-			c.report(Duplicate, w.logged[1], "it is at offset %d too", w.logged[0].Offset)
-		case len(w.logged) == 1 && w.fail != nil:
+	for w := range c.sends {
+		switch send, all := w.send, messages[w.send.message()]; {
+		case len(w.logged) > 0 && w.fail != nil:
 			c.report(FailedWritten, w.logged[0], "its producer was told: %s", w.fail.Error)
-		case len(w.logged) == 1 || w.ack == nil:
+		case w.ack == nil || all.logged || all.excused:
 		case send.Txn != "" && c.ends[send.Txn] != Commit:
 			if visible[send.Txn] && c.ends[send.Txn] != Abort {
 				c.report(Torn, send, "other records of %s are there", send.Txn)
 			}
 		case w.ack.Offset >= 0:
 			c.report(Lost, send, "it was acknowledged at offset %d, %v into the run", w.ack.Offset, w.ack.At)
-		case !w.stored:
+		case !all.stored:
 			c.report(Vanished, send, "it was acknowledged %v into the run", w.ack.At)
 		}
 	}
@@ -152,12 +184,15 @@ func (c *checker) checkSightings() {
 	holders := map[place]string{}
 	for i := range c.events {
 		e := &c.events[i]
-		if e.Kind != Read && e.Kind != Logged && (e.Kind != Ack || e.Offset < 0) {
+		if e.Kind != Read && e.Kind != Logged && e.Kind != Stored && (e.Kind != Ack || e.Offset < 0) {
 			continue
 		}
 		w := c.writes[e.Value]
-		if w == nil || w.send == nil || e.Kind != Ack && w.send.partition() != e.partition() {
+		if w == nil || w.send == nil || (e.Kind == Read || e.Kind == Logged) && w.send.partition() != e.partition() {
 			c.report(Unsent, e, "no such value was sent to this partition")
+			continue
+		}
+		if e.Kind == Stored || e.Kind != Logged && w.was(Erased) {
 			continue
 		}
 		at := place{w.send.partition(), e.Offset}
@@ -182,7 +217,7 @@ func (c *checker) checkOrder() {
 		latest := map[string]*write{}
 		for _, e := range log {
 			w := c.writes[e.Value]
-			if w.send == nil || w.ack == nil || w.buried || e != w.logged[0] {
+			if w.send == nil || w.ack == nil || w.was(Buried, Erased, Resent) || e != w.logged[0] {
 				continue
 			}
 			if before := latest[w.send.Actor]; before != nil && before.order > w.order {

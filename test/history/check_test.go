@@ -19,6 +19,8 @@ func parse(script string) (events []Event) {
 				e.Actor = value
 			case name == "txn":
 				e.Txn = value
+			case name == "id":
+				e.MessageID = value
 			case err == nil:
 				e.Offset = offset
 			default:
@@ -33,14 +35,27 @@ func parse(script string) (events []Event) {
 func TestCheck(t *testing.T) {
 	const two = "send a; send b; ack a 0; ack b 1; logged a 0; logged b 1"
 	for script, want := range map[string][]Flaw{
-		two + "; assign; read a 0; read b 1; offer 2; accept 2; resting 2":    nil,
-		"send a; send b; fail b; send c; ack c -5; stored c":                  nil,
-		"send a; send b; ack a -5; ack b 0; buried a; logged b 0; logged a 1": nil,
-		"send a; send b; ack b 0; logged b 0; logged a 1":                     nil,
-		"send a txn=1; ack a 0; abort txn=1; send b txn=2; ack b 2":           nil,
-		two + "; assign; read a 0; assign by=next; read a 0 by=next":          nil,
-		two + "; offer 2; accept 2; offer 1 by=late; resting 1":               nil,
-		two + "; read a 0; offer 1; assign by=next; read b 1 by=next":         nil,
+		two + "; assign; read a 0; read b 1; offer 2; accept 2; resting 2":      nil,
+		"send a; send b; fail b; send c; ack c -5; stored c":                    nil,
+		"send a; send b; ack a -5; ack b 0; buried a; logged b 0; logged a 1":   nil,
+		"send a; send b; ack b 0; logged b 0; logged a 1":                       nil,
+		"send a txn=1; ack a 0; abort txn=1; send b txn=2; ack b 2":             nil,
+		two + "; assign; read a 0; assign by=next; read a 0 by=next":            nil,
+		two + "; offer 2; accept 2; offer 1 by=late; resting 1":                 nil,
+		two + "; read a 0; offer 1; assign by=next; read b 1 by=next":           nil,
+		"send a id=1; send b id=1; ack a 0; ack b -5; logged a 0":               nil,
+		"send a id=1; send b id=1; ack b -5; stored a":                          nil,
+		"send a; ack a -5; dropped a":                                           nil,
+		"send a; send b; ack a 0; erased a; ack b 0; logged b 0; logged a 1":    nil,
+		"send a; resent a; ack a 1; logged a 0; logged a 1":                     nil,
+		"send a id=1; send b id=1; logged a 0; logged b 1":                      {Duplicate},
+		"send a id=1; send b id=1; ack b -5":                                    {Vanished},
+		"send a; erased a; logged a 0; logged a 1":                              {Duplicate},
+		"send a; resent a; ack a 0":                                             {Lost},
+		"send a; ack a 0; stored a":                                             {Lost},
+		"stored a":                                                              {Unsent},
+		"read a 0":                                                              {Unsent},
+		"send a; send b; read a 0; read b 0 by=other; logged a 0; logged b 1":   {Forked, Forked, Forked},
 		"send a; ack a 0":                                                       {Lost},
 		"send a; read a 0":                                                      {Lost},
 		"send a txn=1; ack a 0; commit txn=1":                                   {Lost},

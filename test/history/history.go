@@ -16,7 +16,8 @@ type Kind string
 // The events, and the fields that each uses.
 const (
 	// Send: Actor begins to write Value to Topic and Partition, in transaction Txn if
-	// any. Values are unique, and an actor's sends are recorded in their order.
+	// any. Values are unique, and an actor's sends are recorded in their order. Sends
+	// with the same MessageID are copies, of which exactly one belongs in the log.
 	Send Kind = "send"
 	// Ack: the write of Value succeeded, at Offset, or in custody if that is negative.
 	Ack Kind = "ack"
@@ -28,6 +29,14 @@ const (
 	Abort  Kind = "abort"
 	// Buried: Value was a dead letter at some time, and so may come later than its place.
 	Buried Kind = "buried"
+
+	// The limits of the promises. Dropped: a rule allowed Value to be dropped, so it may be missing.
+	Dropped Kind = "dropped"
+	// Erased: Value was cut from the log with its topic or by an unclean election, so it
+	// may be missing or come later, and an offset that it had may be given out again.
+	Erased Kind = "erased"
+	// Resent: Value's producer sent it again in a way that cannot be recognised, so it may be in the log twice.
+	Resent Kind = "resent"
 
 	// Assign: Actor, a member of Group, has been given Topic and Partition, and resumes at
 	// its group's committed offset. Record it before that offset is fetched.
@@ -44,8 +53,10 @@ const (
 	Stored  Kind = "stored"
 	Resting Kind = "resting"
 
-	// Fault: something was done to the system, which Value describes. The checker ignores it.
+	// Fault: harm of the kind Actor was done to the system, which Value describes.
+	// Cure: that harm has ended. The checker ignores both.
 	Fault Kind = "fault"
+	Cure  Kind = "cure"
 )
 
 // Event is one line of a history.
@@ -59,6 +70,7 @@ type Event struct {
 	Partition int32         `json:"partition,omitempty"`
 	Offset    int64         `json:"offset,omitempty"`
 	Value     string        `json:"value,omitempty"`
+	MessageID string        `json:"message_id,omitempty"`
 	Error     string        `json:"error,omitempty"`
 }
 
