@@ -9,6 +9,7 @@ import (
 
 	"github.com/weirmq/weir/broker"
 	"github.com/weirmq/weir/internal/app"
+	"github.com/weirmq/weir/internal/cli/ui"
 )
 
 func brokerCommand() *cobra.Command {
@@ -30,7 +31,7 @@ func brokerCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			for _, name := range []string{"id", "listen", "data-dir"} {
 				if !cmd.Flags().Changed(name) {
-					return usageErrorf("--%s is missing (see 'weir broker --help')", name)
+					return ui.Usagef("--%s is missing (see 'weir broker --help')", name)
 				}
 			}
 			if cfg.Peers, err = parsePeers(peers); err != nil {
@@ -39,11 +40,11 @@ func brokerCommand() *cobra.Command {
 			if cfg.Settings, err = parseBrokerSettings(settings); err != nil {
 				return err
 			}
-			if cfg.Logger, err = newLogger(cmd); err != nil {
+			if cfg.Logger, err = ui.NewLogger(cmd); err != nil {
 				return err
 			}
 			if err = app.RunBroker(cmd.Context(), cfg, metrics); errors.As(err, new(*broker.ConfigError)) {
-				return usageError{err}
+				return ui.UsageError{Err: err}
 			}
 			return err
 		},
@@ -67,10 +68,10 @@ func parsePeers(items []string) (map[int32]string, error) {
 		name, addr, found := strings.Cut(item, "=")
 		id, err := strconv.ParseUint(strings.TrimSpace(name), 10, 31)
 		if !found || err != nil {
-			return nil, usageErrorf("--peers has %q: write each voter as ID=HOST:PORT, such as 1=127.0.0.1:19192", item)
+			return nil, ui.Usagef("--peers has %q: write each voter as ID=HOST:PORT, such as 1=127.0.0.1:19192", item)
 		}
 		if _, twice := peers[int32(id)]; twice {
-			return nil, usageErrorf("--peers names broker %d twice", id)
+			return nil, ui.Usagef("--peers names broker %d twice", id)
 		}
 		peers[int32(id)] = strings.TrimSpace(addr)
 	}
@@ -83,7 +84,7 @@ func parseBrokerSettings(items []string) (map[string]string, error) {
 	for _, item := range items {
 		name, value, found := strings.Cut(item, "=")
 		if !found {
-			return nil, usageErrorf("--set has %q: write NAME=VALUE, such as num.partitions=3", item)
+			return nil, ui.Usagef("--set has %q: write NAME=VALUE, such as num.partitions=3", item)
 		}
 		settings[strings.TrimSpace(name)] = value
 	}

@@ -15,6 +15,8 @@ import (
 	"github.com/weirmq/weir/config"
 	"github.com/weirmq/weir/internal/admin"
 	"github.com/weirmq/weir/internal/app"
+	"github.com/weirmq/weir/internal/cli/adminflag"
+	"github.com/weirmq/weir/internal/cli/ui"
 	"github.com/weirmq/weir/internal/yamlfile"
 )
 
@@ -34,14 +36,14 @@ func devCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if f.brokers < 1 || f.brokers > app.MaxDevBrokers {
-				return usageErrorf("--brokers must be from 1 to %d", app.MaxDevBrokers)
+				return ui.Usagef("--brokers must be from 1 to %d", app.MaxDevBrokers)
 			}
 			if !cmd.Flags().Changed("brokers") {
 				f.brokers = 0 // as many as the folder has
 			}
 			cfg, err := f.load(cmd)
 			if err != nil {
-				return usageError{err}
+				return ui.UsageError{Err: err}
 			}
 			return runSidecar(cmd, func(ctx context.Context, log *slog.Logger) error { return app.RunDev(ctx, cfg, f.brokers, log) })
 		},
@@ -87,7 +89,7 @@ func (f *devFlags) load(cmd *cobra.Command) (cfg *config.Config, err error) {
 
 func devOutageCommand() *cobra.Command {
 	var (
-		target adminFlags
+		target adminflag.Flags
 		wait   bool
 	)
 	cmd := &cobra.Command{
@@ -100,9 +102,9 @@ func devOutageCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			duration, err := time.ParseDuration(args[0])
 			if err != nil || duration <= 0 || duration > app.MaxDevOutage {
-				return usageErrorf("%q is not a duration above zero and up to 24h, such as 30s", args[0])
+				return ui.Usagef("%q is not a duration above zero and up to 24h, such as 30s", args[0])
 			}
-			client, err := target.client()
+			client, err := target.Client()
 			if err != nil {
 				return err
 			}
@@ -124,7 +126,7 @@ func devOutageCommand() *cobra.Command {
 			return nil
 		},
 	}
-	target.register(cmd)
+	target.Register(cmd)
 	cmd.Flags().BoolVar(&wait, "wait", false, "return only when the brokers serve again")
 	return cmd
 }

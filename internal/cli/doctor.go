@@ -10,6 +10,7 @@ import (
 
 	"github.com/weirmq/weir/config"
 	"github.com/weirmq/weir/internal/app"
+	"github.com/weirmq/weir/internal/cli/ui"
 )
 
 func doctorCommand() *cobra.Command {
@@ -27,16 +28,16 @@ func doctorCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if timeout <= 0 {
-				return usageErrorf("--timeout must be above zero")
+				return ui.Usagef("--timeout must be above zero")
 			}
 			cfg, err := config.Load(path)
 			if err != nil {
-				return usageError{err}
+				return ui.UsageError{Err: err}
 			}
 			findings := app.Examine(cmd.Context(), cfg, timeout)
 			show := printFindings
 			if asJSON {
-				show = printJSON[[]app.Finding]
+				show = ui.PrintJSON[[]app.Finding]
 			}
 			if err := show(cmd.OutOrStdout(), findings); err != nil {
 				return err
@@ -46,7 +47,7 @@ func doctorCommand() *cobra.Command {
 				count[f.Verdict]++
 			}
 			if count[app.Failure] > 0 || strict && count[app.Warning] > 0 {
-				return fmt.Errorf("%s and %s", countOf(count[app.Failure], "failure"), countOf(count[app.Warning], "warning"))
+				return fmt.Errorf("%s and %s", ui.CountOf(count[app.Failure], "failure"), ui.CountOf(count[app.Warning], "warning"))
 			}
 			return nil
 		},
@@ -62,9 +63,9 @@ func doctorCommand() *cobra.Command {
 func printFindings(w io.Writer, findings []app.Finding) error {
 	var out strings.Builder
 	for _, f := range findings {
-		fmt.Fprintf(&out, "%-5s %s: %s\n", f.Verdict, printable(f.Check), strings.ReplaceAll(printableLines(f.Found), "\n", "\n      "))
+		fmt.Fprintf(&out, "%-5s %s: %s\n", f.Verdict, ui.Printable(f.Check), strings.ReplaceAll(ui.PrintableLines(f.Found), "\n", "\n      "))
 		if f.Mend != "" {
-			fmt.Fprintf(&out, "      mend: %s\n", printable(f.Mend))
+			fmt.Fprintf(&out, "      mend: %s\n", ui.Printable(f.Mend))
 		}
 	}
 	_, err := io.WriteString(w, out.String())

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weirmq/weir/config"
+	"github.com/weirmq/weir/internal/cli/ui"
 	"github.com/weirmq/weir/internal/sock"
 	"github.com/weirmq/weir/internal/yamlfile"
 )
@@ -69,10 +70,10 @@ func initCommand() *cobra.Command {
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(brokers) == 0 {
-				return usageErrorf("say where the cluster is with --brokers HOST:PORT; without a cluster, try 'weir dev'")
+				return ui.Usagef("say where the cluster is with --brokers HOST:PORT; without a cluster, try 'weir dev'")
 			}
 			if !filepath.IsLocal(team) || team != filepath.Base(team) || strings.HasPrefix(team, ".") {
-				return usageErrorf("--team %q cannot name a file; use a name such as payments", team)
+				return ui.Usagef("--team %q cannot name a file; use a name such as payments", team)
 			}
 			if err := checkNotOwnUpstream(listen, brokers); err != nil {
 				return err
@@ -88,9 +89,9 @@ func initCommand() *cobra.Command {
 			if err := writeStarter(dir, files); err != nil {
 				return err
 			}
-			path := printable(filepath.Join(dir, defaultConfigFile))
+			path := ui.Printable(filepath.Join(dir, defaultConfigFile))
 			_, err := fmt.Fprintf(cmd.OutOrStdout(), "Wrote %s and %s. Next:\n  weir doctor --config %[1]s\n  weir proxy --config %[1]s\nThen give your service %[3]s as its bootstrap address.\n",
-				path, printable(filepath.Join(dir, files[1].path)), listen)
+				path, ui.Printable(filepath.Join(dir, files[1].path)), listen)
 			return err
 		},
 	}
@@ -117,7 +118,7 @@ func checkNotOwnUpstream(listen string, brokers []string) error {
 	_, own, _ := yamlfile.SplitAddress(listen) // the loader reports a bad address
 	for _, broker := range brokers {
 		if host, port, err := yamlfile.SplitAddress(strings.TrimSpace(broker)); err == nil && port == own && sock.IsLoopback(host) {
-			return usageErrorf("the broker at %s has the sidecar's port; choose another, such as --listen 127.0.0.1:9292", broker)
+			return ui.Usagef("the broker at %s has the sidecar's port; choose another, such as --listen 127.0.0.1:9292", broker)
 		}
 	}
 	return nil
@@ -134,7 +135,7 @@ func tryStarter(files []starterFile) error {
 		return err
 	}
 	if _, err := loadConfiguredPolicies(config.Load, filepath.Join(scratch, defaultConfigFile), ""); err != nil {
-		return usageErrorf("these flags make files that do not load, so none was written:\n%s", strings.ReplaceAll(err.Error(), scratch+"/", ""))
+		return ui.Usagef("these flags make files that do not load, so none was written:\n%s", strings.ReplaceAll(err.Error(), scratch+"/", ""))
 	}
 	return nil
 }
@@ -143,7 +144,7 @@ func writeStarter(dir string, files []starterFile) error {
 	for _, file := range files {
 		path := filepath.Join(dir, file.path)
 		if _, err := os.Lstat(path); err == nil {
-			return usageErrorf("%s exists already; edit it, or name another folder", path)
+			return ui.Usagef("%s exists already; edit it, or name another folder", path)
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weirmq/weir/config"
+	"github.com/weirmq/weir/internal/cli/ui"
 	"github.com/weirmq/weir/internal/yamlfile"
 	"github.com/weirmq/weir/policy"
 )
@@ -47,7 +48,7 @@ func policyCheckCommand() *cobra.Command {
 				}
 			}
 			if problems.Failed() || strict && warnings > 0 {
-				return usageErrorf("%s has %s and %s", args[0], countOf(len(problems)-warnings, "error"), countOf(warnings, "warning"))
+				return ui.Usagef("%s has %s and %s", args[0], ui.CountOf(len(problems)-warnings, "error"), ui.CountOf(warnings, "warning"))
 			}
 			if asJSON {
 				return nil
@@ -56,7 +57,7 @@ func policyCheckCommand() *cobra.Command {
 			for _, t := range set.Teams() {
 				rules += len(t.Rules)
 			}
-			_, err = fmt.Fprintf(cmd.OutOrStdout(), "ok: %s, %s, %s\n", countOf(len(set.Teams()), "team"), countOf(rules, "rule"), countOf(warnings, "warning"))
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "ok: %s, %s, %s\n", ui.CountOf(len(set.Teams()), "team"), ui.CountOf(rules, "rule"), ui.CountOf(warnings, "warning"))
 			return err
 		},
 	}
@@ -74,7 +75,7 @@ func loadPolicies(path, team string) (*policy.Set, error) {
 		}
 	}
 	if path == "" {
-		return nil, usageErrorf("the path is empty")
+		return nil, ui.Usagef("the path is empty")
 	}
 	return policy.Load(path, policy.Options{Team: team})
 }
@@ -92,10 +93,10 @@ func loadConfiguredPolicies(load func(string) (*config.Config, error), configPat
 
 func printProblems(w io.Writer, problems policy.Problems, asJSON bool) error {
 	if asJSON {
-		return printJSON(w, problems)
+		return ui.PrintJSON(w, problems)
 	}
 	for _, p := range problems {
-		if _, err := fmt.Fprintln(w, printable(p.String())); err != nil {
+		if _, err := fmt.Fprintln(w, ui.Printable(p.String())); err != nil {
 			return err
 		}
 	}

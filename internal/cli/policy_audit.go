@@ -11,12 +11,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weirmq/weir/config"
+	"github.com/weirmq/weir/internal/cli/adminflag"
+	"github.com/weirmq/weir/internal/cli/ui"
 	"github.com/weirmq/weir/internal/policyapi"
 )
 
 func policyAuditCommand() *cobra.Command {
 	var (
-		sidecar           adminFlags
+		sidecar           adminflag.Flags
 		configPath, topic string
 		asJSON, strict    bool
 	)
@@ -32,9 +34,9 @@ func policyAuditCommand() *cobra.Command {
 			if configPath != "" {
 				cfg, err := config.LoadWithoutUpstream(configPath)
 				if err != nil {
-					return usageError{err}
+					return ui.UsageError{Err: err}
 				}
-				sidecar.addresses = []string{cfg.Admin}
+				sidecar.Addresses = []string{cfg.Admin}
 			}
 			var audit policyapi.Audit
 			if err := askSidecar(cmd.Context(), &sidecar, policyapi.AuditPath, nil, &audit); err != nil {
@@ -47,7 +49,7 @@ func policyAuditCommand() *cobra.Command {
 			}
 			show := printAudit
 			if asJSON {
-				show = printJSON[policyapi.Audit]
+				show = ui.PrintJSON[policyapi.Audit]
 			}
 			switch err := show(cmd.OutOrStdout(), audit); {
 			case err != nil:
@@ -60,7 +62,7 @@ func policyAuditCommand() *cobra.Command {
 			return nil
 		},
 	}
-	sidecar.register(cmd)
+	sidecar.Register(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&configPath, "config", "", "take the admin address from this proxy.yaml")
 	flags.StringVar(&topic, "topic", "", "show only this topic")
@@ -71,21 +73,21 @@ func policyAuditCommand() *cobra.Command {
 }
 
 func printAudit(w io.Writer, audit policyapi.Audit) error {
-	guarantees := newTable(w, "TOPIC", "CLIENT", "TEAM", "GUARANTEE", "WHY", "MEND")
+	guarantees := ui.NewTable(w, "TOPIC", "CLIENT", "TEAM", "GUARANTEE", "WHY", "MEND")
 	var observed []policyapi.Row
 	for _, row := range audit.Rows {
 		team := cmp.Or(row.Team, "-")
 		if len(row.Findings) == 0 {
-			guarantees.row(row.Topic, row.Client, team, row.Guarantee, "acks=all on enough replicas, and resends are recognised", "-")
+			guarantees.Row(row.Topic, row.Client, team, row.Guarantee, "acks=all on enough replicas, and resends are recognised", "-")
 		}
 		for _, f := range row.Findings {
-			guarantees.row(row.Topic, row.Client, team, f.Risk, f.Why, f.Mend)
+			guarantees.Row(row.Topic, row.Client, team, f.Risk, f.Why, f.Mend)
 		}
 		if row.Seen != nil && len(row.Seen.Observed) > 0 {
 			observed = append(observed, row)
 		}
 	}
-	if err := guarantees.flush(); err != nil {
+	if err := guarantees.Flush(); err != nil {
 		return err
 	}
 	if audit.UnlistedBatches > 0 {
@@ -95,11 +97,11 @@ func printAudit(w io.Writer, audit policyapi.Audit) error {
 		return nil
 	}
 	fmt.Fprintln(w, "\nUnder mode: observe, enforcing would have acted on these records:")
-	actions := newTable(w, "TOPIC", "CLIENT", "WOULD", "RECORDS")
+	actions := ui.NewTable(w, "TOPIC", "CLIENT", "WOULD", "RECORDS")
 	for _, row := range observed {
 		for _, action := range slices.Sorted(maps.Keys(row.Seen.Observed)) {
-			actions.row(row.Topic, row.Client, action, fmt.Sprintf("%d of %d", row.Seen.Observed[action], row.Seen.Records))
+			actions.Row(row.Topic, row.Client, action, fmt.Sprintf("%d of %d", row.Seen.Observed[action], row.Seen.Records))
 		}
 	}
-	return actions.flush()
+	return actions.Flush()
 }

@@ -11,6 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weirmq/weir/config"
+	"github.com/weirmq/weir/internal/cli/adminflag"
+	"github.com/weirmq/weir/internal/cli/ui"
 	"github.com/weirmq/weir/internal/policyapi"
 	"github.com/weirmq/weir/policy"
 )
@@ -22,7 +24,7 @@ const (
 
 func policyExplainCommand() *cobra.Command {
 	var (
-		sidecar                           adminFlags
+		sidecar                           adminflag.Flags
 		client                            policy.Client
 		topic, configPath, policies, team string
 		asJSON                            bool
@@ -39,7 +41,7 @@ func policyExplainCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if topic == "" {
-				return usageErrorf("say which topic with --topic")
+				return ui.Usagef("say which topic with --topic")
 			}
 			if _, err := os.Stat(defaultConfigFile); err == nil && configPath+policies == "" && !cmd.Flags().Changed("admin") {
 				configPath = defaultConfigFile
@@ -53,7 +55,7 @@ func policyExplainCommand() *cobra.Command {
 			case configPath != "":
 				set, err = loadConfiguredPolicies(config.LoadWithoutUpstream, configPath, team)
 			case team != "":
-				return usageErrorf("--team needs --policies or --config; a running sidecar has its own")
+				return ui.Usagef("--team needs --policies or --config; a running sidecar has its own")
 			default:
 				query := url.Values{"topic": {topic}, "client_id": {client.ID}, "principal": {client.Principal}}
 				if err := askSidecar(cmd.Context(), &sidecar, policyapi.ExplainPath, query, &e); err != nil {
@@ -61,18 +63,18 @@ func policyExplainCommand() *cobra.Command {
 				}
 			}
 			if err != nil {
-				return usageError{err}
+				return ui.UsageError{Err: err}
 			}
 			if set != nil {
 				e = policyapi.Explain(set, client, topic)
 			}
 			if asJSON {
-				return printJSON(cmd.OutOrStdout(), e)
+				return ui.PrintJSON(cmd.OutOrStdout(), e)
 			}
 			return printExplanation(cmd.OutOrStdout(), e)
 		},
 	}
-	sidecar.register(cmd)
+	sidecar.Register(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&topic, "topic", "", "the topic that is written to")
 	flags.StringVar(&client.ID, "client-id", "", "the client's ID")
@@ -85,15 +87,15 @@ func policyExplainCommand() *cobra.Command {
 	return cmd
 }
 
-func askSidecar[T any](ctx context.Context, sidecar *adminFlags, path string, query url.Values, out *T) error {
-	client, err := sidecar.client()
+func askSidecar[T any](ctx context.Context, sidecar *adminflag.Flags, path string, query url.Values, out *T) error {
+	client, err := sidecar.Client()
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, policyCallTimeout)
 	defer cancel()
 	if err := client.Get(ctx, path, query, out); err != nil {
-		return fmt.Errorf("%s: %w", sidecar.addresses[0], err)
+		return fmt.Errorf("%s: %w", sidecar.Addresses[0], err)
 	}
 	return nil
 }
@@ -103,19 +105,19 @@ func printExplanation(w io.Writer, e policyapi.Explanation) error {
 		fmt.Fprintf(w, "No rule applies to topic %q for client ID %q: its writes pass through unchanged.\n", e.Topic, e.ClientID)
 	} else {
 		for _, rule := range e.Applies.Rules {
-			fmt.Fprintf(w, "Team %s (%s), rule at %s\n\n", printable(e.Applies.Name), printable(e.Applies.Clients), printable(rule.Source))
-			settings := newTable(w, "KEY", "VALUE", "FROM")
+			fmt.Fprintf(w, "Team %s (%s), rule at %s\n\n", ui.Printable(e.Applies.Name), ui.Printable(e.Applies.Clients), ui.Printable(rule.Source))
+			settings := ui.NewTable(w, "KEY", "VALUE", "FROM")
 			for _, s := range rule.Settings {
-				settings.row(s.Key, s.Value, s.Origin)
+				settings.Row(s.Key, s.Value, s.Origin)
 			}
-			if err := settings.flush(); err != nil {
+			if err := settings.Flush(); err != nil {
 				return err
 			}
 		}
 	}
 	for _, other := range e.Others {
 		for _, rule := range other.Rules {
-			fmt.Fprintf(w, "\nTeam %s has a rule for this topic at %s, but only for %s.\n", printable(other.Name), printable(rule.Source), printable(other.Clients))
+			fmt.Fprintf(w, "\nTeam %s has a rule for this topic at %s, but only for %s.\n", ui.Printable(other.Name), ui.Printable(rule.Source), ui.Printable(other.Clients))
 		}
 	}
 	return nil

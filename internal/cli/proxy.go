@@ -12,6 +12,7 @@ import (
 
 	"github.com/weirmq/weir/config"
 	"github.com/weirmq/weir/internal/app"
+	"github.com/weirmq/weir/internal/cli/ui"
 )
 
 func proxyCommand() *cobra.Command {
@@ -26,7 +27,7 @@ func proxyCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			cfg, err := config.Load(path)
 			if err != nil {
-				return usageError{err}
+				return ui.UsageError{Err: err}
 			}
 			return runSidecar(cmd, func(ctx context.Context, log *slog.Logger) error { return app.RunSidecar(ctx, cfg, log) })
 		},
@@ -37,7 +38,7 @@ func proxyCommand() *cobra.Command {
 
 // runSidecar gives run a context that tells SIGINT from SIGTERM.
 func runSidecar(cmd *cobra.Command, run func(context.Context, *slog.Logger) error) error {
-	log, err := newLogger(cmd)
+	log, err := ui.NewLogger(cmd)
 	if err != nil {
 		return err
 	}
@@ -60,7 +61,7 @@ func runSidecar(cmd *cobra.Command, run func(context.Context, *slog.Logger) erro
 		}
 	}()
 	if err = run(ctx, log); errors.As(err, new(*app.ConfigError)) {
-		return usageError{err}
+		return ui.UsageError{Err: err}
 	}
 	return err
 }

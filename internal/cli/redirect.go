@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weirmq/weir/config"
+	"github.com/weirmq/weir/internal/cli/ui"
 	"github.com/weirmq/weir/internal/redirect"
 )
 
@@ -44,18 +45,18 @@ func redirectCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			cfg, err := config.Load(path)
 			if err != nil {
-				return usageError{err}
+				return ui.UsageError{Err: err}
 			}
 			var chosen []uint16
 			for _, port := range ports {
 				if port == 0 || port > math.MaxUint16 {
-					return usageErrorf("--ports has %d: a port is a number from 1 to 65535", port)
+					return ui.Usagef("--ports has %d: a port is a number from 1 to 65535", port)
 				}
 				chosen = append(chosen, uint16(port))
 			}
 			rules, err := redirect.Rules(cfg, chosen)
 			if err != nil {
-				return usageError{err}
+				return ui.UsageError{Err: err}
 			}
 			return apply(cmd, rules, "New connections to the cluster's ports now go to the sidecar at "+cfg.Listen+".")
 		},

@@ -1,4 +1,5 @@
-// Package cli holds the commands of the weir binary.
+// Package cli is the command line of the weir binary. It holds the commands that run and set up servers; those for stored
+// records are in dlqcmd, and those for a cluster in kafkacmd.
 package cli
 
 import (
@@ -6,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"os"
 	"os/signal"
 	"strings"
@@ -14,7 +14,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weirmq/weir/internal/logx"
+	"github.com/weirmq/weir/internal/cli/dlqcmd"
+	"github.com/weirmq/weir/internal/cli/kafkacmd"
+	"github.com/weirmq/weir/internal/cli/ui"
 )
 
 // Run runs one command line and returns its exit status: 0 done, 1 failed, 2 wrong
@@ -45,13 +47,13 @@ func Run(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	if err == nil {
 		return 0
 	}
-	message := printableLines(strings.TrimSpace(err.Error()))
+	message := ui.PrintableLines(strings.TrimSpace(err.Error()))
 	if !started { // cobra refused the flags or arguments
 		fmt.Fprintf(stderr, "weir: %s (see '%s --help')\n", message, cmd.CommandPath())
 		return 2
 	}
 	fmt.Fprintf(stderr, "weir: %s\n", message)
-	if errors.As(err, new(usageError)) {
+	if errors.As(err, new(ui.UsageError)) {
 		return 2
 	}
 	return 1
@@ -74,18 +76,8 @@ func prepare(cmd *cobra.Command, started *bool) {
 	}
 }
 
-// usageError marks wrong usage or configuration, which exits with status 2.
-type usageError struct{ error }
-
-func (e usageError) Unwrap() error { return e.error }
-
-func usageErrorf(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
-
-// newLogger returns the logger that the global flags ask for.
-func newLogger(cmd *cobra.Command) (*slog.Logger, error) {
-	log, err := logx.New(cmd.ErrOrStderr(), cmd.Flag("log-format").Value.String(), cmd.Flag("log-level").Value.String())
-	if err != nil {
-		return nil, usageError{err}
-	}
-	return log, nil
+// commands returns the top-level commands. Help sorts them by name.
+func commands() []*cobra.Command {
+	return append(kafkacmd.Commands(), dlqcmd.Command(), proxyCommand(), devCommand(), brokerCommand(), redirectCommand(),
+		initCommand(), doctorCommand(), policyCommand(), versionCommand())
 }
