@@ -114,7 +114,7 @@ type loader struct {
 func (l *loader) loadTeam(file string) {
 	doc, problems := yamlfile.Open(file)
 	defer func() { l.problems = append(l.problems, problems...) }()
-	if doc == nil || file != l.path && doc.Has("upstream") && !doc.Has("rules") {
+	if doc == nil || file != l.path && (doc.Has("upstream") || doc.Has("policies")) && !doc.Has("rules") {
 		return // a proxy.yaml may share the folder
 	}
 	t := new(Team)

@@ -15,11 +15,9 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-	"golang.org/x/net/netutil"
 
 	"github.com/weirmq/weir/config"
 	"github.com/weirmq/weir/dlq"
-	"github.com/weirmq/weir/internal/auth"
 	"github.com/weirmq/weir/internal/logx"
 )
 
@@ -50,6 +48,8 @@ type Server struct {
 	guard guard
 	log   *slog.Logger
 	stop  context.CancelCauseFunc
+
+	connections connections
 }
 
 var errShuttingDown = errors.New("the sidecar is shutting down")
@@ -57,7 +57,9 @@ var errShuttingDown = errors.New("the sidecar is shutting down")
 func newServer(options Options) *Server {
 	ctx, stop := context.WithCancelCause(context.Background())
 	s := &Server{mux: http.NewServeMux(), stop: stop, log: logx.Limited(cmp.Or(options.Logger, slog.New(slog.DiscardHandler)))}
+	s.connections = connections{limit: maxConnections, waitingSince: map[net.Conn]time.Time{}}
 	s.http = &http.Server{
+		ConnState:      s.connections.changed,
 		Handler:        withSafeHeaders(s.mux),
 		ReadTimeout:    admissionTimeout,
 		MaxHeaderBytes: maxHeaderBytes,
@@ -94,14 +96,8 @@ func NewProbes(options Options) *Server {
 // New returns the admin server. It fails if a token or certificate cannot be read.
 func New(options Options) (s *Server, err error) {
 	s = newServer(options)
-	if s.guard, err = newGuard(options.Access, s.log); err != nil {
+	if s.guard, s.tls, err = loadAccess(options.Access, s.log); err != nil {
 		return nil, err
-	}
-	if files := options.Access.TLS; files != nil {
-		s.tls, err = auth.ServerTLS(auth.TLSFiles{CertFile: files.CertFile, KeyFile: files.KeyFile, CAFile: files.ClientCAFile}, s.log)
-		if err != nil {
-			return nil, fmt.Errorf("admin.tls: %w", err)
-		}
 	}
 	s.Handle("GET /metrics", Reader, metricsHandler(options.Metrics).ServeHTTP)
 	s.Handle("GET "+StatusPath, Reader, func(w http.ResponseWriter, r *http.Request) {
@@ -137,7 +133,7 @@ func (s *Server) Handle(pattern string, needs Role, handler http.HandlerFunc) {
 
 // Serve answers on listener, and returns nil after Close.
 func (s *Server) Serve(listener net.Listener) error {
-	if listener = netutil.LimitListener(listener, maxConnections); s.tls != nil {
+	if s.tls != nil {
 		listener = tls.NewListener(listener, s.tls)
 	}
 	if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {

@@ -3,6 +3,7 @@ package admin
 import (
 	"crypto/sha256"
 	"crypto/subtle"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -33,6 +34,26 @@ const minTokenLength = 16
 // it is an operator, except a web page that somebody's browser on this machine has open.
 type guard struct {
 	tokens map[Role]func() string
+}
+
+// CheckAccess returns the error with which New would refuse the tokens or certificates.
+func CheckAccess(access config.AdminAccess) error {
+	_, _, err := loadAccess(access, slog.New(slog.DiscardHandler))
+	return err
+}
+
+// loadAccess returns a nil configuration for plain HTTP.
+func loadAccess(access config.AdminAccess, log *slog.Logger) (guard, *tls.Config, error) {
+	g, err := newGuard(access, log)
+	files := access.TLS
+	if err != nil || files == nil {
+		return g, nil, err
+	}
+	secure, err := auth.ServerTLS(auth.TLSFiles{CertFile: files.CertFile, KeyFile: files.KeyFile, CAFile: files.ClientCAFile}, log)
+	if err != nil {
+		return g, nil, fmt.Errorf("admin.tls: %w", err)
+	}
+	return g, secure, nil
 }
 
 func newGuard(access config.AdminAccess, log *slog.Logger) (guard, error) {

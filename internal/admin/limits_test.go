@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/weirmq/weir/config"
 )
 
 // serveOnLoopback returns a function that sends the start of a request on a new connection.
@@ -65,5 +67,48 @@ func TestHeadersAreBounded(t *testing.T) {
 		if status := statusOn(t, begin("GET /healthz", "Cookie: "+strings.Repeat("a", size))); status != want {
 			t.Errorf("%d bytes of headers got %d, want %d", size, status, want)
 		}
+	}
+}
+
+func TestWaitingConnectionsMakeRoomAndBusyOnesDoNot(t *testing.T) {
+	t.Parallel()
+	server, _ := newTestServer(t, config.AdminAccess{})
+	server.connections.limit = 2
+	entered, release := make(chan struct{}), make(chan struct{})
+	server.Handle("GET /slow", Reader, func(http.ResponseWriter, *http.Request) { entered <- struct{}{}; <-release })
+	begin := serveOnLoopback(t, server)
+	waiting := func() (n int) {
+		server.connections.mu.Lock()
+		defer server.connections.mu.Unlock()
+		for _, since := range server.connections.waitingSince {
+			if !since.IsZero() {
+				n++
+			}
+		}
+		return n
+	}
+
+	first := begin("GET /slow", "Accept: */*")
+	<-entered
+	idle := begin("GET /healthz", "Accept: */*")
+	for statusOn(t, idle); waiting() == 0; {
+		time.Sleep(time.Millisecond)
+	}
+	second := begin("GET /slow", "Accept: */*")
+	<-entered
+	if _, err := io.Copy(io.Discard, idle); err != nil {
+		t.Errorf("the idle connection did not make room: %v", err)
+	}
+
+	surplus, err := net.Dial("tcp", first.RemoteAddr().String())
+	must(t, err)
+	defer surplus.Close()
+	surplus.SetDeadline(time.Now().Add(admissionTimeout / 2))
+	if _, err := io.Copy(io.Discard, surplus); err != nil {
+		t.Errorf("a connection past the limit was kept: %v", err)
+	}
+	close(release)
+	if a, b := statusOn(t, first), statusOn(t, second); a != http.StatusOK || b != http.StatusOK {
+		t.Errorf("the requests under way got %d and %d", a, b)
 	}
 }

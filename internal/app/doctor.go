@@ -13,6 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weirmq/weir/config"
+	"github.com/weirmq/weir/internal/admin"
+	"github.com/weirmq/weir/internal/auth"
 	"github.com/weirmq/weir/internal/store/bolt"
 	"github.com/weirmq/weir/internal/store/redis"
 	"github.com/weirmq/weir/policy"
@@ -36,34 +38,64 @@ type Finding struct {
 	Mend    string  `json:"mend,omitempty"`
 }
 
+// ExamineOptions say what the configuration does not.
+type ExamineOptions struct {
+	// Timeout is what the store and the cluster each get to answer.
+	Timeout time.Duration
+	// Groups and TransactionalIDs are those that the sidecar's clients will use.
+	Groups, TransactionalIDs []string
+}
+
 type doctor struct {
+	ExamineOptions
+	running  bool // a sidecar with this configuration is
 	cfg      *config.Config
 	log      *slog.Logger
 	findings []Finding
 }
 
-// Examine checks what a sidecar with this configuration would meet. It writes nothing and takes no lock,
-// so it can run beside that sidecar. The store and the cluster each get timeout to answer.
-func Examine(ctx context.Context, cfg *config.Config, timeout time.Duration) []Finding {
-	d := &doctor{cfg: cfg, log: slog.New(slog.DiscardHandler)}
+// Examine checks what a sidecar with this configuration would meet. It changes nothing, and can run beside that sidecar.
+func Examine(ctx context.Context, cfg *config.Config, options ExamineOptions) []Finding {
+	d := &doctor{ExamineOptions: options, cfg: cfg, log: slog.New(slog.DiscardHandler)}
 	set := d.policies()
+	d.running = d.ports(ctx)
 	d.dataDir()
 	if cfg.Store.Redis != nil {
-		d.redis(ctx, timeout)
+		d.redis(ctx)
 	}
 	if err := checkDurability(cfg, set); err != nil && inKubernetes() {
 		d.add(Failure, "store", "records would be stored in a pod's own folder", err.Error())
 	}
-	if credentials, err := loadSecurity(cfg, d.log); err != nil {
-		d.add(Failure, "credentials", err.Error(), "correct that file, or its path in the configuration")
-	} else {
-		d.cluster(ctx, timeout, credentials, set)
+	d.credentials(admin.CheckAccess(cfg.AdminAccess))
+	for _, rule := range rulesOf(set) {
+		if rule.Notify != nil && rule.Notify.SecretFile != "" {
+			if _, err := auth.Secret(rule.Notify.SecretFile, nil); err != nil {
+				d.credentials(fmt.Errorf("notify.secret_file of the rule at %s: %w", rule.Source(), err))
+			}
+		}
+	}
+	credentials, err := loadSecurity(cfg, d.log)
+	if d.credentials(err); err == nil {
+		d.cluster(ctx, credentials, set)
 	}
 	return d.findings
 }
 
 func (d *doctor) add(verdict Verdict, check, found, mend string) {
 	d.findings = append(d.findings, Finding{verdict, check, found, mend})
+}
+
+func (d *doctor) credentials(err error) {
+	if err != nil {
+		d.add(Failure, "credentials", err.Error(), "correct that file, or its path in the configuration")
+	}
+}
+
+func rulesOf(set *policy.Set) (rules []*policy.Rule) {
+	for _, team := range set.Teams() {
+		rules = append(rules, team.Rules...)
+	}
+	return rules
 }
 
 // policies returns the empty Set if they do not load.
@@ -76,7 +108,7 @@ func (d *doctor) policies() *policy.Set {
 	for _, warning := range set.Warnings() {
 		d.add(Warning, "policy", warning.String(), "change that line")
 	}
-	if set.FirstRule(func(*policy.Rule) bool { return true }) == nil {
+	if len(rulesOf(set)) == 0 {
 		d.add(Warning, "policy", "there are no rules, so all traffic passes unchanged", "set policies to a folder with a team's file")
 	} else {
 		d.add(Fine, "policy", "the teams' files load", "")
@@ -116,9 +148,9 @@ func (d *doctor) dataDir() {
 	}
 }
 
-func (d *doctor) redis(ctx context.Context, timeout time.Duration) {
+func (d *doctor) redis(ctx context.Context) {
 	const mend = "start Redis, or correct store.redis"
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	ctx, cancel := context.WithTimeout(ctx, d.Timeout)
 	defer cancel()
 	shared, err := redis.Open(ctx, d.cfg.Store, redis.Options{Logger: d.log})
 	if err != nil {

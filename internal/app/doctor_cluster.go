@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"net"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
@@ -22,8 +20,8 @@ import (
 // doctorQuestions bounds the questions to the cluster that are under way at once.
 const doctorQuestions = 8
 
-func (d *doctor) cluster(ctx context.Context, timeout time.Duration, credentials security, set *policy.Set) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+func (d *doctor) cluster(ctx context.Context, credentials security, set *policy.Set) {
+	ctx, cancel := context.WithTimeout(ctx, d.Timeout)
 	defer cancel()
 	cluster, err := upstream.New(upstream.Options{Seeds: d.cfg.Upstream.Brokers, TLS: credentials.upstreamTLS, SASL: credentials.upstreamSASL})
 	if err != nil {
@@ -41,6 +39,7 @@ func (d *doctor) cluster(ctx context.Context, timeout time.Duration, credentials
 	d.add(Fine, "cluster", "it answers, and accepts this sidecar's TLS and SASL settings", "")
 
 	d.inParallel(len(metadata.Brokers), func(i int) []Finding { return examineBroker(ctx, cluster, metadata.Brokers[i]) })
+	d.brokerPorts(ctx, len(metadata.Brokers))
 	topics := slices.DeleteFunc(metadata.Topics, func(t kmsg.MetadataResponseTopic) bool { return t.IsInternal || t.Topic == nil })
 	d.inParallel(len(topics), func(i int) []Finding { return examineTopic(cluster, set, topics[i]) })
 	for _, team := range set.Teams() {
@@ -49,7 +48,24 @@ func (d *doctor) cluster(ctx context.Context, timeout time.Duration, credentials
 				d.add(Warning, "policy", "the rule at "+rule.Source()+" applies to no topic that the sidecar can see",
 					"correct its topics, create them, or grant the sidecar Describe on them")
 			}
+			d.deadLetterTopic(rule, topics)
 		}
+	}
+	groups := withWatchedGroups(d.Groups, set)
+	d.inParallel(len(groups), func(i int) []Finding { return []Finding{examineGroup(ctx, cluster, groups[i])} })
+	d.inParallel(len(d.TransactionalIDs), func(i int) []Finding { return []Finding{examineTransactionalID(ctx, cluster, d.TransactionalIDs[i])} })
+}
+
+func (d *doctor) deadLetterTopic(rule *policy.Rule, topics []kmsg.MetadataResponseTopic) {
+	if rule.DeadLetterTopic == "" {
+		return
+	}
+	check, copies := "topic "+rule.DeadLetterTopic, "the rule at "+rule.Source()+" copies dead letters to it, but the sidecar "
+	switch i := slices.IndexFunc(topics, func(t kmsg.MetadataResponseTopic) bool { return *t.Topic == rule.DeadLetterTopic }); {
+	case i < 0:
+		d.add(Warning, check, copies+"cannot see it", "create it, and grant the sidecar's principal Write on it")
+	case !allows(topics[i], kmsg.ACLOperationWrite):
+		d.add(Warning, check, copies+"may not write to it", "grant the sidecar's principal Write on the topic")
 	}
 }
 
@@ -92,16 +108,18 @@ func examineBroker(ctx context.Context, cluster *upstream.Cluster, broker kmsg.M
 // examineTopic judges a topic by each team's rule for it.
 func examineTopic(cluster *upstream.Cluster, set *policy.Set, topic kmsg.MetadataResponseTopic) (findings []Finding) {
 	name := *topic.Topic
-	// A cluster that does not tell what is allowed leaves the field at its least value.
-	mayWrite := topic.AuthorizedOperations == math.MinInt32 || topic.AuthorizedOperations&(1<<kmsg.ACLOperationWrite) != 0
 	for _, team := range set.Teams() {
 		rule := team.Rule(name)
 		if rule == nil {
 			continue
 		}
 		check, before := "topic "+name, len(findings)
-		if !mayWrite {
+		if !allows(topic, kmsg.ACLOperationWrite) {
 			findings = append(findings, Finding{Failure, check, "the sidecar may not write to it", "grant the sidecar's principal Write on the topic"})
+		}
+		if rule.TakesCustody() && !allows(topic, kmsg.ACLOperationRead) {
+			findings = append(findings, Finding{Warning, check, "the sidecar may not read it, so a batch that no resend can settle waits for an operator",
+				"grant the sidecar's principal Read on the topic"})
 		}
 		settings, err := cluster.TopicSettings(name)
 		for _, f := range guarantee.Assess(guarantee.Case{Topic: name, Rule: rule, Settings: guarantee.TopicSettings(settings), SettingsErr: err}) {

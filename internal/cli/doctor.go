@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,25 +17,28 @@ import (
 func doctorCommand() *cobra.Command {
 	var (
 		path           string
-		timeout        time.Duration
+		options        app.ExamineOptions
 		strict, asJSON bool
 	)
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check a sidecar's set-up, and say how to mend each finding",
-		Long: "Check every broker, TLS and credentials, permissions, the store, and the policies against the topics.\n" +
+		Long: "Check the ports, every broker, TLS and credentials, permissions, the store, and the policies against the topics.\n" +
 			"Run it where the sidecar runs, as the same user. It changes nothing, and exits with status 1 if a check fails.",
-		Example: "  weir doctor\n  weir doctor --config /etc/weir/proxy.yaml --strict",
+		Example: "  weir doctor\n  weir doctor --group ledger --transactional-id checkout-1\n  weir doctor --config /etc/weir/proxy.yaml --strict",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if timeout <= 0 {
+			if options.Timeout <= 0 {
 				return ui.Usagef("--timeout must be above zero")
+			}
+			if slices.Contains(slices.Concat(options.Groups, options.TransactionalIDs), "") {
+				return ui.Usagef("--group or --transactional-id is empty; give it a name or leave it out")
 			}
 			cfg, err := config.Load(path)
 			if err != nil {
 				return ui.UsageError{Err: err}
 			}
-			findings := app.Examine(cmd.Context(), cfg, timeout)
+			findings := app.Examine(cmd.Context(), cfg, options)
 			show := printFindings
 			if asJSON {
 				show = ui.PrintJSON[[]app.Finding]
@@ -54,7 +58,9 @@ func doctorCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&path, "config", defaultConfigFile, "the sidecar's configuration")
-	flags.DurationVar(&timeout, "timeout", 30*time.Second, "how long to wait for Redis, and for the brokers")
+	flags.DurationVar(&options.Timeout, "timeout", 30*time.Second, "how long to wait for Redis, and for the brokers")
+	flags.StringArrayVar(&options.Groups, "group", nil, "a consumer `group` that the service uses, besides those that rules name; may be repeated")
+	flags.StringArrayVar(&options.TransactionalIDs, "transactional-id", nil, "a transactional `ID` that the service uses; may be repeated")
 	flags.BoolVar(&strict, "strict", false, "fail on warnings too")
 	flags.BoolVar(&asJSON, "json", false, "print the findings as JSON")
 	return cmd

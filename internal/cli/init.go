@@ -134,7 +134,7 @@ func tryStarter(files []starterFile) error {
 	if err := writeStarter(scratch, files); err != nil {
 		return err
 	}
-	if _, err := loadConfiguredPolicies(config.Load, filepath.Join(scratch, defaultConfigFile), ""); err != nil {
+	if _, err := loadConfiguredPolicies(filepath.Join(scratch, defaultConfigFile), ""); err != nil {
 		return ui.Usagef("these flags make files that do not load, so none was written:\n%s", strings.ReplaceAll(err.Error(), scratch+"/", ""))
 	}
 	return nil

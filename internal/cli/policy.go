@@ -1,10 +1,12 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -31,11 +33,8 @@ func policyCheckCommand() *cobra.Command {
 		Example: "  weir policy check deploy/policies\n  weir policy check --strict payments.yaml\n  weir policy check proxy.yaml",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			set, err := loadPolicies(args[0], team)
-			problems := policy.Problems{}
-			if err == nil {
-				problems = append(problems, set.Warnings()...)
-			} else if !errors.As(err, &problems) {
+			set, problems, err := checkPolicies(args[0], team)
+			if err != nil {
 				return err
 			}
 			if err := printProblems(cmd.OutOrStdout(), problems, asJSON); err != nil {
@@ -67,28 +66,48 @@ func policyCheckCommand() *cobra.Command {
 	return cmd
 }
 
-// loadPolicies takes a team's file, a folder of them, or a proxy.yaml that names one.
-func loadPolicies(path, team string) (*policy.Set, error) {
-	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
-		if doc, _ := yamlfile.Open(path); doc != nil && !doc.Has("rules") && (doc.Has("upstream") || doc.Has("policies") || doc.Has("listen")) {
-			return loadConfiguredPolicies(config.Load, path, team)
+// checkPolicies returns what is wrong with path as problems. The Set is nil if any of them is an error.
+func checkPolicies(path, team string) (*policy.Set, policy.Problems, error) {
+	problems := policy.Problems{}
+	set, err := loadPolicies(path, team)
+	if err == nil {
+		problems = append(problems, set.Warnings()...)
+	} else if !errors.As(err, &problems) {
+		return nil, nil, err
+	}
+	if isSidecarConfig(path) {
+		if cfg, err := config.LoadWithoutUpstream(path); err == nil && len(cfg.Upstream.Brokers) == 0 {
+			problems.Warnf(yamlfile.Position{File: path}, "there is no upstream.brokers, so 'weir dev' takes this file and 'weir proxy' does not")
 		}
 	}
-	if path == "" {
+	return set, problems, nil
+}
+
+// loadPolicies takes a team's file, a folder of them, or a proxy.yaml that names one.
+func loadPolicies(path, team string) (*policy.Set, error) {
+	switch {
+	case path == "":
 		return nil, ui.Usagef("the path is empty")
+	case isSidecarConfig(path):
+		return loadConfiguredPolicies(path, team)
 	}
 	return policy.Load(path, policy.Options{Team: team})
 }
 
-func loadConfiguredPolicies(load func(string) (*config.Config, error), configPath, team string) (*policy.Set, error) {
-	cfg, err := load(configPath)
+func isSidecarConfig(path string) bool {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+		return false
+	}
+	doc, _ := yamlfile.Open(path)
+	return doc != nil && !doc.Has("rules") && slices.ContainsFunc([]string{"upstream", "policies", "listen", "admin", "data_dir", "store"}, doc.Has)
+}
+
+func loadConfiguredPolicies(configPath, team string) (*policy.Set, error) {
+	cfg, err := config.LoadWithoutUpstream(configPath)
 	if err != nil {
 		return nil, err
 	}
-	if team == "" {
-		team = cfg.Team
-	}
-	return policy.Load(cfg.Policies, policy.Options{Team: team})
+	return policy.Load(cfg.Policies, policy.Options{Team: cmp.Or(team, cfg.Team)})
 }
 
 func printProblems(w io.Writer, problems policy.Problems, asJSON bool) error {

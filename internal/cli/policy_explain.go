@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weirmq/weir/config"
 	"github.com/weirmq/weir/internal/cli/adminflag"
 	"github.com/weirmq/weir/internal/cli/ui"
 	"github.com/weirmq/weir/internal/policyapi"
@@ -53,7 +52,7 @@ func policyExplainCommand() *cobra.Command {
 			case policies != "":
 				set, err = loadPolicies(policies, team)
 			case configPath != "":
-				set, err = loadConfiguredPolicies(config.LoadWithoutUpstream, configPath, team)
+				set, err = loadConfiguredPolicies(configPath, team)
 			case team != "":
 				return ui.Usagef("--team needs --policies or --config; a running sidecar has its own")
 			default:

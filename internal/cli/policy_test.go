@@ -31,6 +31,10 @@ func writePolicy(t *testing.T, text string) string {
 func TestPolicyCheck(t *testing.T) {
 	doubtful := writePolicy(t, "team: a\nrules: [{topics: '*'}, {topics: b}]")
 	broken := writePolicy(t, "team: a\nrules: [{topics: b, ack: 1, mode: \"\\e[2J\"}]")
+	forDev := writePolicy(t, "policies: .")
+	if err := os.WriteFile(filepath.Join(filepath.Dir(forDev), "team.yaml"), []byte("team: a\nrules: [{topics: b}]"), 0o600); err != nil {
+		t.Fatal(err)
+	}
 	for _, c := range []struct {
 		args   []string
 		status int
@@ -38,6 +42,8 @@ func TestPolicyCheck(t *testing.T) {
 	}{
 		{[]string{"../../deploy/policies"}, 0, "ok: 2 teams, 2 rules, 0 warnings\n"},
 		{[]string{"../../proxy.yaml"}, 0, "ok: 2 teams"},
+		{[]string{forDev}, 0, "ok: 1 team, 1 rule, 1 warning"},
+		{[]string{"--strict", forDev}, 2, "'weir dev' takes this file and 'weir proxy' does not"},
 		{[]string{doubtful}, 0, `:2:33: warning: "b" can never match`},
 		{[]string{"--strict", doubtful}, 2, "has 0 errors and 1 warning"},
 		{[]string{broken}, 2, `a.yaml:2:21: unknown key "ack"; did you mean "acks"?`},
@@ -125,7 +131,7 @@ func TestPolicySchemasAreInStep(t *testing.T) {
 			if err := schema.Validate(instance); (err == nil) != valid {
 				t.Errorf("%q: the schema says %v", text, err)
 			}
-			if status, stdout, _ := runPolicy("check", writePolicy(t, text)); (status == 0) != valid && text != shipped("proxy.yaml") {
+			if status, stdout, _ := runPolicy("check", "--strict", writePolicy(t, text)); (status == 0) != valid && text != shipped("proxy.yaml") {
 				t.Errorf("%q: the loader says %s", text, stdout)
 			}
 		}

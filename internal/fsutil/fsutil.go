@@ -39,6 +39,16 @@ func LockDir(dir string) (io.Closer, error) {
 	return f, nil
 }
 
+// Locked reports whether a process holds LockDir's lock on dir. It makes no file.
+func Locked(dir string) bool {
+	f, err := os.Open(filepath.Join(dir, ".lock"))
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	return errors.Is(syscall.Flock(int(f.Fd()), syscall.LOCK_SH|syscall.LOCK_NB), syscall.EWOULDBLOCK)
+}
+
 // WriteFile replaces path so that a crash leaves either the old contents or the new.
 // Two calls for one path must not overlap.
 func WriteFile(path string, data []byte) error {

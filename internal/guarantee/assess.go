@@ -1,7 +1,10 @@
 package guarantee
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/weirmq/weir/policy"
 )
@@ -48,23 +51,13 @@ func Assess(c Case) []Finding {
 
 // Summary names the findings' risks in a few words.
 func Summary(findings []Finding) string {
-	has := map[Risk]bool{}
-	for _, f := range findings {
-		has[f.Risk] = true
-	}
-	summary := ""
+	var risks []string
 	for _, risk := range []Risk{Refused, MayLose, MayDuplicate, Unknown} {
-		if has[risk] && summary != "" {
-			summary += ", "
-		}
-		if has[risk] {
-			summary += string(risk)
+		if slices.ContainsFunc(findings, func(f Finding) bool { return f.Risk == risk }) {
+			risks = append(risks, string(risk))
 		}
 	}
-	if summary == "" {
-		return "neither"
-	}
-	return summary
+	return cmp.Or(strings.Join(risks, ", "), "neither")
 }
 
 type assessment struct {
@@ -104,19 +97,23 @@ func (a *assessment) refusals() {
 	}
 }
 
-// strengthen names the topic settings that would meet need.
+// strengthen gives the commands that make the topic meet need.
 func (a *assessment) strengthen(need policy.Require) string {
-	line := "on the topic:"
+	var commands []string
 	if replicas := max(need.ReplicationFactor, need.MinInsyncReplicas); a.Settings.ReplicationFactor < replicas {
-		line += fmt.Sprintf(" replication.factor=%d", replicas)
+		commands = append(commands, fmt.Sprintf("weir topic replicas %s %d", a.Topic, replicas))
 	}
+	settings := ""
 	if a.Settings.MinInsyncReplicas < need.MinInsyncReplicas {
-		line += fmt.Sprintf(" min.insync.replicas=%d", need.MinInsyncReplicas)
+		settings += fmt.Sprintf(" min.insync.replicas=%d", need.MinInsyncReplicas)
 	}
 	if a.Settings.UncleanElection && need.NoUncleanElection {
-		line += " unclean.leader.election.enable=false"
+		settings += " unclean.leader.election.enable=false"
 	}
-	return line
+	if settings != "" {
+		commands = append(commands, "weir topic config "+a.Topic+settings)
+	}
+	return strings.Join(commands, " && ")
 }
 
 func (a *assessment) acks() {

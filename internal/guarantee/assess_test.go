@@ -17,8 +17,8 @@ func TestAssess(t *testing.T) {
 	}{
 		"all is well":      {func(*Case) {}, "neither", ""},
 		"without a rule":   {func(c *Case) { c.Rule = nil }, "neither", ""},
-		"one replica":      {func(c *Case) { c.Settings = TopicSettings{1, 1, false} }, "may lose", "replication.factor=3 min.insync.replicas=2"},
-		"lone leader":      {func(c *Case) { c.Settings.MinInsyncReplicas = 1 }, "may lose", "on the topic: min.insync.replicas=2"},
+		"one replica":      {func(c *Case) { c.Settings = TopicSettings{1, 1, false} }, "may lose", "weir topic replicas t 3"},
+		"lone leader":      {func(c *Case) { c.Settings.MinInsyncReplicas = 1 }, "may lose", " min.insync.replicas=2"},
 		"unclean election": {func(c *Case) { c.Settings.UncleanElection = true }, "may lose", "unclean.leader.election.enable=false"},
 		"unreadable":       {func(c *Case) { c.SettingsErr = errors.New("denied") }, "unknown", "denied"},
 		"drops":            {func(c *Case) { c.Rule.OnExhausted = policy.Drop }, "may lose", "on_exhausted: spool"},
@@ -32,7 +32,7 @@ func TestAssess(t *testing.T) {
 		"only observed":    {func(c *Case) { c.Seen, c.Rule.Mode = plain("1"), policy.Observe }, "may lose, may duplicate", "mode: enforce"},
 		"unseen, no rule":  {func(c *Case) { c.Seen, c.Rule = nil, nil }, "may lose, may duplicate", "{topics: ['t'], preset: durable}"},
 		"weak acks":        {func(c *Case) { c.Seen, c.Rule.OnWeakAcks = plain("1"), policy.Reject }, "refused", "in the client: acks=all"},
-		"weak topic":       {func(c *Case) { c.Rule.Require.ReplicationFactor = 5 }, "refused", "replication.factor=5"},
+		"weak topic":       {func(c *Case) { c.Rule.Require.ReplicationFactor = 5 }, "refused", "weir topic replicas t 5"},
 	} {
 		subject := Case{Topic: "t", Rule: policy.DefaultRule("a"), Seen: &Traffic{AcksAsked: "all", Idempotent: true}, Settings: TopicSettings{3, 2, false}}
 		c.change(&subject)

@@ -4,11 +4,12 @@ package policyapi
 
 import (
 	"context"
-	"encoding/json"
+	"errors"
 	"net/http"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/weirmq/weir/internal/admin"
 	"github.com/weirmq/weir/internal/guarantee"
 	"github.com/weirmq/weir/internal/reload"
 	"github.com/weirmq/weir/internal/upstream"
@@ -48,27 +49,21 @@ type Clients struct {
 func (s *Service) Handlers() map[string]http.HandlerFunc {
 	return map[string]http.HandlerFunc{
 		PolicyPath: func(w http.ResponseWriter, _ *http.Request) {
-			reply(w, http.StatusOK, Describe(s.Reloader.Policies().Load(), s.Reloader.Status()))
+			admin.Reply(w, Describe(s.Reloader.Policies().Load(), s.Reloader.Status()))
 		},
 		ExplainPath: func(w http.ResponseWriter, r *http.Request) {
 			query := r.URL.Query()
 			if query.Get("topic") == "" {
-				reply(w, http.StatusBadRequest, map[string]string{"error": "the query needs topic=NAME"})
+				admin.Fail(w, http.StatusBadRequest, errors.New("the query needs topic=NAME"))
 				return
 			}
 			client := policy.Client{ID: query.Get("client_id"), Principal: query.Get("principal")}
-			reply(w, http.StatusOK, Explain(s.Reloader.Policies().Load(), client, query.Get("topic")))
+			admin.Reply(w, Explain(s.Reloader.Policies().Load(), client, query.Get("topic")))
 		},
 		ClientsPath: func(w http.ResponseWriter, _ *http.Request) {
 			seen, unlisted := s.Traffic()
-			reply(w, http.StatusOK, Clients{seen, unlisted})
+			admin.Reply(w, Clients{seen, unlisted})
 		},
-		AuditPath: func(w http.ResponseWriter, r *http.Request) { reply(w, http.StatusOK, s.Audit(r.Context())) },
+		AuditPath: func(w http.ResponseWriter, r *http.Request) { admin.Reply(w, s.Audit(r.Context())) },
 	}
-}
-
-func reply[T any](w http.ResponseWriter, status int, body T) {
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(body) // fails only if the client has gone
 }
