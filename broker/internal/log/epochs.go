@@ -94,7 +94,7 @@ func (l *Log) EndOfEpoch(epoch int32) (found int32, end int64) {
 	case next == len(l.epochs):
 		return epoch, l.end
 	case next == 0:
-		return epoch, l.epochs[0].Offset
+		return epoch, l.start // what compaction removed before the first batch may be of any epoch
 	}
 	return l.epochs[next-1].Epoch, l.epochs[next].Offset
 }

@@ -23,6 +23,8 @@ type filter struct {
 	// undecided holds the producers that have batches kept since their last marker.
 	undecided   map[int64]bool
 	nextHorizon int64
+	// leaderEpoch is that of the batch before.
+	leaderEpoch int32
 }
 
 type lastWrite struct {
@@ -33,7 +35,7 @@ type lastWrite struct {
 func newFilter(p *pass) filter {
 	f := filter{
 		latest: p.latest, end: p.end, now: p.now, horizon: p.now + p.config.DeleteRetention.Milliseconds(),
-		lastOf: map[int64]lastWrite{}, undecided: map[int64]bool{}, keepExpired: p.config.ReplicaBehind,
+		lastOf: map[int64]lastWrite{}, undecided: map[int64]bool{}, keepExpired: p.config.ReplicaBehind, leaderEpoch: noEpoch,
 	}
 	p.log.mu.Lock()
 	defer p.log.mu.Unlock()
@@ -55,6 +57,8 @@ func (f *filter) apply(b wire.Batch, aborted bool) (wire.Batch, error) {
 	if b.BaseOffset() >= f.end {
 		return b, nil
 	}
+	beginsEpoch := b.LeaderEpoch() != f.leaderEpoch
+	f.leaderEpoch = b.LeaderEpoch()
 	var records []wire.Record
 	if b.Count() > 0 && (b.Control() || !aborted) {
 		var err error
@@ -79,6 +83,9 @@ func (f *filter) apply(b wire.Batch, aborted bool) (wire.Batch, error) {
 		waiting = slices.ContainsFunc(records, func(r wire.Record) bool { return r.Value == nil })
 	}
 	if len(records) == 0 && !f.keepsHeader(b) {
+		if beginsEpoch {
+			return epochPost(b), nil
+		}
 		return nil, nil
 	}
 	if b.Transactional() && !b.Control() {
@@ -108,6 +115,15 @@ func (f *filter) keepsHeader(b wire.Batch) bool {
 		return b.Control() && b.ProducerEpoch() == last.epoch
 	}
 	return known && b.LastOffset() == last.offset
+}
+
+// epochPost is what stays of a leader epoch's first batch: its offsets and that epoch. A replica that copies the log
+// learns from it where the epoch began. If it took the gap for part of the epoch before, then as leader it would
+// let a follower keep records of that epoch which were never committed.
+func epochPost(b wire.Batch) wire.Batch {
+	h := b.Header()
+	h.Attributes, h.ProducerID, h.ProducerEpoch, h.BaseSequence = 0, -1, noEpoch, noSequence
+	return shrink(h, nil)
 }
 
 // shrink builds a batch with the offsets and sequences of h, and fewer records.

@@ -380,3 +380,43 @@ func TestCompactionKeepsMarkersForAReplicaThatIsAway(t *testing.T) {
 		t.Fatalf("the last stable offset is %d (%v), want the log's end", stable.Offset, err)
 	}
 }
+
+func TestUncommittedTailIsCutWhereCompactionLeftAGap(t *testing.T) {
+	for _, policy := range []string{"compact", "compact,delete"} {
+		t.Run(policy, func(t *testing.T) {
+			c, one, two, three := trio(t, "cleanup.policy="+policy, "segment.ms=1000", "min.cleanable.dirty.ratio=0")
+			put := func(leader *node, key, value string) {
+				leader.append(wire.NewBatch(wire.CodecNone, []wire.Record{{Timestamp: c.now.UnixMilli(), Key: []byte(key), Value: []byte(value)}}), true)
+			}
+			put(one, "a", "committed")
+			one.replicate(two, three)
+			for range 3 {
+				put(one, "b", "never committed")
+			}
+			c.leaveOnly(two, three)
+			for i := range 5 {
+				put(two, "c", fmt.Sprint(i))
+			}
+			two.replicate(three)
+			c.pass(time.Minute)
+			two.manager.Upkeep()
+			two.manager.Compact(t.Context(), false)
+			want := []string{"committed", "4"}
+			if policy != "compact" { // the log then starts within the gap
+				_, err := two.manager.DeleteRecords(name(0), 2, time.Second)
+				c.wantError("deleting", err, nil)
+				want = want[1:]
+			}
+
+			// The next leader knows the epochs only from the batches that are left.
+			three.wipe()
+			three.start()
+			c.spread()
+			two.replicate(three)
+			two.settleISR()
+			c.leaveOnly(three, one)
+			three.replicate(one)
+			one.wantStored(want...)
+		})
+	}
+}
