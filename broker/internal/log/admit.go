@@ -124,6 +124,13 @@ func (p *producer) admitMarker(prepared Prepared) error {
 	case m.CoordinatorEpoch < p.coordinatorEpoch:
 		return refuse(kerr.TransactionCoordinatorFenced, "a marker of producer %d came from coordinator epoch %d, after one from epoch %d",
 			m.ProducerID, m.CoordinatorEpoch, p.coordinatorEpoch)
+	case m.CoordinatorEpoch == p.coordinatorEpoch && p.isPast(prepared.serial):
+		return refuse(kerr.InvalidProducerEpoch, "a marker of producer %d came late: its transaction has ended here, and another has begun", m.ProducerID)
 	}
 	return nil
+}
+
+// isPast tells a late copy of a marker from a retry, which finds no transaction begun since the first copy.
+func (p *producer) isPast(serial int64) bool {
+	return serial != 0 && (serial < p.markerSerial || serial == p.markerSerial && p.txnStart != noOffset)
 }

@@ -46,6 +46,9 @@ func (l *Log) Append(p Prepared, leaderEpoch int32, now time.Time) (Appended, er
 	if _, err := l.write(b, c, now); err != nil {
 		return Appended{}, err
 	}
+	if p.serial != 0 {
+		l.producers.byID[b.ProducerID()].markerSerial = p.serial
+	}
 	done := Appended{FirstOffset: b.BaseOffset(), LastOffset: b.LastOffset(), LogAppendTime: noTimestamp, MustSync: l.mustSync(c, now)}
 	if b.LogAppendTime() {
 		done.LogAppendTime = b.MaxTimestamp()

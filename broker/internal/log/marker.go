@@ -19,6 +19,9 @@ type Marker struct {
 	// BumpsEpoch says that the transaction ran under an epoch below the
 	// marker's, so that a late copy cannot end the next one. It is not stored.
 	BumpsEpoch bool
+	// Serial does the same where transactions share an epoch. It rises with each of a coordinator's decisions, and
+	// is 0 in an operator's marker. It is not stored either, so it guards only within one leader epoch.
+	Serial int64
 }
 
 const (
@@ -38,7 +41,7 @@ func PrepareMarker(m Marker, now time.Time) Prepared {
 		FirstTimestamp: now.UnixMilli(), MaxTimestamp: now.UnixMilli(),
 		ProducerID: m.ProducerID, ProducerEpoch: m.ProducerEpoch, BaseSequence: -1,
 	}, []wire.Record{{Timestamp: now.UnixMilli(), Key: key, Value: value}})
-	return Prepared{batch: batch, origin: FromCoordinator, bumpsEpoch: m.BumpsEpoch}
+	return Prepared{batch: batch, origin: FromCoordinator, bumpsEpoch: m.BumpsEpoch, serial: m.Serial}
 }
 
 // ParseMarker returns the marker in a whole batch. There is none in a batch of

@@ -32,6 +32,7 @@ type Prepared struct {
 	batch      wire.Batch
 	origin     Origin
 	bumpsEpoch bool
+	serial     int64
 }
 
 // Batch returns the batch as it will be stored.

@@ -18,7 +18,7 @@ const (
 )
 
 // producers is what a log's batches say about those who wrote them. Apart from
-// verifications and expiry it is a function of the batches, so every replica has the same.
+// verifications, serials and expiry it is a function of the batches, so every replica has the same.
 type producers struct {
 	byID map[int64]*producer
 	// unstable holds the transactions that are open, or whose marker is not yet
@@ -31,6 +31,7 @@ type producers struct {
 type producer struct {
 	epoch            int16
 	coordinatorEpoch int32
+	markerSerial     int64 // of its last marker, if this log appended that as leader
 	lastTimestamp    int64
 	txnStart         int64     // the first offset of its open transaction, or noOffset
 	window           []written // its last batches in this epoch, oldest first
@@ -106,7 +107,7 @@ func (ps *producers) applyMarker(b wire.Batch) (aborted abortedTxn, ok bool) {
 	p := ps.at(b.ProducerID(), b.ProducerEpoch())
 	p.lastTimestamp = b.MaxTimestamp()
 	if isMarker {
-		p.coordinatorEpoch = m.CoordinatorEpoch
+		p.coordinatorEpoch, p.markerSerial = m.CoordinatorEpoch, 0
 	}
 	// A marker that compaction emptied still ends the transaction of a replica
 	// that copied its records before they were removed.

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"math"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -42,6 +43,7 @@ type Coordinator struct {
 	logger  *slog.Logger
 	runtime *coord.Runtime[*shard]
 	metrics *metrics
+	serials atomic.Int64
 }
 
 // New returns a Coordinator that serves nothing until Lead is called.
@@ -90,7 +92,7 @@ func NewTopic(image *meta.Image) meta.NewTopic {
 }
 
 func (c *Coordinator) newShard(partition, leaderEpoch int32, journal *coord.Journal) *shard {
-	s := newShard(journal, leaderEpoch, c.options.Image().Config.TransactionalIDExpiration)
+	s := newShard(journal, leaderEpoch, c.options.Image().Config.TransactionalIDExpiration, &c.serials)
 	s.deliver = func(ctx context.Context, s *shard, d decision) { c.deliver(ctx, partition, s, d) }
 	s.ended = func(id string, how outcome) {
 		c.metrics.ended.WithLabelValues(string(how)).Inc()

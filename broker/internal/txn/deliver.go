@@ -9,7 +9,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/weirmq/weir/broker/internal/log"
 	"github.com/weirmq/weir/broker/internal/meta"
 	"github.com/weirmq/weir/broker/internal/replica"
 )
@@ -71,7 +70,7 @@ func (c *Coordinator) sendMarkers(ctx context.Context, d decision) (left []repli
 	var sending sync.WaitGroup
 	for leader, partitions := range byLeader {
 		sending.Go(func() {
-			resp, err := c.options.SendMarkers(ctx, leader, markerRequest(d.marker, partitions))
+			resp, err := c.options.SendMarkers(ctx, leader, markerRequest(image, d.marker, partitions))
 			if err == nil {
 				partitions = c.unwritten(d.id, partitions, resp)
 			}
@@ -85,19 +84,6 @@ func (c *Coordinator) sendMarkers(ctx context.Context, d decision) (left []repli
 	return left
 }
 
-func markerRequest(m log.Marker, partitions []replica.TopicPartition) *kmsg.WriteTxnMarkersRequest {
-	marker := kmsg.WriteTxnMarkersRequestMarker{
-		ProducerID: m.ProducerID, ProducerEpoch: m.ProducerEpoch, Committed: m.Commit, CoordinatorEpoch: m.CoordinatorEpoch,
-		Topics: byTopic(partitions, func(name string, numbers []int32) kmsg.WriteTxnMarkersRequestMarkerTopic {
-			return kmsg.WriteTxnMarkersRequestMarkerTopic{Topic: name, Partitions: numbers}
-		}),
-	}
-	if m.BumpsEpoch {
-		marker.TransactionVersion = bumpingProtocol
-	}
-	return &kmsg.WriteTxnMarkersRequest{Version: 2, Markers: []kmsg.WriteTxnMarkersRequestMarker{marker}}
-}
-
 // unwritten returns the partitions that resp does not settle.
 func (c *Coordinator) unwritten(id string, asked []replica.TopicPartition, resp *kmsg.WriteTxnMarkersResponse) []replica.TopicPartition {
 	settled := map[replica.TopicPartition]bool{}
@@ -105,7 +91,7 @@ func (c *Coordinator) unwritten(id string, asked []replica.TopicPartition, resp 
 		for _, topic := range marker.Topics {
 			for _, p := range topic.Partitions {
 				tp := replica.TopicPartition{Topic: topic.Topic, Partition: p.Partition}
-				// A partition that has seen a later epoch will never take this marker.
+				// A partition that has seen a later epoch or transaction will never take this marker.
 				outdated := p.ErrorCode == kerr.InvalidProducerEpoch.Code
 				if settled[tp] = p.ErrorCode == 0 || outdated; outdated {
 					c.logger.Warn("a partition refused a transaction's marker, because its producer has moved on", "transactional_id", id, "partition", tp)

@@ -42,24 +42,22 @@ func (m *Markers) Write(ctx context.Context, req *kmsg.WriteTxnMarkersRequest) *
 	resp := kmsg.NewPtrWriteTxnMarkersResponse()
 	var offsets, waits []func()
 	for _, asked := range req.Markers {
-		marker := log.Marker{
-			ProducerID: asked.ProducerID, ProducerEpoch: asked.ProducerEpoch, CoordinatorEpoch: asked.CoordinatorEpoch,
-			Commit: asked.Committed, BumpsEpoch: asked.TransactionVersion >= bumpingProtocol,
-		}
+		marker := markerOf(&asked)
 		answers := kmsg.WriteTxnMarkersResponseMarker{ProducerID: asked.ProducerID}
 		for _, topic := range asked.Topics {
 			partitions := make([]kmsg.WriteTxnMarkersResponseMarkerTopicPartition, len(topic.Partitions))
 			answers.Topics = append(answers.Topics, kmsg.WriteTxnMarkersResponseMarkerTopic{Topic: topic.Topic, Partitions: partitions})
-			for i, number := range topic.Partitions {
+			for i, leaderEpoch := range leaderEpochsOf(&topic) {
+				number := topic.Partitions[i]
 				tp, answer := replica.TopicPartition{Topic: topic.Topic, Partition: number}, &partitions[i]
 				answer.Partition = number
 				switch {
 				case marker.ProducerID < 0 || marker.ProducerEpoch < 0 || tp.Topic == meta.TransactionsTopic:
 					answer.ErrorCode = kerr.InvalidRequest.Code
 				case tp.Topic == meta.OffsetsTopic:
-					offsets = append(offsets, func() { answer.ErrorCode = m.completeOffsets(ctx, tp, marker) })
+					offsets = append(offsets, func() { answer.ErrorCode = m.completeOffsets(ctx, tp, leaderEpoch, marker) })
 				default:
-					write, err := m.Replicas.AppendMarker(tp, replica.AnyEpoch, marker)
+					write, err := m.Replicas.AppendMarker(tp, leaderEpoch, marker)
 					if answer.ErrorCode = replica.Code(err); err == nil {
 						waits = append(waits, func() { answer.ErrorCode = replica.Code(write.Wait(ctx)) })
 					}
@@ -75,9 +73,12 @@ func (m *Markers) Write(ctx context.Context, req *kmsg.WriteTxnMarkersRequest) *
 }
 
 // completeOffsets goes through the group coordinator, whose memory must follow its log.
-func (m *Markers) completeOffsets(ctx context.Context, tp replica.TopicPartition, marker log.Marker) int16 {
+func (m *Markers) completeOffsets(ctx context.Context, tp replica.TopicPartition, sentUnder int32, marker log.Marker) int16 {
 	batch := log.PrepareMarker(marker, time.Now()).Batch()
 	err := m.Groups.Complete(ctx, tp.Partition, batch, func(leaderEpoch int32, _ wire.Batch) (coord.Commit, error) {
+		if sentUnder != replica.AnyEpoch && sentUnder != leaderEpoch {
+			return nil, kerr.NotLeaderForPartition
+		}
 		return m.Replicas.AppendMarker(tp, leaderEpoch, marker)
 	})
 	switch err {

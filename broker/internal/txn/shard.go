@@ -2,6 +2,7 @@ package txn
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/weirmq/weir/broker/internal/coord"
@@ -40,6 +41,8 @@ type shard struct {
 	journal          *coord.Journal
 	coordinatorEpoch int32
 	idExpiry         time.Duration
+	// serials numbers the decisions. It outlives the shard, which may be loaded again under the same epoch.
+	serials *atomic.Int64
 	// deliver writes a committed decision's markers, and then calls complete.
 	deliver func(context.Context, *shard, decision)
 	ended   func(id string, how outcome)
@@ -50,9 +53,9 @@ type shard struct {
 	deadline    time.Time
 }
 
-func newShard(journal *coord.Journal, coordinatorEpoch int32, idExpiry time.Duration) *shard {
+func newShard(journal *coord.Journal, coordinatorEpoch int32, idExpiry time.Duration, serials *atomic.Int64) *shard {
 	return &shard{
-		journal: journal, coordinatorEpoch: coordinatorEpoch, idExpiry: idExpiry,
+		journal: journal, coordinatorEpoch: coordinatorEpoch, idExpiry: idExpiry, serials: serials,
 		byID: map[string]*transaction{}, completions: map[string]chan struct{}{},
 	}
 }
@@ -160,7 +163,7 @@ func (s *shard) decide(id string, t *transaction, how outcome, bump bool) int {
 func (s *shard) announce(id string, t *transaction) {
 	d := decision{id: id, partitions: t.partitions, marker: log.Marker{
 		ProducerID: t.producer.ID, ProducerEpoch: t.producer.Epoch, CoordinatorEpoch: s.coordinatorEpoch,
-		Commit: t.commits(), BumpsEpoch: t.bumped,
+		Commit: t.commits(), BumpsEpoch: t.bumped, Serial: s.serials.Add(1),
 	}}
 	s.completions[id] = make(chan struct{})
 	s.journal.After(func(ctx context.Context) { s.deliver(ctx, s, d) })

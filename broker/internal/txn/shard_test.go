@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -46,7 +47,7 @@ func (r *rig) failOver() {
 	if r.shard != nil {
 		epoch = r.coordinatorEpoch + 1
 	}
-	r.shard, r.decided = newShard(&r.journal, epoch, expiry), nil
+	r.shard, r.decided = newShard(&r.journal, epoch, expiry, new(atomic.Int64)), nil
 	r.ended = func(string, outcome) {}
 	r.deliver = func(_ context.Context, _ *shard, d decision) { r.decided = append(r.decided, d) }
 	for _, record := range r.log {
@@ -69,6 +70,7 @@ func (r *rig) commit() {
 // finish completes what is decided, and returns the markers.
 func (r *rig) finish() (markers []log.Marker) {
 	for _, d := range r.decided {
+		d.marker.Serial = 0 // the simulation tests it
 		markers = append(markers, d.marker)
 		r.complete(d.id)
 	}

@@ -23,6 +23,7 @@ import (
 type simulation struct {
 	*rig
 	rng     *rand.Rand
+	bump    bool // the clients speak the protocol that has an epoch for each transaction
 	logs    []*log.Log
 	clients []*client
 	network []func()
@@ -32,11 +33,12 @@ type simulation struct {
 	asked map[string]bool
 }
 
-// client has an epoch for each transaction, and one request out at a time.
+// client has one request out at a time.
 type client struct {
 	producer  Producer
 	name      string // of its transaction
 	sequences [2]int32
+	calls     int    // answered so far
 	request   func() // is sent again until it is answered
 	dead      bool
 }
@@ -46,16 +48,27 @@ func (s *simulation) send(deliver func()) { s.network = append(s.network, delive
 
 // call makes a client's request. Only the first answer to reach the client counts.
 func (s *simulation) call(c *client, serve func(reply func(then func()))) {
-	answered := false
-	c.request = func() {
+	call := c.calls
+	c.request = s.unlessOutlived(c, func() {
 		serve(func(then func()) {
 			s.send(func() {
-				if !answered && !c.dead {
-					answered, c.request = true, nil
+				if c.calls == call && !c.dead {
+					c.calls, c.request = call+1, nil
 					then()
 				}
 			})
 		})
+	})
+}
+
+// unlessOutlived drops a request of the old protocol that arrives after its answer. Nothing in it tells which
+// transaction it belongs to, so no broker could keep it out of the next one.
+func (s *simulation) unlessOutlived(c *client, deliver func()) func() {
+	call := c.calls
+	return func() {
+		if s.bump || c.calls == call {
+			deliver()
+		}
 	}
 }
 
@@ -70,12 +83,32 @@ func (s *simulation) launch() {
 }
 
 func (s *simulation) next(c *client, p Producer) {
-	*c = client{producer: p, name: fmt.Sprint("transaction ", len(s.written))}
+	if p != c.producer {
+		c.producer, c.sequences = p, [2]int32{}
+	}
+	c.name = fmt.Sprint("transaction ", len(s.written))
 	s.written[c.name] = nil
 }
 
-func (s *simulation) write(c *client) {
-	partition, who, name := s.rng.IntN(len(s.logs)), c.producer, c.name
+func (s *simulation) addPartition(who Producer, partition int) *kerr.Error {
+	return s.ask(func(int64) answer { return s.add(testID, who, []replica.TopicPartition{{Partition: int32(partition)}}) }).err
+}
+
+// addAndWrite is how a client of the old protocol writes.
+func (s *simulation) addAndWrite(c *client, partition int) {
+	s.call(c, func(reply func(func())) {
+		switch s.addPartition(c.producer, partition) {
+		case kerr.ConcurrentTransactions:
+		case nil:
+			reply(func() { s.write(c, partition) })
+		default:
+			reply(func() { c.dead = true })
+		}
+	})
+}
+
+func (s *simulation) write(c *client, partition int) {
+	who, name := c.producer, c.name
 	sequence, l := c.sequences[partition], s.logs[partition]
 	value := fmt.Sprint(name, " write ", len(s.written[name]))
 	s.call(c, func(reply func(func())) {
@@ -86,8 +119,8 @@ func (s *simulation) write(c *client) {
 				reply(func() { s.conclude(c, false) })
 			}
 		}
-		guard, err := l.BeginVerification(who.ID, who.Epoch, sequence, true, s.journal.Now)
-		store := func() {
+		guard, err := l.BeginVerification(who.ID, who.Epoch, sequence, s.bump, s.journal.Now)
+		store := s.unlessOutlived(c, func() {
 			batch := wire.BuildBatch(wire.BatchHeader{
 				Attributes: wire.AttrTransactional, FirstTimestamp: s.now(), ProducerID: who.ID, ProducerEpoch: who.Epoch, BaseSequence: sequence,
 			}, []wire.Record{{Timestamp: s.now(), Key: []byte(name), Value: []byte(value)}})
@@ -96,21 +129,20 @@ func (s *simulation) write(c *client) {
 				_, err = l.Append(p, 0, s.journal.Now)
 			}
 			done(err)
-		}
+		})
 		switch {
 		case err != nil:
 			done(err)
 		case guard == 0:
 			s.send(store)
 		default:
-			s.send(func() {
-				a := s.ask(func(int64) answer { return s.add(testID, who, []replica.TopicPartition{{Partition: int32(partition)}}) })
-				if a.err != nil {
-					done(a.err)
+			s.send(s.unlessOutlived(c, func() {
+				if err := s.addPartition(who, partition); err != nil {
+					done(err)
 				} else {
 					s.send(store)
 				}
-			})
+			}))
 		}
 	})
 }
@@ -121,7 +153,7 @@ func (s *simulation) conclude(c *client, commit bool) {
 		s.asked[name] = false
 	}
 	s.call(c, func(reply func(func())) {
-		switch a := s.stop(who, commit, true); a.err {
+		switch a := s.stop(who, commit, s.bump); a.err {
 		case kerr.ConcurrentTransactions:
 		case nil:
 			if commit {
@@ -171,8 +203,10 @@ func (s *simulation) step() {
 	case n < 300 && !c.dead:
 		if c.request == nil && len(s.written[c.name]) > s.rng.IntN(4) {
 			s.conclude(c, s.rng.IntN(4) > 0)
+		} else if c.request == nil && s.bump {
+			s.write(c, s.rng.IntN(len(s.logs)))
 		} else if c.request == nil {
-			s.write(c)
+			s.addAndWrite(c, s.rng.IntN(len(s.logs)))
 		}
 		s.send(c.request)
 	case len(s.network) > 0:
@@ -231,7 +265,10 @@ func TestSimTransactionsAreAllOrNothing(t *testing.T) {
 }
 
 func simulate(t *testing.T, seed uint64) (commits int) {
-	s := &simulation{rig: newRig(t), rng: rand.New(rand.NewPCG(seed, 0)), written: map[string][]string{}, asked: map[string]bool{}}
+	s := &simulation{
+		rig: newRig(t), rng: rand.New(rand.NewPCG(seed, 0)), bump: seed%2 == 0,
+		written: map[string][]string{}, asked: map[string]bool{},
+	}
 	for range 2 {
 		l, err := log.Open(log.Options{FS: vfs.NewMem(), Dir: "/partition", Config: log.DefaultConfig()}, s.journal.Now)
 		if err != nil {

@@ -152,11 +152,9 @@ func decodeTransaction(data []byte) (*transaction, error) {
 		state: v.State, bumped: v.ClientTransactionVersion >= bumpingProtocol,
 		timeoutMillis: v.TimeoutMillis, started: v.StartTimestamp, updated: v.LastUpdateTimestamp,
 	}
-	v.UnknownTags.Each(func(tag uint32, value []byte) {
-		if tag == previousEpochTag && len(value) == 2 {
-			t.previous = Producer{v.PreviousProducerID, (&kbin.Reader{Src: value}).Int16()}
-		}
-	})
+	if field := tagged(&v.UnknownTags, previousEpochTag); len(field.Src) == 2 {
+		t.previous = Producer{v.PreviousProducerID, field.Int16()}
+	}
 	for _, topic := range v.Topics {
 		for _, partition := range topic.Partitions {
 			t.partitions = append(t.partitions, replica.TopicPartition{Topic: topic.Topic, Partition: partition})
