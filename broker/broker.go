@@ -36,18 +36,22 @@ type Broker struct {
 	security security
 	failed   chan error
 
+	disk     *disk
 	clients  net.Listener
 	node     *controller.Node
 	replicas *replica.Manager
 
 	undo      []func() // takes the broker apart, last first
 	closeOnce sync.Once
+	closed    chan struct{} // closeErr is set by then
 	closeErr  error
 }
 
 // Start returns once the broker has joined its cluster and serves clients. That takes a majority of the
 // controller's voters, so the brokers of one process must be started concurrently. ctx bounds only the start.
-func Start(ctx context.Context, cfg Config) (*Broker, error) {
+func Start(ctx context.Context, cfg Config) (*Broker, error) { return start(ctx, cfg, vfs.OS) }
+
+func start(ctx context.Context, cfg Config, fs vfs.FS) (*Broker, error) {
 	static, err := cfg.check()
 	if err != nil {
 		return nil, &ConfigError{err}
@@ -55,7 +59,10 @@ func Start(ctx context.Context, cfg Config) (*Broker, error) {
 	if cfg.DataDir, err = filepath.Abs(cfg.DataDir); err != nil {
 		return nil, err
 	}
-	b := &Broker{cfg: cfg, log: cmp.Or(cfg.Logger, slog.Default()), metrics: newRegistry(cfg.Metrics), failed: make(chan error, 1)}
+	b := &Broker{
+		cfg: cfg, log: cmp.Or(cfg.Logger, slog.Default()), metrics: newRegistry(cfg.Metrics), disk: newDisk(fs),
+		failed: make(chan error, 1), closed: make(chan struct{}),
+	}
 	settings := meta.Empty(cfg.ID, static).Config
 	if b.security, err = loadSecurity(&cfg, settings, b.log); err != nil {
 		return nil, &ConfigError{err}
@@ -105,8 +112,10 @@ func (b *Broker) open(ctx context.Context, static meta.Values) error {
 	if err != nil {
 		return err
 	}
+	// The watch outlasts closeState, which syncs every log.
+	b.background(func(ctx context.Context) { b.watchDisk(ctx, b.node.Image().Config.DiskTimeout) })
 	b.onClose(b.closeState)
-	b.replicas, err = replica.Open(replica.Options{ID: cfg.ID, FS: vfs.OS, Dir: cfg.DataDir, Logger: b.log, Metrics: b.metrics})
+	b.replicas, err = replica.Open(replica.Options{ID: cfg.ID, FS: b.disk, Dir: cfg.DataDir, Logger: b.log, Metrics: b.metrics})
 	return err
 }
 
@@ -222,14 +231,32 @@ func (b *Broker) Failed() <-chan error { return b.failed }
 
 // HandOver moves leadership to other brokers, waiting a few seconds at most for a controller. Call it before
 // Close, unless the whole cluster is stopping.
-func (b *Broker) HandOver(ctx context.Context) error { return b.node.HandOver(ctx) }
+func (b *Broker) HandOver(ctx context.Context) error {
+	done := make(chan error, 1)
+	go func() { done <- b.node.HandOver(ctx) }() // it asks the logs how far they reach
+	select {
+	case err := <-done:
+		return err
+	case <-b.disk.hung:
+		return b.disk.err
+	}
+}
 
-// Close stops serving, makes the logs durable, and frees the ports and the folder.
+// Close stops serving, makes the logs durable, and frees the ports and the folder. If the disk hangs it returns an
+// error, and the rest follows when the disk answers.
 func (b *Broker) Close() error {
 	b.closeOnce.Do(func() {
-		for _, step := range slices.Backward(b.undo) {
-			step()
-		}
+		go func() {
+			defer close(b.closed)
+			for _, step := range slices.Backward(b.undo) {
+				step()
+			}
+		}()
 	})
-	return b.closeErr
+	select {
+	case <-b.closed:
+		return b.closeErr
+	case <-b.disk.hung:
+		return b.disk.err
+	}
 }

@@ -194,6 +194,12 @@ func (n *Node) fail(err error) {
 	n.cancel()
 }
 
+// Abandon leaves the cluster as a process that dies does, without waiting for the disk. Failed delivers the cause.
+func (n *Node) Abandon(cause error) {
+	n.fail(cause)
+	n.network.Close()
+}
+
 // Stop ends all work, and returns once Replicas will not be called again.
 func (n *Node) Stop() {
 	n.cancel()

@@ -49,7 +49,7 @@ type NewTopic struct {
 
 // ISRChange is a leader's proposal. It holds only while both epochs are current, and
 // whether it is accepted or refused for its members, it uses up the partition epoch,
-// so that a delayed copy cannot take effect later.
+// so that a delayed copy cannot take effect later. An ISR without the leader hands the partition over.
 type ISRChange struct {
 	Partition      PartitionID `json:"partition"`
 	LeaderEpoch    int32       `json:"leader_epoch"`

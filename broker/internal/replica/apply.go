@@ -160,6 +160,9 @@ func (m *Manager) open(p *partition, config log.Config) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.log, p.openErr = l, err
+	if err == nil {
+		p.resignation = nil
+	}
 }
 
 // create makes the log of a replica that is new here. If that fails, upkeep tries again.
@@ -171,6 +174,11 @@ func (m *Manager) create(p *partition, r *role) {
 	if p.openErr != nil {
 		m.metrics.storageErrors.Inc()
 		m.noisy.Error("cannot make a log", "partition", p.name, "error", p.openErr)
+		if r.leader == m.id {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.diskRefused(m.now(), r.leaderEpoch)
+		}
 		return
 	}
 	p.assume(m.now(), r)

@@ -94,7 +94,7 @@ func (f *Fetcher) renewIfStale() {
 	f.stale, f.sessionID, f.sessionEpoch, f.inSession, f.due = false, 0, openingEpoch, 0, nil
 	f.slots = make(map[slotKey]*slot, len(f.assigned))
 	for _, a := range f.assigned {
-		s := &slot{following: a}
+		s := &slot{following: a, retryAt: a.partition.absentUntil()}
 		f.slots[slotKey{a.partition.topicID, a.partition.name.Partition}] = s
 		f.schedule(s)
 	}

@@ -60,6 +60,7 @@ func (p *partition) copy(now time.Time, answer *kmsg.FetchResponseTopicPartition
 		if err != nil {
 			return err
 		}
+		p.resignation = nil
 	}
 	at := p.log.Offsets()
 	p.leaderWatermark = answer.HighWatermark

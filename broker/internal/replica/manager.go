@@ -73,6 +73,8 @@ type Manager struct {
 	state    atomic.Pointer[state]
 	sessions atomic.Uint32
 	links    links
+	// resigning is set while a partition may have a resignation to propose.
+	resigning atomic.Bool
 
 	leaderThrottle, followerThrottle throttle
 

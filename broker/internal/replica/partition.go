@@ -34,7 +34,8 @@ type partition struct {
 	lead            *leadership // nil unless this broker leads
 	requiredISR     int
 	throttled       bool
-	leaderWatermark int64 // on a follower, the last that its leader sent
+	leaderWatermark int64        // on a follower, the last that its leader sent
+	resignation     *resignation // nil unless the disk has refused this replica as leader, and taken no write since
 
 	writes   []*Write // not yet answered
 	mustSync int64    // the log's end after the last append that has to be synced, whatever the role then

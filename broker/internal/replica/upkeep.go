@@ -14,7 +14,7 @@ func (m *Manager) Tick() []meta.ISRChange {
 	s, now := m.state.Load(), m.now()
 	away := m.links.absent(now, s.settings.maxLag)
 	absent := func(id int32) bool { return slices.Contains(away, id) }
-	var changes []meta.ISRChange
+	changes := m.resignations(now, s)
 	for _, p := range s.partitions {
 		if len(away) == 0 && !p.restless.Load() {
 			continue

@@ -102,10 +102,14 @@ func (p *partition) append(now time.Time, batch log.Prepared, leaderEpoch int32,
 	p.lead.appending(now, before.End)
 	appended, err := p.log.Append(batch, p.leaderEpoch, now)
 	if err != nil {
+		if Code(err) == kerr.KafkaStorageError.Code {
+			p.diskRefused(now, p.leaderEpoch)
+		}
 		p.manager.storageFailed(p, p.log, err)
 		return nil, err
 	}
 	if !appended.Duplicate {
+		p.resignation = nil
 		p.traffic.recordsIn.Add(appended.LastOffset - appended.FirstOffset + 1)
 		p.traffic.bytesIn.Add(int64(len(batch.Batch())))
 		p.notify(true, false)

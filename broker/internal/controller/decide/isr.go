@@ -53,8 +53,9 @@ func (d *Draft) checkISR(p *meta.Partition, members []meta.Member) ([]int32, *me
 		}
 		isr = append(isr, m.ID)
 	}
-	if !slices.Contains(isr, p.Leader) {
-		return nil, meta.Errorf(kerr.InvalidRequest, "the ISR must hold its leader")
+	// A leader resigns by leaving itself out.
+	if len(within(isr, p.ISR)) == 0 {
+		return nil, meta.Errorf(kerr.InvalidRequest, "the ISR must keep one of its members")
 	}
 	return within(p.Replicas, isr), nil
 }

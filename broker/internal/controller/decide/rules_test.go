@@ -55,7 +55,7 @@ func TestRule6UnchangedProposalUsesUpTheEpoch(t *testing.T) {
 
 func TestRule6MalformedISRIsRefused(t *testing.T) {
 	c := newCluster(t, 4, all, nil)
-	for _, isr := range [][]int32{{2, 3}, {1, 1}, {1, 4}, {}} {
+	for _, isr := range [][]int32{{1, 1}, {1, 4}, {}} {
 		c.refused(c.proposal(isr...), kerr.InvalidRequest)
 	}
 	c.expect("leader 1 isr [1 2 3]")

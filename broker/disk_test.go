@@ -1,0 +1,102 @@
+package broker
+
+import (
+	"context"
+	"log/slog"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/weirmq/weir/broker/internal/vfs"
+	"github.com/weirmq/weir/test/harness"
+)
+
+// hangingFS is the real file system until hang is set. From then on a write waits for release.
+type hangingFS struct {
+	vfs.FS
+	hang    atomic.Bool
+	release chan struct{}
+}
+
+type hangingFile struct {
+	vfs.File
+	fs *hangingFS
+}
+
+func (h *hangingFS) Open(name string) (vfs.File, error) {
+	f, err := h.FS.Open(name)
+	return hangingFile{f, h}, err
+}
+
+func (f hangingFile) WriteAt(p []byte, off int64) (int, error) {
+	if f.fs.hang.Load() {
+		<-f.fs.release
+	}
+	return f.File.WriteAt(p, off)
+}
+
+func TestLeaderWhoseDiskHangsLeavesTheCluster(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	var brokers [3]*Broker
+	var disks [3]*hangingFS
+	peers := map[int32]string{}
+	for id := range int32(len(brokers)) {
+		peers[id] = harness.FreeAddr(t)
+	}
+	var starting errgroup.Group
+	for id := range peers {
+		disks[id] = &hangingFS{FS: vfs.OS, release: make(chan struct{})}
+		cfg := Config{
+			ID: id, Listen: "127.0.0.1:0", PeerListen: peers[id], Peers: peers, DataDir: t.TempDir(), Logger: slog.New(slog.DiscardHandler),
+			Settings: map[string]string{"broker.disk.timeout.ms": "3000"},
+		}
+		starting.Go(func() (err error) {
+			brokers[id], err = start(ctx, cfg, disks[id])
+			return err
+		})
+	}
+	if err := starting.Wait(); err != nil {
+		t.Fatal(err)
+	}
+	defer func() {
+		for id, b := range brokers {
+			close(disks[id].release)
+			_ = b.Close()
+			<-b.closed
+		}
+	}()
+	client, err := kgo.NewClient(kgo.SeedBrokers(brokers[0].Addr(), brokers[1].Addr()), kgo.AllowAutoTopicCreation(),
+		kgo.DefaultProduceTopic("payments"), kgo.MetadataMinAge(10*time.Millisecond))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer client.Close()
+	if err := client.ProduceSync(ctx, kgo.StringRecord("first")).FirstErr(); err != nil {
+		t.Fatal(err)
+	}
+
+	id := brokers[0].node.Image().Topics["payments"].Partitions[0].Leader
+	leader := brokers[id]
+	disks[id].hang.Store(true)
+	answers := make(chan error, 1)
+	second := kgo.StringRecord("second")
+	client.Produce(ctx, second, func(_ *kgo.Record, err error) { answers <- err })
+	select {
+	case <-leader.Failed():
+	case <-ctx.Done():
+		t.Fatal("the broker has not noticed its disk")
+	}
+	// This is what `weir broker` does next, and neither may wait for the disk.
+	_ = leader.HandOver(ctx)
+	if err := leader.Close(); err == nil || !strings.Contains(err.Error(), "has not answered") {
+		t.Fatalf("closing gave %v", err)
+	}
+	if err := <-answers; err != nil || second.Offset != 1 {
+		t.Fatalf("the write got offset %d and %v", second.Offset, err)
+	}
+}
