@@ -6,8 +6,10 @@
 package bench
 
 import (
+	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -28,14 +30,35 @@ type withTable struct{ *testing.M }
 
 func (m withTable) Run() int {
 	code := m.M.Run()
-	fmt.Printf("\n%s/%s, %d cores, %s\n\n", runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), runtime.Version())
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
-	fmt.Fprintln(table, "SUBJECT\tMEASURE\tRESULT\tTARGET")
-	for _, row := range rows {
-		fmt.Fprintln(table, row)
+	figures := table()
+	fmt.Print("\n", figures)
+	if err := save(figures); err != nil {
+		fmt.Println("the results were not saved:", err)
+		return 1
 	}
-	table.Flush()
 	return code
+}
+
+func table() string {
+	var out strings.Builder
+	fmt.Fprintf(&out, "%s/%s, %d cores, %s\n\n", runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), runtime.Version())
+	columns := tabwriter.NewWriter(&out, 0, 0, 3, ' ', 0)
+	fmt.Fprintln(columns, "SUBJECT\tMEASURE\tRESULT\tTARGET")
+	for _, row := range rows {
+		fmt.Fprintln(columns, row)
+	}
+	columns.Flush()
+	return out.String()
+}
+
+// save keeps the table and the chart in .tools/bench. Tests run in their package's folder.
+func save(figures string) error {
+	dir := filepath.Join("..", "..", ".tools", "bench")
+	return errors.Join(
+		os.MkdirAll(dir, 0o755),
+		os.WriteFile(filepath.Join(dir, "figures.txt"), []byte(figures), 0o644),
+		os.WriteFile(filepath.Join(dir, "chart.svg"), []byte(chart(comparisons)), 0o644),
+	)
 }
 
 // report adds a row to the table, under the test's name. Target may be empty.
