@@ -3,12 +3,15 @@
 package bench
 
 import (
+	"context"
 	"crypto/tls"
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weirmq/weir/internal/auth/authtest"
@@ -28,6 +31,26 @@ func roundTrips(t *testing.T, conn *harness.Conn, topic string, n int) (samples 
 	return samples
 }
 
+// timeProducing sends records in franz-go's default batches of up to 1 MB.
+func timeProducing(t *testing.T, to harness.Endpoint, topic string, records int) time.Duration {
+	client, value := harness.NewClient(t, to, kgo.DefaultProduceTopic(topic), kgo.ProducerBatchCompression(kgo.NoCompression())), sidecarValue()
+	defer client.Close()
+	var delivered atomic.Int64
+	count := func(record *kgo.Record, err error) {
+		if err == nil && record.Offset >= 0 {
+			delivered.Add(1)
+		}
+	}
+	start := time.Now()
+	for range records {
+		client.Produce(context.Background(), &kgo.Record{Value: value}, count)
+	}
+	if err := client.Flush(harness.Context(t)); err != nil || delivered.Load() != int64(records) {
+		t.Fatalf("%d of %d records were delivered: %v", delivered.Load(), records, err)
+	}
+	return time.Since(start)
+}
+
 // The cluster is a fake that keeps nothing, so that the difference is that of TLS alone.
 func TestTLSToTheCluster(t *testing.T) {
 	const records, topic = 200_000, "bench"
@@ -44,7 +67,7 @@ func TestTLSToTheCluster(t *testing.T) {
 	for range sidecarRounds {
 		for i, sidecar := range sidecars {
 			before := sidecar.Usage().CPU
-			rates[i] = append(rates[i], megabytesPerSecond(records*sidecarRecordBytes, sidecarPath{name: names[i], to: sidecar}.produce(t, topic, records)))
+			rates[i] = append(rates[i], megabytesPerSecond(records*sidecarRecordBytes, timeProducing(t, sidecar, topic, records)))
 			cpu[i] += sidecar.Usage().CPU - before
 			samples[i] = append(samples[i], roundTrips(t, harness.Dial(t, sidecar.Addr), topic, 2000)...)
 		}
