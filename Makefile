@@ -23,7 +23,7 @@ SEED  ?= 1
 # FUZZTIME is how long each fuzz target runs.
 FUZZTIME ?= 10s
 
-.PHONY: docs dist deploy-check deploy-tools build run test lint typecheck schemas demo bench interop interop-tools sim chaos fuzz clean
+.PHONY: docs dist deploy-check deploy-tools build run test lint typecheck schemas demo bench bench-tools interop interop-tools sim chaos fuzz clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/weir ./cmd/weir
@@ -50,6 +50,13 @@ demo: build
 
 bench:
 	go test -C test/bench -tags bench -count 1 -timeout 60m -run '$(RUN)'
+
+# Installs the peers that bench compares Weir with: Apache Kafka and Kroxylicious.
+bench-tools: interop-tools
+	rm -rf $(TOOLS)/kroxylicious
+	mvn --batch-mode --quiet -f test/bench/kroxylicious/pom.xml \
+		org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies -DoutputDirectory=$(TOOLS)/kroxylicious
+	javac -proc:none -cp '$(TOOLS)/kroxylicious/*' -d $(TOOLS)/kroxylicious test/bench/kroxylicious/Launch.java
 
 interop: interop-tools
 	go test -tags interop -count 1 -timeout 15m -parallel 4 -run '$(RUN)' ./test/interop

@@ -5,6 +5,9 @@ package bench
 import (
 	"crypto/rand"
 	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -34,11 +37,32 @@ func sidecarPaths(t *testing.T) (*harness.Cluster, []sidecarPath) {
 	relay := harness.Start(t, harness.Command{Path: harness.Build(t, "./test/bench/splicerelay"), Args: []string{relayAddr, cluster.Brokers[0].Addr}})
 	harness.WaitListening(t, relayAddr)
 	first, second := harness.StartSidecar(t, cluster, harness.SidecarOptions{}), harness.StartSidecar(t, cluster, harness.SidecarOptions{})
-	return cluster, []sidecarPath{
+	return cluster, append([]sidecarPath{
 		{name: "splice relay", addr: relayAddr, process: relay},
 		{name: "sidecar, idempotent", addr: first.Addr, process: first.Process},
 		{name: "sidecar, plain", addr: second.Addr, process: second.Process, plain: true},
+	}, kroxyliciousPath(t, cluster)...)
+}
+
+// kroxyliciousPath has no filters, and the JVM's defaults. It is empty unless Kroxylicious is installed.
+func kroxyliciousPath(t *testing.T, cluster *harness.Cluster) []sidecarPath {
+	dir := harness.Path(t, ".tools", "kroxylicious")
+	if _, err := os.Stat(filepath.Join(dir, "Launch.class")); err != nil {
+		report(t, "Kroxylicious", "absent; make bench-tools installs it", "")
+		return nil
 	}
+	addr := harness.FreeAddr(t)
+	config := fmt.Sprintf(`virtualClusters:
+  - name: bench
+    targetCluster: {bootstrapServers: '%s'}
+    gateways:
+      - name: bench
+        portIdentifiesNode: {bootstrapAddress: '%s', nodeStartPort: %d, nodeIdRanges: [{name: all, start: 1, end: 1}]}
+`, cluster.Brokers[0].Addr, addr, netip.MustParseAddrPort(harness.FreeAddr(t)).Port())
+	classPath := filepath.Join(dir, "*") + string(os.PathListSeparator) + dir
+	process := harness.Start(t, harness.Command{Name: "Kroxylicious", Path: harness.Need(t, "java"), Args: []string{"-cp", classPath, "Launch", config}})
+	harness.WaitListening(t, addr)
+	return []sidecarPath{{name: "Kroxylicious", addr: addr, process: process, warmUps: 8}}
 }
 
 func sidecarValue() []byte {
