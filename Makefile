@@ -82,9 +82,9 @@ fuzz:
 schemas:
 	for kind in policy proxy; do go run ./cmd/weir policy schema $$kind >deploy/schemas/$$kind.schema.json || exit; done
 
-# These pages come from the code; a test fails when they are out of date.
+# docs/cli.md comes from the commands; a test fails when it is out of date.
 docs:
-	WEIR_WRITE_DOCS=1 go test -count 1 -run ReferenceIsCurrent ./internal/cli ./test/docs
+	WEIR_WRITE_DOCS=1 go test -count 1 -run ReferenceIsCurrent ./internal/cli
 
 # VERSION, PLATFORMS and DIST override what is built, and where.
 dist:

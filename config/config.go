@@ -99,8 +99,8 @@ func load(path string, needsBrokers bool) (*Config, error) {
 	return c, nil
 }
 
-// IsSet reports whether the file gave this key, named by its dotted path such as "store.max_bytes".
-func (c *Config) IsSet(key string) bool { return c.places.Has(key) }
+// isSet reports whether the file gave this key, named by its dotted path such as "store.max_bytes".
+func (c *Config) isSet(key string) bool { return c.places.Has(key) }
 
 // Schema returns the JSON Schema of proxy.yaml.
 func Schema() ([]byte, error) {

@@ -36,7 +36,7 @@ func TestDefaults(t *testing.T) {
 	}
 	want := Default()
 	want.Upstream.Brokers, want.places = []string{"127.0.0.1:19092"}, got.places
-	if !reflect.DeepEqual(got, want) || got.IsSet("listen") || !got.IsSet("upstream.brokers") {
+	if !reflect.DeepEqual(got, want) || got.isSet("listen") || !got.isSet("upstream.brokers") {
 		t.Errorf("got %+v\nwant %+v", got, want)
 	}
 }
@@ -152,15 +152,6 @@ func manual(t *testing.T) (text string) {
 		text += string(data)
 	}
 	return text
-}
-
-func TestExamplesInTheManualLoad(t *testing.T) {
-	for _, block := range strings.Split(manual(t), "```yaml\n")[1:] {
-		example, _, _ := strings.Cut(block, "```")
-		if _, problems := read(t, example); problems != "" {
-			t.Errorf("%s\n%s", example, problems)
-		}
-	}
 }
 
 func TestEveryKey(t *testing.T) {

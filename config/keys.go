@@ -49,7 +49,7 @@ func (c *Config) check(problems *y.Problems) {
 	c.checkListeners(problems)
 	c.checkAdmin(problems)
 	c.checkSecurity(problems)
-	if c.Team != "" && !c.IsSet("policies") {
+	if c.Team != "" && !c.isSet("policies") {
 		problems.Errorf(c.places.Of("team"), "team: there are no policies to find it in; set policies to the folder with its file")
 	}
 }

@@ -121,8 +121,8 @@ func parseTopicGlob(text string) (Glob, error) {
 	return g, nil
 }
 
-// Match reports whether the pattern covers all of name. It allocates nothing.
-func (g *Glob) Match(name string) bool {
+// match reports whether the pattern covers all of name. It allocates nothing.
+func (g *Glob) match(name string) bool {
 	name, ok := strings.CutPrefix(name, g.prefix)
 	if !ok {
 		return false
@@ -151,7 +151,7 @@ func (g *Glob) Match(name string) bool {
 
 func matchAny(globs []Glob, name string) bool {
 	for i := range globs {
-		if globs[i].Match(name) {
+		if globs[i].match(name) {
 			return true
 		}
 	}

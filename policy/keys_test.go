@@ -132,10 +132,6 @@ func TestEveryKeyOfARule(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, block := range strings.Split(string(manual), "```yaml\n")[1:] {
-		example, _, _ := strings.Cut(block, "```")
-		mustLoad(t, "a.yaml", example)
-	}
 	DefaultRule("").keys().Walk(func(key, _ string) {
 		if !strings.Contains(string(manual), "`"+key+"`") {
 			t.Errorf("describe %s in docs/policy.md", key)

@@ -222,13 +222,13 @@ func TestGlobsAgreeWithTryingEveryName(t *testing.T) {
 		set := newSet([]*Team{{Rules: []*Rule{{Topics: []Glob{g}}}}}, false)
 		both, onlyH := false, false
 		for _, name := range names {
-			if want, _ := path.Match(g.text, name); g.Match(name) != want {
+			if want, _ := path.Match(g.text, name); g.match(name) != want {
 				t.Fatalf("%s on %q: want %v", g, name, want)
 			}
-			if indexed := set.Decide(Client{}, name) != nil; indexed != g.Match(name) {
+			if indexed := set.Decide(Client{}, name) != nil; indexed != g.match(name) {
 				t.Fatalf("%s on %q: the index says %v", g, name, indexed)
 			}
-			both, onlyH = both || g.Match(name) && h.Match(name), onlyH || !g.Match(name) && h.Match(name)
+			both, onlyH = both || g.match(name) && h.match(name), onlyH || !g.match(name) && h.match(name)
 		}
 		if g.overlaps(&h) != both || g.covers(&h) && onlyH || !g.covers(&g) {
 			t.Fatalf("%s and %s: overlaps %v, covers %v", g, h, g.overlaps(&h), g.covers(&h))

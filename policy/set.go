@@ -98,7 +98,7 @@ func (s *Set) Decide(c Client, topic string) *Rule {
 		found := s.byEnds[ends{topic[:length.prefix], topic[len(topic)-length.suffix:]}]
 		for i := range found {
 			next := &found[i]
-			if (best == nil || next.order < best.order) && (s.pinned || next.team.Claims(c)) && next.topic.Match(topic) {
+			if (best == nil || next.order < best.order) && (s.pinned || next.team.Claims(c)) && next.topic.match(topic) {
 				best = next
 			}
 		}

@@ -24,7 +24,7 @@ const (
 rules:
   - topics: ['payments.*']
     acks: all
-    retry: {deadline: 1s}
+    retry: {deadline: 5s}
     on_exhausted: dead_letter
 `
 )
@@ -44,7 +44,7 @@ func run(weir, checkout string) error {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute)
 	defer cancel()
 
-	fmt.Printf("1. Three brokers and a sidecar start, with this policy:\n\n%s\n", indent(policy))
+	fmt.Printf("1. Three brokers and a sidecar start, with this policy:\n%s", indent(policy))
 	stack, err := startStack(ctx, weir)
 	if err != nil {
 		return err
@@ -64,7 +64,7 @@ func run(weir, checkout string) error {
 			service.send,
 		}},
 		{"Every broker stops. The service goes on sending.", []func() error{
-			stack.show("dev outage 10m"), service.send, stack.show("dlq stats"), stack.show("dlq list --limit 3"),
+			stack.show("dev outage 10m"), service.send, stack.show("dlq stats"),
 		}},
 		{"The brokers return, and the dead letters are replayed. A second replay finds nothing to do.", []func() error{
 			stack.endOutage, stack.show("dlq replay --all --yes"), stack.show("dlq replay --all --yes"),
@@ -77,7 +77,7 @@ func run(weir, checkout string) error {
 		}},
 	}
 	for i, step := range steps {
-		fmt.Printf("%d. %s\n\n", i+2, step.title)
+		fmt.Printf("\n%d. %s\n", i+2, step.title)
 		for _, action := range step.actions {
 			if err := action(); err != nil {
 				return err

@@ -53,7 +53,7 @@ func (s *service) send() error {
 		}
 	}
 	s.failed += failed
-	fmt.Printf("   %d sends: %d delivered, %d kept by the sidecar, %d failed\n\n", perPhase, delivered, stored, failed)
+	fmt.Printf("   %d sends: %d delivered, %d kept by the sidecar, %d failed\n", perPhase, delivered, stored, failed)
 	return nil
 }
 

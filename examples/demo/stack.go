@@ -101,7 +101,7 @@ func (s *stack) weir(args ...string) (string, error) {
 func (s *stack) show(command string) func() error {
 	return func() error {
 		output, err := exec.CommandContext(s.ctx, s.binary, append(strings.Fields(command), "--admin", s.admin)...).CombinedOutput()
-		fmt.Println(indent("$ weir " + command + "\n" + string(output)))
+		fmt.Print(indent("$ weir " + command + "\n" + string(output)))
 		return err
 	}
 }

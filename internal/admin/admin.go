@@ -100,7 +100,7 @@ func New(options Options) (s *Server, err error) {
 		return nil, err
 	}
 	s.Handle("GET /metrics", Reader, metricsHandler(options.Metrics).ServeHTTP)
-	s.Handle("GET "+StatusPath, Reader, func(w http.ResponseWriter, r *http.Request) {
+	s.Handle("GET "+statusPath, Reader, func(w http.ResponseWriter, r *http.Request) {
 		status := options.Status()
 		status.Role = s.guard.role(r).String()
 		Reply(w, status)

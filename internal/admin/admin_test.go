@@ -76,7 +76,7 @@ func ask(s *Server, line string, headers ...string) *httptest.ResponseRecorder {
 
 var (
 	reads = []string{
-		"GET /metrics", "GET " + StatusPath, "GET " + storePath, "GET " + statsPath, "GET " + recordsPath, "GET " + recordsPath + "/x",
+		"GET /metrics", "GET " + statusPath, "GET " + storePath, "GET " + statsPath, "GET " + recordsPath, "GET " + recordsPath + "/x",
 		"GET " + exportPath, "GET " + auditPath, "GET /api/v1/unknown",
 	}
 	changes = []string{"POST " + importPath, "POST " + replayPath + "?all=true", "POST " + purgePath + "?all=true"}

@@ -2,8 +2,8 @@ package admin
 
 import "time"
 
-// StatusPath answers with a Status.
-const StatusPath = "/api/v1/status"
+// statusPath answers with a Status.
+const statusPath = "/api/v1/status"
 
 // Status is the sidecar at one moment. It costs neither the store nor the cluster anything.
 type Status struct {

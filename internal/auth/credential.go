@@ -42,8 +42,8 @@ func mac(h func() hash.Hash, key []byte, text string) []byte {
 	return m.Sum(nil)
 }
 
-// NewCredential derives a credential from a password. Like Kafka, it does not normalise it.
-func NewCredential(mechanism, password string, salt []byte, iterations int) Credential {
+// newCredential derives a credential from a password. Like Kafka, it does not normalise it.
+func newCredential(mechanism, password string, salt []byte, iterations int) Credential {
 	h := hashOf(mechanism)
 	salted, err := pbkdf2.Key(h, password, salt, iterations, h().Size())
 	if err != nil { // only in FIPS mode, for a short salt: nothing will match
@@ -113,7 +113,7 @@ func (t *userTable) credentials(name, mechanism string) []Credential {
 	key := [2]string{name, mechanism}
 	if t.derived[key] == nil {
 		for _, password := range t.passwords[name] {
-			t.derived[key] = append(t.derived[key], NewCredential(mechanism, password, saltFor(name, mechanism), Iterations))
+			t.derived[key] = append(t.derived[key], newCredential(mechanism, password, saltFor(name, mechanism), Iterations))
 		}
 	}
 	return t.derived[key]

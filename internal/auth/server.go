@@ -126,7 +126,7 @@ func (s *Session) plain(token string) (user string, err error) {
 	matched := false
 	for _, mechanism := range []string{ScramSHA256, ScramSHA512} {
 		credentials := s.credentials(user, mechanism)
-		given := NewCredential(mechanism, password, credentials[0].Salt, credentials[0].Iterations)
+		given := newCredential(mechanism, password, credentials[0].Salt, credentials[0].Iterations)
 		for _, known := range credentials {
 			matched = hmac.Equal(given.StoredKey, known.StoredKey) || matched
 		}

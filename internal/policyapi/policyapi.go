@@ -20,7 +20,7 @@ import (
 const (
 	PolicyPath  = "/api/v1/policy"
 	ExplainPath = "/api/v1/policy/explain" // ?topic=&client_id=&principal=
-	ClientsPath = "/api/v1/policy/clients"
+	clientsPath = "/api/v1/policy/clients"
 	AuditPath   = "/api/v1/policy/audit"
 )
 
@@ -39,7 +39,7 @@ type Service struct {
 	Traffic func() ([]guarantee.Traffic, int64)
 }
 
-// Clients is the answer at ClientsPath. It costs the cluster nothing.
+// Clients is the answer at clientsPath. It costs the cluster nothing.
 type Clients struct {
 	Clients         []guarantee.Traffic `json:"clients"`
 	UnlistedBatches int64               `json:"unlisted_batches"`
@@ -49,7 +49,7 @@ type Clients struct {
 func (s *Service) Handlers() map[string]http.HandlerFunc {
 	return map[string]http.HandlerFunc{
 		PolicyPath: func(w http.ResponseWriter, _ *http.Request) {
-			admin.Reply(w, Describe(s.Reloader.Policies().Load(), s.Reloader.Status()))
+			admin.Reply(w, describe(s.Reloader.Policies().Load(), s.Reloader.Status()))
 		},
 		ExplainPath: func(w http.ResponseWriter, r *http.Request) {
 			query := r.URL.Query()
@@ -60,7 +60,7 @@ func (s *Service) Handlers() map[string]http.HandlerFunc {
 			client := policy.Client{ID: query.Get("client_id"), Principal: query.Get("principal")}
 			admin.Reply(w, Explain(s.Reloader.Policies().Load(), client, query.Get("topic")))
 		},
-		ClientsPath: func(w http.ResponseWriter, _ *http.Request) {
+		clientsPath: func(w http.ResponseWriter, _ *http.Request) {
 			seen, unlisted := s.Traffic()
 			admin.Reply(w, Clients{seen, unlisted})
 		},

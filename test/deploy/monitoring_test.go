@@ -39,7 +39,7 @@ func TestDashboardQueriesParse(t *testing.T) {
 	tool(t, "promtool", "check", "rules", harness.WriteFile(t, filepath.Join(t.TempDir(), "rules.yaml"), rules))
 }
 
-// The reference is written from the code, and test/docs keeps it current.
+// test/docs checks the reference against the code.
 func TestEveryMetricNamedExists(t *testing.T) {
 	t.Parallel()
 	reference := read(t, "docs/metrics.md")

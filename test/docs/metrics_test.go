@@ -1,106 +1,90 @@
-// Package docs keeps the references in docs/ true to the code.
 package docs
 
 import (
-	"fmt"
-	"io/fs"
 	"maps"
-	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/weirmq/weir/test/harness"
 )
-
-const root = "../.."
-
-const metricsHead = `# Metrics
-
-'make docs' writes this page from the declarations in the code. A sidecar serves '/metrics' on its 'admin' and 'metrics'
-addresses, and a broker on '--metrics', both with Go's runtime and process metrics. A series with labels may appear only
-with its first event. The page beside each metric gives its labels. [operations.md](operations.md) has the alerts.
-`
 
 var (
 	// A declaration is a name, with a sentence of help as the next string.
-	declaration = regexp.MustCompile(`"([a-z]+_[a-z_]*[a-z])",\s*(?:Help:\s*)?"([A-Z0-9](?:[^"\\\n]|\\.)*\.)"`)
+	declaration = regexp.MustCompile(`"([a-z]+_[a-z_]*[a-z])",\s*(?:Help:\s*)?"[A-Z0-9](?:[^"\\\n]|\\.)*\."`)
 	// A file may put one prefix before all its names.
 	sharedPrefix = regexp.MustCompile(`"(weir_[a-z_]+_)"\s*\+`)
 	wholeName    = regexp.MustCompile(`"(weir_[a-z_]*[a-z])"`)
 )
 
-// declaredMetrics returns each metric's help by its name.
-func declaredMetrics(t *testing.T) map[string]string {
-	help := map[string]string{}
-	var named []string
-	err := filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && path != root && entry.IsDir() && (entry.Name() == "test" || entry.Name()[0] == '.') {
-			return filepath.SkipDir
+// declaredMetrics reads the code, since a scrape lacks the series that have had no event yet.
+func declaredMetrics(t *testing.T) map[string]bool {
+	names := map[string]bool{}
+	for _, source := range sources(t, false) {
+		for _, found := range wholeName.FindAllStringSubmatch(source, -1) {
+			names[found[1]] = true
 		}
-		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
-			return err
-		}
-		content, err := os.ReadFile(path)
-		source := string(content)
-		if !strings.Contains(source, "weir_") {
-			return err
-		}
-		prefix := sharedPrefix.FindStringSubmatch(source)
-		for _, found := range declaration.FindAllStringSubmatch(source, -1) {
-			if strings.HasPrefix(found[1], "weir_") {
-				help[found[1]] = found[2]
-			} else if prefix != nil {
-				help[prefix[1]+found[1]] = found[2]
+		if prefix := sharedPrefix.FindStringSubmatch(source); prefix != nil {
+			for _, found := range declaration.FindAllStringSubmatch(source, -1) {
+				if !strings.HasPrefix(found[1], "weir_") {
+					names[prefix[1]+found[1]] = true
+				}
 			}
 		}
-		for _, found := range wholeName.FindAllStringSubmatch(source, -1) {
-			named = append(named, found[1])
-		}
-		return err
-	})
-	if err != nil {
-		t.Fatal(err)
 	}
-	for _, name := range named {
-		if help[name] == "" {
-			t.Errorf("no sentence of help follows %s in the code", name)
-		}
-	}
-	return help
+	return names
 }
 
-func TestMetricsReferenceIsCurrent(t *testing.T) {
-	path := filepath.Join(root, "docs", "metrics.md")
-	help := declaredMetrics(t)
-	pages := map[string]string{}
-	for _, page := range []string{"sidecar", "custody", "policy", "dead-letters", "poison", "notify", "store", "redis", "cluster", "groups", "transactions", "broker"} {
-		content, err := os.ReadFile(filepath.Join(root, "docs", page+".md"))
-		if err != nil {
-			t.Fatal(err)
+// documentedMetrics returns each metric's labels, sorted.
+func documentedMetrics(t *testing.T) map[string][]string {
+	labels := map[string][]string{}
+	for _, row := range readPage(t, "docs/metrics.md").rows(t, "Metric") {
+		for _, name := range codeIn(row[0]) {
+			labels[name] = slices.Sorted(slices.Values(codeIn(row[1])))
 		}
-		for name := range help {
-			short := page == "broker" && strings.Contains(string(content), "`"+strings.TrimPrefix(name, "weir_broker_")+"`")
-			if pages[name] == "" && (short || strings.Contains(string(content), "`"+name)) {
-				pages[name] = fmt.Sprintf("[%s](%[1]s.md)", page)
+	}
+	return labels
+}
+
+func TestMetricsAreThoseOfTheCode(t *testing.T) {
+	t.Parallel()
+	declared, documented := declaredMetrics(t), documentedMetrics(t)
+	for _, name := range slices.Sorted(maps.Keys(declared)) {
+		if _, listed := documented[name]; !listed {
+			t.Errorf("add a row for %s to docs/metrics.md", name)
+		}
+	}
+	for _, p := range manual(t) {
+		for _, span := range codeIn(p.prose) {
+			if name := regexp.MustCompile(`^weir_[a-z_]*[a-z]\b`).FindString(span); name != "" && !declared[name] {
+				t.Errorf("%s names %s, which is no metric", p.path, name)
 			}
 		}
 	}
-	page := strings.ReplaceAll(metricsHead, "'", "`")
-	for _, part := range []string{"Sidecar", "Broker"} {
-		page += "\n## " + part + "\n\n| Name | Meaning | Page |\n|---|---|---|\n"
-		for _, name := range slices.Sorted(maps.Keys(help)) {
-			if strings.HasPrefix(name, "weir_broker_") == (part == "Broker") {
-				page += fmt.Sprintf("| `%s` | %s | %s |\n", name, help[name], pages[name])
+}
+
+func TestMetricsHaveTheDocumentedLabelsAndTypes(t *testing.T) {
+	t.Parallel()
+	dev := harness.StartDev(t, "--brokers", "1")
+	harness.MustRun(t, harness.Command{Path: harness.Binary(t), Args: []string{"produce", "orders", "--acks", "1", "--bootstrap", dev.Addr}, Stdin: "a\n"})
+	harness.MustWeir(t, "consume", "orders", "--group", "ledger", "--max", "1", "--bootstrap", dev.Addr)
+	documented := documentedMetrics(t)
+	for name, family := range harness.Scrape(t, dev.Admin) {
+		if !strings.HasPrefix(name, "weir_") {
+			continue
+		}
+		var labels []string
+		for _, label := range family.GetMetric()[0].GetLabel() {
+			if label.GetName() != "dev_broker" {
+				labels = append(labels, label.GetName())
 			}
 		}
-	}
-	if os.Getenv("WEIR_WRITE_DOCS") != "" {
-		if err := os.WriteFile(path, []byte(page), 0o644); err != nil {
-			t.Fatal(err)
+		if want, listed := documented[name]; !listed || !slices.Equal(labels, want) {
+			t.Errorf("%s has the labels %v, and docs/metrics.md gives %v", name, labels, want)
 		}
-	}
-	if got, err := os.ReadFile(path); err != nil || string(got) != page {
-		t.Fatalf("docs/metrics.md is out of date: run make docs (%v)", err)
+		if isCounter := family.GetMetric()[0].GetCounter() != nil; isCounter != strings.HasSuffix(name, "_total") {
+			t.Errorf("%s is a %s; the names of counters, and no others, end in _total", name, family.GetType())
+		}
 	}
 }

@@ -1,24 +1,22 @@
 package e2e
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/weirmq/weir/test/harness"
 )
 
-func TestDemoCountsEveryPaymentOnce(t *testing.T) {
+func TestDemoPrintsWhatTheReadmeShows(t *testing.T) {
 	t.Parallel()
 	output := harness.MustRun(t, harness.Command{
 		Path: harness.Build(t, "./examples/demo"),
 		Args: []string{"-weir", harness.Binary(t), "-checkout", harness.Build(t, "./examples/checkout")},
 	}).Stdout
-	for _, want := range []string{
-		"20 sends: 0 delivered, 20 kept by the sidecar, 0 failed",
-		"sent 60, failed sends 0, in the topic 60, lost 0, duplicates 0",
-	} {
-		if !strings.Contains(output, want) {
-			t.Errorf("the demo did not print %q", want)
-		}
+	times := regexp.MustCompile(`\b(\d\d:\d\d:\d\d|[\d.]+m?s)\b`)
+	timeless := func(text string) string { return strings.Join(strings.Fields(times.ReplaceAllString(text, "TIME")), " ") }
+	if timeless(output) != timeless(readmeBlocks(t, "text")[0]) {
+		t.Errorf("the README shows other output than the demo's:\n%s", output)
 	}
 }

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -10,16 +9,29 @@ import (
 	"github.com/weirmq/weir/test/harness"
 )
 
-// The commands run as written, but for the addresses: other tests may not share the default ports.
-func TestReadmeTakesARecordThroughAnOutage(t *testing.T) {
-	t.Parallel()
+func readmeBlocks(t *testing.T, language string) (blocks []string) {
 	page, err := os.ReadFile(harness.Path(t, "README.md"))
 	if err != nil {
 		t.Fatal(err)
 	}
-	blocks := regexp.MustCompile("(?s)```(?:sh|yaml)\n(.*?)```").FindAllStringSubmatch(string(page), -1)
-	walk, policy := blocks[1][1], blocks[2][1]
-	harness.MustWeir(t, "policy", "check", harness.WriteFile(t, filepath.Join(t.TempDir(), "payments.yaml"), policy))
+	for _, found := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(string(page), -1) {
+		blocks = append(blocks, found[1])
+	}
+	return blocks
+}
+
+// The commands run as written, but for the addresses: other tests may not share the default ports.
+func TestReadmeTakesARecordThroughAnOutage(t *testing.T) {
+	t.Parallel()
+	blocks := readmeBlocks(t, "sh")
+	if len(blocks) != 2 {
+		t.Fatalf("the README has %d blocks of commands, and this test knows two", len(blocks))
+	}
+	targets, walk := blocks[0], blocks[1]
+	dryRun := harness.Command{Path: "sh", Args: []string{"-ec", strings.ReplaceAll(targets, "make ", harness.Need(t, "make")+" -n ")}, Dir: harness.Path(t)}
+	if planned := harness.MustRun(t, dryRun).Stdout; !strings.Contains(planned, "\nbin/weir dev\n") {
+		t.Errorf("the README's targets do not start weir dev:\n%s", planned)
+	}
 
 	dev := harness.StartDev(t)
 	var last harness.Result

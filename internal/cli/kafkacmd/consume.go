@@ -30,7 +30,8 @@ func consumeCommand() *cobra.Command {
 		Use:   "consume TOPIC",
 		Short: "Print the records of a topic, one a line",
 		Long: "Print the records of a topic, one a line, and wait for more until interrupted.\n" +
-			"On a terminal control characters are spelled out; into a pipe or file the bytes are unchanged.",
+			"On a terminal control characters are spelled out; into a pipe or file the bytes are unchanged.\n" +
+			"With --json, bytes that are not UTF-8 go in key_base64 or value_base64.",
 		Example: `  weir consume greetings
   weir consume payments --from 15m --exit --json
   weir consume payments --group audit --max 100`,

@@ -41,7 +41,7 @@ func produceCommand() *cobra.Command {
 		Use:   "produce TOPIC",
 		Short: "Write each line of standard input to a topic as one record",
 		Long: "Write each line of standard input to a topic as one record, with an idempotent producer.\n" +
-			"It stops at the first record that fails, and says which line that was.",
+			"It drops CRLF endings and a byte order mark. It stops at the first record that fails, and says which line that was.",
 		Example: `  echo hello | weir produce greetings
   weir produce payments --key-separator : --header source=import < payments.txt
   echo 'card-7:NULL' | weir produce cards --key-separator : --null NULL`,
