@@ -330,8 +330,8 @@ func FuzzDecodeMemory(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		seeds := []string{"a:1"}
 		if m, err := decodeMemory(data, seeds); err == nil && !m.unconfirmed {
-			again, _ := m.encode(seeds, 1)
-			if _, err := decodeMemory(again, seeds); err != nil {
+			again, _ := m.snapshot(seeds, 1)
+			if _, err := decodeMemory(again.encode(), seeds); err != nil {
 				t.Fatal(err)
 			}
 		}

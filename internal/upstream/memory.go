@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -66,6 +67,9 @@ type memory struct {
 	topics     map[string]*Topic
 	topicsByID map[[16]byte]*Topic
 	settings   map[string]Settings
+	// These are as in saved.
+	heard, surveyed int64
+	learnt          map[string]learnt
 	// unconfirmed is set while the brokers' addresses were learnt through other
 	// seeds than today's. They may be another cluster's, and are not dialled.
 	unconfirmed bool
@@ -83,6 +87,7 @@ func (m *memory) reset(clusterID string) {
 	m.topics = map[string]*Topic{}
 	m.topicsByID = map[[16]byte]*Topic{}
 	m.settings = map[string]Settings{}
+	m.learnt = map[string]learnt{}
 }
 
 // ID returns the cluster's ID, or "" if it was never seen.
@@ -188,7 +193,10 @@ func (m *memory) learn(resp *kmsg.MetadataResponse, before []*Topic) change {
 		m.reset(id)
 		ch = reshaped
 	}
-	m.controller, m.unconfirmed = resp.ControllerID, false
+	m.controller, m.unconfirmed, m.heard = resp.ControllerID, false, time.Now().UnixMilli()
+	if len(before) > 0 {
+		m.surveyed = m.heard
+	}
 	ch = max(ch, m.learnBrokers(resp.Brokers))
 	listed := make(map[string]bool, len(before))
 	for i := range resp.Topics {
@@ -304,6 +312,7 @@ func (p Partition) equal(q Partition) bool {
 
 func (m *memory) put(t *Topic) {
 	m.topics[t.Name] = t
+	m.learnt[t.Name] = learnt{time.Now().UnixMilli(), m.learnt[t.Name].SettingsLearnt}
 	if t.ID != [16]byte{} {
 		m.topicsByID[t.ID] = t
 	}
@@ -316,6 +325,7 @@ func (m *memory) forget(t *Topic) change {
 	delete(m.topics, t.Name)
 	delete(m.topicsByID, t.ID)
 	delete(m.settings, t.Name)
+	delete(m.learnt, t.Name)
 	return reshaped
 }
 

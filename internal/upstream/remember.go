@@ -30,7 +30,7 @@ const (
 var errFutureFormat = errors.New("it was written by a newer release of Weir: run that release, or remove it")
 
 // saved is the memory as it is kept on disk and shared: one JSON object whose
-// first member is the format.
+// first member is the format. Times are milliseconds since 1970, and serve to merge copies.
 type saved struct {
 	Format     int           `json:"format"`
 	Seeds      []string      `json:"seeds"`
@@ -40,6 +40,8 @@ type saved struct {
 	VersionsAt int16         `json:"api_versions_version"`
 	Brokers    []savedBroker `json:"brokers"`
 	Topics     []savedTopic  `json:"topics"`
+	Heard      int64         `json:"heard,omitempty"`    // when the cluster last listed its brokers
+	Surveyed   int64         `json:"surveyed,omitempty"` // and all of its topics
 }
 
 type savedBroker struct {
@@ -56,6 +58,7 @@ type savedTopic struct {
 	Internal   bool             `json:"internal,omitempty"`
 	Settings   *savedSettings   `json:"settings,omitempty"`
 	Partitions []savedPartition `json:"partitions"`
+	learnt
 }
 
 type savedPartition struct {
@@ -71,23 +74,23 @@ type savedSettings struct {
 	UncleanElection   bool `json:"unclean_election"`
 }
 
-// encode returns nil if nothing has changed since the given revision.
-func (m *memory) encode(seeds []string, since uint64) ([]byte, uint64) {
+// snapshot returns nil if nothing has changed since the given revision.
+func (m *memory) snapshot(seeds []string, since uint64) (*saved, uint64) {
 	m.mu.RLock()
+	defer m.mu.RUnlock()
 	revision := m.revision
 	if revision == since || m.versions == nil || m.unconfirmed {
-		m.mu.RUnlock()
 		return nil, since
 	}
-	s := saved{
+	s := &saved{
 		Format: memoryFormat, Seeds: seeds, ClusterID: m.clusterID, Controller: m.controller,
-		Versions: m.versions.AppendTo(nil), VersionsAt: m.versions.Version,
+		Versions: m.versions.AppendTo(nil), VersionsAt: m.versions.Version, Heard: m.heard, Surveyed: m.surveyed,
 	}
 	for _, b := range m.brokers {
 		s.Brokers = append(s.Brokers, savedBroker(b))
 	}
 	for _, t := range m.topics {
-		topic := savedTopic{Name: t.Name, ID: hex.EncodeToString(t.ID[:]), Internal: t.Internal}
+		topic := savedTopic{Name: t.Name, ID: hex.EncodeToString(t.ID[:]), Internal: t.Internal, learnt: m.learnt[t.Name]}
 		if settings, ok := m.settings[t.Name]; ok {
 			topic.Settings = (*savedSettings)(&settings)
 		}
@@ -96,15 +99,18 @@ func (m *memory) encode(seeds []string, since uint64) ([]byte, uint64) {
 		}
 		s.Topics = append(s.Topics, topic)
 	}
-	m.mu.RUnlock()
+	return s, revision
+}
+
+func (s *saved) encode() []byte {
 	data, err := json.Marshal(s)
 	if err != nil {
 		panic(err) // saved holds only plain values
 	}
-	return data, revision
+	return data
 }
 
-func decodeMemory(data []byte, seeds []string) (*memory, error) {
+func decodeSaved(data []byte) (*saved, error) {
 	var s saved
 	err := json.Unmarshal(data, &s)
 	switch {
@@ -115,8 +121,16 @@ func decodeMemory(data []byte, seeds []string) (*memory, error) {
 	case s.Format != memoryFormat:
 		return nil, errors.New("it names no format")
 	}
+	return &s, nil
+}
+
+func decodeMemory(data []byte, seeds []string) (*memory, error) {
+	s, err := decodeSaved(data)
+	if err != nil {
+		return nil, err
+	}
 	m := newMemory()
-	m.clusterID, m.controller = s.ClusterID, s.Controller
+	m.clusterID, m.controller, m.heard, m.surveyed = s.ClusterID, s.Controller, s.Heard, s.Surveyed
 	m.unconfirmed = !slices.ContainsFunc(seeds, func(seed string) bool { return slices.Contains(s.Seeds, seed) })
 	m.versions = &kmsg.ApiVersionsResponse{Version: s.VersionsAt}
 	if err := m.versions.ReadFrom(s.Versions); err != nil {
@@ -135,6 +149,7 @@ func decodeMemory(data []byte, seeds []string) (*memory, error) {
 			topic.Partitions = append(topic.Partitions, Partition(p))
 		}
 		m.put(topic)
+		m.learnt[t.Name] = t.learnt
 		if t.Settings != nil {
 			m.settings[t.Name] = Settings(*t.Settings)
 		}
@@ -146,7 +161,7 @@ func decodeMemory(data []byte, seeds []string) (*memory, error) {
 func CheckFormat(dataDir string) error {
 	path := filepath.Join(dataDir, memoryFile)
 	data, _ := os.ReadFile(path) // New reports any other fault
-	if _, err := decodeMemory(data, nil); errors.Is(err, errFutureFormat) {
+	if _, err := decodeSaved(data); errors.Is(err, errFutureFormat) {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	return nil
@@ -225,11 +240,11 @@ func (c *Cluster) saveToDisk() bool {
 	s := &c.saver
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	data, revision := c.memory.encode(c.opts.Seeds, s.onDisk)
-	if data == nil {
+	now, revision := c.memory.snapshot(c.opts.Seeds, s.onDisk)
+	if now == nil {
 		return true
 	}
-	err := fsutil.WriteFile(filepath.Join(c.opts.DataDir, memoryFile), data)
+	err := fsutil.WriteFile(filepath.Join(c.opts.DataDir, memoryFile), now.encode())
 	if err == nil {
 		s.onDisk = revision
 	} else if !s.failed {
@@ -256,23 +271,4 @@ func (c *Cluster) keepSaved() {
 		// The memory of a large cluster is saved less often.
 		sleep(c.ctx, max(pause, min(10*time.Since(start), refreshInterval)), nil)
 	}
-}
-
-// share reports whether the shared copy is up to date.
-func (c *Cluster) share(revision *uint64) bool {
-	if c.opts.Shared == nil {
-		return true
-	}
-	data, latest := c.memory.encode(c.opts.Seeds, *revision)
-	if data == nil {
-		return true
-	}
-	ctx, cancel := context.WithTimeout(c.ctx, sharedTimeout)
-	defer cancel()
-	if err := c.opts.Shared.Save(ctx, data); err != nil {
-		c.log.Debug("cannot share the cluster's metadata", "error", err)
-		return false
-	}
-	*revision = latest
-	return true
 }

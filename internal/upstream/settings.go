@@ -185,5 +185,6 @@ func (m *memory) learnSettings(name string, settings Settings) change {
 		return unchanged
 	}
 	m.settings[name] = settings
+	m.learnt[name] = learnt{m.learnt[name].Learnt, time.Now().UnixMilli()}
 	return m.note(reshaped)
 }
