@@ -28,6 +28,8 @@ const (
 	// maxDecoded bounds the requests that the sidecar decodes, other than Produce,
 	// since a decoded request is many times the size of its bytes.
 	maxDecoded = 4 << 20
+	// requestOverhead is about what a waiting Produce request holds beside its frame, which may be a tenth of that.
+	requestOverhead = 1536
 )
 
 var (
@@ -190,7 +192,8 @@ func (c *conn) handle(frame *wire.Buffer) error {
 	h, body, err := wire.ParseRequestHeader(frame.B)
 	if err == nil && h.Key == kmsg.Produce.Int16() && known(h.Key, h.Version) && c.session.Ready() {
 		c.proxy.metrics.request(h.Key)
-		c.proxy.engine.Handle(&c.producer, h, body, frame, c.replies.expect(h.CorrelationID, len(frame.B)))
+		c.proxy.budget.Hold(requestOverhead)
+		c.proxy.engine.Handle(&c.producer, h, body, frame, c.replies.expect(h.CorrelationID, len(frame.B)+requestOverhead))
 		return nil
 	}
 	defer c.proxy.budget.Release(len(frame.B))
@@ -238,7 +241,9 @@ func decode(h wire.RequestHeader, body []byte) (kmsg.Request, error) {
 func (c *conn) answer(h wire.RequestHeader, resp kmsg.Response) error {
 	resp.SetVersion(h.Version)
 	rewriter{host: c.host(), port: c.proxy.portFor, brokers: c.cluster.Brokers}.rewrite(resp)
-	return c.replies.send(wire.AppendResponse(nil, h.CorrelationID, resp))
+	frame := wire.AppendResponse(nil, h.CorrelationID, resp)
+	c.releaseHeld() // a client that reads slowly must not keep room from producers
+	return c.replies.send(frame)
 }
 
 // host is how this client is to reach the sidecar.

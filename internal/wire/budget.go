@@ -7,18 +7,15 @@ import (
 	"sync/atomic"
 )
 
-const (
-	// SmallFrame is the size up to which a frame is read without asking the budget.
-	SmallFrame = 8 << 10
-	// maxMeteredRead bounds what one reader can add after the budget let it pass.
-	maxMeteredRead = 256 << 10
-)
+// SmallFrame is the size up to which a frame is read without asking the budget.
+const SmallFrame = 8 << 10
 
 // ErrBudgetClosed ends a Read once its server is stopping.
 var ErrBudgetClosed = errors.New("the server is shutting down")
 
-// Budget bounds the bytes of frames held in memory. It counts bytes as they arrive,
-// never as announced, so that announcing a large frame takes nothing from others.
+// Budget bounds the bytes of frames held in memory. It counts a frame's first chunk as it
+// arrives, so that announcing a large frame takes nothing from others. The larger buffers
+// that follow count whole, or a crowd of frames that have just begun would hold many times the limit.
 //
 // Whole frames always drain by themselves. Partial ones could fill the budget and
 // wait for each other, so one reader at a time may overdraw it to finish its frame.
@@ -62,7 +59,7 @@ func (b *Budget) Read(r io.Reader, size int, resumed func()) (*Buffer, error) {
 		return frame, err
 	}
 	m := &meter{budget: b, r: r, resumed: resumed}
-	frame, err := ReadFrameBody(m, size)
+	frame, err := readFrameBody(m, size, m.take)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.partial -= m.counted
@@ -108,7 +105,8 @@ type meter struct {
 	overdraws bool
 }
 
-func (m *meter) Read(p []byte) (int, error) {
+// take waits until there is room for a buffer.
+func (m *meter) take(bytes int) error {
 	b := m.budget
 	waited := false
 	b.mu.Lock()
@@ -122,18 +120,28 @@ func (m *meter) Read(p []byte) (int, error) {
 		}
 	}
 	b.waiting.Add(-1)
+	if bytes > firstChunk {
+		b.partial, m.counted = b.partial+int64(bytes)-m.counted, int64(bytes)
+	}
 	closed := b.closed
 	b.mu.Unlock()
 	if closed {
-		return 0, ErrBudgetClosed
+		return ErrBudgetClosed
 	}
 	if waited {
 		m.resumed()
 	}
-	n, err := m.r.Read(p[:min(len(p), maxMeteredRead)])
-	b.mu.Lock()
-	b.partial += int64(n)
-	b.mu.Unlock()
-	m.counted += int64(n)
+	return nil
+}
+
+// Read never waits for room, since what it reads into is taken already.
+func (m *meter) Read(p []byte) (int, error) {
+	n, err := m.r.Read(p)
+	if m.counted < firstChunk {
+		m.budget.mu.Lock()
+		m.budget.partial += int64(n)
+		m.budget.mu.Unlock()
+		m.counted += int64(n)
+	}
 	return n, err
 }

@@ -29,7 +29,7 @@ func TestPartialFramesNeitherDeadlockNorOutgrowTheBudget(t *testing.T) {
 		})
 	}
 	all.Wait()
-	if most := int64(limit + size + readers*maxMeteredRead); peak.Load() > most || b.Used() != 0 {
+	if most := int64(limit + 2*size + readers*firstChunk); peak.Load() > most || b.Used() != 0 {
 		t.Errorf("held %d at most and %d at the end; the bound is %d", peak.Load(), b.Used(), most)
 	}
 }

@@ -59,6 +59,14 @@ func ReadFrameSize(r io.Reader, limit int) (int, error) {
 
 // ReadFrameBody reads size bytes. Memory follows the bytes that arrive, not the size announced.
 func ReadFrameBody(r io.Reader, size int) (*Buffer, error) {
+	return readFrameBody(r, size, func(int) error { return nil })
+}
+
+// readFrameBody asks before it takes each buffer.
+func readFrameBody(r io.Reader, size int, mayTake func(bytes int) error) (*Buffer, error) {
+	if err := mayTake(min(size, firstChunk)); err != nil {
+		return nil, err
+	}
 	buf, have := NewBuffer(min(size, firstChunk)), 0
 	for {
 		if _, err := io.ReadFull(r, buf.B[have:]); err != nil {
@@ -71,7 +79,12 @@ func ReadFrameBody(r io.Reader, size int) (*Buffer, error) {
 		if have = len(buf.B); have == size {
 			return buf, nil
 		}
-		larger := NewBuffer(min(size, have*growth))
+		next := min(size, have*growth)
+		if err := mayTake(next); err != nil {
+			buf.Release()
+			return nil, err
+		}
+		larger := NewBuffer(next)
 		copy(larger.B, buf.B)
 		buf.Release()
 		buf = larger

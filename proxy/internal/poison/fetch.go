@@ -12,8 +12,13 @@ import (
 	"github.com/weirmq/weir/policy"
 )
 
-// maxHold bounds how long an answer is kept back, whatever wait the client allows. Its commit may be queued behind it.
-const maxHold = 5 * time.Second
+const (
+	// maxHold bounds how long an answer is kept back, whatever wait the client allows. Its commit may be queued behind it.
+	maxHold = 5 * time.Second
+	// maxAnswer bounds the records that are asked for, since the answer is held whole until the client has read it.
+	// A broker still sends a first batch that is larger.
+	maxAnswer = 1 << 20
+)
 
 // claim is one partition of a Fetch that a watched group is behind.
 type claim struct {
@@ -32,7 +37,7 @@ func (w *Watcher) fetch(ctx context.Context, client policy.Client, req *kmsg.Fet
 	if req.Version >= 7 && req.SessionEpoch > 0 {
 		return &kmsg.FetchResponse{ErrorCode: kerr.FetchSessionIDNotFound.Code}, nil
 	}
-	req.SessionEpoch = -1
+	req.SessionEpoch, req.MaxBytes = -1, min(req.MaxBytes, maxAnswer)
 	hold := time.NewTimer(min(time.Duration(req.MaxWaitMillis)*time.Millisecond, maxHold))
 	defer hold.Stop()
 	byPlace := w.claims(client, req)
