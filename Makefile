@@ -48,8 +48,9 @@ demo: build
 	CGO_ENABLED=0 go build -trimpath -o bin/ ./examples/checkout ./examples/demo
 	@bin/demo
 
+# Without cgo, so that it measures the binary that is released.
 bench:
-	go test -C test/bench -tags bench -count 1 -timeout 60m -run '$(RUN)'
+	CGO_ENABLED=0 go test -C test/bench -tags bench -count 1 -timeout 60m -run '$(RUN)'
 
 # Installs the peers that bench compares Weir with: Apache Kafka and Kroxylicious.
 bench-tools: interop-tools

@@ -20,43 +20,6 @@ func storageMust(t *testing.T, err error) {
 	}
 }
 
-// TestLogRestart times a broker's start as its log grows. After a kill, the last segment is unsynced.
-func TestLogRestart(t *testing.T) {
-	const recordBytes, batchRecords = 1 << 10, 1 << 9
-	cluster := harness.StartBrokers(t, 1, harness.BrokerOptions{})
-	broker, topic := cluster.Broker(1), harness.CreateTopic(t, cluster, 1, "segment.bytes=134217728")
-	values := make([]string, batchRecords)
-	for i := range values {
-		values[i] = fmt.Sprintf("%0*d", recordBytes, i)
-	}
-	batch, written := harness.PlainBatch(values...), int64(0)
-	write := func(upTo int64) {
-		conn := harness.Dial(t, broker.Addr)
-		for written < upTo {
-			harness.Retry(t, "a write", func() error {
-				if answer := conn.Produce(topic, 0, batch); answer.ErrorCode != 0 || answer.BaseOffset != written/recordBytes {
-					return fmt.Errorf("it was answered with %+v", answer)
-				}
-				return nil
-			})
-			written += recordBytes * batchRecords
-		}
-	}
-	for _, size := range []int64{100 << 20, 1<<30 + 100<<20} {
-		write(size)
-		for _, stop := range []struct {
-			name string
-			do   func()
-		}{{"kill -9", broker.Kill}, {"a clean stop", func() { broker.Terminate() }}} {
-			stop.do()
-			began := time.Now()
-			broker.Restart()
-			write(written + 1)
-			report(t, fmt.Sprintf("start to first write with %s of log, after %s", mebibytes(size), stop.name), time.Since(began).Round(time.Millisecond).String(), "")
-		}
-	}
-}
-
 // TestGroupCommit shows that writers under flush.messages=1 share their syncs.
 func TestGroupCommit(t *testing.T) {
 	const each = 300

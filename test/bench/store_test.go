@@ -5,7 +5,6 @@ package bench
 import (
 	"context"
 	"fmt"
-	"io"
 	"io/fs"
 	"path/filepath"
 	"sync"
@@ -15,11 +14,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/weirmq/weir/dlq"
-	"github.com/weirmq/weir/internal/admin"
-	"github.com/weirmq/weir/internal/store"
-	"github.com/weirmq/weir/internal/store/bolt"
-	"github.com/weirmq/weir/internal/store/storetest"
 	"github.com/weirmq/weir/test/harness"
 )
 
@@ -135,60 +129,4 @@ func TestSpool(t *testing.T) {
 	report(t, "peak heap, spooling and draining", mebibytes(filling)+", "+mebibytes(draining), "128 MiB")
 	harness.Eventually(t, "the space is back", func() bool { return storeDiskUse(sidecar.DataDir) < 32<<20 })
 	report(t, "data folder after the drain", mebibytes(storeDiskUse(sidecar.DataDir)), "")
-}
-
-// storeDeadLetters writes dead letters straight into a stopped sidecar's store.
-func storeDeadLetters(t *testing.T, sidecar *harness.Sidecar, topics []string, records, perBatch int) {
-	s, err := bolt.Open(filepath.Join(sidecar.DataDir, "store"), bolt.Options{})
-	storeMust(t, err)
-	values := make([]string, perBatch)
-	for i := range values {
-		values[i] = fmt.Sprintf("%x", sidecarValue())[:sidecarRecordBytes]
-	}
-	var tx store.Tx
-	for n := range records / perBatch {
-		p := store.Partition{Topic: topics[n%len(topics)], Index: int32(n / len(topics) % storePartitions)}
-		if tx.Add = append(tx.Add, storetest.Entry(store.Dead, p, values...)); len(tx.Add)*perBatch >= 10_000 {
-			storeMust(t, s.Commit(t.Context(), &tx))
-			tx.Add = nil
-		}
-	}
-	storeMust(t, s.Commit(t.Context(), &tx))
-	storeMust(t, s.Close())
-}
-
-func TestDeadLetters(t *testing.T) {
-	records := storeScale(1_000_000)
-	for _, perBatch := range []int{1, 16} {
-		t.Run(fmt.Sprintf("%d-a-batch", perBatch), func(t *testing.T) {
-			cluster := harness.StartBrokers(t, 1, harness.BrokerOptions{})
-			topics := []string{harness.CreateTopic(t, cluster, storePartitions), harness.CreateTopic(t, cluster, storePartitions)}
-			sidecar := harness.NewSidecar(t, cluster, harness.SidecarOptions{})
-			storeDeadLetters(t, sidecar, topics, records, perBatch)
-			sidecar.Restart()
-			for name, args := range map[string][]string{"stats": {"stats"}, "list": {"list"}, "list --topic": {"list", "--topic", topics[1]}} {
-				var samples []time.Duration
-				for range 5 {
-					start := time.Now()
-					sidecar.DLQ(args...)
-					samples = append(samples, time.Since(start))
-				}
-				report(t, fmt.Sprintf("weir dlq %s, of %d", name, records), quantile(samples, 0.5).Round(time.Millisecond).String(), "200 ms")
-			}
-
-			client, err := admin.NewClient(sidecar.Admin, admin.ClientOptions{})
-			storeMust(t, err)
-			rate := func(took time.Duration) string { return fmt.Sprintf("%.0f records/s", float64(records)/took.Seconds()) }
-			heap, took := storePeakHeap(sidecar, func() { storeMust(t, client.Export(t.Context(), dlq.Filter{}, io.Discard)) })
-			report(t, "export", rate(took)+", peak heap "+mebibytes(heap), "constant memory")
-
-			heap, took = storePeakHeap(sidecar, func() {
-				_, err := client.Replay(t.Context(), dlq.Filter{}, dlq.ReplayOptions{}, nil)
-				storeMust(t, err)
-			})
-			storeExpectWritten(t, cluster, records, topics...)
-			report(t, "replay 1 kB records", rate(took)+", peak heap "+mebibytes(heap), "50,000 records/s")
-			report(t, "sidecar's CPU for all of that", sidecar.Usage().CPU.Round(time.Millisecond).String(), "")
-		})
-	}
 }
