@@ -1,20 +1,16 @@
 //go:build chaos && linux
 
 // Package chaos runs real brokers, sidecars, Redis and clients under random faults,
-// in namespaces of its own, and checks the history. `make chaos` runs it.
+// in namespaces of its own or behind relays on loopback, and checks the history.
+// `make chaos` runs it.
 package chaos
 
 import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"math/rand/v2"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"strconv"
-	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -26,12 +22,8 @@ import (
 
 func TestMain(m *testing.M) { harness.Main(m) }
 
-const outerNamespace = "WEIR_CHAOS_OUTER"
-
 func TestChaos(t *testing.T) {
-	if !insideNamespaces(t) {
-		return
-	}
+	harness.Need(t, "redis-server")
 	duration, err := time.ParseDuration(cmp.Or(os.Getenv("WEIR_CHAOS_TIME"), "1m"))
 	if err != nil {
 		t.Fatal(err)
@@ -41,54 +33,24 @@ func TestChaos(t *testing.T) {
 		t.Fatal(err)
 	}
 
-	s := startSystem(t)
-	load, levels := startLoad(s), watchLevels(s)
-	faults := (&nemesis{system: s, rand: rand.New(rand.NewPCG(seed, 0))}).run(duration)
+	site := chooseSite(t)
+	if site == nil {
+		return
+	}
+
+	s := startSystem(t, site)
+	load, levels, nemesis := startLoad(s), watchLevels(s), newNemesis(s, seed)
+	v := &verdict{system: s, duration: duration, seed: seed, leftOut: nemesis.leftOut, levels: levels}
+	defer v.write() // also when a client or the cluster is stuck, which is when the logs matter most
+	v.faults = nemesis.run(duration)
 	s.waitWhole()
 	load.awaitProgress()
-	growth := levels.stop()
+	levels.sampler.stop()
 	load.producers.stop()
 	s.replay(true)
 	load.consumers.stop()
 	s.recordEnd()
-
-	events := s.history.Events()
-	breaches := history.Check(events)
-	verdict := summarise(events, duration, seed, faults, breaches) + growth
-	t.Log("\n" + verdict + "\nhistory, verdict, chart and logs: " + s.writeResults(events, verdict))
-	if len(breaches) > 0 {
-		t.Errorf("%d breaches", len(breaches))
-	}
-}
-
-// insideNamespaces runs the test again with a network and mounts of its own, and returns true there.
-// A user namespace stands in for root.
-func insideNamespaces(t *testing.T) bool {
-	own, err := os.Readlink("/proc/self/ns/net")
-	if err != nil {
-		t.Fatal(err)
-	}
-	if outer := os.Getenv(outerNamespace); outer != "" {
-		if outer == own {
-			t.Fatal("the run is not in a network namespace of its own")
-		}
-		return true
-	}
-	for _, program := range []string{"unshare", "nsenter", "ip", "nft", "redis-server"} {
-		harness.Need(t, program)
-	}
-	flags := []string{"--net", "--mount", "--map-root-user"}
-	if exec.Command("unshare", append(flags, "true")...).Run() != nil {
-		harness.Unavailable(t, "this user may not make namespaces")
-	}
-	harness.Binary(t) // built here, where modules can be fetched
-	again := exec.Command("unshare", append(flags, os.Args[0], "-test.v", "-test.run=^TestChaos$")...)
-	again.Env, again.Stdout, again.Stderr = append(os.Environ(), outerNamespace+"="+own), os.Stdout, os.Stderr
-	again.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	if err := again.Run(); err != nil {
-		t.Errorf("the run failed: %v", err)
-	}
-	return false
+	v.judge()
 }
 
 // replay sends every dead letter back. In mid-fault that may fail; at the end it must not.
@@ -161,41 +123,4 @@ func (s *system) recordEnd() {
 			s.history.Add(history.Event{Kind: history.Resting, Group: franzGroup, Topic: topic, Partition: partition, Offset: at.At})
 		}
 	}
-}
-
-func summarise(events []history.Event, duration time.Duration, seed uint64, faults map[string]int, breaches []history.Breach) string {
-	counts, custody := map[history.Kind]int{}, 0
-	for _, e := range events {
-		if counts[e.Kind]++; e.Kind == history.Ack && e.Offset < 0 {
-			custody++
-		}
-	}
-	var text strings.Builder
-	fmt.Fprintf(&text, "%d breaches in %v, seed %d, under %d faults: %v\n", len(breaches), duration, seed, counts[history.Fault], faults)
-	fmt.Fprintf(&text, "records: %d sent, %d acknowledged (%d from custody), %d in the log, %d left in doubt\n",
-		counts[history.Send], counts[history.Ack], custody, counts[history.Logged], counts[history.Stored])
-	fmt.Fprintf(&text, "transactions: %d committed, %d aborted; consumers: %d reads, %d commits\n",
-		counts[history.Commit], counts[history.Abort], counts[history.Read], counts[history.Accept])
-	for _, breach := range breaches[:min(len(breaches), 30)] {
-		fmt.Fprintln(&text, breach)
-	}
-	return text.String()
-}
-
-// writeResults returns the folder that it wrote to.
-func (s *system) writeResults(events []history.Event, verdict string) string {
-	dir := cmp.Or(os.Getenv("WEIR_CHAOS_DIR"), harness.Path(s.t, ".tools", "chaos"))
-	harness.WriteFile(s.t, filepath.Join(dir, "verdict.txt"), verdict)
-	harness.WriteFile(s.t, filepath.Join(dir, "chart.svg"), chart(events))
-	for _, p := range s.processes() {
-		harness.WriteFile(s.t, filepath.Join(dir, strings.ReplaceAll(p.Name, " ", "-")+".log"), p.Log())
-	}
-	file, err := os.Create(filepath.Join(dir, "history.jsonl"))
-	if err == nil {
-		err = cmp.Or(history.Write(file, events), file.Close())
-	}
-	if err != nil {
-		s.t.Error(err)
-	}
-	return dir
 }

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -18,22 +19,40 @@ import (
 // nemesis does the harm. It never kills the last broker or the last sidecar, so that a leak in either has time to show.
 type nemesis struct {
 	*system
-	rand *rand.Rand
+	rand   *rand.Rand
+	faults []fault
+	// leftOut names the faults that the site cannot have.
+	leftOut []string
+}
+
+func newNemesis(s *system, seed uint64) *nemesis {
+	n := &nemesis{system: s, rand: rand.New(rand.NewPCG(seed, 0))}
+	_, kernel := s.site.(*namespaces)
+	for _, f := range faults {
+		if f.kernel && !kernel {
+			n.leftOut = append(n.leftOut, f.name)
+		} else {
+			n.faults = append(n.faults, f)
+		}
+	}
+	return n
 }
 
 // fault does its harm, and returns a description and the cure.
 type fault struct {
 	name  string
 	alone bool // it would break a promise's condition, or the harness, together with another
-	begin func(*nemesis) (what string, heal func())
+	// kernel says that it takes namespaces, and cannot be done with relays.
+	kernel bool
+	begin  func(*nemesis) (what string, heal func())
 }
 
 var faults = []fault{
 	{name: "kill broker", begin: (*nemesis).killBroker},
 	{name: "kill sidecar", begin: (*nemesis).killSidecar},
 	{name: "partition", begin: (*nemesis).partition},
-	{name: "loss", begin: (*nemesis).loss},
-	{name: "full disk", begin: (*nemesis).fillDisk},
+	{name: "packet loss", kernel: true, begin: (*nemesis).loss},
+	{name: "full disk", kernel: true, begin: (*nemesis).fillDisk},
 	{name: "reload", begin: (*nemesis).reload},
 	{name: "move", begin: (*nemesis).move},
 	{name: "kill redis", begin: (*nemesis).killRedis},
@@ -55,9 +74,9 @@ func (n *nemesis) run(duration time.Duration) (counts map[string]int) {
 				if len(cures) > 0 {
 					break // a new deck could deal the same fault twice
 				}
-				deck = n.rand.Perm(len(faults))
+				deck = n.rand.Perm(len(n.faults))
 			}
-			f := faults[deck[0]]
+			f := n.faults[deck[0]]
 			if f.alone && len(cures) > 0 {
 				break
 			}
@@ -66,14 +85,18 @@ func (n *nemesis) run(duration time.Duration) (counts map[string]int) {
 			what, heal := f.begin(n)
 			n.history.Add(history.Event{Kind: history.Fault, Actor: f.name, Value: what})
 			n.t.Logf("%s %s: %s", time.Now().Format(time.TimeOnly), f.name, what)
-			if cures = append(cures, heal); f.alone {
+			cures = append(cures, func() {
+				heal()
+				n.history.Add(history.Event{Kind: history.Cure, Actor: f.name})
+			})
+			if f.alone {
 				break
 			}
 			n.pause(200 * time.Millisecond)
 		}
 		n.pause(1500 * time.Millisecond)
-		for i := range cures {
-			cures[len(cures)-1-i]()
+		for _, cure := range slices.Backward(cures) {
+			cure()
 		}
 	}
 	return counts
@@ -132,31 +155,47 @@ func (n *nemesis) freeze() (string, func()) {
 	}
 }
 
+// hostsBut returns the hosts from first on, without one.
+func hostsBut(first, without host) (hosts []host) {
+	for h := first; h <= brokerCount; h++ {
+		if h != without {
+			hosts = append(hosts, h)
+		}
+	}
+	return hosts
+}
+
+func between(one host, others []host) (in, out []way) {
+	for _, other := range others {
+		in, out = append(in, way{other, one}), append(out, way{one, other})
+	}
+	return in, out
+}
+
+// partition cuts a broker off from everyone, the other brokers, the clients or one broker, in one direction or both.
 func (n *nemesis) partition() (string, func()) {
-	b, others := n.anyBroker(), []string{"10.77.0.0/24", "10.77.0.0/28", gateway, n.anyBroker().ip}[n.rand.IntN(4)]
-	input, output := "iifname eth0 ip saddr "+others+" drop", "oifname eth0 ip daddr "+others+" drop"
-	way := n.rand.IntN(3)
-	n.filter(b, []string{input, input, ""}[way], []string{output, "", output}[way])
-	return fmt.Sprintf("%s %s %s", b.Name, []string{"and", "hears nothing from", "is not heard by"}[way], others), func() { n.filter(b, "", "") }
+	b := n.anyBroker().host
+	brokers := hostsBut(1, b)
+	others := [][]host{hostsBut(clients, b), brokers, {clients}, {brokers[n.rand.IntN(len(brokers))]}}[n.rand.IntN(4)]
+	in, out := between(b, others)
+	i := n.rand.IntN(3)
+	return fmt.Sprintf("%v %s %v", b, []string{"is cut off from", "hears nothing from", "is not heard by"}[i], others),
+		n.silence([][]way{slices.Concat(in, out), in, out}[i])
 }
 
 func (n *nemesis) loss() (string, func()) {
-	b, percent := n.anyBroker(), 10+n.rand.IntN(30)
-	n.filter(b, fmt.Sprintf("iifname eth0 numgen random mod 100 < %d drop", percent), "")
-	return fmt.Sprintf("%s loses %d%% of packets", b.Name, percent), func() { n.filter(b, "", "") }
+	b, percent := n.anyBroker().host, 10+n.rand.IntN(30)
+	in, _ := between(b, hostsBut(clients, b))
+	return fmt.Sprintf("%v loses %d%% of packets", b, percent), n.site.(*namespaces).lose(in, percent)
 }
 
 // outage cuts the sidecars off from every broker, so that they take custody.
 func (n *nemesis) outage() (string, func()) {
-	verdict := []string{"drop", "meta l4proto tcp reject with tcp reset"}[n.rand.IntN(2)]
-	for _, b := range n.brokers {
-		n.filter(b, "ip saddr "+gateway+" tcp dport 9092 "+verdict, "")
+	_, out := between(clients, hostsBut(1, clients))
+	if n.rand.IntN(2) == 0 {
+		return "silent", n.silence(out)
 	}
-	return verdict, func() {
-		for _, b := range n.brokers {
-			n.filter(b, "", "")
-		}
-	}
+	return "connections are reset", n.reset(out)
 }
 
 func (n *nemesis) fillDisk() (string, func()) {
@@ -168,7 +207,7 @@ func (n *nemesis) fillDisk() (string, func()) {
 	if err != nil {
 		n.t.Fatal(err)
 	}
-	for size, at := int64(256<<20), int64(0); size >= 4096; {
+	for size, at := int64(diskBytes), int64(0); size >= 4096; {
 		if syscall.Fallocate(int(ballast.Fd()), 0, at, size) == nil {
 			at += size
 		} else {
@@ -223,7 +262,7 @@ func (n *nemesis) wipe() (string, func()) {
 	n.waitWhole()
 	b := n.brokers[n.rand.IntN(brokerCount-1)]
 	b.Kill()
-	if err := os.RemoveAll(b.disk); err != nil {
+	if err := os.RemoveAll(b.dataDir); err != nil {
 		n.t.Fatal(err)
 	}
 	return b.Name, func() {

@@ -5,42 +5,54 @@ package chaos
 import (
 	"bufio"
 	"fmt"
-	"maps"
 	"net/http"
 	"slices"
 	"strings"
+	"testing"
 	"time"
 )
 
-const sampleEvery = 2 * time.Second
+// shortestJudged is the shortest run that is more than warming up.
+const shortestJudged = 30 * time.Second
 
-// headroom holds, for each gauge that must stay level, what it may gain besides half of itself.
-var headroom = map[string]float64{"process_resident_memory_bytes": 16 << 20, "go_goroutines": 30, "process_open_fds": 30}
+// gauge is a metric that must stay level.
+type gauge struct {
+	metric, title string
+	unit          float64
+	// headroom is what it may gain besides a quarter of itself, in units. It covers a broker's taking over as leader.
+	headroom float64
+}
+
+var gauges = []gauge{
+	{"process_resident_memory_bytes", "resident memory, MiB", 1 << 20, 16},
+	{"go_goroutines", "goroutines", 1, 60},
+	{"process_open_fds", "open files", 1, 40},
+}
+
+// level is one gauge of one process over a run.
+type level struct {
+	gauge
+	process string
+	samples []point
+}
 
 // levels samples the broker and the sidecar that are never killed.
 type levels struct {
 	*system
-	samples     map[[2]string][]float64 // by process and gauge
-	quit, ended chan struct{}
+	sampler *crew
+	all     []*level // may be read once sampler has stopped
 }
 
 func watchLevels(s *system) *levels {
-	l := &levels{system: s, samples: map[[2]string][]float64{}, quit: make(chan struct{}), ended: make(chan struct{})}
+	l := &levels{system: s, sampler: newCrew(s.t, time.Second)}
 	broker, sidecar := s.brokers[len(s.brokers)-1], s.sidecars[len(s.sidecars)-1]
-	go func() {
-		defer close(l.ended)
-		for {
-			select {
-			case <-l.quit:
-				return
-			case <-s.t.Context().Done():
-				return
-			case <-time.After(sampleEvery):
-				l.sample(broker.Name, broker.ip+":9645")
-				l.sample(sidecar.Name, sidecar.Admin)
-			}
-		}
-	}()
+	for _, g := range gauges {
+		l.all = append(l.all, &level{gauge: g, process: broker.Name}, &level{gauge: g, process: sidecar.Name})
+	}
+	l.sampler.repeat(func() {
+		l.sample(broker.Name, broker.metrics)
+		l.sample(sidecar.Name, sidecar.Admin)
+	})
 	return l
 }
 
@@ -52,33 +64,60 @@ func (l *levels) sample(process, addr string) {
 	}
 	defer response.Body.Close()
 	for lines := bufio.NewScanner(response.Body); lines.Scan(); {
-		var gauge string
-		var value float64
-		if _, err := fmt.Sscan(lines.Text(), &gauge, &value); err == nil && headroom[gauge] > 0 {
-			l.samples[[2]string{process, gauge}] = append(l.samples[[2]string{process, gauge}], value)
+		metric, text, _ := strings.Cut(lines.Text(), " ")
+		for _, level := range l.all {
+			var value float64
+			if level.process != process || level.metric != metric {
+				continue
+			}
+			if _, err := fmt.Sscan(text, &value); err == nil {
+				level.samples = append(level.samples, point{l.history.Elapsed(), value / level.unit})
+			}
 		}
 	}
 }
 
-// stop compares the median of the run's second quarter with that of its last, and describes both.
-func (l *levels) stop() string {
-	close(l.quit)
-	<-l.ended
-	if len(l.samples) != 2*len(headroom) {
-		l.t.Errorf("only these gauges were seen: %v", slices.Collect(maps.Keys(l.samples)))
+// judge compares the run's second quarter with its last; the first is for warming up. It goes by
+// the lower quartile of each, since a fault raises a level for a while and a leak raises its floor.
+func (l *level) judge() (description string, ok bool) {
+	n := len(l.samples)
+	if n < 4 {
+		return fmt.Sprintf("%s, %s: only %d samples", l.process, l.title, n), false
 	}
-	var lines []string
-	for key, samples := range l.samples {
-		median := func(quarter int) float64 {
-			part := samples[len(samples)*quarter/4 : max(len(samples)*(quarter+1)/4, len(samples)*quarter/4+1)]
-			return slices.Sorted(slices.Values(part))[len(part)/2]
+	floor := func(quarter int) float64 {
+		var values []float64
+		for _, p := range l.samples[n*quarter/4 : n*(quarter+1)/4] {
+			values = append(values, p.value)
 		}
-		early, late := median(1), median(3)
-		lines = append(lines, fmt.Sprintf("%s, %s: %.0f in the second quarter, %.0f in the last\n", key[0], key[1], early, late))
-		if late > 1.5*early+headroom[key[1]] {
-			l.t.Errorf("%s of %s grew from %.0f to %.0f", key[1], key[0], early, late)
+		slices.Sort(values)
+		return values[len(values)/4]
+	}
+	early, late := floor(1), floor(3)
+	limit := 1.25*early + l.headroom
+	return fmt.Sprintf("%s, %s: %.0f in the second quarter, %.0f in the last, at most %.0f", l.process, l.title, early, late, limit), late <= limit
+}
+
+func TestLevelsTellALeakFromAFault(t *testing.T) {
+	for _, c := range []struct {
+		name   string
+		second func(int) int
+		ok     bool
+	}{
+		{"level", func(s int) int { return 100 + s%20 }, true},
+		{"warming up", func(s int) int { return min(s, 300) }, true},
+		{"raised by faults half of the time", func(s int) int { return 100 + s/10%2*s }, true},
+		{"one leaked every five seconds", func(s int) int { return 100 + s/5 }, false},
+		{"a leak that begins late", func(s int) int { return 100 + max(0, s-1300) }, false},
+	} {
+		l := level{gauge: gauges[1]}
+		for second := range 1800 {
+			l.samples = append(l.samples, point{value: float64(c.second(second))})
+		}
+		if description, ok := l.judge(); ok != c.ok {
+			t.Errorf("%s passes: %v, want %v (%s)", c.name, ok, c.ok, description)
 		}
 	}
-	slices.Sort(lines)
-	return strings.Join(lines, "")
+	if _, ok := new(level).judge(); ok {
+		t.Error("a gauge that was never seen passes")
+	}
 }

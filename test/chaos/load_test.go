@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
+	"testing"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -23,22 +24,29 @@ const pace = 100 * time.Millisecond
 // load is the clients.
 type load struct {
 	*system
-	producers, consumers crew
+	producers, consumers *crew
 	successes            map[string]*atomic.Int64 // by actor; not written to once the clients run
 }
 
-// crew is clients that stop together.
+// crew is loops that stop together.
 type crew struct {
+	pause   time.Duration // between rounds
 	ctx     context.Context
 	cancel  context.CancelFunc
 	running sync.WaitGroup
+}
+
+func newCrew(t *testing.T, pause time.Duration) *crew {
+	c := &crew{pause: pause}
+	c.ctx, c.cancel = context.WithCancel(t.Context())
+	return c
 }
 
 func (c *crew) repeat(round func()) {
 	c.running.Go(func() {
 		for c.ctx.Err() == nil {
 			round()
-			time.Sleep(pace)
+			time.Sleep(c.pause)
 		}
 	})
 }
@@ -62,11 +70,7 @@ func (l *load) actor(name string) *actor {
 }
 
 func startLoad(s *system) *load {
-	l := &load{system: s, successes: map[string]*atomic.Int64{}}
-	for _, c := range []*crew{&l.producers, &l.consumers} {
-		c.ctx, c.cancel = context.WithCancel(context.Background())
-		s.t.Cleanup(c.cancel)
-	}
+	l := &load{system: s, producers: newCrew(s.t, pace), consumers: newCrew(s.t, pace), successes: map[string]*atomic.Int64{}}
 	for i, sidecar := range s.sidecars {
 		for j, client := range []harness.Client{harness.FranzIdempotent, harness.Sarama, harness.SaramaIdempotent, harness.Franz} {
 			if i < 2 || j < 2 {

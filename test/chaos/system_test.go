@@ -5,11 +5,9 @@ package chaos
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/weirmq/weir/test/harness"
@@ -17,10 +15,8 @@ import (
 )
 
 const (
-	brokerCount = 4 // three vote; the fourth gives replicas somewhere to move
+	brokerCount = 4 // the fourth gives replicas somewhere to move
 	partitions  = 3
-	// gateway is the address of the run's own namespace, where clients, sidecars and Redis are, on its bridge to the brokers.
-	gateway = "10.77.0.100"
 
 	spoolTopic, lettersTopic, txnTopic = "spooled", "lettered", "transacted"
 )
@@ -29,6 +25,7 @@ var topics = []string{spoolTopic, lettersTopic, txnTopic}
 
 // system is everything under test. The first sidecar has an embedded store; the others share Redis.
 type system struct {
+	site
 	t        *testing.T
 	history  *history.History
 	brokers  []*broker
@@ -40,23 +37,21 @@ type system struct {
 // broker is a process on a host of its own.
 type broker struct {
 	*harness.Process
-	id       int
-	ip, disk string
-	enter    string // the flag that takes nsenter to its host
+	host                   host
+	addr, metrics, dataDir string
 }
 
 func (s *system) Bootstrap() (addrs []string) {
 	for _, b := range s.brokers {
-		addrs = append(addrs, b.ip+":9092")
+		addrs = append(addrs, b.addr)
 	}
 	return addrs
 }
 
-func startSystem(t *testing.T) *system {
-	s := &system{t: t, history: history.New()}
-	harness.IP(t, "link set lo up", "link add bridge type bridge", "addr add "+gateway+"/24 dev bridge", "link set bridge up")
-	for id := 1; id <= brokerCount; id++ {
-		s.startBroker(id)
+func startSystem(t *testing.T, site site) *system {
+	s := &system{site: site, t: t, history: history.New()}
+	for h := host(1); h <= brokerCount; h++ {
+		s.startBroker(h)
 	}
 	s.waitWhole()
 	for _, topic := range topics {
@@ -65,7 +60,7 @@ func startSystem(t *testing.T) *system {
 
 	s.redis = harness.StartRedis(t)
 	shared := fmt.Sprintf("store: {namespace: chaos, redis: {url: '%s', lease: 2s}}", s.redis.URL)
-	for i, config := range []string{"data_dir: " + s.newDisk(), shared, shared} {
+	for i, config := range []string{"data_dir: " + s.newDataDir(), shared, shared} {
 		options := harness.SidecarOptions{Policies: map[string]string{"chaos.yaml": policy(0)}, Config: config + "\nshutdown_grace: 1s"}
 		sidecar := harness.NewSidecar(t, s, options)
 		sidecar.Name = fmt.Sprintf("sidecar %d", i+1)
@@ -81,29 +76,20 @@ func policy(variant int) string {
 	return fmt.Sprintf("team: chaos\nrules:\n  - {topics: [%s], on_exhausted: spool, %s}\n  - {topics: ['*'], %s}\n", spoolTopic, retry, retry)
 }
 
-// newDisk mounts a small file system that a fault can fill, and returns a folder on it.
-func (s *system) newDisk() string {
-	disk := s.t.TempDir()
-	if err := syscall.Mount("none", disk, "tmpfs", 0, "size=256m"); err != nil {
-		s.t.Fatal(err)
-	}
-	s.t.Cleanup(func() { _ = syscall.Unmount(disk, syscall.MNT_DETACH) })
-	s.disks = append(s.disks, disk)
-	return filepath.Join(disk, "data")
+// newDataDir returns a folder on a disk of its own.
+func (s *system) newDataDir() string {
+	s.disks = append(s.disks, s.newDisk())
+	return filepath.Join(s.disks[len(s.disks)-1], "data")
 }
 
-func (s *system) startBroker(id int) {
-	host := harness.NewHost(s.t)
-	b := &broker{id: id, ip: fmt.Sprintf("10.77.0.%d", id), disk: s.newDisk(), enter: fmt.Sprintf("--net=/proc/%d/task/%d/ns/net", os.Getpid(), host.Thread)}
-	link := fmt.Sprintf("broker%d", id)
-	harness.IP(s.t, fmt.Sprintf("link add %s type veth peer name eth0 netns %d", link, host.Thread), "link set "+link+" master bridge up")
-	host.Do(func() { harness.IP(s.t, "link set lo up", "addr add "+b.ip+"/24 dev eth0", "link set eth0 up") })
-	b.Process = harness.Start(s.t, harness.Command{Name: fmt.Sprintf("broker %d", id), Path: "nsenter", Args: []string{
-		b.enter, harness.Binary(s.t), "broker", "--id", fmt.Sprint(id), "--data-dir", b.disk,
-		"--listen", b.ip + ":9092", "--metrics", b.ip + ":9645", "--peer-listen", b.ip + ":9093",
-		"--peers", "1=10.77.0.1:9093,2=10.77.0.2:9093,3=10.77.0.3:9093", "--set", "allow.unauthenticated=true",
+func (s *system) startBroker(h host) {
+	b := &broker{host: h, dataDir: s.newDataDir()}
+	command := s.place(b, []string{
+		"broker", "--id", fmt.Sprint(int(h)), "--data-dir", b.dataDir,
 		"--set", "replica.lag.time.max.ms=3000", "--set", "offsets.topic.num.partitions=4", "--set", "transaction.state.log.num.partitions=4",
-	}})
+	})
+	command.Name = h.String()
+	b.Process = harness.Start(s.t, command)
 	s.brokers = append(s.brokers, b)
 }
 
@@ -118,16 +104,10 @@ func (s *system) processes() []*harness.Process {
 	return all
 }
 
-// filter replaces the packet rules of a broker's host. With no rules all passes.
-func (s *system) filter(b *broker, input, output string) {
-	script := fmt.Sprintf("flush ruleset\ntable ip chaos {\nchain in { type filter hook input priority 0;\n%s\n}\nchain out { type filter hook output priority 0;\n%s\n}\n}\n", input, output)
-	harness.MustRun(s.t, harness.Command{Path: "nsenter", Args: []string{b.enter, "nft", "-f", "-"}, Stdin: script})
-}
-
 // waitWhole waits until every broker says that all brokers are there and all replicas in sync.
 func (s *system) waitWhole() {
 	for _, b := range s.brokers {
-		client := harness.NewAdmin(s.t, harness.Addr(b.ip+":9092"))
+		client := harness.NewAdmin(s.t, harness.Addr(b.addr))
 		harness.Retry(s.t, "the cluster to be whole", func() error {
 			if !b.Running() {
 				s.t.Fatalf("%s has exited", b.Name)

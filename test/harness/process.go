@@ -235,6 +235,9 @@ func (p *Process) retryWhileRunning(what string, try func() error) {
 	})
 }
 
+// Crashed reports whether any run so far has panicked or raced.
+func (p *Process) Crashed() bool { return crashReport.MatchString(p.Log()) }
+
 func (p *Process) finish() {
 	p.Kill()
 	p.stdout.Close()

@@ -84,11 +84,14 @@ type History struct {
 // New returns a history that begins now.
 func New() *History { return &History{began: time.Now()} }
 
+// Elapsed is the time since the history began.
+func (h *History) Elapsed() time.Duration { return time.Since(h.began) }
+
 // Add records an event, at the present time.
 func (h *History) Add(e Event) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	e.At = time.Since(h.began)
+	e.At = h.Elapsed()
 	h.events = append(h.events, e)
 }
 

@@ -1,0 +1,127 @@
+//go:build chaos && linux
+
+package chaos
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/weirmq/weir/test/harness"
+)
+
+const (
+	outerNamespace = "WEIR_CHAOS_OUTER"
+	diskBytes      = 256 << 20
+)
+
+// unshare runs a program with a network and mounts of its own. A user namespace stands in for root.
+func unshare(args ...string) *exec.Cmd {
+	return exec.Command("unshare", append([]string{"--net", "--mount", "--map-root-user"}, args...)...)
+}
+
+// checkNamespaces tries each thing that the site needs: a system may allow a namespace and forbid what is done in it.
+func checkNamespaces() error {
+	script := "nsenter --version >/dev/null && ip link add bridge type bridge && ip link add near type veth peer name far && " +
+		"nft add table ip probe && mount -t tmpfs none /tmp"
+	if output, err := unshare("sh", "-c", script).CombinedOutput(); err != nil {
+		return fmt.Errorf("this user cannot make namespaces with unshare, nsenter, ip and nft (%w: %s)", err, bytes.TrimSpace(output))
+	}
+	return nil
+}
+
+func ownNamespace(t *testing.T) string {
+	own, err := os.Readlink("/proc/self/ns/net")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return own
+}
+
+func insideNamespaces(t *testing.T) bool {
+	outer := os.Getenv(outerNamespace)
+	if outer != "" && outer == ownNamespace(t) {
+		t.Fatal("the run is not in a network namespace of its own")
+	}
+	return outer != ""
+}
+
+func runInNamespaces(t *testing.T) {
+	harness.Binary(t) // built here, where modules can be fetched
+	again := unshare(os.Args[0], "-test.v", "-test.run=^TestChaos$")
+	again.Env, again.Stdout, again.Stderr = append(os.Environ(), outerNamespace+"="+ownNamespace(t)), os.Stdout, os.Stderr
+	again.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if err := again.Run(); err != nil {
+		t.Errorf("the run failed: %v", err)
+	}
+}
+
+// namespaces gives each broker a network of its own, bridged to the run's, and disks small enough to fill.
+type namespaces struct {
+	t      *testing.T
+	enter  map[host]string // the flag that takes nsenter there
+	tables int
+}
+
+func newNamespaces(t *testing.T) *namespaces {
+	harness.IP(t, "link set lo up", "link add bridge type bridge", "addr add "+ip(clients)+"/24 dev bridge", "link set bridge up")
+	return &namespaces{t: t, enter: map[host]string{clients: "--net=/proc/self/ns/net"}}
+}
+
+func ip(h host) string { return fmt.Sprintf("10.77.0.%d", 100+h) }
+
+// place leaves the last broker without a vote.
+func (n *namespaces) place(b *broker, args []string) harness.Command {
+	own, link := harness.NewHost(n.t), fmt.Sprintf("broker%d", b.host)
+	n.enter[b.host] = fmt.Sprintf("--net=/proc/%d/task/%d/ns/net", os.Getpid(), own.Thread)
+	harness.IP(n.t, fmt.Sprintf("link add %s type veth peer name eth0 netns %d", link, own.Thread), "link set "+link+" master bridge up")
+	own.Do(func() { harness.IP(n.t, "link set lo up", "addr add "+ip(b.host)+"/24 dev eth0", "link set eth0 up") })
+	b.addr, b.metrics = ip(b.host)+":9092", ip(b.host)+":9645"
+	args = append(args, "--listen", b.addr, "--metrics", b.metrics, "--peer-listen", ip(b.host)+":9093",
+		"--peers", fmt.Sprintf("1=%s:9093,2=%s:9093,3=%s:9093", ip(1), ip(2), ip(3)), "--set", "allow.unauthenticated=true")
+	return harness.Command{Path: "nsenter", Args: append([]string{n.enter[b.host], harness.Binary(n.t)}, args...)}
+}
+
+func (n *namespaces) newDisk() string {
+	disk := n.t.TempDir()
+	if err := syscall.Mount("none", disk, "tmpfs", 0, fmt.Sprint("size=", diskBytes)); err != nil {
+		n.t.Fatal(err)
+	}
+	n.t.Cleanup(func() { _ = syscall.Unmount(disk, syscall.MNT_DETACH) })
+	return disk
+}
+
+func (n *namespaces) silence(ways []way) func() { return n.filter(ways, "drop") }
+
+func (n *namespaces) reset(ways []way) func() {
+	return n.filter(ways, "meta l4proto tcp reject with tcp reset")
+}
+
+func (n *namespaces) lose(ways []way, percent int) func() {
+	return n.filter(ways, fmt.Sprintf("numgen random mod 100 < %d drop", percent))
+}
+
+// filter judges packets where they arrive. Each fault has its own table, so that faults can overlap.
+func (n *namespaces) filter(ways []way, verdict string) func() {
+	n.tables++
+	table, senders := fmt.Sprint("table ip fault", n.tables), map[host][]string{}
+	for _, w := range ways {
+		senders[w.to] = append(senders[w.to], ip(w.from))
+	}
+	for at, from := range senders {
+		n.nft(at, fmt.Sprintf("%s {\nchain in {\ntype filter hook input priority 0;\nip saddr { %s } %s\n}\n}\n", table, strings.Join(from, ", "), verdict))
+	}
+	return func() {
+		for at := range senders {
+			n.nft(at, "delete "+table+"\n")
+		}
+	}
+}
+
+func (n *namespaces) nft(at host, script string) {
+	harness.MustRun(n.t, harness.Command{Path: "nsenter", Args: []string{n.enter[at], "nft", "-f", "-"}, Stdin: script})
+}
