@@ -67,6 +67,7 @@ type Lane struct {
 	binding   binding
 	producers delivery.Producers
 	proof     delivery.Proof
+	lookedFor *delivery.Flight // the log has not shown it since its last attempt
 
 	saved     *store.Lane // as in the store; nil if it has none for this epoch
 	refreshAt time.Time   // no refresh of saved is tried before this

@@ -37,6 +37,8 @@ func (l *Lane) send(now time.Time) {
 		case ended == delivery.Delivered || b.flight != nil && b.flight.Out:
 		case ended != delivery.None:
 			return
+		case b.flight.Open() && b.flight != l.lookedFor && delivery.Forgettable(b.Batch, now):
+			l.lookFor(b)
 		default:
 			l.start(b, i == 0)
 		}
@@ -69,6 +71,7 @@ func (l *Lane) start(b *batch, oldest bool) {
 	flight := b.flight
 	id, forgettable := flight.Identity, delivery.Forgettable(b.Batch, l.host.Now())
 	flight.Start()
+	l.lookedFor = nil
 	l.host.Send(attempt(b.Submission, id), func(o delivery.Outcome) {
 		// By now b may have left the lane, or taken another identity.
 		flight.Finish(o, oldest)
@@ -79,6 +82,26 @@ func (l *Lane) start(b *batch, oldest bool) {
 			if b.last = o; oldest && !stale {
 				l.backOff(b)
 			}
+		}
+		l.Step()
+	})
+}
+
+// lookFor searches the log before a resend that the broker may not know for one. Only a
+// rule that takes no custody gets here: under any other the outbox settles such a batch.
+func (l *Lane) lookFor(b *batch) {
+	flight := b.flight
+	flight.Out = true
+	l.host.Search(flight.Identity, time.UnixMilli(b.Batch.FirstTimestamp()), func(seen delivery.Sighting) {
+		flight.Out = false
+		switch seen.Result {
+		case delivery.Found:
+			flight.Verdict = delivery.Success(seen.Batch.BaseOffset())
+		case delivery.Unreachable:
+			b.last = delivery.NotSent(seen.Why)
+			l.backOff(b)
+		default: // where the log cannot tell, the broker's verdict stands
+			l.lookedFor = flight
 		}
 		l.Step()
 	})
