@@ -26,7 +26,7 @@ type scenario struct {
 }
 
 func newScenario(t *testing.T) *scenario {
-	w := &world{rand: rand.New(rand.NewPCG(1, 1)), now: time.Unix(1_800_000_000, 0), reached: map[string]int{}}
+	w := &world{rand: rand.New(rand.NewPCG(1, 1)), now: simStart, reached: map[string]int{}}
 	w.broker, w.store, w.rule = newSimBroker(w), newSimStore(), policy.DefaultRule("team")
 	s := &scenario{simSidecar: &simSidecar{w: w, window: 1 << 20}, t: t}
 	s.owner = New(Options{Port: s, Breaker: s, Foreign: func(int64) bool { return false }})
@@ -256,5 +256,43 @@ func TestHurryStoresBatchesThatGetNoAnswer(t *testing.T) {
 	}
 	if stored := len(s.w.store.entries); stored != 2 {
 		t.Errorf("%d of 2 batches are stored", stored)
+	}
+}
+
+func TestFloodOfHolesSpendsOneProducerID(t *testing.T) {
+	s := newScenario(t)
+	s.w.rule.OnInvalid = policy.DeadLetter
+	var want []int
+	for i := range 200 {
+		s.submit(s.batch(0, malformed), s.w.rule)
+		s.submit(s.batch(0, sound), s.w.rule)
+		s.w.pass(time.Second)
+		want = append(want, 2*i+1)
+	}
+	if s.checkLog(want...); s.w.broker.granted != 1 {
+		t.Errorf("200 holes took %d producer IDs", s.w.broker.granted)
+	}
+}
+
+func TestOldRecordsAreLookedForBeforeARetry(t *testing.T) {
+	for _, action := range []policy.Action{policy.Reject, policy.DeadLetter} {
+		for _, written := range []bool{true, false} {
+			s := newScenario(t)
+			s.w.rule.OnExhausted = action
+			s.send = func(a delivery.Attempt, done func(delivery.Outcome)) {
+				if s.send = nil; written {
+					s.simSidecar.Send(a, func(delivery.Outcome) {})
+				}
+				s.later(100*time.Millisecond, func() {
+					s.w.broker.expire()
+					done(delivery.TryAgain("no answer"))
+				})
+			}
+			answer := s.submit(s.batch(72*time.Hour, sound), s.w.rule)
+			s.w.pass(time.Minute)
+			if s.checkLog(0); answer.Kind != delivery.Delivered || answer.Offset != 0 {
+				t.Errorf("under %v, written %v: answered %+v, want offset 0", action, written, *answer)
+			}
+		}
 	}
 }

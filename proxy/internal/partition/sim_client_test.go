@@ -13,6 +13,7 @@ import (
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/internal/wire"
 	"github.com/weirmq/weir/policy"
+	"github.com/weirmq/weir/test/history"
 )
 
 type flaw int
@@ -25,22 +26,22 @@ const (
 )
 
 type simRecord struct {
-	number, client int
-	message        int // the number of the first record with its message ID
-	flaw           flaw
+	number  int
+	message int // the number of the first record with its message ID
+	flaw    flaw
 
-	acked, failed, dead bool
-	// What the promises allow: a rule said drop; its topic was deleted; the client was
-	// told of a sequence error, or of a refusal while an earlier attempt's fate was open.
-	droppable, wiped, mayRepeat, mayBeWritten bool
+	acked, dead bool
+	// mayBeWritten says that even a final error leaves its fate open, as it would without a sidecar.
+	mayBeWritten bool
 }
 
-// After a final error a client bumps its epoch or uses the sequence again. A plain one never resends.
+// After a final error a client bumps its epoch, uses the sequence again, or skips it. A plain one never resends.
 type habit int
 
 const (
 	bumps habit = iota
 	reusesSequence
+	skipsSequence
 	plain
 )
 
@@ -49,6 +50,7 @@ type clientBatch struct {
 	sequence int32
 	created  time.Time
 	sends    int
+	rule     *policy.Rule // of the last send
 }
 
 type simClient struct {
@@ -57,6 +59,8 @@ type simClient struct {
 	habit    habit
 	restamps bool // it sets timestamps anew when it resends
 	paused   bool
+	window   int // batches in flight
+	starts   int
 
 	id       int64
 	epoch    int16
@@ -67,7 +71,10 @@ type simClient struct {
 }
 
 func newSimClient(w *world, number int) *simClient {
-	c := &simClient{w: w, number: number, habit: pick(w, bumps, bumps, reusesSequence, plain), restamps: w.oneIn(3)}
+	c := &simClient{w: w, number: number, habit: pick(w, bumps, bumps, bumps, reusesSequence, reusesSequence, skipsSequence, plain, plain), restamps: w.oneIn(3)}
+	if c.window = delivery.MaxOut; c.habit == plain || w.manyInFlight {
+		c.window = 9
+	}
 	c.restart()
 	if c.habit != plain && c.id < foreignID && w.oneIn(4) { // it has been writing for a long time
 		c.sequence = math.MaxInt32 - w.rand.Int32N(20)
@@ -79,6 +86,7 @@ func newSimClient(w *world, number int) *simClient {
 }
 
 func (c *simClient) restart() {
+	c.starts++
 	c.w.broker.nextID++
 	c.id, c.epoch, c.sequence, c.queue, c.answers = c.w.broker.nextID, 0, 0, nil, nil
 	if c.w.oneIn(6) {
@@ -88,7 +96,7 @@ func (c *simClient) restart() {
 
 func (c *simClient) produce() {
 	w := c.w
-	if len(c.queue) >= delivery.MaxOut && (c.habit != plain || len(c.queue) >= 9) {
+	if len(c.queue) >= c.window {
 		return
 	}
 	size := 1 + w.rand.IntN(4)
@@ -96,22 +104,28 @@ func (c *simClient) produce() {
 		size = len(c.queue[0].records) // only the contents then tell the new batch from the old
 		c.giveUp()
 	}
+	c.produceBatch(size)
+}
+
+func (c *simClient) produceBatch(size int) {
+	w := c.w
 	b := &clientBatch{sequence: c.sequence, created: w.now}
 	for range size {
-		r := &simRecord{number: len(w.records), message: len(w.records), client: c.number}
+		r := &simRecord{number: len(w.records), message: len(w.records)}
 		if w.percent(w.badRecords) {
 			r.flaw = pick(w, oversized, malformed, unlawful)
 		} else if earlier := w.rand.IntN(r.number + 1); w.dedupe && earlier < r.number && w.records[earlier].flaw != unlawful && w.percent(30) {
 			r.message = w.records[earlier].message
 		}
 		b.records, w.records = append(b.records, r), append(w.records, r)
+		w.recordSend(c, r)
 	}
 	c.queue, c.sequence = append(c.queue, b), wire.AddSequence(c.sequence, int32(len(b.records)))
 	c.send()
 }
 
 func (c *simClient) send() {
-	for !c.waiting && !c.paused && !c.w.sidecar.dead && len(c.answers) < len(c.queue) {
+	for !c.waiting && !c.paused && !c.w.sidecar.dead && !c.w.sidecar.frozen() && len(c.answers) < len(c.queue) {
 		b, answer := c.queue[len(c.answers)], &delivery.Outcome{}
 		c.answers = append(c.answers, answer)
 		c.submit(b, answer)
@@ -140,13 +154,23 @@ func (c *simClient) encode(b *clientBatch) wire.Batch {
 func (c *simClient) submit(b *clientBatch, answer *delivery.Outcome) {
 	w, sidecar, rule := c.w, c.w.sidecar, c.w.rule
 	batch := c.encode(b)
+	if b.rule != nil && b.rule != rule {
+		w.reached["resent under another rule"]++
+	}
+	// The stated limits for old records whose producer the broker forgets: a resend that the lane
+	// has no memory of, and a rule that takes no custody where the log may not be read.
+	if w.expiries && (b.sends > 1 && (w.kills || w.idle) || w.unreadable && rule.OnExhausted == policy.Reject) {
+		w.recordResent(b)
+	}
+	b.rule = rule
 	s := &delivery.Submission{
 		Batch: batch, Rule: rule, Acks: -1, Slack: 300 * time.Millisecond,
 		Arrived: w.now, Deadline: w.now.Add(rule.Retry.Deadline), AnswerBy: w.now.Add(rule.Retry.Deadline + 500*time.Millisecond),
 	}
 	for i, r := range b.records {
-		r.droppable = r.droppable || rule.OnExhausted == policy.Drop && !w.dedupe ||
-			rule.OnInvalid == policy.Drop && (r.flaw != sound || w.limitChanges)
+		if rule.OnExhausted == policy.Drop && !w.dedupe || rule.OnInvalid == policy.Drop && (r.flaw != sound || w.limitChanges) {
+			w.record(history.Dropped, r.number)
+		}
 		var id store.MessageID
 		switch {
 		case r.flaw == unlawful && rule.OnInvalid == policy.Reject:
@@ -164,10 +188,10 @@ func (c *simClient) submit(b *clientBatch, answer *delivery.Outcome) {
 		if answer.Kind != delivery.None || o.Kind == delivery.None {
 			w.fail("a batch was answered twice, or with nothing")
 		}
-		if w.now.After(s.Arrived.Add(rule.Retry.Deadline + 501*time.Millisecond)) {
+		if w.now.After(s.Arrived.Add(rule.Retry.Deadline+501*time.Millisecond)) && !sidecar.thawsAt.After(s.Arrived) {
 			w.fail("batch %s was answered after its client's timeout", describeBatch(batch))
 		}
-		if o.Kind == delivery.Delivered && o.Offset >= 0 && !w.remakes && !c.landedAt(b, o.Offset) {
+		if o.Kind == delivery.Delivered && o.Offset >= 0 && !w.remakes && !w.truncations && !c.landedAt(b, o.Offset) {
 			w.fail("batch %s was answered with offset %d, where it is not", describeBatch(batch), o.Offset)
 		}
 		*answer = o
@@ -198,12 +222,19 @@ func (c *simClient) receive() {
 			c.hangUp()
 			return
 		}
-		for _, r := range b.records {
-			r.acked, r.failed = o.Kind == delivery.Delivered, o.Kind != delivery.Delivered && !o.Kind.Retriable()
-			r.mayBeWritten = o.Kind == delivery.OutOfSequence || o.Kind == delivery.Denied && b.sends > 1 || o.Kind == delivery.TooLarge && c.w.limitChanges
+		open := o.Kind == delivery.OutOfSequence || o.Kind == delivery.Denied && b.sends > 1 || o.Kind == delivery.TooLarge && c.w.limitChanges
+		for i, r := range b.records {
+			r.acked, r.mayBeWritten = o.Kind == delivery.Delivered, r.mayBeWritten || open
+			c.w.recordAnswer(r, *o, i)
 		}
 		c.queue, c.answers = c.queue[1:], c.answers[1:]
-		if b.records[0].failed && c.habit != plain {
+		switch {
+		case o.Kind == delivery.Delivered && c.id >= foreignID && c.habit != plain && o.Offset >= 0:
+			c.w.reached["ID issued in an outage"]++
+		case o.Kind == delivery.Delivered || c.habit == plain:
+		case c.habit == skipsSequence:
+			c.w.reached["sequence skipped"]++
+		default:
 			c.renumber(b)
 		}
 	}
@@ -216,8 +247,8 @@ func (c *simClient) renumber(failed *clientBatch) {
 	}
 	for _, b := range c.queue {
 		b.sequence, c.sequence = c.sequence, wire.AddSequence(c.sequence, int32(len(b.records)))
-		for _, r := range b.records { // as without a sidecar, if the failed batch was written after all
-			r.mayRepeat = r.mayRepeat || failed.records[0].mayBeWritten
+		if failed.records[0].mayBeWritten { // as without a sidecar, if the failed batch was written after all
+			c.w.recordResent(b)
 		}
 	}
 	c.hangUp()
@@ -246,6 +277,10 @@ func (c *simClient) giveUp() {
 	default:
 		return
 	}
+	c.forgetQueue()
+}
+
+func (c *simClient) forgetQueue() {
 	c.w.log("client %d gives up %d batches", c.number, len(c.queue))
 	c.queue, c.answers = slices.Delete(c.queue, 0, len(c.queue)), nil
 }

@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/weirmq/weir/internal/delivery"
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/internal/wire"
+	"github.com/weirmq/weir/test/history"
 )
 
 type outage int
@@ -19,6 +21,7 @@ const (
 	refusing        // NOT_ENOUGH_REPLICAS
 	gone            // connections are refused
 	silent          // nothing is answered
+	mute            // requests arrive, and no answer does
 )
 
 // simBroker keeps producer state as Kafka does: the last five batches, compared by sequence alone.
@@ -28,10 +31,12 @@ type simBroker struct {
 	log             []wire.Batch
 	end             int64
 	producers       map[int64]*producerState
+	erased          map[int64]bool // producers that have once lost all their batches
 	nextID          int64
 	outage          outage
 	denied, lenient bool
 	maxRecords      int32
+	granted         int // producer IDs
 }
 
 type producerState struct {
@@ -40,22 +45,55 @@ type producerState struct {
 }
 
 func newSimBroker(w *world) *simBroker {
-	return &simBroker{w: w, scope: store.Scope{ClusterID: "c"}, producers: map[int64]*producerState{}, nextID: 100, maxRecords: 1000}
+	return &simBroker{w: w, scope: store.Scope{ClusterID: "c"}, producers: map[int64]*producerState{}, erased: map[int64]bool{}, nextID: 100, maxRecords: 1000}
 }
 
 // remake deletes the topic and makes it again. The services start anew, as they would have to without a sidecar.
 func (b *simBroker) remake() {
 	b.w.log("the topic is made again")
-	for _, batch := range b.log {
-		for _, n := range numbersOf(batch) {
-			b.w.records[n].wiped = true
-		}
-	}
+	b.erase(0)
+	clear(b.producers)
 	b.scope.TopicID[0]++
-	b.log, b.end, b.producers = nil, 0, map[int64]*producerState{}
 	for _, c := range b.w.clients {
 		c.restart()
 	}
+}
+
+// erase cuts the log to its first batches, and rebuilds the producers' state from them.
+func (b *simBroker) erase(keep int) {
+	for _, batch := range slices.Backward(b.log[keep:]) {
+		b.w.record(history.Erased, numbersOf(batch)...)
+		b.end = batch.BaseOffset()
+		delete(b.producers, batch.ProducerID())
+	}
+	cut := b.log[keep:]
+	b.log = slices.Clip(b.log[:keep])
+	for _, batch := range b.log {
+		if slices.ContainsFunc(cut, func(lost wire.Batch) bool { return lost.ProducerID() == batch.ProducerID() }) {
+			b.remember(batch)
+		}
+	}
+	for _, batch := range cut {
+		b.erased[batch.ProducerID()] = b.erased[batch.ProducerID()] || b.producers[batch.ProducerID()] == nil
+	}
+}
+
+func (b *simBroker) remember(batch wire.Batch) {
+	state := b.producers[batch.ProducerID()]
+	if state == nil || state.epoch != batch.ProducerEpoch() {
+		state = &producerState{epoch: batch.ProducerEpoch()}
+		b.producers[batch.ProducerID()] = state
+	}
+	if state.window = append(state.window, batch); len(state.window) > delivery.MaxOut {
+		state.window = state.window[1:]
+	}
+}
+
+// expire forgets producers a day after their last batch's own timestamp.
+func (b *simBroker) expire() {
+	maps.DeleteFunc(b.producers, func(_ int64, state *producerState) bool {
+		return state.window[len(state.window)-1].MaxTimestamp() < b.w.now.Add(-24*time.Hour).UnixMilli()
+	})
 }
 
 func (b *simBroker) has(number int) bool {
@@ -64,6 +102,8 @@ func (b *simBroker) has(number int) bool {
 		return slices.ContainsFunc(numbersOf(batch), func(n int) bool { return b.w.records[n].message == message })
 	})
 }
+
+func (b *simBroker) unreachable() bool { return b.outage >= gone }
 
 func refusal(err *kerr.Error) delivery.Outcome { return delivery.Failure(err.Code, err.Message) }
 
@@ -76,6 +116,9 @@ func (b *simBroker) validate(batch wire.Batch) delivery.Outcome {
 		switch flaw := b.w.records[n].flaw; {
 		case b.lenient:
 		case flaw == oversized || batch.Count() > b.maxRecords:
+			if flaw != oversized && b.has(n) {
+				b.w.reached["limit lowered after a write"]++
+			}
 			return refusal(kerr.MessageTooLarge)
 		case flaw == malformed:
 			invalid.BadRecords = append(invalid.BadRecords, int32(i))
@@ -96,7 +139,7 @@ func (b *simBroker) produce(scope store.Scope, batch wire.Batch) delivery.Outcom
 		return refusal(kerr.UnknownTopicID)
 	case b.denied:
 		return refusal(kerr.TopicAuthorizationFailed)
-	case b.outage != up:
+	case b.outage != up && b.outage != mute:
 		return refusal(kerr.NotEnoughReplicas)
 	}
 	if refused := b.validate(batch); refused.Kind != delivery.None {
@@ -113,8 +156,6 @@ func (b *simBroker) produce(scope store.Scope, batch wire.Batch) delivery.Outcom
 		if sequence != 0 && (state != nil || b.w.strict) {
 			return refusal(kerr.OutOfOrderSequenceNumber)
 		}
-		state = &producerState{epoch: batch.ProducerEpoch()}
-		b.producers[batch.ProducerID()] = state
 	default:
 		for _, old := range state.window {
 			if old.BaseSequence() == sequence && old.LastSequence() == batch.LastSequence() {
@@ -126,31 +167,32 @@ func (b *simBroker) produce(scope store.Scope, batch wire.Batch) delivery.Outcom
 		}
 	}
 	if batch.LastSequence() < sequence {
-		b.w.reached["wrap"]++
+		b.w.reached["sequence wrap"]++
+	}
+	if b.erased[batch.ProducerID()] { // a stated limit: the broker took any first sequence, and so may have let it overtake
+		b.w.record(history.Buried, numbersOf(batch)...)
 	}
 	batch.SetBaseOffset(b.end)
 	b.log, b.end = append(b.log, batch), b.end+int64(batch.Count())
-	if state.window = append(state.window, batch); len(state.window) > delivery.MaxOut {
-		state.window = state.window[1:]
-	}
+	b.remember(batch)
 	return delivery.Success(batch.BaseOffset())
 }
 
 func (b *simBroker) look(match func(wire.Batch) bool) delivery.Sighting {
 	switch i := slices.IndexFunc(b.log, match); {
-	case b.outage == gone || b.outage == silent || b.w.percent(b.w.loss):
+	case b.unreachable() || b.w.percent(b.w.loss):
 		return delivery.Sighting{Result: delivery.Unreachable, Why: "no answer"}
 	case b.w.unreadable:
 		return delivery.Sighting{Result: delivery.Unknowable, Why: "may not read"}
 	case i >= 0:
-		b.w.reached["found"]++
+		b.w.reached["found in the log"]++
 		return delivery.Sighting{Result: delivery.Found, Batch: b.log[i]}
 	}
-	b.w.reached["absent"]++
+	b.w.reached["absent from the log"]++
 	return delivery.Sighting{Result: delivery.Absent}
 }
 
-// Send loses, delays and reorders requests, and loses answers. A zombie arrives long after its sender gave up.
+// Send loses, delays, repeats and reorders requests, and loses answers. A zombie arrives long after its sender gave up.
 func (s *simSidecar) Send(a delivery.Attempt, done func(delivery.Outcome)) {
 	w, id := s.w, a.Identity
 	batch := slices.Clone(a.Batch)
@@ -160,6 +202,12 @@ func (s *simSidecar) Send(a delivery.Attempt, done func(delivery.Outcome)) {
 		name = describeBatch(batch)
 	}
 	w.log("sidecar sends %s", name)
+	if s.knowsFenced && w.store.names(id) {
+		w.fail("batch %s left the outbox of a sidecar that knows its lease to be lost", describeBatch(batch))
+	}
+	if s != w.sidecar {
+		w.reached["sent by an adopter"]++
+	}
 	answer := func(delay time.Duration, o delivery.Outcome) {
 		s.later(delay, func() {
 			w.log("sidecar hears of %s: %d %s", name, o.Code, o.Message)
@@ -179,16 +227,32 @@ func (s *simSidecar) Send(a delivery.Attempt, done func(delivery.Outcome)) {
 		answer(w.upTo(time.Millisecond), delivery.Outcome{Kind: delivery.Remade})
 	case w.broker.outage == silent:
 		lost()
+	case w.broker.outage == mute:
+		w.reached["one-way partition"]++
+		w.after(w.upTo(3*time.Millisecond), func() { arrive(); lost() })
 	case !w.percent(w.loss):
 		w.after(w.upTo(3*time.Millisecond), func() { answer(w.upTo(3*time.Millisecond), arrive()) })
 	case w.oneIn(4):
 		answer(w.upTo(3*time.Millisecond), refusal(kerr.NotEnoughReplicas))
 	case w.oneIn(3):
 		lost()
-	case w.oneIn(2) || w.limitChanges: // a zombie that outlives a limit can pass where its resend did not
-		w.after(w.upTo(3*time.Millisecond), func() { arrive(); lost() })
+	case w.oneIn(2) || w.limitChanges || w.expiries: // a zombie that outlives a limit, or its producer's state, can pass where its resend did not
+		w.after(w.upTo(3*time.Millisecond), func() {
+			if arrive(); w.limitChanges && w.percent(10) {
+				w.changeLimit()
+			}
+			lost()
+		})
+	case w.oneIn(3):
+		w.after(w.upTo(3*time.Millisecond), func() {
+			o := arrive()
+			if answer(w.upTo(3*time.Millisecond), o); o.Kind == delivery.Delivered {
+				w.reached["repeated request"]++
+				w.after(w.upTo(time.Second), func() { w.log("  once more:"); arrive() })
+			}
+		})
 	default:
-		w.reached["zombie"]++
+		w.reached["late request"]++
 		w.after(w.upTo(pick(w, 100*time.Millisecond, time.Second, 10*time.Second)), func() { w.log("  a zombie:"); arrive() })
 		lost()
 	}
@@ -197,9 +261,10 @@ func (s *simSidecar) Send(a delivery.Attempt, done func(delivery.Outcome)) {
 func (s *simSidecar) NewProducer(done func(store.Producer, delivery.Outcome)) {
 	b := s.w.broker
 	s.later(s.w.upTo(5*time.Millisecond), func() {
-		if b.nextID++; b.outage == gone || b.outage == silent {
+		if b.nextID++; b.unreachable() {
 			done(store.Producer{}, delivery.NotSent("refused"))
 		} else {
+			b.granted++
 			done(store.Producer{ID: b.nextID}, delivery.Success(0))
 		}
 	})
@@ -211,6 +276,9 @@ func (s *simSidecar) Search(id store.Identity, _ time.Time, done func(delivery.S
 			return id.Scope == s.w.broker.scope && b.BaseOffset() >= id.From && b.Count() == id.Records &&
 				b.ProducerID() == id.Producer.ID && b.ProducerEpoch() == id.Producer.Epoch && b.BaseSequence() == id.Sequence
 		})
+		if seen.Result == delivery.Found && s.w.broker.producers[id.Producer.ID] == nil {
+			s.w.reached["forgotten producer's batch in doubt"]++
+		}
 		s.w.log("sidecar searches for %+v: %d", id, seen.Result)
 		s.later(s.w.upTo(3*time.Millisecond), func() { done(seen) })
 	})

@@ -12,18 +12,20 @@ import (
 	"github.com/weirmq/weir/internal/delivery"
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/internal/wire"
+	"github.com/weirmq/weir/test/history"
 )
 
 const foreignID = 1 << 62
 
 // simSidecar is one run of a sidecar: the production owner, and its port.
 type simSidecar struct {
-	w            *world
-	owner        *Owner
-	dead, fenced bool
-	wakeAt       time.Time
-	unanswered   int
-	window       int
+	w               *world
+	owner           *Owner
+	dead, fenced    bool
+	knowsFenced     bool // one that was frozen may not know yet
+	wakeAt, thawsAt time.Time
+	unanswered      int
+	window          int
 
 	breaker BreakerState
 	probing bool
@@ -40,15 +42,27 @@ func (w *world) newSidecar() *simSidecar {
 
 func (s *simSidecar) later(d time.Duration, do func()) {
 	s.w.after(d, func() {
-		if !s.dead {
+		switch {
+		case s.dead:
+		case s.frozen():
+			s.later(s.thawsAt.Sub(s.w.now), do)
+		default:
 			do()
 		}
 	})
 }
 
+func (s *simSidecar) frozen() bool { return s.w.now.Before(s.thawsAt) }
+
+func (s *simSidecar) Leased() bool {
+	if s.knowsFenced {
+		s.w.reached["lease known to be lost"]++
+	}
+	return !s.knowsFenced
+}
+
 func (s *simSidecar) Now() time.Time      { return s.w.now }
 func (s *simSidecar) Random() float64     { return s.w.rand.Float64() }
-func (s *simSidecar) Leased() bool        { return !s.fenced || s.w.oneIn(2) } // a frozen sidecar may not know yet
 func (s *simSidecar) WindowBytes() int    { return s.window }
 func (s *simSidecar) State() BreakerState { return s.breaker }
 
@@ -61,9 +75,9 @@ func (s *simSidecar) NewEntryID() (id store.EntryID) {
 func (s *simSidecar) Note(e delivery.Event) {
 	switch e.What {
 	case delivery.RecordsSeen:
-		s.w.reached["seen"]++
+		s.w.reached["known message ID"]++
 	case delivery.SequenceReused:
-		s.w.reached["reused"]++
+		s.w.reached["sequence reused"]++
 	}
 }
 
@@ -95,7 +109,7 @@ func (s *simSidecar) probe() {
 	s.later(200*time.Millisecond, func() {
 		switch s.probing = false; {
 		case s.breaker == Closed:
-		case s.w.broker.outage == gone || s.w.broker.outage == silent:
+		case s.w.broker.unreachable():
 			s.probe()
 		default:
 			s.breaker = Trial
@@ -116,8 +130,10 @@ func (s *simSidecar) Commit(tx *store.Tx, done func(error)) {
 		}
 		switch applied = true; {
 		case s.fenced:
+			w.reached["commit fenced"]++
 			err = store.ErrFenced
 		case w.store.full && (tx.Intake().Grows(0) && len(tx.Rewrite) == 0 || w.oneIn(4)):
+			w.reached["full store"]++
 			err = store.ErrFull
 		default:
 			err = w.store.apply(tx)
@@ -132,6 +148,14 @@ func (s *simSidecar) Commit(tx *store.Tx, done func(error)) {
 	delay := w.upTo(4 * time.Millisecond)
 	if w.store.slow && w.oneIn(3) {
 		delay = w.upTo(2 * time.Second)
+	}
+	if w.kills && w.percent(2) {
+		s.later(w.upTo(2*delay), func() {
+			if s == w.sidecar && !s.fenced {
+				w.reached["kill during a commit"]++
+				w.kill(0)
+			}
+		})
 	}
 	s.later(delay, func() {
 		apply()
@@ -156,7 +180,10 @@ func (s *simSidecar) observe(tx *store.Tx, err error) {
 		numbers := numbersOf(e.Batch)
 		w.log("  entry %v: state %d, %s, doubt %v, %+v", numbers, e.State, e.Reason, e.InDoubt, e.Identity)
 		for _, n := range numbers {
-			w.records[n].dead = w.records[n].dead || e.State == store.Dead
+			if e.State == store.Dead {
+				w.records[n].dead = true
+				w.record(history.Buried, n)
+			}
 		}
 		if e.Reason == store.ReasonInDoubt {
 			w.reached["settled"]++
@@ -166,6 +193,9 @@ func (s *simSidecar) observe(tx *store.Tx, err error) {
 		w.log("  lane p%d e%d: %d..%d, retired %v, %v from %d", lane.Key.ProducerID, lane.Epoch, lane.Floor, lane.Mark, lane.Retired, lane.Bound, lane.Base)
 		if !lane.Retired && lane.Bound.ID != lane.Key.ProducerID {
 			w.reached["rebound"]++
+			if lane.Bound.Epoch >= 10 {
+				w.reached["flood of holes"]++
+			}
 		}
 	}
 	w.reached["cut"] += len(tx.Rewrite)
@@ -208,6 +238,11 @@ func (s *simStore) sorted() []*store.Entry {
 	return slices.SortedFunc(maps.Values(s.entries), func(a, b *store.Entry) int {
 		return cmp.Or(cmp.Compare(a.Position, b.Position), bytes.Compare(a.ID[:], b.ID[:]))
 	})
+}
+
+// names reports whether an entry of the outbox has this identity.
+func (s *simStore) names(id store.Identity) bool {
+	return slices.ContainsFunc(s.sorted(), func(e *store.Entry) bool { return e.Identity != nil && *e.Identity == id })
 }
 
 func (s *simStore) backlog() (b store.Backlog) {
