@@ -22,6 +22,8 @@ TIME  ?= 1m
 SEED  ?= 1
 # NET is namespaces or relays. auto takes namespaces where they can be made.
 NET   ?= auto
+# Property tests draw from this seed, so that a run is repeatable. 0 picks another each time.
+export RAPID_SEED ?= 1
 # FUZZTIME is how long each fuzz target runs.
 FUZZTIME ?= 10s
 
