@@ -102,10 +102,11 @@ func (ps *producers) admit(prepared Prepared) (duplicate *written, err error) {
 // nextSequence returns the sequence that b must have. An unknown producer may
 // start anywhere, since its earlier batches may have expired.
 func (p *producer) nextSequence(b wire.Batch, v *verification) (sequence int32, strict bool) {
-	switch {
-	case v != nil && v.epoch == b.ProducerEpoch() && b.BaseSequence() > v.lowestSequence:
+	switch unknown := p == nil || p.epoch == noEpoch; {
+	// Of a known producer, the lowest sequence seen may be a late copy of a batch from its last transaction.
+	case unknown && v != nil && v.epoch == b.ProducerEpoch() && b.BaseSequence() > v.lowestSequence:
 		return v.lowestSequence, true
-	case p == nil || p.epoch == noEpoch:
+	case unknown:
 		return 0, v != nil && v.bumpsEpoch
 	case p.epoch != b.ProducerEpoch():
 		return 0, true

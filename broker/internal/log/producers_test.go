@@ -162,6 +162,23 @@ func TestTransactionalWriteNeedsALiveGuard(t *testing.T) {
 	f.wantSend(0, 2, 1, kerr.InvalidTxnState)
 }
 
+func TestLateResendDoesNotBlockTheNextTransaction(t *testing.T) {
+	f := newFixture(t)
+	send := func(sequence int32) Appended { return f.add(transactional(f.batch("a=1"), 7, 0, sequence)) }
+	send(0)
+	f.end(7, true)
+	same(t, "whether the late copy is a duplicate", send(0).Duplicate, true)
+	same(t, "the offset of the next transaction", send(1).FirstOffset, 2)
+}
+
+func TestUnknownProducersFirstBatchIsNotOvertaken(t *testing.T) {
+	f := newFixture(t)
+	_, err := f.BeginVerification(7, 0, 5, false, f.now)
+	f.ok(err)
+	_, err = f.try(transactional(f.batch("a=1"), 7, 0, 6))
+	wantCode(t, err, kerr.OutOfOrderSequenceNumber)
+}
+
 func TestMarkersAreFenced(t *testing.T) {
 	f := newFixture(t)
 	f.add(transactional(f.batch("a=1"), 7, 0, 0))
