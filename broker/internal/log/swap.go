@@ -58,7 +58,11 @@ func (p *pass) writeCleaned(out *segment, group []source) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, f.Close()) }()
-	w := bufio.NewWriterSize(io.NewOffsetWriter(f, 0), bulkWindow)
+	var size int64
+	for _, src := range group {
+		size += src.size
+	}
+	w := bufio.NewWriterSize(io.NewOffsetWriter(f, 0), int(min(size, bulkWindow)))
 	for _, src := range group {
 		err := p.eachBatch(src, func(b wire.Batch, aborted *abortedTxn) error {
 			needsEntry := b.Control() && aborted != nil && (p.filter.undecided[b.ProducerID()] || b.BaseOffset() >= p.end)

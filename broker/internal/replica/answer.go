@@ -79,7 +79,9 @@ func (s *Session) conclude(answer *Answer) {
 		if s.request.full || news || offsets != e.sent {
 			answer.Partitions = append(answer.Partitions, a)
 		}
-		e.sent = offsets
+		if e.sent = offsets; a.Diverging != nil {
+			e.sent.highWatermark = -1 // a log that diverges cannot take it, and must hear it again
+		}
 		s.account(&a)
 		// Whatever was not idle is read again next time. Those that got records go last, so that none starves:
 		// only the first with records may exceed the limits, and a large batch needs that place.

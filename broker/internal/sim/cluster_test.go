@@ -5,18 +5,15 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/weirmq/weir/broker/internal/controller/decide"
-	"github.com/weirmq/weir/broker/internal/log"
 	"github.com/weirmq/weir/broker/internal/meta"
 	"github.com/weirmq/weir/broker/internal/replica"
 	"github.com/weirmq/weir/broker/internal/vfs"
-	"github.com/weirmq/weir/internal/wire"
 )
 
 const (
@@ -24,6 +21,8 @@ const (
 	dataDir = "/data"
 	maxLag  = 3 * time.Second
 )
+
+var dawn = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 
 // cluster is brokers and a controller that do nothing unless a test makes them. Raft is left out: the controller
 // is the sequence of decisions that it would have committed, and brokers hear of them when the test says so.
@@ -59,7 +58,7 @@ func newCluster(t *testing.T, brokers int, settings ...string) *cluster {
 	if err != nil {
 		t.Fatal(err)
 	}
-	c := &cluster{t: t, now: time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC), static: static, image: meta.Empty(0, static)}
+	c := &cluster{t: t, now: dawn, static: static, image: meta.Empty(0, static)}
 	c.decide(func(d *decide.Draft) { d.TakeOffice(c.newID(), []int32{1}, static.ClusterWide()) })
 	for i := range brokers {
 		n := &node{cluster: c, id: int32(i + 1)}
@@ -239,49 +238,6 @@ func (n *node) wipe() {
 	if n.fs.MkdirAll(dataDir) != nil || n.fs.SyncDir("/") != nil {
 		n.t.Fatal("cannot make the data folder")
 	}
-}
-
-// record is what the tests compare. Every batch that they write has distinct values.
-type record struct {
-	offset int64
-	epoch  int32
-	value  string
-}
-
-func decodeRecords(t *testing.T, data []byte) (records []record) {
-	for len(data) > 0 {
-		batch, rest, err := wire.ParseBatch(data)
-		if err == nil {
-			err = batch.CheckCRC()
-		}
-		if err == nil {
-			err = batch.EachRecord(wire.MaxDecompressed, func(r *wire.Record) error {
-				records = append(records, record{batch.BaseOffset() + int64(r.OffsetDelta), batch.LeaderEpoch(), string(r.Value)})
-				return nil
-			})
-		}
-		if err != nil {
-			t.Fatalf("a batch does not decode: %v", err)
-		}
-		data = rest
-	}
-	return records
-}
-
-// stored reads a replica's records from its files.
-func (n *node) stored(partition int32) (records []record) {
-	dir := filepath.Join(dataDir, log.DirName(topic, partition))
-	files, _ := n.fs.List(dir) // no folder, no records
-	for _, file := range files {
-		if strings.HasSuffix(file.Name, ".log") {
-			data, err := vfs.ReadFile(n.fs, filepath.Join(dir, file.Name))
-			if err != nil {
-				n.t.Fatal(err)
-			}
-			records = append(records, decodeRecords(n.t, data)...)
-		}
-	}
-	return records
 }
 
 func (n *node) sortedLinks() (links []*link) {

@@ -32,7 +32,10 @@ type faults struct {
 }
 
 // fuse stops a disk dead at a chosen change, which may be in the middle of anything.
-type fuse struct{ changesLeft int }
+type fuse struct {
+	fs          *vfs.Mem
+	changesLeft int
+}
 
 func newFaults(synced bool) faults {
 	return faults{synced: synced, cut: map[[2]int32]bool{}, paused: map[int32]bool{}, fuses: map[int32]*fuse{}}
@@ -84,6 +87,11 @@ func (s *simulation) faultSteps() []step {
 		{3, func() { s.decide((*decide.Draft).PreferLeaders) }},
 		{1, s.move},
 		{2, s.onLeader(s.deleteRecords)},
+		{4, s.onLeader(s.rewind)},
+		{5, s.onTransactor(s.timeOut)},
+		{3, s.onTransactor(s.replaceCoordinator)},
+		{4, s.expireTombstones},
+		{2, s.crashWhileStarting},
 	}
 }
 
@@ -95,14 +103,28 @@ func (s *simulation) restartOne() {
 		s.fence(n.id)
 		return
 	}
+	if s.restore(n); n.manager == nil {
+		s.start(n)
+	}
+}
+
+func (s *simulation) restore(n *node) {
 	delete(s.paused, n.id)
 	n.fs.SetCapacity(math.MaxInt64)
 	for to := range int32(len(s.nodes) + 1) {
 		delete(s.cut, [2]int32{n.id, to})
 	}
-	if n.manager != nil {
-		return
+}
+
+func (s *simulation) crashWhileStarting() {
+	if n := pick(s.rng, s.nodes); n.manager == nil {
+		s.restore(n)
+		s.lightFuse(n)
+		s.start(n)
 	}
+}
+
+func (s *simulation) start(n *node) {
 	s.note("%d starts", n.id)
 	if err := n.boot(); err != nil && !s.blown(n) {
 		s.fail("broker %d does not start: %v", n.id, err)
@@ -122,7 +144,7 @@ func (s *simulation) repeatProposal() {
 }
 
 func (s *simulation) move() {
-	partition, target := pick(s.rng, s.histories).partition, s.someReplicas(2+s.rng.IntN(2))
+	partition, target := pick(s.rng, s.ledgers).partition, s.someReplicas(2+s.rng.IntN(2))
 	// Cancelling drops the new replicas, which would be the operator's own way of leaving one copy.
 	if placed := s.placed(partition); s.rng.IntN(3) == 0 && len(meta.Without(placed.ISR, placed.Adding...)) > 1 {
 		target = nil
@@ -167,7 +189,7 @@ func (s *simulation) mayRob(n *node) bool {
 func outOfSync(p *meta.Partition) bool { return len(p.ISR) < len(p.Replicas) }
 
 func (s *simulation) lightFuse(n *node) {
-	f := &fuse{changesLeft: s.rng.IntN(20)}
+	f := &fuse{fs: n.fs, changesLeft: s.rng.IntN(pick(s.rng, []int{5, 20, 60}))}
 	s.fuses[n.id] = f
 	n.fs.SetFault(func(vfs.Op, string) error {
 		if f.changesLeft--; f.changesLeft < 0 {
@@ -191,6 +213,9 @@ func (s *simulation) crashBroken() {
 		} else if n.manager != nil && len(n.manager.Failed()) > 0 {
 			s.note("%d stops: %v", n.id, <-n.manager.Failed())
 			n.stop()
+		}
+		if f := s.fuses[n.id]; f != nil && f.fs != n.fs {
+			delete(s.fuses, n.id) // the broker went down in another way
 		}
 	}
 }

@@ -116,6 +116,11 @@ func (c *connection) collect(final bool) {
 		if a.Diverging != nil {
 			p.DivergingEpoch.Epoch, p.DivergingEpoch.EndOffset = a.Diverging.Epoch, a.Diverging.End
 		}
+		for _, aborted := range a.Aborted {
+			p.AbortedTransactions = append(p.AbortedTransactions, kmsg.FetchResponseTopicPartitionAbortedTransaction{
+				ProducerID: aborted.ProducerID, FirstOffset: aborted.FirstOffset,
+			})
+		}
 		var err error
 		if p.RecordBatches, err = a.Records.AppendTo(nil); err != nil {
 			c.leader.t.Fatal(err)
@@ -135,12 +140,22 @@ func (l *link) receive() {
 	}
 }
 
-// consume makes one sessionless fetch, as a consumer that knows leaderEpoch.
+// The isolation levels of a fetch.
+const (
+	readUncommitted int8 = iota
+	readCommitted
+)
+
 func (n *node) consume(partition int32, offset int64, leaderEpoch int32) (kmsg.FetchResponseTopicPartition, []record) {
+	return n.fetchAs(readUncommitted, partition, offset, leaderEpoch)
+}
+
+// fetchAs makes one sessionless fetch, as a consumer that knows leaderEpoch.
+func (n *node) fetchAs(isolation int8, partition int32, offset int64, leaderEpoch int32) (kmsg.FetchResponseTopicPartition, []record) {
 	asked := kmsg.NewFetchRequestTopicPartition()
 	asked.Partition, asked.FetchOffset, asked.CurrentLeaderEpoch, asked.PartitionMaxBytes = partition, offset, leaderEpoch, 1<<20
 	request := kmsg.NewPtrFetchRequest()
-	request.Version, request.MaxBytes, request.SessionEpoch = 12, 1<<20, -1
+	request.Version, request.MaxBytes, request.SessionEpoch, request.IsolationLevel = 12, 1<<20, -1, isolation
 	request.Topics = []kmsg.FetchRequestTopic{{Topic: topic, Partitions: []kmsg.FetchRequestTopicPartition{asked}}}
 	c := &connection{leader: n, session: n.manager.NewSession(-1), request: request}
 	defer c.session.Close()

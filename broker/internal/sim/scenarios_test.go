@@ -420,3 +420,17 @@ func TestUncommittedTailIsCutWhereCompactionLeftAGap(t *testing.T) {
 		})
 	}
 }
+
+func TestFollowerLearnsTheWatermarkAfterACut(t *testing.T) {
+	c, one, two, three := trio(t)
+	one.write("a")
+	two.fetch(one)
+	three.fetch(one)
+	one.write("cut")
+	c.leaveOnly(two, three)
+	two.replicate(three)
+	two.replicate(one)
+	if got := one.logEnd(0).HighWatermark; got != 1 {
+		t.Fatalf("the follower's high watermark is %d on an idle partition, want 1", got)
+	}
+}

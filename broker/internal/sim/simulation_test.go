@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -11,36 +12,40 @@ import (
 	"time"
 
 	"github.com/weirmq/weir/broker/internal/controller/decide"
+	"github.com/weirmq/weir/test/history"
 )
 
 const (
 	defaultSeeds = 16
 	faultySteps  = 20_000
-	healingSteps = 60_000
 	traceLines   = 1000
 )
 
-// TestSimReplication runs seeds 0 to WEIR_SIM_SEEDS-1, or WEIR_SIM_SEED alone.
+// TestSimReplication runs WEIR_SIM_SEEDS seeds from 0 on. With WEIR_SIM_SEED it runs that one, or that many from there.
 func TestSimReplication(t *testing.T) {
 	first, count := uint64(0), uint64(defaultSeeds)
-	if n, err := strconv.ParseUint(os.Getenv("WEIR_SIM_SEEDS"), 10, 64); err == nil {
-		count = n
-	}
 	if seed, err := strconv.ParseUint(os.Getenv("WEIR_SIM_SEED"), 10, 64); err == nil {
 		first, count = seed, 1
+	}
+	if n, err := strconv.ParseUint(os.Getenv("WEIR_SIM_SEEDS"), 10, 64); err == nil {
+		count = n
 	}
 	for seed := first; seed < first+count; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()
-			simulate(t, seed)
+			simulate(t, seed, false)
 		})
 	}
 }
 
+// The seeds cover plain and compacted topics, with and without transactions.
 func TestSeedReproducesItsRun(t *testing.T) {
 	t.Parallel()
-	if first, second := simulate(t, 7), simulate(t, 7); !slices.Equal(first, second) {
-		t.Fatal("two runs of one seed differ")
+	for seed := range uint64(4) {
+		first, second := simulate(t, seed, true), simulate(t, seed, true)
+		if !slices.Equal(first.trace, second.trace) || !slices.Equal(first.events, second.events) || first.rng.Uint64() != second.rng.Uint64() {
+			t.Errorf("two runs of seed %d differ", seed)
+		}
 	}
 }
 
@@ -49,16 +54,29 @@ type simulation struct {
 	*cluster
 	seed      uint64
 	rng       *rand.Rand
+	compacted bool
+	tracing   bool
 	trace     []string
-	histories []*history
-	checked   map[int32]int32 // by partition, the last leader epoch whose log was checked
+	events    []history.Event
+
+	ledgers     []*ledger
+	transactors []*transactor
+	sent        map[string]*sent // by name
+	checked     map[int32]int32  // by partition, the last leader epoch whose log was checked
 
 	// Messages on their way, besides those of open connections.
+	requests  []request
 	proposals []decide.Command
 	inquiries [][]decide.Inquiry
 	orphans   []*connection
 
 	faults
+}
+
+// request is a client's or a coordinator's, and is served by whichever run of the broker it finds.
+type request struct {
+	to    *node
+	serve func()
 }
 
 // step is something that may happen next, and how likely it is.
@@ -67,39 +85,56 @@ type step struct {
 	take   func()
 }
 
-func simulate(t *testing.T, seed uint64) (trace []string) {
+func newSimulation(t *testing.T, seed uint64) *simulation {
 	rng := rand.New(rand.NewPCG(seed, 0))
-	s := &simulation{seed: seed, rng: rng, checked: map[int32]int32{}}
-	s.cluster = newCluster(t, 3+rng.IntN(2), fmt.Sprint("replica.fetch.max.bytes=", pick(rng, []int{1, 300, 1 << 20})))
+	s := &simulation{seed: seed, rng: rng, compacted: seed%2 == 1, sent: map[string]*sent{}, checked: map[int32]int32{}}
+	s.cluster = newCluster(t, 3+rng.IntN(2), fmt.Sprint("replica.fetch.max.bytes=", pick(rng, []int{1, 300, 1 << 20})),
+		fmt.Sprint("producer.id.expiration.ms=", math.MaxInt64))
 	s.faults = newFaults(rng.IntN(2) == 0)
-	configs := []string{"segment.bytes=1024", "index.interval.bytes=200", "min.insync.replicas=2"}
+	configs := []string{"segment.bytes=1024", "index.interval.bytes=200", "min.insync.replicas=2", "retention.ms=-1"}
 	if s.synced {
 		configs = append(configs, "flush.messages=1")
+	}
+	if s.compacted {
+		configs = append(configs, "cleanup.policy=compact,delete", "min.cleanable.dirty.ratio=0",
+			fmt.Sprint("segment.ms=", segmentAge.Milliseconds()), fmt.Sprint("delete.retention.ms=", deleteRetention.Milliseconds()))
 	}
 	var assignment [][]int32
 	for partition := range 1 + rng.Int32N(3) {
 		assignment = append(assignment, s.someReplicas(3))
-		s.histories = append(s.histories, &history{
-			partition: partition, values: map[int64]string{}, offsets: map[string]int64{},
-			producers: []*producer{{id: 1}, {id: 2}},
-		})
+		s.ledgers = append(s.ledgers, &ledger{partition: partition, producers: []*producer{{id: 1}, {id: 2}}})
+	}
+	if seed%8 >= 2 {
+		s.addTransactor(3, false)
+		s.addTransactor(4, true)
 	}
 	s.createTopic(assignment, configs...)
+	return s
+}
+
+func simulate(t *testing.T, seed uint64, tracing bool) *simulation {
+	s := newSimulation(t, seed)
+	s.tracing = tracing
 
 	// Each seed leaves some kinds of fault out and favours others, which reaches states that a fixed mix does not.
-	steps, calm := s.ordinarySteps(), pick(rng, []int{1, 3, 10})
+	steps, calm := s.ordinarySteps(), pick(s.rng, []int{1, 3, 10})
 	for i := range steps {
 		steps[i].weight *= calm
 	}
 	for _, fault := range s.faultSteps() {
-		fault.weight *= pick(rng, []int{0, 1, 1, 4})
+		fault.weight *= pick(s.rng, []int{0, 1, 1, 4})
 		steps = append(steps, fault)
 	}
 	for range faultySteps {
 		s.take(steps)
 	}
 	s.heal()
-	return s.trace
+	var logs [][]record
+	for _, h := range s.ledgers {
+		logs = append(logs, s.inspect(h))
+	}
+	s.judge(logs)
+	return s
 }
 
 func pick[T any](rng *rand.Rand, items []T) T { return items[rng.IntN(len(items))] }
@@ -112,11 +147,17 @@ func (s *simulation) someReplicas(count int) (ids []int32) {
 }
 
 func (s *simulation) note(format string, args ...any) {
-	s.trace = append(s.trace, s.now.Format("04:05.000 ")+fmt.Sprintf(format, args...))
+	if s.tracing {
+		s.trace = append(s.trace, s.now.Format("04:05.000 ")+fmt.Sprintf(format, args...))
+	}
 }
 
+// fail gets its trace from a second run, so that those which pass need not pay for one.
 func (s *simulation) fail(format string, args ...any) {
 	s.t.Helper()
+	if !s.tracing {
+		simulate(s.t, s.seed, true)
+	}
 	s.t.Fatalf("%s\n%s\nWEIR_SIM_SEED=%d repeats this run",
 		strings.Join(s.trace[max(0, len(s.trace)-traceLines):], "\n"), fmt.Sprintf(format, args...), s.seed)
 }
@@ -134,7 +175,10 @@ func (s *simulation) take(steps []step) {
 		}
 	}
 	s.crashBroken()
-	for _, h := range s.histories {
+	for _, c := range s.transactors {
+		s.collectMarkers(c)
+	}
+	for _, h := range s.ledgers {
 		placed := s.placed(h.partition)
 		if s.image.Version != version {
 			s.note("  version %d, partition %d: %+v", s.image.Version, h.partition, *placed)
@@ -142,8 +186,8 @@ func (s *simulation) take(steps []step) {
 		for _, p := range h.producers {
 			s.collectAcks(h, p)
 		}
-		if s.image.Version != version || h.end != h.checkedEnd {
-			h.checkedEnd = h.end
+		if s.image.Version != version || h.end() != h.checkedEnd {
+			h.checkedEnd = h.end()
 			s.checkCandidates(h)
 		}
 		if placed.Leader > 0 && s.checked[h.partition] != placed.LeaderEpoch && s.leadsNow(s.node(placed.Leader), h.partition) {
@@ -163,20 +207,28 @@ func (s *simulation) on(fits func(*node) bool, act func(*node)) func() {
 }
 
 // onLeader makes a step for a broker that takes itself for a partition's leader, rightly or not.
-func (s *simulation) onLeader(act func(*history, *node)) func() {
+func (s *simulation) onLeader(act func(*ledger, *node)) func() {
 	return s.on((*node).serving, func(n *node) {
-		h := pick(s.rng, s.histories)
+		h := pick(s.rng, s.ledgers)
 		if known := n.heard.Topics[topic].Partition(h.partition); known != nil && known.Leader == n.id {
 			act(h, n)
 		}
 	})
 }
 
+func (s *simulation) onTransactor(act func(*transactor)) func() {
+	return func() {
+		if len(s.transactors) > 0 {
+			act(pick(s.rng, s.transactors))
+		}
+	}
+}
+
 func (s *simulation) ordinarySteps() []step {
 	return []step{
 		{200, func() { s.now = s.now.Add(time.Duration(s.rng.IntN(40)) * time.Millisecond) }},
 		{2000, s.on((*node).serving, s.replicate)},
-		{250, s.onLeader(func(h *history, n *node) {
+		{300, s.onLeader(func(h *ledger, n *node) {
 			switch {
 			case s.quiet:
 			case s.rng.IntN(4) == 0:
@@ -186,6 +238,10 @@ func (s *simulation) ordinarySteps() []step {
 			}
 		})},
 		{100, s.onLeader(s.consume)},
+		{60, s.onLeader(s.read)},
+		{60, s.onTransactor(s.coordinate)},
+		{15, s.deliverRequest},
+		{5, s.on((*node).serving, s.compact)},
 		{150, s.on((*node).serving, (*node).runJobs)},
 		{20, s.on((*node).serving, func(n *node) { n.manager.Upkeep() })},
 		{150, s.on((*node).serving, s.tick)},
@@ -197,10 +253,27 @@ func (s *simulation) ordinarySteps() []step {
 	}
 }
 
+// send has most requests served at once. Others are late, and of some a copy is.
+func (s *simulation) send(to *node, serve func()) {
+	fate := s.rng.IntN(20)
+	if fate < 2 {
+		s.requests = append(s.requests, request{to, serve})
+	}
+	if fate > 0 && to.serving() && !s.paused[to.id] {
+		serve()
+	}
+}
+
+func (s *simulation) deliverRequest() {
+	if r, ok := takeAny(s.rng, &s.requests); ok && r.to.serving() && !s.paused[r.to.id] {
+		r.serve()
+	}
+}
+
 // replicate moves one of a follower's connections on by one stage.
 func (s *simulation) replicate(n *node) {
 	leader := pick(s.rng, s.nodes)
-	if known := n.heard.Topics[topic].Partition(pick(s.rng, s.histories).partition); known != nil && known.Leader > 0 && s.rng.IntN(8) > 0 {
+	if known := n.heard.Topics[topic].Partition(pick(s.rng, s.ledgers).partition); known != nil && known.Leader > 0 && s.rng.IntN(8) > 0 {
 		leader = s.node(known.Leader)
 	}
 	l := n.link(leader.id)
@@ -287,42 +360,5 @@ func (s *simulation) recoverLeaders() {
 		s.decide(func(d *decide.Draft) { d.Recover(inquiries) })
 	} else if inquiries := s.inquire(s.reachesController); len(inquiries) > 0 {
 		s.inquiries = append(s.inquiries, inquiries)
-	}
-}
-
-// heal ends every fault. The replicas must then get in sync without the help of a write, and then take writes.
-func (s *simulation) heal() {
-	s.note("healing")
-	s.endFaults()
-	steps := s.ordinarySteps()
-	until := func(goal string, reached func(*history) bool) {
-		for i := 0; slices.ContainsFunc(s.histories, func(h *history) bool { return !reached(h) }); i++ {
-			if s.take(steps); i == healingSteps {
-				s.fail("the healed cluster does not %s", goal)
-			}
-		}
-	}
-	settled := func(h *history) bool {
-		placed := s.placed(h.partition)
-		if outOfSync(placed) || placed.Target != nil ||
-			slices.ContainsFunc(s.nodes, func(n *node) bool { return !n.serving() || n.heard.Version < s.image.Version }) {
-			return false
-		}
-		_, end, err := s.node(placed.Leader).manager.EndOfEpoch(name(h.partition), placed.LeaderEpoch, placed.LeaderEpoch)
-		return err == nil && h.consumed == end
-	}
-	s.quiet = true
-	until("get in sync", settled)
-	s.quiet = false
-	for _, h := range s.histories {
-		for _, p := range h.producers {
-			p.acked = 0
-		}
-	}
-	until("take writes", func(h *history) bool { return h.producers[0].acked > 1 && h.producers[1].acked > 1 })
-	s.quiet = true
-	until("commit its last writes", settled)
-	for _, h := range s.histories {
-		s.checkFinal(h)
 	}
 }
