@@ -14,6 +14,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/weirmq/weir/internal/sock"
 	"github.com/weirmq/weir/internal/upstream"
 	"github.com/weirmq/weir/internal/wire"
 )
@@ -167,7 +168,7 @@ func socketPair(t *testing.T) (a, b net.Conn) {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { a.Close(); b.Close() })
-	return a, b
+	return sock.NewConn(a.(*net.TCPConn)), sock.NewConn(b.(*net.TCPConn))
 }
 
 func TestAStreamedFetchChangesOnlyItsAddresses(t *testing.T) {

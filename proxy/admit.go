@@ -29,7 +29,7 @@ func (c *conn) admit() error {
 	c.signInBy = time.Now().Add(opts.Config.Limits.HandshakeTimeout)
 	c.session = opts.SASL.NewSession()
 	if c.broker == upstream.AnyBroker {
-		if meant, redirected := sock.OriginalDestination(c.tcp); redirected && !c.proxy.isOwn(meant) {
+		if meant, redirected := sock.OriginalDestination(c.tcp.TCPConn); redirected && !c.proxy.isOwn(meant) {
 			ctx, cancel := context.WithDeadline(c.proxy.ctx, c.signInBy)
 			defer cancel()
 			var found bool
@@ -46,7 +46,8 @@ func (c *conn) admit() error {
 			return err
 		}
 	}
-	c.in = bufio.NewReaderSize(c.socket, readBuffer)
+	c.intake.socket = c.socket
+	c.in = bufio.NewReaderSize(&c.intake, readBuffer)
 	c.replies.init(c.socket, c.proxy.budget)
 	c.producer.Remote = c.tcp.RemoteAddr().String()
 	return nil

@@ -8,7 +8,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -50,16 +49,15 @@ func (f fault) Error() string { return f.err.Error() }
 type conn struct {
 	proxy   *Proxy
 	cluster *upstream.Cluster
-	tcp     *net.TCPConn
+	tcp     *sock.Conn
 	socket  net.Conn // tcp, or TLS on top of it
-	in      *bufio.Reader
-	broker  int32 // the one that this connection stands for
+	intake  intake
+	in      *bufio.Reader // of intake
+	broker  int32         // the one that this connection stands for
 
 	session    *auth.Session
 	redirected bool
 	signInBy   time.Time
-	deadline   time.Time // of reads, as last set
-	stopping   atomic.Bool
 	unproven   *list.Element // its place among those that have had no request served; guarded by the proxy
 	producer   produce.Conn
 	replies    replies
@@ -124,12 +122,12 @@ func (c *conn) serve() error {
 func (c *conn) readFrame() (*wire.Buffer, error) {
 	limit, signedIn := wire.MaxFrame, c.session.Ready()
 	if signedIn {
-		c.readWithin(c.proxy.opts.Config.Limits.IdleTimeout)
+		c.intake.within(c.proxy.opts.Config.Limits.IdleTimeout)
 	} else {
 		limit = wire.SmallFrame
-		c.readWithin(time.Until(c.signInBy))
+		c.intake.within(time.Until(c.signInBy))
 	}
-	if c.stopping.Load() {
+	if c.intake.stopped.Load() {
 		return nil, errStopping
 	}
 	size, err := wire.ReadFrameSize(c.in, limit)
@@ -137,34 +135,23 @@ func (c *conn) readFrame() (*wire.Buffer, error) {
 		return nil, c.explain(err, !signedIn)
 	}
 	if size > wire.SmallFrame {
-		c.readWithin(frameTimeout)
+		c.intake.within(frameTimeout)
 		// Even the first buffer has to be earned. The read below meets the end of the stream again.
 		if _, err := c.in.Peek(readBuffer - 4); err != nil && !errors.Is(err, io.EOF) {
 			return nil, c.explain(err, true)
 		}
 	}
-	frame, err := c.proxy.budget.Read(c.in, size, func() { c.readWithin(frameTimeout) })
+	frame, err := c.proxy.budget.Read(c.in, size, func() { c.intake.within(frameTimeout) })
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		return nil, fault{"malformed", fmt.Errorf("the connection ended inside a frame of %d bytes", size)}
 	}
 	return frame, c.explain(err, true)
 }
 
-// readWithin leaves a deadline alone that is nearly right, since moving it has a cost.
-func (c *conn) readWithin(d time.Duration) {
-	if deadline := time.Now().Add(d); deadline.Sub(c.deadline).Abs() > d/16 {
-		c.deadline = deadline
-		c.socket.SetReadDeadline(deadline)
-		if c.stopping.Load() {
-			c.stopReading()
-		}
-	}
-}
-
 // stopReading lets the connection end once the requests already read are answered.
 func (c *conn) stopReading() {
-	c.stopping.Store(true)
-	_ = c.tcp.SetReadDeadline(time.Unix(1, 0))
+	c.intake.stopped.Store(true)
+	_ = c.tcp.SetReadDeadline(longAgo)
 }
 
 // explain turns the errors of reading that are the client's fault into faults.
@@ -181,7 +168,7 @@ func (c *conn) explain(err error, hurried bool) error {
 		return fault{"tls", errors.New("the client speaks TLS and the sidecar does not: set tls in the sidecar's configuration, or let the client speak plaintext")}
 	case errors.As(err, &size):
 		return fault{"too_large", err}
-	case errors.Is(err, os.ErrDeadlineExceeded) && hurried && !c.stopping.Load():
+	case errors.Is(err, os.ErrDeadlineExceeded) && hurried && !c.intake.stopped.Load():
 		return fault{"timeout", errors.New("a handshake or a frame was not finished in time")}
 	}
 	return err
@@ -260,7 +247,7 @@ func (c *conn) client(h wire.RequestHeader) policy.Client {
 
 func (c *conn) clientGone() bool {
 	_, gone := sock.Peek(c.tcp)
-	return gone || c.stopping.Load()
+	return gone || c.intake.stopped.Load()
 }
 
 func (c *conn) pause(d time.Duration) error {

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/weirmq/weir/internal/sock"
 	"github.com/weirmq/weir/internal/upstream"
 )
 
@@ -84,7 +85,8 @@ func (p *Proxy) accept(l net.Listener, broker int32) {
 				p.noisy.Error("cannot accept a connection; raise the limit on open files, or lower limits.connections", "error", err)
 				time.Sleep(acceptRetryPause)
 			default:
-				p.start(&conn{proxy: p, cluster: p.opts.Cluster, tcp: socket.(*net.TCPConn), socket: socket, broker: broker})
+				tcp := sock.NewConn(socket.(*net.TCPConn))
+				p.start(&conn{proxy: p, cluster: p.opts.Cluster, tcp: tcp, socket: tcp, broker: broker})
 			}
 		}
 	}()

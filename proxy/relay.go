@@ -142,7 +142,7 @@ func (c *conn) forward(h wire.RequestHeader, body, frame, buf []byte) (size, n i
 	if len(frame) > wire.SmallFrame {
 		socket.SetWriteDeadline(now.Add(frameTimeout))
 	}
-	if err := c.linkWriter.Write([][]byte{binary.BigEndian.AppendUint32(nil, uint32(len(frame))), frame}); err != nil {
+	if err := sock.Write(socket, [][]byte{binary.BigEndian.AppendUint32(nil, uint32(len(frame))), frame}); err != nil {
 		return 0, 0, err
 	}
 	for giveUp := now.Add(patienceFor(h, body)); n < 4; {
@@ -190,7 +190,7 @@ func (c *conn) openLink() error {
 	if err != nil {
 		return err
 	}
-	c.link, c.linkWriter = link, sock.NewWriter(link.Socket)
+	c.link = link
 	c.keepLink = context.AfterFunc(c.proxy.ctx, link.Close)
 	return nil
 }
@@ -199,14 +199,13 @@ func (c *conn) dropLink() {
 	if c.link != nil {
 		c.keepLink()
 		c.link.Close()
-		c.link, c.linkWriter = nil, nil
+		c.link = nil
 	}
 }
 
 // relayState is a connection's own way to its broker, dialled on first need.
 type relayState struct {
-	link       *upstream.Conn
-	linkWriter *sock.Writer
-	keepLink   func() bool // stops the link from being closed with the sidecar
-	held       []*wire.Buffer
+	link     *upstream.Conn
+	keepLink func() bool // stops the link from being closed with the sidecar
+	held     []*wire.Buffer
 }

@@ -25,7 +25,6 @@ const (
 // Whoever completes the oldest one writes it, so that no goroutine has to be woken.
 type replies struct {
 	socket net.Conn
-	writer *sock.Writer
 	budget *wire.Budget
 
 	mu          sync.Mutex
@@ -55,7 +54,7 @@ type slot struct {
 func (q *replies) init(socket net.Conn, b *wire.Budget) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.socket, q.writer, q.budget, q.changed.L = socket, sock.NewWriter(socket), b, &q.mu
+	q.socket, q.budget, q.changed.L = socket, b, &q.mu
 }
 
 // expect takes the next place. The function that it returns fills it, and releases size from the budget.
@@ -106,7 +105,7 @@ func (q *replies) flush() {
 		q.writing = true
 		q.mu.Unlock()
 		q.vector[0] = q.encoded
-		rest, err := q.writer.Try(q.vector[:])
+		rest, err := sock.TryWrite(q.socket, q.vector[:])
 		q.mu.Lock()
 		if err == nil && len(rest) > 0 {
 			go q.finishWrite(rest, hangUp)
@@ -148,7 +147,7 @@ func (q *replies) finishWrite(rest [][]byte, hangUp bool) {
 func (q *replies) writeWaiting(bufs [][]byte) error {
 	q.socket.SetWriteDeadline(time.Now().Add(writeTimeout))
 	defer q.socket.SetWriteDeadline(time.Time{})
-	return q.writer.Write(bufs)
+	return sock.Write(q.socket, bufs)
 }
 
 func (q *replies) wrote(hangUp bool) {
@@ -195,7 +194,7 @@ func (q *replies) awaitEmpty() (open bool) {
 
 // send writes a frame after awaitEmpty.
 func (q *replies) send(frame []byte) error {
-	rest, err := q.writer.Try([][]byte{frame})
+	rest, err := sock.TryWrite(q.socket, [][]byte{frame})
 	if err != nil || len(rest) == 0 {
 		return err
 	}

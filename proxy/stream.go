@@ -5,17 +5,19 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/weirmq/weir/internal/sock"
 	"github.com/weirmq/weir/internal/wire"
 )
 
 const (
 	// streamBuffer is all that is held of an answer at one time.
 	streamBuffer = 32 << 10
+	// firstRead holds a small answer whole, and copies little of one that can be spliced.
+	firstRead = 4 << 10
 	// afterSplice is what is read after a splice: enough for the fields before the next records.
 	afterSplice = 512
 
@@ -32,7 +34,7 @@ var errBadAnswer = errors.New("the broker's answer is malformed")
 func (c *conn) stream(h wire.RequestHeader, body, frame []byte) (resp kmsg.Response, sent bool, err error) {
 	buf := wire.NewBuffer(streamBuffer)
 	defer buf.Release()
-	size, n, err := c.forward(h, body, frame, buf.B)
+	size, n, err := c.forward(h, body, frame, buf.B[:firstRead])
 	if err != nil {
 		return nil, false, err
 	}
@@ -64,6 +66,8 @@ func (c *conn) stream(h wire.RequestHeader, body, frame []byte) (resp kmsg.Respo
 
 	c.socket.SetWriteDeadline(time.Now().Add(writeTimeout))
 	defer c.socket.SetWriteDeadline(time.Time{})
+	c.tcp.Cork(true)
+	defer c.tcp.Cork(false)
 	if mayHaveEndpoints {
 		s.walkFetch(h.Version, true)
 	} else {
@@ -126,10 +130,12 @@ func (s *stream) pass(n int) {
 	if s.err == nil && n > s.remaining() {
 		s.err = errBadAnswer
 	}
+	src, _ := s.src.(*sock.Conn)
+	dst, _ := s.dst.(*sock.Conn)
 	for n > 0 && s.err == nil {
-		if s.at == s.end && n >= len(s.buf) && spliceable(s.src, s.dst) {
+		if s.at == s.end && n >= len(s.buf) && src != nil && dst != nil {
 			if s.flush(); s.err == nil {
-				_, s.err = io.CopyN(s.dst, s.src, int64(n))
+				s.err = dst.Splice(src, n)
 				s.unread -= n
 				s.spliced = true
 			}
@@ -141,12 +147,6 @@ func (s *stream) pass(n int) {
 			n -= step
 		}
 	}
-}
-
-func spliceable(src io.Reader, dst io.Writer) bool {
-	_, from := src.(*net.TCPConn)
-	_, to := dst.(*net.TCPConn)
-	return from && to
 }
 
 // blank lets n bytes through as zeros.

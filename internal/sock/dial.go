@@ -21,8 +21,7 @@ func Dial(ctx context.Context, addr string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if raw := rawConn(conn); raw != nil {
-		markOwn(raw, 0)
-	}
-	return conn, nil
+	own := NewConn(conn.(*net.TCPConn))
+	markOwn(own.raw, 0)
+	return own, nil
 }

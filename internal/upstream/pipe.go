@@ -39,9 +39,8 @@ type pipe struct {
 	ctx       context.Context // ends at abort
 	cancel    context.CancelFunc
 
-	conn   *Conn // nil while dialling
-	writer *sock.Writer
-	err    error // why the pipe ended
+	conn *Conn // nil while dialling
+	err  error // why the pipe ended
 
 	renewing bool // the reader has the connection to itself, to authenticate again
 
@@ -139,10 +138,10 @@ func (p *pipe) flush(mayWait bool) {
 		var err error
 		switch {
 		case mayWait:
-			err = p.writer.Write(rest)
+			err = sock.Write(p.conn.Socket, rest)
 			rest = nil
 		case req.acks != 0: // acks=0 ends with the write, which Produce's goroutine must not report
-			rest, err = p.writer.Try(rest)
+			rest, err = sock.TryWrite(p.conn.Socket, rest)
 		}
 		p.r.mu.Lock()
 		if err == nil && len(rest) > 0 {
@@ -154,7 +153,7 @@ func (p *pipe) flush(mayWait bool) {
 }
 
 func (p *pipe) finishWrite(req *request, rest [][]byte) {
-	err := p.writer.Write(rest)
+	err := sock.Write(p.conn.Socket, rest)
 	p.r.mu.Lock()
 	defer p.r.mu.Unlock()
 	p.wrote(req, err)
@@ -239,7 +238,7 @@ func (p *pipe) serve(conn *Conn) error {
 		p.r.mu.Unlock()
 		return ErrTopicGone
 	}
-	p.conn, p.writer = conn, sock.NewWriter(conn.Socket)
+	p.conn = conn
 	p.flush(false)
 	p.r.mu.Unlock()
 

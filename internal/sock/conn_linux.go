@@ -1,0 +1,39 @@
+package sock
+
+import (
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+func read(fd uintptr, p []byte) (int, syscall.Errno) {
+	n, _, errno := syscall.RawSyscall(unix.SYS_READ, fd, uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)))
+	return int(n), errno
+}
+
+// vectors is room for the kernel's view of the buffers.
+type vectors []unix.Iovec
+
+func (v *vectors) write(fd uintptr, bufs [][]byte) (int, syscall.Errno) {
+	list := (*v)[:0]
+	for _, b := range bufs {
+		list = append(list, unix.Iovec{Base: unsafe.SliceData(b)})
+		list[len(list)-1].SetLen(len(b))
+	}
+	n, _, errno := syscall.RawSyscall(unix.SYS_WRITEV, fd, uintptr(unsafe.Pointer(&list[0])), uintptr(len(list)))
+	clear(list)
+	*v = list
+	return int(n), errno
+}
+
+// Cork holds back packets that are not full, until it is turned off. The peer is then woken less often.
+func (c *Conn) Cork(on bool) {
+	value := 0
+	if on {
+		value = 1
+	}
+	_ = c.raw.Control(func(fd uintptr) {
+		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_CORK, value)
+	})
+}

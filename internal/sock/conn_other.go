@@ -1,0 +1,28 @@
+//go:build !linux
+
+package sock
+
+import (
+	"errors"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// Only Linux has a stable interface for raw system calls, so these are the ordinary ones.
+
+func read(fd uintptr, p []byte) (int, syscall.Errno) { return withErrno(unix.Read(int(fd), p)) }
+
+type vectors struct{}
+
+func (*vectors) write(fd uintptr, bufs [][]byte) (int, syscall.Errno) {
+	return withErrno(unix.Writev(int(fd), bufs))
+}
+
+func withErrno(n int, err error) (int, syscall.Errno) {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	return n, errno
+}
+
+// Cork does nothing here.
+func (*Conn) Cork(bool) {}
