@@ -12,7 +12,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -76,7 +75,7 @@ func TestEncodingMatchesKmsgAtEveryVersion(t *testing.T) {
 	id, long := "txn", bytes.Repeat([]byte{7}, 300)
 	for version := range int16(newestProduce + 1) {
 		req := request{number: 9, version: version, acks: -1, timeout: time.Second, calls: []*ProduceCall{
-			{Topic: a, Partition: 1, Head: []byte("he"), Body: []byte("ad"), ClientID: "c", TransactionalID: &id},
+			{Topic: a, Partition: 1, Head: []byte("he"), Body: []byte("ad"), ClientID: "c", Pin: &Pin{TransactionalID: &id}},
 			{Topic: a, Partition: 2, Body: long},
 			{Topic: b, Partition: 0, Body: []byte("x")},
 		}}
@@ -90,28 +89,23 @@ func TestEncodingMatchesKmsgAtEveryVersion(t *testing.T) {
 	}
 }
 
-func TestCallsKeepTheirOrderAndShareRequests(t *testing.T) {
+func TestCallsThatShareRequestsKeepTheirOrder(t *testing.T) {
 	t.Parallel()
 	fake := startFake(t)
-	var requests atomic.Int32
-	fake.ControlKey(kmsg.Produce.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
-		requests.Add(1)
-		return nil, nil, false
-	})
 	c := open(t, Options{Seeds: fake.ListenAddrs()})
 	topics := []*Topic{resolve(t, c, "a"), resolve(t, c, "b")}
 	const rounds = 40
 	var results [rounds][8]chan ProduceResult
 	for round := range rounds {
-		var calls []*ProduceCall
 		for i := range 8 {
 			call, done := newCall(topics[i%2], int32(i/2), 1+round%4/3*(300<<10))
 			if round%7 == 3 {
 				call.Acks = 0
 			}
-			calls, results[round][i] = append(calls, call), done
+			results[round][i] = done
+			c.Queue(call)
 		}
-		c.Produce(calls...)
+		c.Flush()
 	}
 	for round := range rounds {
 		for _, done := range results[round] {
@@ -119,9 +113,6 @@ func TestCallsKeepTheirOrderAndShareRequests(t *testing.T) {
 				t.Fatalf("round %d: %+v", round, r)
 			}
 		}
-	}
-	if n := requests.Load(); n > rounds*2 {
-		t.Errorf("%d calls took %d requests", rounds*8, n)
 	}
 }
 

@@ -70,8 +70,9 @@ func (p *pipe) nextRequest() *request {
 	clear(p.queue[len(kept):])
 	p.queue = kept
 
-	req.version = first.Version
-	if !first.Pinned {
+	if first.Pin != nil {
+		req.version = first.Pin.Version
+	} else {
 		_, newest := p.conn.supported(kmsg.Produce.Int16())
 		req.version = min(newest, newestProduce)
 		if slices.ContainsFunc(req.calls, func(call *ProduceCall) bool { return call.Topic.ID == [16]byte{} }) {
@@ -83,7 +84,7 @@ func (p *pipe) nextRequest() *request {
 
 // mergeable keeps apart calls whose timeouts differ much, since a request has only one.
 func mergeable(a, b *ProduceCall) bool {
-	return !a.Pinned && !b.Pinned && a.Acks == b.Acks && a.ClientID == b.ClientID &&
+	return a.Pin == b.Pin && a.Acks == b.Acks && a.ClientID == b.ClientID &&
 		a.Timeout <= 2*b.Timeout && b.Timeout <= 2*a.Timeout
 }
 
@@ -102,7 +103,11 @@ func (req *request) encode() [][]byte {
 	}
 	e.noTags()
 	if req.version >= firstProduceWithTxn {
-		e.text(first.TransactionalID)
+		var transactionalID *string
+		if first.Pin != nil {
+			transactionalID = first.Pin.TransactionalID
+		}
+		e.text(transactionalID)
 	}
 	e.b = kbin.AppendInt16(e.b, req.acks)
 	e.b = kbin.AppendInt32(e.b, int32(min(max(req.timeout.Milliseconds(), 1), math.MaxInt32)))

@@ -32,20 +32,23 @@ type ProduceCall struct {
 	// The batch is Head followed by Body. Neither is touched once Done is called.
 	Head, Body []byte
 
-	// A pinned call is sent alone, at exactly Version, with TransactionalID.
-	Pinned          bool
-	Version         int16
-	TransactionalID *string
+	Pin *Pin // nil: the newest version, and no transaction
 
 	ClientID string // as the broker sees it, for its quotas and logs
 
-	// Done is called exactly once, never on the goroutine of Produce, and with no
+	// Done is called exactly once, never on the goroutine that gave the call, and with no
 	// lock of this package held. It may call Produce. It should not wait, since it
 	// holds up the answers behind it.
 	Done func(ProduceResult)
 
 	route    *route
 	deadline time.Time
+}
+
+// Pin stands for a client's request whose batches go on as they came. Its calls share a request with no others.
+type Pin struct {
+	Version         int16
+	TransactionalID *string
 }
 
 // ProduceResult is the outcome of a ProduceCall.
@@ -83,6 +86,7 @@ type router struct {
 	routes  map[routeKey]*route
 	pipes   map[int32][]*pipe // by broker
 	refused map[int32]time.Time
+	unsent  []*pipe // those that Queue has given calls since the last Flush
 	closed  bool
 	running sync.WaitGroup
 }
@@ -92,44 +96,51 @@ func (r *router) init(c *Cluster) {
 	r.routes, r.pipes, r.refused = map[routeKey]*route{}, map[int32][]*pipe{}, map[int32]time.Time{}
 }
 
-// Produce makes one attempt for each call, at its partition's leader. It never
-// waits. Calls for one partition go out in order, on one connection while any is
-// in flight; calls given together share a request where they can.
-func (c *Cluster) Produce(calls ...*ProduceCall) {
+// Produce makes one attempt for a call, at its partition's leader. It never waits.
+// Calls for one partition go out in order, on one connection while any is in flight.
+func (c *Cluster) Produce(call *ProduceCall) {
 	r := &c.router
-	var few [4]*pipe
-	touched := few[:0]
-	var failed []*ProduceCall
-	var reasons []error
-	now := time.Now()
-
 	r.mu.Lock()
-	for _, call := range calls {
-		p, err := r.assign(call, touched, now)
-		if err != nil {
-			failed, reasons = append(failed, call), append(reasons, err)
-		} else if !slices.Contains(touched, p) {
-			touched = append(touched, p)
-		}
-	}
-	for _, p := range touched {
+	defer r.mu.Unlock()
+	if p := r.accept(call); p != nil {
 		p.flush(false)
 	}
-	r.mu.Unlock()
+}
 
-	if failed != nil {
-		c.Refresh()
-		go failEach(failed, reasons)
+// Queue is Produce for a call that others will follow at once. It takes its place in
+// the order, but may wait for Flush, so that calls on one connection share a request.
+func (c *Cluster) Queue(call *ProduceCall) {
+	r := &c.router
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if p := r.accept(call); p != nil && !slices.Contains(r.unsent, p) {
+		r.unsent = append(r.unsent, p)
 	}
 }
 
-func failEach(calls []*ProduceCall, reasons []error) {
-	for i, call := range calls {
-		call.Done(ProduceResult{Err: reasons[i]})
+// Flush sends what has been queued. It never waits.
+func (c *Cluster) Flush() {
+	r := &c.router
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for len(r.unsent) > 0 {
+		p := r.unsent[0]
+		r.unsent = slices.Delete(r.unsent, 0, 1)
+		p.flush(false)
 	}
 }
 
-func (r *router) assign(call *ProduceCall, touched []*pipe, now time.Time) (*pipe, error) {
+// accept returns the pipe that has taken the call, or fails the call.
+func (r *router) accept(call *ProduceCall) *pipe {
+	p, err := r.assign(call, time.Now())
+	if err != nil {
+		r.cluster.Refresh()
+		go call.Done(ProduceResult{Err: err})
+	}
+	return p
+}
+
+func (r *router) assign(call *ProduceCall, now time.Time) (*pipe, error) {
 	if r.closed {
 		return nil, ErrClosed
 	}
@@ -153,7 +164,7 @@ func (r *router) assign(call *ProduceCall, touched []*pipe, now time.Time) (*pip
 	case rt.calls > 0:
 	case p != nil && p.err == nil && p.broker == leader && rt.unanswered > p.answered:
 	default:
-		p = r.pick(leader, touched, now)
+		p = r.pick(leader, now)
 		rt.pipe, rt.unanswered, rt.seen = p, 0, 0
 	}
 	if p.clusterID != call.Topic.ClusterID {
@@ -166,13 +177,8 @@ func (r *router) assign(call *ProduceCall, touched []*pipe, now time.Time) (*pip
 }
 
 // pick chooses a connection for a partition that has nothing in flight.
-func (r *router) pick(broker int32, touched []*pipe, now time.Time) *pipe {
+func (r *router) pick(broker int32, now time.Time) *pipe {
 	pipes := r.pipes[broker]
-	for _, p := range touched {
-		if p.broker == broker && now.Sub(p.waitingSince) < stallAfter {
-			return p
-		}
-	}
 	var best *pipe
 	for _, p := range pipes {
 		if p.idle() {

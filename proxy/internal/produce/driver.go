@@ -32,6 +32,7 @@ type driver struct {
 	breaker  breaker
 	ended    bool
 	draining bool
+	queueing bool // whoever runs the owner will flush what it sends
 	timer    *time.Timer
 	wakeAt   time.Time // zero if the timer is not set
 	scope    store.Scope

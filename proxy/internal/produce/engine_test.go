@@ -51,26 +51,76 @@ func startEngine(t *testing.T) (*unsureStore, func(wire.Batch) int16) {
 		response.Topics = []kmsg.ProduceResponseTopic{{Topic: in.Topic, TopicID: in.TopicID, Partitions: refused}}
 		return response, nil, true
 	})
-	cluster, err := upstream.New(upstream.Options{Seeds: fake.ListenAddrs()})
-	check(t, err)
-	t.Cleanup(cluster.Close)
+	rule, custody := policy.DefaultRule("team"), &unsureStore{Custody: openStore(t)}
+	rule.Retry.Attempts = 1
+	engine, conn := engineFor(t, fake, custody, policy.Everything(rule)), &Conn{}
+	return custody, func(b wire.Batch) int16 { return sendBatches(engine, conn, b)[0].ErrorCode }
+}
+
+func openStore(t *testing.T) store.Custody {
 	disk, err := bolt.Open(t.TempDir(), bolt.Options{MaxBytes: 1 << 30})
 	check(t, err)
 	t.Cleanup(func() { _ = disk.Close() })
-	rule, custody := policy.DefaultRule("team"), &unsureStore{Custody: disk}
-	rule.Retry.Attempts = 1
-	engine, err := New(Options{Cluster: cluster, Store: custody, Gate: admission.New(admission.Options{Policies: policy.NewHolder(policy.Everything(rule))})})
+	return disk
+}
+
+func engineFor(t *testing.T, fake *kfake.Cluster, custody store.Custody, policies *policy.Set) *Engine {
+	cluster, err := upstream.New(upstream.Options{Seeds: fake.ListenAddrs()})
+	check(t, err)
+	t.Cleanup(cluster.Close)
+	engine, err := New(Options{Cluster: cluster, Store: custody, Gate: admission.New(admission.Options{Policies: policy.NewHolder(policies)})})
 	check(t, err)
 	t.Cleanup(engine.Close)
+	return engine
+}
 
-	conn := &Conn{}
-	return custody, func(b wire.Batch) int16 {
-		request := &kmsg.ProduceRequest{Version: 9, Acks: -1, TimeoutMillis: 60_000}
-		request.Topics = []kmsg.ProduceRequestTopic{{Topic: "payments", Partitions: []kmsg.ProduceRequestTopicPartition{{Records: b}}}}
-		replies := make(chan Reply, 1)
-		engine.Handle(conn, wire.RequestHeader{Version: 9}, request.AppendTo(nil), nil, func(r Reply) { replies <- r })
-		return (<-replies).Response.Topics[0].Partitions[0].ErrorCode
+// sendBatches sends one request, with a batch for each of the first partitions.
+func sendBatches(engine *Engine, conn *Conn, batches ...wire.Batch) []kmsg.ProduceResponseTopicPartition {
+	topic := kmsg.ProduceRequestTopic{Topic: "payments"}
+	for i, b := range batches {
+		topic.Partitions = append(topic.Partitions, kmsg.ProduceRequestTopicPartition{Partition: int32(i), Records: b})
 	}
+	request := &kmsg.ProduceRequest{Version: 9, Acks: -1, TimeoutMillis: 60_000, Topics: []kmsg.ProduceRequestTopic{topic}}
+	replies := make(chan Reply, 1)
+	engine.Handle(conn, wire.RequestHeader{Version: 9}, request.AppendTo(nil), nil, func(r Reply) { replies <- r })
+	return (<-replies).Response.Topics[0].Partitions
+}
+
+func TestBatchesSentTogetherShareRequests(t *testing.T) {
+	const partitions, connections = 32, 4
+	for name, policies := range map[string]*policy.Set{"under a rule": policy.Everything(policy.DefaultRule("team")), "passed on": policy.Everything(observing())} {
+		fake, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(partitions, "payments"))
+		check(t, err)
+		t.Cleanup(fake.Close)
+		var requests atomic.Int32
+		fake.ControlKey(int16(kmsg.Produce), func(kmsg.Request) (kmsg.Response, error, bool) {
+			requests.Add(1)
+			return nil, nil, false
+		})
+		engine, conn := engineFor(t, fake, openStore(t), policies), &Conn{}
+		// The first rounds open connections and get producer IDs. A stall on a loaded machine opens more.
+		for round := int64(0); round == 0 || requests.Load() > connections; round++ {
+			if requests.Store(0); round == 100 {
+				t.Fatalf("%s: %d batches never took as few as %d requests", name, partitions, connections)
+			}
+			batches := make([]wire.Batch, partitions)
+			for i := range batches {
+				batches[i] = wire.NewBatch(wire.CodecNone, []wire.Record{{Timestamp: time.Now().UnixMilli()}})
+				batches[i].SetLeaderEpoch(-1)
+			}
+			for _, answer := range sendBatches(engine, conn, batches...) {
+				if answer.ErrorCode != 0 || answer.BaseOffset != round {
+					t.Fatalf("%s, round %d: %+v", name, round, answer)
+				}
+			}
+		}
+	}
+}
+
+func observing() *policy.Rule {
+	rule := policy.DefaultRule("team")
+	rule.Mode = policy.Observe
+	return rule
 }
 
 func batchAt(sequence int32) wire.Batch {

@@ -31,6 +31,7 @@ type request struct {
 	client  policy.Client
 	frame   *wire.Buffer
 	arrived time.Time
+	pin     *upstream.Pin // made for the first batch that is passed on
 
 	response kmsg.ProduceResponse
 	throttle atomic.Int64 // the longest, in nanoseconds
@@ -73,6 +74,10 @@ func (e *Engine) Handle(c *Conn, h wire.RequestHeader, body []byte, frame *wire.
 			default:
 				p.route(topic, in.Partitions[j].Records)
 			}
+		}
+		// The next topic may have to be asked about, and these must not wait for that.
+		if len(in.Partitions) > 1 {
+			e.cluster.Flush()
 		}
 	}
 	r.finishOne()

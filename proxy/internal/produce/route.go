@@ -37,6 +37,9 @@ type part struct {
 	out *kmsg.ProduceResponseTopicPartition
 }
 
+// amongOthers reports whether the request has more batches for the topic. They leave together, once all are routed.
+func (p part) amongOthers() bool { return len(p.in.Partitions) > 1 }
+
 func (p part) answer(o delivery.Outcome) {
 	p.out.ErrorCode, p.out.BaseOffset, p.out.LogAppendTime, p.out.LogStartOffset = o.Code, o.Offset, o.AppendTime, o.LogStart
 	if o.Code != 0 {
@@ -81,7 +84,9 @@ func (p part) route(topic *upstream.Topic, records []byte) {
 			if why = ""; batch.Idempotent() && !e.newcomers.mayWrite(batch.ProducerID()) {
 				why = "the sidecar cannot read its store yet, which may know this producer"
 			} else {
+				d.queueing = p.amongOthers()
 				d.owner.Submit(p.submission(batch, &verdict))
+				d.queueing = false
 			}
 		})
 		if why != "" {
@@ -159,9 +164,12 @@ func (p part) submission(batch wire.Batch, v *admission.Verdict) *delivery.Submi
 // passOn makes one attempt at the client's own version and acks, and relays the answer.
 func (p part) passOn(topic *upstream.Topic, records []byte, count int) {
 	p.frame.Retain()
-	p.engine.cluster.Produce(&upstream.ProduceCall{
+	if p.pin == nil {
+		p.pin = &upstream.Pin{Version: p.Version, TransactionalID: p.TransactionID}
+	}
+	p.engine.send(p.amongOthers(), &upstream.ProduceCall{
 		Topic: topic, Partition: p.out.Partition, Acks: p.Acks, Timeout: time.Duration(p.TimeoutMillis) * time.Millisecond,
-		Body: records, Pinned: true, Version: p.Version, TransactionalID: p.TransactionID, ClientID: p.client.ID,
+		Body: records, Pin: p.pin, ClientID: p.client.ID,
 		Done: func(result upstream.ProduceResult) {
 			p.frame.Release()
 			p.slowDown(result.Throttle)

@@ -113,7 +113,15 @@ func (d *driver) produce(t *upstream.Topic, a *delivery.Attempt, done func(deliv
 			})
 		},
 	}
-	d.engine.cluster.Produce(&c.ProduceCall)
+	d.engine.send(d.queueing, &c.ProduceCall)
+}
+
+func (e *Engine) send(queueing bool, call *upstream.ProduceCall) {
+	if queueing {
+		e.cluster.Queue(call)
+	} else {
+		e.cluster.Produce(call)
+	}
 }
 
 func outcomeOf(result *upstream.ProduceResult) delivery.Outcome {
