@@ -22,11 +22,11 @@ const AnyBroker int32 = -1
 
 // Reasons why a request was not sent.
 var (
-	ErrClosed      = errors.New("the sidecar is shutting down")
+	errClosed      = errors.New("the sidecar is shutting down")
 	ErrNoLeader    = errors.New("the partition has no leader")
-	ErrLeaderMoved = errors.New("the leader moved while earlier batches were in flight")
-	// ErrTopicGone means that the topic was deleted or made again, or that another cluster answers now.
-	ErrTopicGone = errors.New("the topic no longer exists under the same ID and cluster")
+	errLeaderMoved = errors.New("the leader moved while earlier batches were in flight")
+	// errTopicGone means that the topic was deleted or made again, or that another cluster answers now.
+	errTopicGone = errors.New("the topic no longer exists under the same ID and cluster")
 )
 
 // Shared is a place where sidecars leave what they know of the cluster for each other.

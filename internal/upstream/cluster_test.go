@@ -178,7 +178,7 @@ func TestNothingReachesAClusterThatWasMadeAgain(t *testing.T) {
 		if r.Sent {
 			t.Fatalf("a batch for the old cluster was sent: %+v", r)
 		}
-		return errors.Is(r.Err, ErrTopicGone)
+		return errors.Is(r.Err, errTopicGone)
 	})
 	if fresh := resolve(t, c, "a"); fresh.ClusterID != "second" || produce(c, fresh, 0).Err != nil {
 		t.Fatalf("the new topic: %+v", fresh)

@@ -165,7 +165,7 @@ func (m *memory) leader(t *Topic, partition int32) (int32, error) {
 	now := m.topics[t.Name]
 	switch {
 	case now == nil || now.ID != t.ID || now.ClusterID != t.ClusterID:
-		return NoLeader, ErrTopicGone
+		return NoLeader, errTopicGone
 	case partition < 0 || int(partition) >= len(now.Partitions) || now.Partitions[partition].Leader < 0:
 		return NoLeader, ErrNoLeader
 	}

@@ -236,7 +236,7 @@ func (p *pipe) serve(conn *Conn) error {
 	p.r.mu.Lock()
 	if p.clusterID != p.r.cluster.ID() {
 		p.r.mu.Unlock()
-		return ErrTopicGone
+		return errTopicGone
 	}
 	p.conn = conn
 	p.flush(false)

@@ -142,7 +142,7 @@ func (r *router) accept(call *ProduceCall) *pipe {
 
 func (r *router) assign(call *ProduceCall, now time.Time) (*pipe, error) {
 	if r.closed {
-		return nil, ErrClosed
+		return nil, errClosed
 	}
 	key := routeKey{call.Topic.Name, call.Partition}
 	rt := r.routes[key]
@@ -160,7 +160,7 @@ func (r *router) assign(call *ProduceCall, now time.Time) (*pipe, error) {
 	case rt.calls > 0 && p.err != nil:
 		return nil, p.err
 	case rt.calls > 0 && p.broker != leader:
-		return nil, ErrLeaderMoved
+		return nil, errLeaderMoved
 	case rt.calls > 0:
 	case p != nil && p.err == nil && p.broker == leader && rt.unanswered > p.answered:
 	default:
@@ -168,7 +168,7 @@ func (r *router) assign(call *ProduceCall, now time.Time) (*pipe, error) {
 		rt.pipe, rt.unanswered, rt.seen = p, 0, 0
 	}
 	if p.clusterID != call.Topic.ClusterID {
-		return nil, ErrTopicGone
+		return nil, errTopicGone
 	}
 	rt.calls++
 	call.route = rt
@@ -215,7 +215,7 @@ func (r *router) abortIf(reason func(*pipe) error) {
 func (r *router) dropLostBrokers() {
 	r.abortIf(func(p *pipe) error {
 		if p.clusterID != r.cluster.ID() {
-			return ErrTopicGone
+			return errTopicGone
 		}
 		b, known := r.cluster.Broker(p.broker)
 		stalled := p.idle() || time.Since(p.waitingSince) > stallAfter
@@ -262,7 +262,7 @@ func (r *router) close() {
 	r.mu.Lock()
 	r.closed = true
 	r.mu.Unlock()
-	r.abortIf(func(*pipe) error { return ErrClosed })
+	r.abortIf(func(*pipe) error { return errClosed })
 	r.running.Wait()
 }
 

@@ -10,8 +10,8 @@ import (
 // SmallFrame is the size up to which a frame is read without asking the budget.
 const SmallFrame = 8 << 10
 
-// ErrBudgetClosed ends a Read once its server is stopping.
-var ErrBudgetClosed = errors.New("the server is shutting down")
+// errBudgetClosed ends a Read once its server is stopping.
+var errBudgetClosed = errors.New("the server is shutting down")
 
 // Budget bounds the bytes of frames held in memory. It counts a frame's first chunk as it
 // arrives, so that announcing a large frame takes nothing from others. The larger buffers
@@ -88,7 +88,7 @@ func (b *Budget) Release(size int) {
 	}
 }
 
-// Close ends every Read that waits for room with ErrBudgetClosed.
+// Close ends every Read that waits for room with errBudgetClosed.
 func (b *Budget) Close() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -126,7 +126,7 @@ func (m *meter) take(bytes int) error {
 	closed := b.closed
 	b.mu.Unlock()
 	if closed {
-		return ErrBudgetClosed
+		return errBudgetClosed
 	}
 	if waited {
 		m.resumed()

@@ -63,9 +63,12 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-// Decompress expands src to at most limit bytes. Under CodecNone it returns src itself.
-func Decompress(codec Codec, src []byte, limit int) ([]byte, error) {
-	out, err := expand(codec, src, limit)
+// decompress expands src to at most limit bytes, in room if that is large enough. Under CodecNone it returns src itself.
+func decompress(room []byte, codec Codec, src []byte, limit int) ([]byte, error) {
+	if codec == CodecNone {
+		return src, nil
+	}
+	out, err := expand(room[:0], codec, src, limit)
 	switch {
 	case errors.Is(err, ErrTooLarge):
 		return nil, fmt.Errorf("%w: the limit is %d bytes", ErrTooLarge, limit)
@@ -75,38 +78,36 @@ func Decompress(codec Codec, src []byte, limit int) ([]byte, error) {
 	return out, nil
 }
 
-func expand(codec Codec, src []byte, limit int) ([]byte, error) {
+func expand(room []byte, codec Codec, src []byte, limit int) ([]byte, error) {
 	in := bytes.NewReader(src)
 	switch codec {
-	case CodecNone:
-		return src, nil
 	case CodecSnappy:
-		return expandSnappy(src, limit)
+		return expandSnappy(room, src, limit)
 	case CodecGzip:
 		r := gzipReaders.Get().(*gzip.Reader)
 		defer gzipReaders.Put(r)
 		if err := r.Reset(in); err != nil {
 			return nil, err
 		}
-		return readAtMost(r, len(src), limit)
+		return readAtMost(room, r, len(src), limit)
 	case CodecLZ4:
 		r := lz4Readers.Get().(*lz4.Reader)
 		defer lz4Readers.Put(r)
 		r.Reset(in)
-		return readAtMost(r, len(src), limit)
+		return readAtMost(room, r, len(src), limit)
 	case CodecZstd:
 		r := zstdReaders.Get().(*zstd.Decoder)
 		defer zstdReaders.Put(r)
 		if err := r.Reset(in); err != nil {
 			return nil, err
 		}
-		return readAtMost(r, len(src), limit)
+		return readAtMost(room, r, len(src), limit)
 	}
 	return nil, errors.New("unknown codec")
 }
 
-func readAtMost(r io.Reader, compressed, limit int) ([]byte, error) {
-	out := make([]byte, 0, min(4*compressed+512, limit+1))
+func readAtMost(out []byte, r io.Reader, compressed, limit int) ([]byte, error) {
+	out = slices.Grow(out, min(4*compressed+512, limit+1))
 	for {
 		n, err := r.Read(out[len(out):cap(out)])
 		switch out = out[:len(out)+n]; {
@@ -126,9 +127,9 @@ func readAtMost(r io.Reader, compressed, limit int) ([]byte, error) {
 // magic | int32 version | int32 compatible version | (int32 length, block)...
 var xerialMagic = []byte("\x82SNAPPY\x00")
 
-func expandSnappy(src []byte, limit int) (out []byte, err error) {
+func expandSnappy(out, src []byte, limit int) (_ []byte, err error) {
 	if len(src) < 16 || !bytes.HasPrefix(src, xerialMagic) {
-		return appendSnappyBlock(nil, src, limit)
+		return appendSnappyBlock(out, src, limit)
 	}
 	for src = src[16:]; len(src) > 0 && err == nil; {
 		if len(src) < 4 || int64(binary.BigEndian.Uint32(src)) > int64(len(src)-4) {

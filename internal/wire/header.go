@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// ErrBadHeader reports a frame that does not begin with a whole header.
-var ErrBadHeader = errors.New("malformed header")
+// errBadHeader reports a frame that does not begin with a whole header.
+var errBadHeader = errors.New("malformed header")
 
 // RequestHeader is the header of a request, versions 1 and 2:
 //
@@ -50,7 +50,7 @@ func flexibleResponseHeader(key, version int16) bool {
 // ParseRequestHeader splits a frame into header and body.
 func ParseRequestHeader(frame []byte) (RequestHeader, []byte, error) {
 	if len(frame) < 10 {
-		return RequestHeader{}, nil, ErrBadHeader
+		return RequestHeader{}, nil, errBadHeader
 	}
 	h := RequestHeader{
 		Key:           int16(binary.BigEndian.Uint16(frame)),
@@ -59,7 +59,7 @@ func ParseRequestHeader(frame []byte) (RequestHeader, []byte, error) {
 	}
 	n, body := int(int16(binary.BigEndian.Uint16(frame[8:]))), frame[10:]
 	if n < -1 || n > len(body) {
-		return h, nil, ErrBadHeader
+		return h, nil, errBadHeader
 	}
 	if n > 0 {
 		h.ClientID, body = string(body[:n]), body[n:]
@@ -74,7 +74,7 @@ func ParseRequestHeader(frame []byte) (RequestHeader, []byte, error) {
 // ParseResponseHeader splits the frame that answers a request of this key and version.
 func ParseResponseHeader(frame []byte, key, version int16) (correlationID int32, body []byte, err error) {
 	if len(frame) < 4 {
-		return 0, nil, ErrBadHeader
+		return 0, nil, errBadHeader
 	}
 	correlationID, body = int32(binary.BigEndian.Uint32(frame)), frame[4:]
 	if flexibleResponseHeader(key, version) {
@@ -86,15 +86,15 @@ func ParseResponseHeader(frame []byte, key, version int16) (correlationID int32,
 func skipTags(b []byte) ([]byte, error) {
 	count, n := binary.Uvarint(b)
 	if n <= 0 {
-		return nil, ErrBadHeader
+		return nil, errBadHeader
 	}
 	for b = b[n:]; count > 0; count-- {
 		if _, n = binary.Uvarint(b); n <= 0 {
-			return nil, ErrBadHeader
+			return nil, errBadHeader
 		}
 		size, m := binary.Uvarint(b[n:])
 		if m <= 0 || size > uint64(len(b)-n-m) {
-			return nil, ErrBadHeader
+			return nil, errBadHeader
 		}
 		b = b[n+m+int(size):]
 	}
@@ -108,7 +108,7 @@ func DecodeRequest(h RequestHeader, body []byte) (kmsg.Request, error) {
 		return nil, fmt.Errorf("unknown API %d version %d", h.Key, h.Version)
 	}
 	if h.Key == int16(kmsg.Produce) {
-		if err := CheckProduce(h.Version, body); err != nil {
+		if err := checkProduce(h.Version, body); err != nil {
 			return nil, err
 		}
 	}
@@ -119,8 +119,8 @@ func DecodeRequest(h RequestHeader, body []byte) (kmsg.Request, error) {
 	return req, nil
 }
 
-// AppendRequestHeader appends a request header, without the frame's size.
-func AppendRequestHeader(dst []byte, h RequestHeader) []byte {
+// appendRequestHeader appends a request header, without the frame's size.
+func appendRequestHeader(dst []byte, h RequestHeader) []byte {
 	dst = binary.BigEndian.AppendUint16(dst, uint16(h.Key))
 	dst = binary.BigEndian.AppendUint16(dst, uint16(h.Version))
 	dst = binary.BigEndian.AppendUint32(dst, uint32(h.CorrelationID))
@@ -145,7 +145,7 @@ func AppendResponseHeader(dst []byte, correlationID int32, key, version int16) [
 func AppendRequest(dst []byte, correlationID int32, clientID string, req kmsg.Request) []byte {
 	h := RequestHeader{Key: req.Key(), Version: req.GetVersion(), CorrelationID: correlationID, ClientID: clientID}
 	start := len(dst)
-	return closeFrame(req.AppendTo(AppendRequestHeader(append(dst, 0, 0, 0, 0), h)), start)
+	return closeFrame(req.AppendTo(appendRequestHeader(append(dst, 0, 0, 0, 0), h)), start)
 }
 
 // AppendResponse appends resp as a whole frame.

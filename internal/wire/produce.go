@@ -7,13 +7,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// MaxProduceItems bounds the topics, partitions and tagged fields of one Produce request, taken together.
-const MaxProduceItems = 200_000
+// maxProduceItems bounds the topics, partitions and tagged fields of one Produce request, taken together.
+const maxProduceItems = 200_000
 
-// CheckProduce refuses the body of a Produce request that names too many items, without allocating. Such a body
+// checkProduce refuses the body of a Produce request that names too many items, without allocating. Such a body
 // may be as large as a frame, and an empty item takes dozens of times its size once it is decoded and answered.
 // Whatever else is wrong with the body is left to DecodeRequest.
-func CheckProduce(version int16, body []byte) error {
+func checkProduce(version int16, body []byte) error {
 	w := produceWalk{Reader: kbin.Reader{Src: body}, flexible: Flexible(int16(kmsg.Produce), version)}
 	if version >= 3 {
 		w.skipString() // transactional ID
@@ -32,8 +32,8 @@ func CheckProduce(version int16, body []byte) error {
 		}
 		w.skipTags()
 	}
-	if w.skipTags(); w.items > MaxProduceItems {
-		return fmt.Errorf("the Produce request names more than %d topics and partitions", MaxProduceItems)
+	if w.skipTags(); w.items > maxProduceItems {
+		return fmt.Errorf("the Produce request names more than %d topics and partitions", maxProduceItems)
 	}
 	return nil
 }
@@ -44,7 +44,7 @@ type produceWalk struct {
 	items    int
 }
 
-func (w *produceWalk) going() bool { return w.Ok() && w.items <= MaxProduceItems }
+func (w *produceWalk) going() bool { return w.Ok() && w.items <= maxProduceItems }
 
 // count leaves out a number that the rest of the body cannot hold, which the decoder refuses by itself.
 func (w *produceWalk) count(n int) int {

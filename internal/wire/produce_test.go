@@ -16,14 +16,14 @@ func produceBody(version int16, topics, partitions int) []byte {
 
 func TestCheckProduceCountsTopicsAndPartitions(t *testing.T) {
 	for _, version := range []int16{3, 9, 13} {
-		if err := CheckProduce(version, produceBody(version, 2, MaxProduceItems-3)); err != nil {
+		if err := checkProduce(version, produceBody(version, 2, maxProduceItems-3)); err != nil {
 			t.Errorf("v%d at the limit: %v", version, err)
 		}
-		if CheckProduce(version, produceBody(version, 2, MaxProduceItems-2)) == nil {
+		if checkProduce(version, produceBody(version, 2, maxProduceItems-2)) == nil {
 			t.Errorf("v%d passes with one partition too many", version)
 		}
 	}
-	if CheckProduce(3, produceBody(3, MaxProduceItems, 0)) == nil {
+	if checkProduce(3, produceBody(3, maxProduceItems, 0)) == nil {
 		t.Error("too many topics pass")
 	}
 }
@@ -33,8 +33,8 @@ func FuzzCheckProduce(f *testing.F) {
 		f.Add(version, produceBody(version, 2, 2))
 	}
 	f.Fuzz(func(t *testing.T, version int16, body []byte) {
-		if err := CheckProduce(version, body); err != nil {
-			if _, err := DecodeRequest(RequestHeader{Version: version}, body); err == nil && len(body) < MaxProduceItems {
+		if err := checkProduce(version, body); err != nil {
+			if _, err := DecodeRequest(RequestHeader{Version: version}, body); err == nil && len(body) < maxProduceItems {
 				t.Fatal("a small request that decodes was refused")
 			}
 		}

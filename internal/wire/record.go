@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync"
 )
 
 // Record is one record of a batch. A nil key or value is null, which differs from empty.
@@ -36,22 +37,14 @@ const (
 // Records decodes a whole batch, decompressing to at most limit bytes.
 // The records of an uncompressed batch point into b.
 func (b Batch) Records(limit int) ([]Record, error) {
-	if b.Count() > MaxBatchRecords {
-		return nil, fmt.Errorf("%w: %d records, and the limit is %d", ErrTooLarge, b.Count(), MaxBatchRecords)
-	}
 	records := make([]Record, 0, max(0, min(b.Count(), 1024)))
-	headers := 0
-	err := b.EachRecord(limit, func(r *Record) error {
-		if headers += len(r.Headers); headers > MaxBatchRecords {
-			return fmt.Errorf("%w: more than %d headers", ErrTooLarge, MaxBatchRecords)
-		}
+	err := b.walkWithinLimits(new([]byte), limit, func(r *Record) {
 		kept := *r
 		kept.Headers = nil
 		if len(r.Headers) > 0 {
 			kept.Headers = slices.Clone(r.Headers)
 		}
 		records = append(records, kept)
-		return nil
 	})
 	if err != nil {
 		return nil, err
@@ -59,12 +52,50 @@ func (b Batch) Records(limit int) ([]Record, error) {
 	return records, nil
 }
 
+// rooms hold decompressed records during a scan.
+var rooms = sync.Pool{New: func() any { return new([]byte) }}
+
+const maxKeptRoom = 4 << 20
+
+// ScanRecords shows visit what Records would return, and fails where that would.
+// Nothing of a Record lasts beyond the call, not even its bytes.
+func (b Batch) ScanRecords(limit int, visit func(*Record)) error {
+	room := rooms.Get().(*[]byte)
+	err := b.walkWithinLimits(room, limit, visit)
+	if cap(*room) <= maxKeptRoom {
+		rooms.Put(room)
+	}
+	return err
+}
+
+func (b Batch) walkWithinLimits(room *[]byte, limit int, visit func(*Record)) error {
+	if b.Count() > MaxBatchRecords {
+		return fmt.Errorf("%w: %d records, and the limit is %d", ErrTooLarge, b.Count(), MaxBatchRecords)
+	}
+	headers := 0
+	return b.walk(room, limit, func(r *Record) error {
+		if headers += len(r.Headers); headers > MaxBatchRecords {
+			return fmt.Errorf("%w: more than %d headers", ErrTooLarge, MaxBatchRecords)
+		}
+		visit(r)
+		return nil
+	})
+}
+
 // EachRecord calls visit for each record, and stops at its first error.
 // The Record and its Headers slice are reused between calls; the bytes are not.
 func (b Batch) EachRecord(limit int, visit func(*Record) error) error {
-	data, err := Decompress(b.Codec(), b[BatchHeaderSize:], limit)
+	return b.walk(new([]byte), limit, visit)
+}
+
+// walk decompresses into room, and leaves a larger one there if it needed that.
+func (b Batch) walk(room *[]byte, limit int, visit func(*Record) error) error {
+	data, err := decompress(*room, b.Codec(), b[BatchHeaderSize:], limit)
 	if err != nil {
 		return err
+	}
+	if b.Codec() != CodecNone {
+		*room = data
 	}
 	var record Record
 	all := fields{data: data}

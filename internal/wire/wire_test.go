@@ -70,7 +70,7 @@ func TestStampingTheHeaderAloneGivesTheRightCRC(t *testing.T) {
 
 func TestJavasSnappyFramingIsRead(t *testing.T) {
 	want := bytes.Repeat([]byte("payment "), 20_000)
-	if got, err := Decompress(CodecSnappy, xerial.Encode(nil, want), len(want)); err != nil || !bytes.Equal(got, want) {
+	if got, err := decompress(nil, CodecSnappy, xerial.Encode(nil, want), len(want)); err != nil || !bytes.Equal(got, want) {
 		t.Fatalf("got %d bytes and the error %v", len(got), err)
 	}
 }
@@ -181,4 +181,27 @@ func FuzzBatch(f *testing.F) {
 			t.Fatalf("built again, %v became %v, %v", records, again, err)
 		}
 	})
+}
+
+func TestAScanSeesWhatRecordsReturns(t *testing.T) {
+	// Sizes rise and fall, so that a scan meets what an earlier one left in its room.
+	for _, size := range []int{10, 100_000, 3, 5_000} {
+		for codec := CodecNone; codec <= CodecZstd; codec++ {
+			want := []Record{{Value: bytes.Repeat([]byte{byte(size), byte(codec)}, size)}, {OffsetDelta: 1, Value: []byte("last")}}
+			batch, seen := NewBatch(codec, want), 0
+			before := bytes.Clone(batch)
+			err := batch.ScanRecords(MaxDecompressed, func(r *Record) {
+				if !bytes.Equal(r.Value, want[seen].Value) {
+					t.Errorf("%v, %d bytes: record %d differs", codec, size, seen)
+				}
+				seen++
+			})
+			// A room must never be a batch's own bytes, which the next scan would overwrite.
+			tooLarge := NewBatch(CodecSnappy, want).ScanRecords(size, func(*Record) {})
+			other := NewBatch(CodecSnappy, want[1:]).ScanRecords(MaxDecompressed, func(*Record) {})
+			if err != nil || other != nil || seen != len(want) || !errors.Is(tooLarge, ErrTooLarge) || !bytes.Equal(batch, before) {
+				t.Errorf("%v, %d bytes: saw %d records, with the errors %v, %v and %v", codec, size, seen, err, other, tooLarge)
+			}
+		}
+	}
 }

@@ -39,8 +39,6 @@ type Verdict struct {
 	Acks int16
 	// Refusal, if set, fails the whole batch. It has been logged and counted.
 	Refusal *Refusal
-	// Records is set only if the rule had to look inside. Those of an uncompressed batch point into it.
-	Records []wire.Record
 	// Invalid lists, in order, what is to be dead-lettered or dropped as Rule.OnInvalid says.
 	Invalid []Invalid
 	// MessageIDs has one element per record under dedupe, zero where the record has no ID or is invalid.
@@ -105,8 +103,8 @@ type arrival struct {
 	series *series
 }
 
-// Judge decides on one whole batch, whose acks must be 0, 1 or -1. It blocks only for the first batch to a topic under
-// require, while the topic's settings are fetched.
+// Judge decides on one whole batch, whose CRC has been checked and whose acks are 0, 1 or -1. It blocks only for the first
+// batch to a topic under require, while the topic's settings are fetched.
 func (g *Gate) Judge(c policy.Client, topic string, acks int16, batch wire.Batch) Verdict {
 	a := arrival{client: c, topic: topic, acks: policy.Acks(acks), batch: batch, now: g.opts.Now(), rule: g.Rule(c, topic)}
 	team := ""
@@ -166,10 +164,6 @@ func (g *Gate) evaluate(a *arrival) (Verdict, counter) {
 		return refuse(refusedRequire, kerr.PolicyViolation, shortfall)
 	}
 	if looksInside(rule, a.batch) {
-		// Records that are split off get a new CRC, which must not vouch for damaged bytes.
-		if err := a.batch.CheckCRC(); err != nil {
-			return refuse(refusedCorrupt, kerr.CorruptMessage, err.Error())
-		}
 		if g.inspect(a, &v); len(v.Invalid) > 0 && rule.OnInvalid == policy.Reject {
 			return refuse(refusedInvalid, kerr.PolicyViolation, describeInvalid(v.Invalid, a.batch))
 		}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -102,7 +103,7 @@ func TestAcks(t *testing.T) {
 			if v.Refusal != nil && v.Refusal.Code == kerr.PolicyViolation.Code && strings.Contains(f.logged.String(), fmt.Sprintf("acks=%d", asked)) {
 				v.Acks = refused
 			}
-			if v.Acks != want[i] || v.Records != nil {
+			if v.Acks != want[i] {
 				t.Errorf("%s, asked %d: %+v", rule, asked, v)
 			}
 		}
@@ -168,7 +169,7 @@ func TestRecordChecksInEveryCodec(t *testing.T) {
 		for codec := wire.CodecNone; codec <= wire.CodecZstd; codec++ {
 			mixed := wire.NewBatch(codec, []wire.Record{c.good, c.bad, tombstone})
 			v := lenient.Judge(policy.Client{}, "t", -1, mixed)
-			if v.Refusal != nil || len(v.Records) != 3 || len(v.Invalid) != 1 || v.Invalid[0].Index != 1 || !strings.Contains(v.Invalid[0].Message, c.says) {
+			if v.Refusal != nil || len(v.Invalid) != 1 || v.Invalid[0].Index != 1 || !strings.Contains(v.Invalid[0].Message, c.says) {
 				t.Errorf("%s, %s: %+v, %+v", rule, codec, v.Refusal, v.Invalid)
 			}
 			if v := strict.Judge(policy.Client{}, "t", -1, mixed); v.Refusal == nil || !strings.Contains(v.Refusal.Message, c.says) {
@@ -180,11 +181,6 @@ func TestRecordChecksInEveryCodec(t *testing.T) {
 
 func TestBatchesThatCannotBeLookedInto(t *testing.T) {
 	f := gateWith(t, "records: {require_key: true}, on_invalid: drop")
-	damaged := wire.NewBatch(wire.CodecNone, []wire.Record{plain})
-	damaged[len(damaged)-2]++
-	if v := f.Judge(policy.Client{}, "t", -1, damaged); v.Refusal == nil || v.Refusal.Code != kerr.CorruptMessage.Code {
-		t.Errorf("a wrong CRC got %+v", v)
-	}
 	bomb := wire.NewBatch(wire.CodecZstd, []wire.Record{{Value: make([]byte, wire.MaxDecompressed)}})
 	if v := f.Judge(policy.Client{}, "t", -1, bomb); len(v.Invalid) != 1 || v.Invalid[0].Index != -1 || !strings.Contains(v.Invalid[0].Message, "64MiB") {
 		t.Errorf("a batch past the limit got %+v", v.Invalid)
@@ -273,6 +269,28 @@ func TestTablesAreBounded(t *testing.T) {
 	f.Judge(policy.Client{ID: "new"}, "t", -1, batch)
 	if seen, _ = f.Traffic(); len(seen) != 1 {
 		t.Errorf("%d flows are left after idle ones made room", len(seen))
+	}
+}
+
+func TestOnlyARuleAboutRecordsLooksInside(t *testing.T) {
+	garbled := wire.NewBatch(wire.CodecGzip, []wire.Record{plain})
+	clear(garbled[wire.BatchHeaderSize:])
+	for rule, looks := range map[string]bool{"acks: all": false, "on_weak_acks: reject, rate: {bytes: 1GB}": false, "records: {require_key: true}": true} {
+		if v := gateWith(t, rule).Judge(policy.Client{}, "t", -1, garbled); (v.Refusal != nil) != looks {
+			t.Errorf("%s: %+v", rule, v)
+		}
+	}
+}
+
+func TestLookingInsideAllocatesNothingForEachRecord(t *testing.T) {
+	f := gateWith(t, "records: {require_key: true, require_headers: [trace]}")
+	batch := wire.NewBatch(wire.CodecSnappy, slices.Repeat([]wire.Record{record("key", "value", "trace", "1")}, 500))
+	if n := testing.AllocsPerRun(100, func() {
+		if v := f.Judge(policy.Client{}, "t", -1, batch); v.Refusal != nil {
+			t.Fatal(v.Refusal)
+		}
+	}); n > 4 {
+		t.Errorf("%v allocations a batch", n)
 	}
 }
 

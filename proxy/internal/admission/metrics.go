@@ -30,7 +30,6 @@ const (
 	refusedWeakAcks
 	refusedRequire
 	refusedInvalid
-	refusedCorrupt
 	unverified
 	invalid
 	withoutID
@@ -64,7 +63,6 @@ var counters = [counterCount]struct {
 	refusedWeakAcks: {refusedDesc, "weak_acks"},
 	refusedRequire:  {refusedDesc, "require"},
 	refusedInvalid:  {refusedDesc, "invalid"},
-	refusedCorrupt:  {refusedDesc, "corrupt"},
 	unverified:      {desc: describe("unverified_batches_total", "Batches let in under require before the topic's settings could be read.")},
 	invalid:         {desc: describe("invalid_records_total", "Records that failed a rule's checks, in either mode.")},
 	withoutID:       {desc: describe("records_without_id_total", "Records that passed dedupe because they have no message ID.")},

@@ -17,13 +17,13 @@ func looksInside(rule *policy.Rule, batch wire.Batch) bool {
 	return mayBeTooLarge || rule.Records.Any() || rule.Dedupe != nil
 }
 
-// inspect fills in the verdict's records, invalid records and message IDs.
+// inspect fills in the verdict's invalid records and message IDs.
 func (g *Gate) inspect(a *arrival, v *Verdict) {
 	g.decoders <- struct{}{}
 	defer func() { <-g.decoders }()
 
-	records, err := a.batch.Records(wire.MaxDecompressed)
-	if err != nil {
+	found := findings{rule: a.rule, topic: a.topic}
+	if err := a.batch.ScanRecords(wire.MaxDecompressed, found.visit); err != nil {
 		message := "the batch cannot be decoded: " + err.Error()
 		if errors.Is(err, wire.ErrTooLarge) {
 			message = fmt.Sprintf("the batch decompresses to more than the limit of %s or %d records; send smaller batches",
@@ -33,27 +33,39 @@ func (g *Gate) inspect(a *arrival, v *Verdict) {
 		a.series.add(invalid, int64(a.batch.Count()))
 		return
 	}
-	v.Records = records
-	if a.rule.Dedupe != nil {
-		v.MessageIDs = make([]store.MessageID, len(records))
-	}
-	var lacking int64
-	var message string
-	for i := range records {
-		if err := checkRecord(a.rule, &records[i]); err != nil {
-			if err.Error() != message { // a flood of records with one fault shares one string
-				message = err.Error()
-			}
-			v.Invalid = append(v.Invalid, Invalid{Index: i, Message: message})
-		} else if a.rule.Dedupe != nil {
-			if v.MessageIDs[i] = messageID(a.rule.Dedupe, a.topic, &records[i]); v.MessageIDs[i] == (store.MessageID{}) {
-				lacking++
-			}
+	v.Invalid, v.MessageIDs = found.invalid, found.ids
+	a.series.add(invalid, int64(len(found.invalid)))
+	a.series.add(withoutID, found.withoutID)
+	a.flow.withoutID.Add(found.withoutID)
+}
+
+// findings is what a rule makes of the records seen so far.
+type findings struct {
+	rule  *policy.Rule
+	topic string
+
+	seen      int
+	invalid   []Invalid
+	ids       []store.MessageID
+	withoutID int64
+}
+
+func (f *findings) visit(r *wire.Record) {
+	var id store.MessageID
+	if err := checkRecord(f.rule, r); err != nil {
+		message := err.Error()
+		if n := len(f.invalid); n > 0 && f.invalid[n-1].Message == message {
+			message = f.invalid[n-1].Message // a flood of records with one fault shares one string
+		}
+		f.invalid = append(f.invalid, Invalid{Index: f.seen, Message: message})
+	} else if f.rule.Dedupe != nil {
+		if id = messageID(f.rule.Dedupe, f.topic, r); id == (store.MessageID{}) {
+			f.withoutID++
 		}
 	}
-	a.series.add(invalid, int64(len(v.Invalid)))
-	a.series.add(withoutID, lacking)
-	a.flow.withoutID.Add(lacking)
+	if f.seen++; f.rule.Dedupe != nil {
+		f.ids = append(f.ids, id)
+	}
 }
 
 var errNoKey = errors.New("the record has no key, and records.require_key is set")
