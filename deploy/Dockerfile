@@ -24,6 +24,7 @@ CMD ["sh", "-c", "while sleep 1; do date; done | checkout"]
 FROM scratch AS weir
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build --chown=65532:65532 /empty /var/lib/weir
+COPY --from=build --chown=65532:65532 /empty /tmp
 COPY --from=build /out/weir /usr/bin/weir
 USER 65532:65532
 WORKDIR /var/lib/weir

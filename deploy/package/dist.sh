@@ -24,7 +24,7 @@ deb() {
 	install -m 755 deploy/package/{postinst,prerm} "$root/DEBIAN"
 	install -m 644 deploy/systemd/*.service "$root/lib/systemd/system"
 	install -m 644 deploy/systemd/{proxy.yaml,broker.env} "$root/etc/weir"
-	cp -R docs deploy/{policies,schemas,monitoring} "$root/usr/share/doc/weir"
+	cp -R README.md docs deploy/{policies,schemas,monitoring} "$root/usr/share/doc/weir"
 	printf '/etc/weir/%s\n' proxy.yaml broker.env >"$root/DEBIAN/conffiles"
 	cat >"$root/DEBIAN/control" <<-CONTROL
 		Package: weir
@@ -41,11 +41,15 @@ deb() {
 	dpkg-deb --root-owner-group -Zgzip -z6 --build "$root" "$stage/out/weir_${version}_$2.deb" >/dev/null
 }
 
+# Unpacked by root, the binary must not belong to whoever has the builder's user ID.
+as_root=(--uid 0 --gid 0 --uname root --gname root)
+[[ $(tar --version) != *GNU* ]] || as_root=(--owner=root:0 --group=root:0)
+
 cli=github.com/weirmq/weir/internal/cli
 for platform in $platforms; do
 	os=${platform%/*} arch=${platform#*/}
 	CGO_ENABLED=0 GOOS=$os GOARCH=$arch go build -trimpath -ldflags "-s -w -X $cli.version=$version -X $cli.commit=$commit" -o "$stage/weir" ./cmd/weir
-	tar -czf "$stage/out/weir_${version}_${os}_$arch.tar.gz" -C "$stage" weir
+	tar "${as_root[@]}" -czf "$stage/out/weir_${version}_${os}_$arch.tar.gz" -C "$stage" weir
 	[[ $os != linux ]] || deb "$stage/weir" "$arch"
 done
 (cd "$stage/out" && if command -v sha256sum >/dev/null; then sha256sum weir_*; else shasum -a 256 weir_*; fi) | tee "$dist/SHA256SUMS"

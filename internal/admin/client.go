@@ -123,5 +123,8 @@ func explainTransport(err error) error {
 	if errors.Is(err, syscall.ECONNREFUSED) {
 		return fmt.Errorf("cannot be reached: %w; is the sidecar running, and is this its admin address?", syscall.ECONNREFUSED)
 	}
+	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
+		return fmt.Errorf("cannot be reached: it closed the connection (%w); is this the admin address, and not the one for Kafka clients?", err)
+	}
 	return fmt.Errorf("cannot be reached: %w", err)
 }

@@ -14,9 +14,7 @@ import (
 )
 
 func runPolicy(args ...string) (status int, stdout, stderr string) {
-	var out, errs strings.Builder
-	status = Run(append([]string{"policy"}, args...), strings.NewReader(""), &out, &errs)
-	return status, out.String(), errs.String()
+	return runWeir(append([]string{"policy"}, args...)...)
 }
 
 func writePolicy(t *testing.T, text string) string {

@@ -30,6 +30,7 @@ func Run(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := &cobra.Command{
 		Use:           "weir",
 		Short:         "Weir makes the writes of unchanged Kafka clients safe",
+		Version:       buildIdentity(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}

@@ -19,15 +19,14 @@ func versionCommand() *cobra.Command {
 		Example: "  weir version",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			v, c := buildIdentity()
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "weir %s (commit %s, %s, %s/%s)\n", v, c, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+			_, err := fmt.Fprintln(cmd.OutOrStdout(), "weir", buildIdentity())
 			return err
 		},
 	}
 }
 
-func buildIdentity() (v, c string) {
-	v, c = "devel", "unknown"
+func buildIdentity() string {
+	v, c := "devel", "unknown"
 	if info, ok := debug.ReadBuildInfo(); ok {
 		if info.Main.Version != "" && info.Main.Version != "(devel)" {
 			v = info.Main.Version
@@ -38,5 +37,5 @@ func buildIdentity() (v, c string) {
 			}
 		}
 	}
-	return cmp.Or(version, v), cmp.Or(commit, c)
+	return fmt.Sprintf("%s (commit %s, %s, %s/%s)", cmp.Or(version, v), cmp.Or(commit, c), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }

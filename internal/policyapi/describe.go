@@ -27,8 +27,7 @@ type Rule struct {
 	Settings []policy.Setting `json:"settings"`
 }
 
-// describe lists a policy.
-func describe(set *policy.Set, status reload.Status) Policy {
+func describePolicy(set *policy.Set, status reload.Status) Policy {
 	p := Policy{Status: status, Teams: []Team{}}
 	for _, team := range set.Teams() {
 		p.Teams = append(p.Teams, describeTeam(set, team, team.Rules...))

@@ -39,8 +39,8 @@ type Service struct {
 	Traffic func() ([]guarantee.Traffic, int64)
 }
 
-// Clients is the answer at clientsPath. It costs the cluster nothing.
-type Clients struct {
+// clientList is the answer at clientsPath. It costs the cluster nothing.
+type clientList struct {
 	Clients         []guarantee.Traffic `json:"clients"`
 	UnlistedBatches int64               `json:"unlisted_batches"`
 }
@@ -49,7 +49,7 @@ type Clients struct {
 func (s *Service) Handlers() map[string]http.HandlerFunc {
 	return map[string]http.HandlerFunc{
 		PolicyPath: func(w http.ResponseWriter, _ *http.Request) {
-			admin.Reply(w, describe(s.Reloader.Policies().Load(), s.Reloader.Status()))
+			admin.Reply(w, describePolicy(s.Reloader.Policies().Load(), s.Reloader.Status()))
 		},
 		ExplainPath: func(w http.ResponseWriter, r *http.Request) {
 			query := r.URL.Query()
@@ -62,7 +62,7 @@ func (s *Service) Handlers() map[string]http.HandlerFunc {
 		},
 		clientsPath: func(w http.ResponseWriter, _ *http.Request) {
 			seen, unlisted := s.Traffic()
-			admin.Reply(w, Clients{seen, unlisted})
+			admin.Reply(w, clientList{seen, unlisted})
 		},
 		AuditPath: func(w http.ResponseWriter, r *http.Request) { admin.Reply(w, s.Audit(r.Context())) },
 	}

@@ -3,6 +3,7 @@
 package deploy
 
 import (
+	"debug/elf"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -43,6 +44,43 @@ func checkMainJob(t *testing.T, binary string) {
 	}
 }
 
+func headCommit(t *testing.T) string { return strings.TrimSpace(tool(t, "git", "rev-parse", "HEAD")) }
+
+// checkBinary demands a static binary that tells this version.
+func checkBinary(t *testing.T, path, version string) {
+	t.Helper()
+	if got := tool(t, path, "version"); !strings.Contains(got, version) {
+		t.Errorf("%s says %q, want %q", path, got, version)
+	}
+	file, err := elf.Open(path)
+	must(t, err)
+	defer file.Close()
+	if libraries, err := file.ImportedLibraries(); err != nil || len(libraries) > 0 {
+		t.Errorf("%s needs %v (%v)", path, libraries, err)
+	}
+}
+
+func TestDockerfile(t *testing.T) {
+	t.Parallel()
+	text, root := strings.ReplaceAll(read(t, "deploy/Dockerfile"), "\\\n", ""), t.TempDir()
+	build := strings.NewReplacer(" /out/", " "+root+"/out/", " /empty", " "+root+"/empty").Replace(regexp.MustCompile(`RUN (.*go build.*)`).FindStringSubmatch(text)[1])
+	arguments := []string{"TARGETOS=linux", "TARGETARCH=" + runtime.GOARCH, "VERSION=1.2.3", "COMMIT=abc"}
+	if harness.Start(t, harness.Command{Path: "sh", Args: []string{"-ec", build}, Dir: harness.Path(t), Env: arguments}).WaitFor(10*time.Minute) != 0 {
+		t.Fatalf("%s failed", build)
+	}
+	checkBinary(t, filepath.Join(root, "out", "weir"), "weir 1.2.3 (commit abc,")
+	for _, copied := range regexp.MustCompile(`COPY --from=build.* (/out/\S+|/empty) `).FindAllStringSubmatch(text, -1) {
+		_, err := os.Stat(root + copied[1])
+		must(t, err)
+	}
+	if last := text[strings.LastIndex(text, "\nFROM "):]; !regexp.MustCompile(`\nUSER [1-9]`).MatchString(last) {
+		t.Errorf("the image runs as root:%s", last)
+	}
+	if wanted := regexp.MustCompile(`\ngo (\d+\.\d+)`).FindStringSubmatch(read(t, "go.mod"))[1]; !strings.Contains(text, "golang:"+wanted+" ") {
+		t.Errorf("the image is not built with Go %s, which go.mod names", wanted)
+	}
+}
+
 func TestInstall(t *testing.T) {
 	t.Parallel()
 	clone := t.TempDir()
@@ -52,6 +90,11 @@ func TestInstall(t *testing.T) {
 	t.Run("from a package", installFromPackage)
 	t.Run("from a clone", func(t *testing.T) {
 		t.Parallel()
+		commit := headCommit(t)
+		if strings.Contains(tool(t, "go", "env", "GOFLAGS"), "-buildvcs=false") {
+			commit = "unknown"
+		}
+		checkBinary(t, filepath.Join(clone, "bin", "weir"), "(commit "+commit)
 		checkMainJob(t, filepath.Join(clone, "bin", "weir"))
 	})
 }
@@ -63,12 +106,9 @@ func installFromPackage(t *testing.T) {
 	harness.MustRun(t, harness.Command{Path: "sha256sum", Args: []string{"--check", "SHA256SUMS"}, Dir: dist})
 	tool(t, "dpkg-deb", "--extract", filepath.Join(dist, "weir_1.2.3_"+runtime.GOARCH+".deb"), root)
 	tool(t, "tar", "-xzf", filepath.Join(dist, "weir_1.2.3_linux_"+runtime.GOARCH+".tar.gz"), "-C", dist)
-	binary, want := filepath.Join(root, "usr/bin/weir"), "weir 1.2.3 (commit "+strings.TrimSpace(tool(t, "git", "rev-parse", "HEAD"))
-	for _, path := range []string{binary, filepath.Join(dist, "weir")} {
-		if got := tool(t, path, "version"); !strings.HasPrefix(got, want) {
-			t.Errorf("%s says %q, want %q", path, got, want)
-		}
-	}
+	binary, want := filepath.Join(root, "usr/bin/weir"), "weir 1.2.3 (commit "+headCommit(t)
+	checkBinary(t, binary, want)
+	checkBinary(t, filepath.Join(dist, "weir"), want)
 	checkUnits(t, root)
 	checkMainJob(t, binary)
 }

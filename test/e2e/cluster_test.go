@@ -138,7 +138,7 @@ func TestClusterThrottlesAndCancelsAMove(t *testing.T) {
 	// At this rate the move needs a quarter of an hour.
 	clusterRun(t, cluster, "topic move %s --to 2 --throttle 1kB --no-wait", topic)
 	harness.Eventually(t, "the copy to start", func() bool { return len(replicationLog(cluster.Broker(2), topic)) > 0 })
-	clusterRefuses(t, cluster, "being moved already", "cluster rebalance")
+	clusterRefuses(t, cluster, "is moving 1 partition already", "cluster rebalance")
 	if moves := clusterRun(t, cluster, "cluster moves"); !strings.Contains(moves, topic) || len(replicationLog(cluster.Broker(2), topic)) > size/2 {
 		t.Fatalf("the throttle did not hold the move back:\n%s", moves)
 	}

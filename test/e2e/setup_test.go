@@ -19,7 +19,7 @@ func TestGettingStartedPage(t *testing.T) {
 			t.Fatal(err)
 		}
 		local := strings.NewReplacer("localhost:9092", cluster.Bootstrap()[0], "127.0.0.1:9292", harness.FreeAddr(t),
-			"127.0.0.1:9644", harness.FreeAddr(t), "orders", harness.UniqueName(t))
+			"127.0.0.1:9744", harness.FreeAddr(t), "orders", harness.UniqueName(t))
 		shell := harness.Command{Path: "sh", Dir: t.TempDir(), Env: []string{"PATH=" + filepath.Dir(harness.Binary(t)) + ":" + os.Getenv("PATH")}}
 		var printed string
 		for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(string(page), -1) {

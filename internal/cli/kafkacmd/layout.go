@@ -82,6 +82,11 @@ func (o *operator) brokers() (string, []brokerLayout, error) {
 
 // topics describes the named topics, or all, by name.
 func (o *operator) topics(names ...string) ([]topicLayout, error) {
+	if served, err := o.serves(kmsg.DescribeTopicPartitions); err != nil {
+		return nil, err
+	} else if !served {
+		return o.topicsByMetadata(names)
+	}
 	request := kmsg.NewPtrDescribeTopicPartitionsRequest()
 	for _, name := range names {
 		request.Topics = append(request.Topics, kmsg.DescribeTopicPartitionsRequestTopic{Topic: name})
@@ -94,10 +99,8 @@ func (o *operator) topics(names ...string) ([]topicLayout, error) {
 		}
 		for _, t := range page.Topics {
 			name := *cmp.Or(t.Topic, new(""))
-			if t.ErrorCode == kerr.UnknownTopicOrPartition.Code {
-				return nil, fmt.Errorf("topic %q does not exist: see 'weir topic list'", name)
-			} else if err := verdict(t.ErrorCode, nil); err != nil {
-				return nil, fmt.Errorf("topic %q: %w", name, err)
+			if err := topicVerdict(name, t.ErrorCode); err != nil {
+				return nil, err
 			}
 			if len(topics) == 0 || topics[len(topics)-1].Name != name {
 				topics = append(topics, topicLayout{Name: name, Internal: t.IsInternal})
@@ -116,6 +119,44 @@ func (o *operator) topics(names ...string) ([]topicLayout, error) {
 	}
 }
 
+// topicsByMetadata cannot tell which replicas a partition without a leader waits for.
+func (o *operator) topicsByMetadata(names []string) ([]topicLayout, error) {
+	request := kmsg.NewPtrMetadataRequest()
+	for _, name := range names {
+		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &name})
+	}
+	answer, err := askCluster[*kmsg.MetadataResponse](o, request)
+	if err != nil {
+		return nil, err
+	}
+	topics := []topicLayout{}
+	for _, t := range answer.Topics {
+		topic := topicLayout{Name: *cmp.Or(t.Topic, new("")), Internal: t.IsInternal}
+		if err := topicVerdict(topic.Name, t.ErrorCode); err != nil {
+			return nil, err
+		}
+		for _, p := range t.Partitions {
+			topic.Partitions = append(topic.Partitions, partitionLayout{
+				Topic: topic.Name, Partition: p.Partition, Leader: p.Leader, LeaderEpoch: p.LeaderEpoch,
+				Replicas: p.Replicas, ISR: append([]int32{}, p.ISR...), Offline: p.OfflineReplicas,
+			})
+		}
+		slices.SortFunc(topic.Partitions, func(a, b partitionLayout) int { return cmp.Compare(a.Partition, b.Partition) })
+		topics = append(topics, topic)
+	}
+	slices.SortFunc(topics, func(a, b topicLayout) int { return cmp.Compare(a.Name, b.Name) })
+	return topics, nil
+}
+
+func topicVerdict(name string, code int16) error {
+	if code == kerr.UnknownTopicOrPartition.Code {
+		return fmt.Errorf("topic %q does not exist: see 'weir topic list'", name)
+	} else if err := verdict(code, nil); err != nil {
+		return fmt.Errorf("topic %q: %w", name, err)
+	}
+	return nil
+}
+
 // partitions returns the chosen partitions of one topic, or all of them.
 func (o *operator) partitions(topic string, chosen []int32) ([]partitionLayout, error) {
 	topics, err := o.topics(topic)
@@ -131,8 +172,17 @@ func (o *operator) partitions(topic string, chosen []int32) ([]partitionLayout, 
 	return slices.DeleteFunc(all, func(p partitionLayout) bool { return len(chosen) > 0 && !slices.Contains(chosen, p.Partition) }), nil
 }
 
-// quorum returns the active controller, or -1, and the voters.
+// quorum returns the active controller, or -1, and the voters. A cluster that runs on ZooKeeper has none.
 func (o *operator) quorum() (controller int32, voters []int32, _ error) {
+	if served, err := o.serves(kmsg.DescribeQuorum); err != nil {
+		return -1, nil, err
+	} else if !served {
+		cluster, err := o.cluster()
+		if err != nil {
+			return -1, nil, err
+		}
+		return cluster.ControllerID, nil, nil
+	}
 	answer, err := askCluster[*kmsg.DescribeQuorumResponse](o, &kmsg.DescribeQuorumRequest{Topics: []kmsg.DescribeQuorumRequestTopic{
 		{Topic: "__cluster_metadata", Partitions: []kmsg.DescribeQuorumRequestTopicPartition{{}}},
 	}})

@@ -107,7 +107,7 @@ func planResize(candidates []placement.Broker, topics []topicLayout, factor func
 		for _, p := range t.Partitions {
 			switch n := factor(p); {
 			case n > planner.Brokers():
-				return nil, fmt.Errorf("%s needs %d brokers, but only %d take replicas: add a broker, or choose fewer with 'weir topic replicas'", p, n, planner.Brokers())
+				return nil, fmt.Errorf("%s needs %d brokers, and the cluster has %d for replicas: add a broker, or choose fewer with 'weir topic replicas'", p, n, planner.Brokers())
 			case n > 0:
 				moves = append(moves, plannedMove{p, planner.Resize(p.Replicas, n)})
 			}

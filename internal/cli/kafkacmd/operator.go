@@ -27,6 +27,8 @@ type operator struct {
 	bootstrap []string
 	// out takes results, and progress what is only of interest while waiting.
 	out, progress io.Writer
+
+	versions *kmsg.ApiVersionsResponse // nil until asked
 }
 
 // operate makes a command's RunE.
@@ -37,7 +39,9 @@ func (f *clusterFlags) operate(run func(o *operator, args []string) error) func(
 			return err
 		}
 		defer client.Close()
-		return run(&operator{cmd.Context(), client, f.timeout, f.bootstrap, cmd.OutOrStdout(), cmd.ErrOrStderr()}, args)
+		return run(&operator{
+			ctx: cmd.Context(), client: client, timeout: f.timeout, bootstrap: f.bootstrap, out: cmd.OutOrStdout(), progress: cmd.ErrOrStderr(),
+		}, args)
 	}
 }
 
@@ -59,9 +63,24 @@ func askVia[Response kmsg.Response](o *operator, via kmsg.Requestor, request kms
 	return response.(Response), nil
 }
 
+// serves reports whether the cluster has an API at all. Apache Kafka before 4.0 lacks some that tell more than Metadata does.
+func (o *operator) serves(key kmsg.Key) (_ bool, err error) {
+	if o.versions == nil {
+		if o.versions, err = askCluster[*kmsg.ApiVersionsResponse](o, &kmsg.ApiVersionsRequest{ClientSoftwareName: "weir", ClientSoftwareVersion: "1"}); err != nil {
+			return false, err
+		}
+	}
+	return slices.ContainsFunc(o.versions.ApiKeys, func(api kmsg.ApiVersionsResponseApiKey) bool { return api.ApiKey == key.Int16() }), nil
+}
+
+// cluster asks for the metadata of no topic.
+func (o *operator) cluster() (*kmsg.MetadataResponse, error) {
+	return askCluster[*kmsg.MetadataResponse](o, &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}})
+}
+
 // controller is where to send a request about a broker that may be down, or about to be.
 func (o *operator) controller() (kmsg.Requestor, error) {
-	cluster, err := askCluster[*kmsg.MetadataResponse](o, &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}})
+	cluster, err := o.cluster()
 	if err != nil {
 		return nil, err
 	}
