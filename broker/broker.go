@@ -115,7 +115,7 @@ func (b *Broker) open(ctx context.Context, static meta.Values) error {
 	// The watch outlasts closeState, which syncs every log.
 	b.background(func(ctx context.Context) { b.watchDisk(ctx, b.node.Image().Config.DiskTimeout) })
 	b.onClose(b.closeState)
-	b.replicas, err = replica.Open(replica.Options{ID: cfg.ID, FS: b.disk, Dir: cfg.DataDir, Logger: b.log, Metrics: b.metrics})
+	b.replicas, err = replica.Open(replica.Options{ID: cfg.ID, FS: b.disk, Dir: cfg.DataDir, Newest: b.node.Image, Logger: b.log, Metrics: b.metrics})
 	return err
 }
 

@@ -128,7 +128,12 @@ func (l *Log) lockAndFail(err error) error {
 
 // Close makes everything durable, so that the next Open has nothing to scan.
 // Regions already handed out stay valid until they are released.
-func (l *Log) Close() error {
+func (l *Log) Close() error { return l.close(l.checkpoint) }
+
+// Discard closes a log that is about to be removed, and so writes none of it to the disk.
+func (l *Log) Discard() { _ = l.close(func() error { return nil }) }
+
+func (l *Log) close(save func() error) error {
 	l.closing.Store(true)
 	l.compactMu.Lock()
 	defer l.compactMu.Unlock()
@@ -137,7 +142,7 @@ func (l *Log) Close() error {
 	if errors.Is(l.Err(), ErrClosed) {
 		return nil
 	}
-	err := l.checkpoint()
+	err := save()
 
 	l.mu.Lock()
 	defer l.mu.Unlock()

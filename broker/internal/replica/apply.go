@@ -25,13 +25,18 @@ func (m *Manager) Watch(topic string, o Observer) {
 
 // Apply makes, removes, promotes and demotes replicas as an image says. The image must show this run's
 // registration: an older one could make this broker lead with a log that has since lost its tail.
+// It may go on to the image that Options.Newest gives, so the next call must bring none older than that.
 func (m *Manager) Apply(image *meta.Image) {
 	m.applyMu.Lock()
 	defer m.applyMu.Unlock()
-	m.apply(image)
+	for image != nil {
+		image = m.apply(image, m.newest)
+	}
 }
 
-func (m *Manager) apply(image *meta.Image) {
+// apply returns nil when it has finished. Making many logs takes seconds, for which no election should wait, so it
+// breaks that off once newest, if there is one, gives a later image. It returns that, to be applied next.
+func (m *Manager) apply(image *meta.Image, newest func() *meta.Image) (later *meta.Image) {
 	done := make(chan struct{})
 	m.applying.Store(&done)
 	defer close(done)
@@ -64,12 +69,31 @@ func (m *Manager) apply(image *meta.Image) {
 	m.announce(gone, next.partitions)
 
 	m.remove(gone)
-	m.each(len(missing), func(i int) { m.create(missing[i], m.roleOf(image, missing[i].name)) })
+	m.each(len(missing), func(i int) {
+		// The first few are always tried, so that no stream of images can keep every log from being made.
+		if i < diskWorkers || laterThan(image, newest) == nil {
+			m.create(missing[i], m.roleOf(image, missing[i].name))
+		}
+	})
 	if len(missing) > 0 {
 		m.assignFetchers(next)
 		m.announce(nil, missing)
 	}
-	m.incomplete.Store(slices.ContainsFunc(missing, func(p *partition) bool { return p.log == nil }))
+	incomplete := slices.ContainsFunc(missing, func(p *partition) bool { return p.log == nil })
+	if m.incomplete.Store(incomplete); incomplete {
+		return laterThan(image, newest)
+	}
+	return nil
+}
+
+func laterThan(image *meta.Image, newest func() *meta.Image) *meta.Image {
+	if newest == nil {
+		return nil
+	}
+	if latest := newest(); latest.Version > image.Version {
+		return latest
+	}
+	return nil
 }
 
 func (m *Manager) stateFor(image *meta.Image, old *state) *state {
@@ -189,7 +213,7 @@ func (m *Manager) remove(gone []*partition) {
 	m.each(len(gone), func(i int) {
 		p := gone[i]
 		if p.log != nil {
-			_ = p.log.Close() // what it could not save is about to be deleted
+			p.log.Discard()
 		}
 		if err := log.Remove(m.fs, m.folder(p)); err != nil {
 			m.metrics.storageErrors.Inc()

@@ -50,6 +50,8 @@ type Options struct {
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer // may be nil
 
+	// Newest, which may be nil, returns the newest image that this broker has received.
+	Newest func() *meta.Image
 	// Now defaults to the system's clock.
 	Now func() time.Time
 	// Spawn runs a job later, never before it returns. If it is set, the Manager starts no goroutines.
@@ -63,6 +65,7 @@ type Manager struct {
 	dir        string
 	log, noisy *slog.Logger // noisy is rate-limited
 	metrics    *metrics
+	newest     func() *meta.Image
 	now        func() time.Time
 	spawn      func(func())
 	sequential bool
@@ -105,7 +108,7 @@ func newState() *state {
 func Open(o Options) (*Manager, error) {
 	m := &Manager{
 		id: o.ID, fs: o.FS, dir: o.Dir, log: o.Logger, noisy: logx.Limited(o.Logger),
-		now: o.Now, spawn: o.Spawn, sequential: o.Spawn != nil,
+		newest: o.Newest, now: o.Now, spawn: o.Spawn, sequential: o.Spawn != nil,
 		failed: make(chan error, 1), observers: map[string]Observer{}, announced: map[*partition]int32{},
 	}
 	if m.now == nil {

@@ -50,7 +50,7 @@ func (m *Manager) Upkeep() {
 	if m.incomplete.Load() {
 		m.applyMu.Lock()
 		defer m.applyMu.Unlock()
-		m.apply(m.Image())
+		m.apply(m.Image(), nil)
 	}
 }
 
