@@ -22,7 +22,9 @@ const (
 
 	// defaultTimeout bounds a request whose context has no deadline.
 	defaultTimeout = 30 * time.Second
-	maxIdleConns   = 4
+	// maxIdleConns is per broker. Each transaction that is being verified or ended takes one, and beyond this
+	// many each would pay for a handshake.
+	maxIdleConns = 64
 )
 
 // Dial connects to a broker by its ID.
