@@ -54,10 +54,12 @@ demo: build
 
 # Without cgo, so that it measures the binary that is released.
 bench:
+	if command -v javac >/dev/null && command -v mvn >/dev/null; then $(MAKE) bench-tools; fi
 	CGO_ENABLED=0 go test -C test/bench -tags bench -count 1 -timeout 60m -run '$(RUN)'
 
 # Installs the peers that bench compares Weir with: Apache Kafka and Kroxylicious.
-bench-tools: interop-tools
+bench-tools:
+	test/interop/install.sh kafka
 	rm -rf $(TOOLS)/kroxylicious
 	mvn --batch-mode --quiet -f test/bench/kroxylicious/pom.xml \
 		org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies -DoutputDirectory=$(TOOLS)/kroxylicious

@@ -1,11 +1,14 @@
 #!/usr/bin/env bash
 # Installs the other projects' software that `make interop` runs into .tools/.
 # It needs a JDK (17 or later), Maven, Python with pip, Node.js with npm, and kcat.
+# With the argument `kafka` it installs Kafka's jars alone, and needs only Maven.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 tools=$(cd "$here/../.." && pwd)/.tools
 
-for program in javac mvn python3 npm kcat; do
+needs=(javac mvn python3 npm kcat)
+[[ ${1-} == kafka ]] && needs=(mvn)
+for program in "${needs[@]}"; do
 	command -v "$program" >/dev/null ||
 		{ echo "make interop needs $program on the PATH; .ci/run names the Debian packages" >&2; exit 1; }
 done
@@ -39,6 +42,7 @@ install_node() {
 }
 
 once kafka "$here/java/pom.xml"
+[[ ${1-} == kafka ]] && exit
 once java "$here"/java/*
 once python "$here/python/requirements.txt"
 once node "$here/node/package.json"
