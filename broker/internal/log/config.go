@@ -54,14 +54,6 @@ func DefaultConfig() Config {
 	}
 }
 
-// Millis converts one of Kafka's settings. What a Duration cannot hold is Forever.
-func Millis(ms int64) time.Duration {
-	if ms >= Forever.Milliseconds() {
-		return Forever
-	}
-	return time.Duration(ms) * time.Millisecond
-}
-
 // codec returns the compression in which to store a batch that came in sent.
 func (c *Config) codec(sent wire.Codec) wire.Codec {
 	switch c.Compression {
