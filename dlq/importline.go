@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -84,12 +83,9 @@ type importLine struct {
 	codec        wire.Codec
 }
 
-var (
-	topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
-	codecs    = map[string]wire.Codec{
-		"": wire.CodecNone, "none": wire.CodecNone, "gzip": wire.CodecGzip, "snappy": wire.CodecSnappy, "lz4": wire.CodecLZ4, "zstd": wire.CodecZstd,
-	}
-)
+var codecs = map[string]wire.Codec{
+	"": wire.CodecNone, "none": wire.CodecNone, "gzip": wire.CodecGzip, "snappy": wire.CodecSnappy, "lz4": wire.CodecLZ4, "zstd": wire.CodecZstd,
+}
 
 func parseImportLine(number int, text []byte) (line importLine, err error) {
 	if !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
@@ -170,7 +166,7 @@ func wholeNumber[T int32 | int64](name string, raw json.RawMessage, into *T) err
 func (l *importLine) check() error {
 	codec, knownCodec := codecs[l.Compression]
 	switch l.codec = codec; {
-	case !topicName.MatchString(l.Topic):
+	case !wire.LegalTopicName(l.Topic):
 		return fmt.Errorf(`"topic" is %.60q, which is not a topic's name`, l.Topic)
 	case l.Partition < 0:
 		return errors.New(`it needs a "partition" of 0 or more`)

@@ -3,10 +3,10 @@ package policy
 import (
 	"errors"
 	"net/url"
-	"regexp"
 	"strings"
 	"time"
 
+	"github.com/weirmq/weir/internal/wire"
 	y "github.com/weirmq/weir/internal/yamlfile"
 )
 
@@ -89,7 +89,7 @@ func (r *Rule) keys() y.Value {
 		)),
 		y.Key("notify", "A signed webhook for new dead letters and for a spool that starts or ends.", y.Optional(&r.Notify, (*Notify).keys)),
 		y.Key("dead_letter_topic", "A topic that gets a copy of each dead letter, with the headers of Kafka Connect.",
-			y.Scalar(&r.DeadLetterTopic, y.Schema{Type: []string{"string"}, Pattern: topicName.String()}, parseTopicName)),
+			y.Scalar(&r.DeadLetterTopic, y.Schema{Type: []string{"string"}, Pattern: topicPattern}, parseTopicName)),
 		y.Key("consumer", "Watches consumer groups for a record that they cannot get past.", y.Optional(&r.Consumer, (*Consumer).keys)),
 	)
 }
@@ -161,10 +161,10 @@ func parseAcks(text string) (Acks, error) {
 	return 0, errors.New("is not one of 0, 1, all" + y.Suggest(text, []string{"all"}))
 }
 
-var topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
+const topicPattern = `^[a-zA-Z0-9._-]{1,249}$`
 
 func parseTopicName(text string) (string, error) {
-	if !topicName.MatchString(text) || text == "." || text == ".." {
+	if !wire.LegalTopicName(text) {
 		return "", errors.New("is not a topic's name, which holds only letters, digits, '.', '_' and '-'")
 	}
 	return text, nil

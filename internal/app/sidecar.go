@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime/debug"
 	"sync"
 	"syscall"
 
@@ -140,6 +141,8 @@ func (s *sidecar) start(ctx context.Context) error {
 		return err
 	}
 	s.log.Info("the sidecar is ready", "listen", s.clients.Addr().String(), "admin", s.admin.Addr().String(), "data_dir", s.cfg.DataDir)
+	// Most of the heap is what starting left behind, and a sidecar that stays idle would keep that for minutes.
+	debug.FreeOSMemory()
 	return nil
 }
 

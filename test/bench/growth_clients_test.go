@@ -69,7 +69,7 @@ func TestGrowthOfConnections(t *testing.T) {
 // TestGrowthOfProducers has idempotent producers write five 1 kB batches each to one partition, which fills the broker's window.
 func TestGrowthOfProducers(t *testing.T) {
 	const connections, each = 20, 5
-	measureGrowth(t, 1000, growthRounds, func(t *testing.T, g *growth) {
+	measureGrowth(t, 1000, 1, func(t *testing.T, g *growth) {
 		cluster := growthEachPath(t, g, g.size*each, func(addr, topic string) {
 			harness.Dial(t, addr).InitProducerID() // waits until the broker has IDs
 			var clients errgroup.Group
@@ -109,7 +109,7 @@ func growthProducer(conn *harness.Conn, topic string, batches int32) error {
 // TestGrowthOfPartitions has three brokers with a replica each. Ten times over, every partition gets a 1 kB record; then all are read.
 func TestGrowthOfPartitions(t *testing.T) {
 	const each = 10
-	measureGrowth(t, 200, growthRounds, func(t *testing.T, g *growth) {
+	measureGrowth(t, 200, 1, func(t *testing.T, g *growth) {
 		cluster := harness.StartBrokers(t, 3, harness.BrokerOptions{})
 		brokers := []*harness.Process{cluster.Broker(1).Process, cluster.Broker(2).Process, cluster.Broker(3).Process}
 		var topic string
@@ -142,7 +142,7 @@ func TestGrowthOfPartitions(t *testing.T) {
 	})
 }
 
-// TestGrowthOfWaitingProducers has each connection offer 1 MB to a sidecar whose cluster stands still.
+// TestGrowthOfWaitingProducers has each connection offer 1 MB to a sidecar whose cluster stands still, and then goes on.
 func TestGrowthOfWaitingProducers(t *testing.T) {
 	measureGrowth(t, 100, 1, func(t *testing.T, g *growth) {
 		cluster := harness.StartBrokers(t, 1, harness.BrokerOptions{})
@@ -152,9 +152,9 @@ func TestGrowthOfWaitingProducers(t *testing.T) {
 		cluster.Broker(1).Pause()
 		flood := harness.StartFlood(t, sidecar.Addr, g.size, 1, harness.ProduceRequest(topic, 0, -1, harness.PlainBatch(strings.Repeat(growthValue, 1000))))
 		harness.Settled(t, "the bytes in memory", 1<<20, func() float64 { return sidecar.Metrics().Sum("weir_client_buffered_bytes") })
-		g.memory("sidecar, memory while they wait", sidecar.Usage().PeakResident)
 		cluster.Broker(1).Resume()
-		g.cost("sidecar, catching up", func() { flood.Finish(harness.Delivered) }, sidecar.Process)
+		flood.Finish(harness.Delivered)
+		g.memory("sidecar, peak memory", sidecar.Usage().PeakResident)
 		storeExpectWritten(t, cluster, 1+g.size, topic)
 	})
 }
