@@ -32,8 +32,8 @@ type DeskOptions struct {
 type Delivery interface {
 	// Wake says that an outbox has changed.
 	Wake(p store.Partition)
-	// Obstacle says why a partition is not being written to, if that is known.
-	Obstacle(p store.Partition) string
+	// Obstacles looks at all partitions once. Its result says why one is not being written to, if that is known.
+	Obstacles() func(store.Partition) string
 	// Topic asks the cluster about a topic.
 	Topic(ctx context.Context, name string) (TopicFacts, error)
 }
@@ -114,11 +114,12 @@ func (d *Desk) Info(ctx context.Context) (StoreInfo, error) {
 	}
 	backlogs, err := d.store.Outboxes(ctx)
 	info := StoreInfo{ID: id, UsedBytes: usage.Used, LimitBytes: usage.Limit, Outboxes: make([]OutboxInfo, len(backlogs))}
+	obstacle := func(store.Partition) string { return "" }
+	if d.delivery != nil {
+		obstacle = d.delivery.Obstacles()
+	}
 	for i, b := range backlogs {
-		info.Outboxes[i] = OutboxInfo{Topic: b.Partition.Topic, Partition: b.Partition.Index, Records: b.Records, Bytes: b.Bytes}
-		if d.delivery != nil {
-			info.Outboxes[i].Obstacle = d.delivery.Obstacle(b.Partition)
-		}
+		info.Outboxes[i] = OutboxInfo{Topic: b.Partition.Topic, Partition: b.Partition.Index, Records: b.Records, Bytes: b.Bytes, Obstacle: obstacle(b.Partition)}
 	}
 	return info, err
 }

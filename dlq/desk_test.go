@@ -31,6 +31,7 @@ type deskFixture struct {
 	topics map[store.Partition][]string
 	down   map[string]bool // topics that take nothing
 	refuse string          // values with this prefix become dead letters again
+	looks  int             // at all partitions' obstacles
 }
 
 func newDeskFixture(t *testing.T, maxBytes int64) *deskFixture {
@@ -50,7 +51,12 @@ func (f *deskFixture) must(err error) {
 	}
 }
 
-func (f *deskFixture) Obstacle(store.Partition) string { return "no leader" }
+func (f *deskFixture) Obstacles() func(store.Partition) string {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.looks++
+	return func(store.Partition) string { return "no leader" }
+}
 
 func (f *deskFixture) Topic(_ context.Context, name string) (TopicFacts, error) {
 	if name == "missing" {
@@ -179,6 +185,33 @@ func TestFilterRefusesWhatWouldWidenIt(t *testing.T) {
 			t.Errorf("%s: got %v", query, err)
 		}
 	}
+}
+
+func TestManyOutboxesCostOneLookAtThePartitions(t *testing.T) {
+	f := newDeskFixture(t, 0)
+	var entries []store.Entry
+	for index := range int32(50) {
+		entries = append(entries, storetest.Entry(store.Outbox, store.Partition{Topic: "orders", Index: index}, "waiting"))
+	}
+	f.add(entries...)
+	info, err := f.Info(t.Context())
+	if f.must(err); len(info.Outboxes) != 50 || info.Outboxes[49].Obstacle != "no leader" || f.looks != 1 {
+		t.Errorf("after %d looks: %+v", f.looks, info)
+	}
+}
+
+func TestReplayCountsWhatPassesAStuckPartition(t *testing.T) {
+	f := newDeskFixture(t, 0)
+	f.down["clicks"] = true
+	var entries []store.Entry
+	for range 3 * firstPoll {
+		entries = append(entries, deadLetter(deskClicks, "stuck"), deadLetter(deskOrders, "sent"), deadLetter(deskOrders, "bad"))
+	}
+	f.add(entries...)
+	result := f.replay("", ReplayOptions{Timeout: 50 * time.Millisecond})
+	f.expect("result", tally(result), fmt.Sprintf("%d done, %d left", 3*firstPoll, 6*firstPoll))
+	f.expect("sent", f.topic(deskOrders)+" ", strings.Repeat("sent ", 3*firstPoll))
+	f.expect("in the outbox", f.values("state=outbox"), "")
 }
 
 func TestReplayKeepsOrderAcrossSplits(t *testing.T) {

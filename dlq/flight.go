@@ -17,6 +17,9 @@ const (
 	windowBytes   = 4 * stepBytes
 )
 
+// firstPoll is how many flights a poll looks up before it knows which outboxes have moved on.
+const firstPoll = 64
+
 const stayInOutbox = "; they stay in the outbox, and are delivered once that is mended"
 
 // flight is some records that a replay waits for. It follows them by name, because the outbox may split their entry.
@@ -31,10 +34,11 @@ type flight struct {
 	retried   bool   // if refused, they are replayed later, and counted then
 
 	waiting, delivered int64
+	landed             bool // none is left in the outbox
 }
 
-func newFlight(s *selection, moved, retried bool) flight {
-	f := flight{
+func newFlight(s *selection, moved, retried bool) *flight {
+	f := &flight{
 		source: s.Source(), ordinals: s.Ordinals, records: s.count(), waiting: s.count(),
 		partition: s.Partition, topic: s.Own().Topic, moved: moved, retried: retried,
 	}
@@ -67,13 +71,13 @@ func (f *flight) shared(m *store.Meta) (n int64) {
 	return n
 }
 
-// windowFamilies reads the pending entries of every family in the window.
-func (r *replayer) windowFamilies(ctx context.Context) (map[store.EntryID][]*store.Meta, error) {
-	families := make(map[store.EntryID][]*store.Meta, len(r.window))
-	sources := make([]store.EntryID, 0, len(r.window))
-	for i := range r.window {
-		if _, listed := families[r.window[i].source]; !listed {
-			sources, families[r.window[i].source] = append(sources, r.window[i].source), nil
+// pendingFamilies reads the pending entries of the flights' families.
+func (r *replayer) pendingFamilies(ctx context.Context, flights []*flight) (map[store.EntryID][]*store.Meta, error) {
+	families := make(map[store.EntryID][]*store.Meta, len(flights))
+	sources := make([]store.EntryID, 0, len(flights))
+	for _, f := range flights {
+		if _, listed := families[f.source]; !listed {
+			sources, families[f.source] = append(sources, f.source), nil
 		}
 	}
 	found, err := r.desk.store.Families(ctx, sources)
@@ -85,39 +89,60 @@ func (r *replayer) windowFamilies(ctx context.Context) (map[store.EntryID][]*sto
 	return families, err
 }
 
-// poll counts the records that have left the outbox, and reports whether any have.
+// poll counts the records that have left the outbox, and reports whether any have. An outbox sends in
+// order, so the flights that this replay moved in behind one that still waits are not looked up.
 func (r *replayer) poll(ctx context.Context) (progressed bool, err error) {
-	families, err := r.windowFamilies(ctx)
-	if err != nil {
-		return false, err
-	}
-	kept := r.window[:0]
-	for _, f := range r.window {
-		var waiting, refused int64
-		var why string
-		for _, m := range families[f.source] {
-			if n := f.shared(m); m.State == store.Outbox {
-				waiting += n
-			} else if n > 0 {
-				refused, why = refused+n, m.Error
+	blocked := map[store.Partition]bool{}
+	for rest, size := r.window, firstPoll; len(rest) > 0; size = min(2*size, stepEntries) {
+		var asked []*flight
+		for ; len(rest) > 0 && len(asked) < size; rest = rest[1:] {
+			if f := rest[0]; !f.moved || !blocked[f.partition] {
+				asked = append(asked, f)
 			}
 		}
-		delivered := f.records - waiting - refused
-		progressed, r.Done = progressed || waiting < f.waiting, r.Done+delivered-f.delivered
-		if f.waiting, f.delivered = waiting, delivered; waiting > 0 {
-			kept = append(kept, f)
-			continue
+		if len(asked) == 0 {
+			break
 		}
-		if r.windowBytes -= f.bytes; f.moved {
-			r.windowRecords -= f.records
+		var families map[store.EntryID][]*store.Meta
+		if families, err = r.pendingFamilies(ctx, asked); err != nil {
+			break
 		}
-		if refused > 0 && !f.retried {
-			r.leave(f.topic, "refused again: "+why, refused)
+		for _, f := range asked {
+			progressed = r.count(f, families[f.source]) || progressed
+			if f.moved && f.waiting > 0 {
+				blocked[f.partition] = true
+			}
 		}
 	}
-	r.window = kept
+	r.window = slices.DeleteFunc(r.window, func(f *flight) bool { return f.landed })
 	r.report()
-	return progressed, nil
+	return progressed, err
+}
+
+// count brings a flight up to date with its family's pending entries.
+func (r *replayer) count(f *flight, family []*store.Meta) (progressed bool) {
+	var waiting, refused int64
+	var why string
+	for _, m := range family {
+		if n := f.shared(m); m.State == store.Outbox {
+			waiting += n
+		} else if n > 0 {
+			refused, why = refused+n, m.Error
+		}
+	}
+	delivered := f.records - waiting - refused
+	progressed, r.Done = waiting < f.waiting, r.Done+delivered-f.delivered
+	if f.waiting, f.delivered = waiting, delivered; waiting > 0 {
+		return progressed
+	}
+	f.landed = true
+	if r.windowBytes -= f.bytes; f.moved {
+		r.windowRecords -= f.records
+	}
+	if refused > 0 && !f.retried {
+		r.leave(f.topic, "refused again: "+why, refused)
+	}
+	return progressed
 }
 
 // shrinkWindow waits until at most size flights are left, and gives up on them after a timeout without progress.
@@ -140,7 +165,7 @@ func (r *replayer) shrinkWindow(ctx context.Context, size int) error {
 			return err
 		}
 		// Polling takes at most a quarter of the time, and slows down while nothing happens.
-		pause = max(3*time.Since(start), 2*time.Millisecond, min(time.Since(since)/4, 100*time.Millisecond))
+		pause = max(3*time.Since(start), 5*time.Millisecond, min(time.Since(since)/4, 100*time.Millisecond))
 		if progressed || time.Since(since) > r.options.Timeout/4 && head.advanced(ctx, r.desk.store, r.window[0].partition) {
 			since = time.Now()
 		} else if time.Since(since) > r.options.Timeout {
@@ -171,10 +196,11 @@ func (h *outboxHead) advanced(ctx context.Context, custody store.Custody, p stor
 
 // giveUp empties the window. What this replay moved, and the outbox has not begun to send, is a dead letter again.
 func (r *replayer) giveUp(ctx context.Context) error {
+	obstacle := r.desk.delivery.Obstacles()
 	for _, f := range r.window {
 		if r.stuck[f.partition] == "" {
-			obstacle := cmp.Or(r.desk.delivery.Obstacle(f.partition), "the cluster does not take them")
-			r.stuck[f.partition] = fmt.Sprintf("not delivered for %s: %s", r.options.Timeout, obstacle)
+			why := cmp.Or(obstacle(f.partition), "the cluster does not take them")
+			r.stuck[f.partition] = fmt.Sprintf("not delivered for %s: %s", r.options.Timeout, why)
 		}
 	}
 	if r.Done == r.doneAtStall {
@@ -190,7 +216,7 @@ func (r *replayer) giveUp(ctx context.Context) error {
 }
 
 func (r *replayer) takeBack(ctx context.Context) error {
-	families, err := r.windowFamilies(ctx)
+	families, err := r.pendingFamilies(ctx, r.window)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package dlq
 
 import (
+	"slices"
 	"time"
 
 	"github.com/weirmq/weir/internal/delivery"
@@ -28,21 +29,41 @@ func (c *outboxChange) report() {
 
 // confirm takes a delivered parcel's records out of the outbox. A replay's stay as history.
 func (c *outboxChange) confirm(p *parcel) {
-	for _, e := range p.entries {
-		gone := c.takeOut(e, firstRecords(e, p.identity().Records), e.Replay, func(m *store.Meta) { m.State, m.InDoubt = store.Replayed, false })
-		c.events = append(c.events, delivery.About(delivery.RecordsDrained, &gone))
+	if p.entries[0].Replay {
+		c.tx.Update = slices.Grow(c.tx.Update, len(p.entries))
 	}
+	for _, e := range p.entries {
+		gone := c.takeOut(e, firstRecords(e, p.identity().Records), e.Replay, func(m store.Meta) store.Meta {
+			m.State, m.InDoubt = store.Replayed, false
+			return m
+		})
+		c.drained(&gone)
+	}
+}
+
+// drained adds to the last event where it can, since a parcel has hundreds of entries that are alike.
+func (c *outboxChange) drained(m *store.Meta) {
+	event := delivery.About(delivery.RecordsDrained, m)
+	if n := len(c.events); n > 0 {
+		sum := c.events[n-1]
+		if sum.Records = event.Records; sum == event {
+			c.events[n-1].Records += event.Records
+			return
+		}
+	}
+	c.events = append(c.events, event)
 }
 
 // bury makes dead letters of some of e's records, or drops them if they are invalid and their rule said so.
 func (c *outboxChange) bury(e *store.Entry, picks []int32, reason store.Reason, why string) {
 	drop := reason == store.ReasonInvalid && e.DropInvalid && !e.Replay
-	gone := c.takeOut(e, picks, !drop, func(m *store.Meta) {
+	gone := c.takeOut(e, picks, !drop, func(m store.Meta) store.Meta {
 		m.State, m.Error, m.Attempts = store.Dead, why, m.Attempts+1
 		m.InDoubt = m.InDoubt || reason == store.ReasonInDoubt
 		if !m.Replay { // a replay that fails stays where its operator looked for it
 			m.Reason = reason
 		}
+		return m
 	})
 	what := delivery.RecordsBuried
 	if drop {
@@ -53,7 +74,7 @@ func (c *outboxChange) bury(e *store.Entry, picks []int32, reason store.Reason, 
 
 // takeOut removes the picked records of e from the outbox, or all if picks is nil. The
 // others keep e's place, without an identity. If keep is set the picked ones stay in the store, as edit leaves them.
-func (c *outboxChange) takeOut(e *store.Entry, picks []int32, keep bool, edit func(*store.Meta)) store.Meta {
+func (c *outboxChange) takeOut(e *store.Entry, picks []int32, keep bool, edit func(store.Meta) store.Meta) store.Meta {
 	gone, whole := *e, true
 	if picks != nil && len(picks) < int(e.Records) {
 		// An entry is only ever sent in parts if it decodes; one that a broker names records of may not.
@@ -65,7 +86,7 @@ func (c *outboxChange) takeOut(e *store.Entry, picks []int32, keep bool, edit fu
 			c.tx.Rewrite = append(c.tx.Rewrite, remainder)
 		}
 	}
-	edit(&gone.Meta)
+	gone.Meta = edit(gone.Meta)
 	gone.Identity, gone.Changed = nil, c.now
 	switch {
 	case whole && keep:

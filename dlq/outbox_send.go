@@ -158,6 +158,7 @@ func (o *Outbox) name(tx *store.Tx, confirmed int) (named []*store.Identity, nex
 		n, records := o.nextParcel(rest)
 		id.Records = records
 		shared := new(id)
+		tx.Update = slices.Grow(tx.Update, n)
 		for _, e := range rest[:n] {
 			update := e.Meta
 			update.Identity = shared

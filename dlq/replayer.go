@@ -22,7 +22,7 @@ type replayer struct {
 	limiter *rate.Limiter
 	burst   int // the most records moved at once
 
-	window                     []flight
+	window                     []*flight
 	windowBytes, windowRecords int64 // of the flights that this replay moved
 	// stuck holds why a partition took nothing for a whole timeout. Nothing more is sent there, which keeps its order.
 	stuck map[store.Partition]string
@@ -179,6 +179,7 @@ func (r *replayer) enqueue(ctx context.Context, entries []store.Meta, records in
 // most maxRecords that do not interleave. It returns those entries in the order of their records.
 func (d *Desk) separate(ctx context.Context, step []*selection, maxRecords int) (entries []store.Meta, err error) {
 	var tx store.Tx
+	entries = make([]store.Meta, 0, len(step))
 	for family := range byFamily(step) {
 		if s := family[0]; len(family) == 1 && s.picks == nil && int(s.Records) <= maxRecords {
 			entries = append(entries, s.Meta)

@@ -203,8 +203,10 @@ func (d *Desk) walk(ctx context.Context, w walk, visit func(step []*selection) e
 
 func (d *Desk) choose(ctx context.Context, w *walk, metas []store.Meta) (step []*selection, err error) {
 	f := &w.filter
-	for _, m := range metas {
-		step = append(step, &selection{Entry: store.Entry{Meta: m}})
+	selections := make([]selection, len(metas))
+	step = make([]*selection, len(metas))
+	for i := range metas {
+		selections[i].Meta, step[i] = metas[i], &selections[i]
 	}
 	if w.withBatches || f.Key != nil || len(f.IDs) > 0 {
 		if step, err = d.load(ctx, step); err != nil {

@@ -36,12 +36,12 @@ func loadSecurity(cfg *config.Config, log *slog.Logger) (s security, err error) 
 			log.Warn("clients sign in over a network without encryption; set tls")
 		}
 	}
-	s.upstreamTLS, s.upstreamSASL, err = UpstreamCredentials(cfg.Upstream, log)
+	s.upstreamTLS, s.upstreamSASL, err = upstreamCredentials(cfg.Upstream, log)
 	return s, err
 }
 
-// UpstreamCredentials reads what it takes to reach the cluster. Either result is nil unless configured.
-func UpstreamCredentials(cfg config.Upstream, log *slog.Logger) (secure *auth.ClientTLS, mechanism sasl.Mechanism, err error) {
+// upstreamCredentials reads what it takes to reach the cluster. Either result is nil unless configured.
+func upstreamCredentials(cfg config.Upstream, log *slog.Logger) (secure *auth.ClientTLS, mechanism sasl.Mechanism, err error) {
 	if t := cfg.TLS; t != nil {
 		if secure, err = auth.NewClientTLS(auth.TLSFiles{CertFile: t.CertFile, KeyFile: t.KeyFile, CAFile: t.CAFile}, t.ServerName, log); err != nil {
 			return nil, nil, fmt.Errorf("upstream.tls: %w", err)

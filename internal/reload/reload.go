@@ -99,22 +99,22 @@ func (r *Reloader) Run(ctx context.Context, signals <-chan os.Signal) {
 		case <-ctx.Done():
 			return
 		case <-signals:
-			r.Reload()
+			r.reload()
 		case <-ticker.C:
 			r.mu.Lock()
 			read := r.read
 			r.mu.Unlock()
 			current := read.again()
 			if !current.equal(read) && current.equal(previous) {
-				r.Reload()
+				r.reload()
 			}
 			previous = current
 		}
 	}
 }
 
-// Reload reads the files now, and returns the outcome.
-func (r *Reloader) Reload() Status {
+// reload reads the files now, and returns the outcome.
+func (r *Reloader) reload() Status {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	set, err := r.load()

@@ -139,7 +139,7 @@ func TestReloadDuringSwapsNeverMixesVersions(t *testing.T) {
 				return
 			default:
 			}
-			if r.Reload(); acks(r, "a") != acks(r, "b") {
+			if r.reload(); acks(r, "a") != acks(r, "b") {
 				t.Error("files from before and after a swap are in force together")
 			}
 		}

@@ -18,7 +18,7 @@ const MaxErrorBytes = 8 << 10
 // The flags, from the lowest bit: in doubt, replay, drop invalid, copy. A second
 // byte of flags, before the parts in brackets, says which of them follow.
 func AppendMeta(b []byte, m *Meta) []byte {
-	b = binary.BigEndian.AppendUint32(append(b, FormatVersion), m.Revision)
+	b = binary.BigEndian.AppendUint32(append(b, formatVersion), m.Revision)
 	b = binary.BigEndian.AppendUint64(b, m.Position)
 	b = append(append(b, byte(m.State)), m.ID[:]...)
 	b = append(b, flags(m.InDoubt, m.Replay, m.DropInvalid, m.Copy))
@@ -98,7 +98,7 @@ func (d *MetaDecoder) Decode(data []byte) (m Meta, err error) {
 
 // AppendLaneKey encodes a lane's key: version u8 | partition | scope | producer ID.
 func AppendLaneKey(b []byte, k LaneKey) []byte {
-	return appendNumbers(appendScope(appendPartition(append(b, FormatVersion), k.Partition), k.Scope), k.ProducerID)
+	return appendNumbers(appendScope(appendPartition(append(b, formatVersion), k.Partition), k.Scope), k.ProducerID)
 }
 
 // AppendLane encodes a lane record.
@@ -132,7 +132,7 @@ func DecodeLane(data []byte) (l Lane, err error) {
 
 // AppendGroupKey encodes a group's key: version u8 | state u8 | in doubt u8 | topic | team | reason.
 func AppendGroupKey(b []byte, k GroupKey) []byte {
-	b = append(b, FormatVersion, byte(k.State), flags(k.InDoubt))
+	b = append(b, formatVersion, byte(k.State), flags(k.InDoubt))
 	return appendText(appendText(appendText(b, k.Topic), k.Team), string(k.Reason))
 }
 
@@ -147,7 +147,7 @@ func DecodeGroupKey(data []byte) (k GroupKey, err error) {
 
 // AppendPartition encodes an outbox's key: version u8 | topic | index.
 func AppendPartition(b []byte, p Partition) []byte {
-	return appendPartition(append(b, FormatVersion), p)
+	return appendPartition(append(b, formatVersion), p)
 }
 
 // DecodePartition reads what AppendPartition wrote.

@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// FormatVersion is the first byte of everything that this package encodes.
-const FormatVersion = 1
+// formatVersion is the first byte of everything that this package encodes.
+const formatVersion = 1
 
 // The ways in which stored bytes fail to decode.
 var (
@@ -66,7 +66,7 @@ type fields struct {
 func readFields(data []byte) fields {
 	f := fields{data: data}
 	switch version := f.byte(); {
-	case version > FormatVersion:
+	case version > formatVersion:
 		f.fail(fmt.Errorf("has format %d: it %w", version, ErrNewerFormat))
 	case version == 0:
 		f.fail(ErrDamaged)

@@ -16,8 +16,8 @@ import (
 	textunicode "golang.org/x/text/encoding/unicode"
 )
 
-// MaxFileBytes is the size past which a file is refused unread.
-const MaxFileBytes = 1 << 20
+// maxFileBytes is the size past which a file is refused unread.
+const maxFileBytes = 1 << 20
 
 // ReadText returns a file's text as UTF-8 with LF line ends, whatever the editor saved. Its errors do not repeat the path.
 func ReadText(path string) (string, error) {
@@ -40,9 +40,9 @@ func readBounded(path string) ([]byte, error) {
 		return nil, err
 	}
 	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, MaxFileBytes+1))
-	if len(data) > MaxFileBytes {
-		return nil, fmt.Errorf("is larger than the limit of %s", FormatSize(MaxFileBytes))
+	data, err := io.ReadAll(io.LimitReader(f, maxFileBytes+1))
+	if len(data) > maxFileBytes {
+		return nil, fmt.Errorf("is larger than the limit of %s", FormatSize(maxFileBytes))
 	}
 	return data, err
 }

@@ -89,7 +89,7 @@ func TestLimits(t *testing.T) {
 		}
 	}
 	path := filepath.Join(t.TempDir(), "big.yaml")
-	if err := os.WriteFile(path, make([]byte, MaxFileBytes+1), 0o600); err != nil {
+	if err := os.WriteFile(path, make([]byte, maxFileBytes+1), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	if _, problems := Open(path); problems.Error() != path+": is larger than the limit of 1MiB" {

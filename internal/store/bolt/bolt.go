@@ -29,8 +29,8 @@ import (
 	"github.com/weirmq/weir/internal/store"
 )
 
-// DefaultMaxBytes is the limit of a store that is given none.
-const DefaultMaxBytes = 10 << 30
+// defaultMaxBytes is the limit of a store that is given none.
+const defaultMaxBytes = 10 << 30
 
 // Options configure a Store. The zero value is usable.
 type Options struct {
@@ -75,7 +75,7 @@ func Open(dir string, options Options) (*Store, error) {
 	s := &Store{
 		dir:        dir,
 		payloadDir: filepath.Join(dir, "payloads"),
-		limit:      cmp.Or(options.MaxBytes, DefaultMaxBytes),
+		limit:      cmp.Or(options.MaxBytes, defaultMaxBytes),
 		log:        logx.Limited(cmp.Or(options.Logger, slog.New(slog.DiscardHandler))),
 		folderLock: lock,
 		requests:   make(chan *request),

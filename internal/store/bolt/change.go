@@ -3,6 +3,7 @@ package bolt
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"time"
 
 	"go.etcd.io/bbolt"
@@ -23,6 +24,9 @@ type change struct {
 	groups     map[store.GroupKey]*listing
 	outboxes   map[store.Partition]*listing
 	fileDeltas map[uint64]int64
+
+	key    []byte // for set
+	values []byte // room for the values of many entries, which one allocation serves
 }
 
 // listing is a group or an outbox: a bucket of its members, and their totals.
@@ -61,13 +65,25 @@ func (c *change) fail(err error) {
 
 // set writes a value, or deletes it if it is nil. bbolt keeps value until the commit.
 func (c *change) set(b *bbolt.Bucket, key, value []byte) {
+	c.key = append(c.key[:0], key...) // a key that reached bbolt would move its whole entry to the heap
 	switch {
 	case c.err != nil:
 	case value == nil:
-		c.err = b.Delete(key)
+		c.err = b.Delete(c.key)
 	default:
-		c.err = b.Put(key, value)
+		c.err = b.Put(c.key, value)
 	}
+}
+
+// put writes an entry's story, and nothing that lists it.
+func (c *change) put(e *stored) {
+	const usualSize, maxChunk = 256, 64 << 10
+	if cap(c.values)-len(c.values) < usualSize+len(e.Error) {
+		c.values = make([]byte, 0, min(2*cap(c.values), maxChunk)+usualSize+len(e.Error))
+	}
+	start := len(c.values)
+	c.values = e.appendTo(c.values)
+	c.set(c.entries, e.ID[:], slices.Clip(c.values[start:]))
 }
 
 // present is the value of a key that only has to exist, or nil for one that must go.
@@ -191,7 +207,7 @@ func (c *change) add(entry *store.Entry) {
 	e.Revision, e.Position = 1, c.nextPosition(e.State)
 	c.list(&e.Meta, +1)
 	c.name(&e.Meta, +1)
-	c.set(c.entries, e.ID[:], e.encode())
+	c.put(&e)
 }
 
 func (c *change) update(old *stored, e stored) {
@@ -205,7 +221,7 @@ func (c *change) update(old *stored, e stored) {
 		c.list(&old.Meta, -1)
 		c.list(&e.Meta, +1)
 	}
-	c.set(c.entries, e.ID[:], e.encode())
+	c.put(&e)
 }
 
 func (c *change) nextPosition(state store.State) uint64 {

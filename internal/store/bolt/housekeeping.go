@@ -110,7 +110,7 @@ func (s *Store) emptySparseFile() (found bool, err error) {
 			c.fail(err)
 			c.fileDeltas[at.file] -= at.frameSize()
 			c.fileDeltas[e.at.file] += at.frameSize()
-			c.set(c.entries, id[:], e.encode())
+			c.put(&e)
 		}))
 	})
 }

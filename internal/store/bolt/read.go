@@ -28,6 +28,13 @@ func seekAfter(c *bbolt.Cursor, after []byte) (key, value []byte) {
 	return key, value
 }
 
+func countAfter(c *bbolt.Cursor, after []byte, limit int) (n int) {
+	for key, _ := seekAfter(c, after); key != nil && n < limit; key, _ = c.Next() {
+		n++
+	}
+	return n
+}
+
 // ReadOutbox implements store.Custody.
 func (s *Store) ReadOutbox(ctx context.Context, p store.Partition, after uint64, maxEntries, maxBytes int) (page store.OutboxPage, err error) {
 	err = s.view(ctx, func(tx *bbolt.Tx) error {
@@ -39,7 +46,8 @@ func (s *Store) ReadOutbox(ctx context.Context, p store.Partition, after uint64,
 		}
 		entries, cursor, payloads := newFinder(tx), outbox.Cursor(), payloadReader{dir: s.payloadDir}
 		defer payloads.close()
-		page.Entries = make([]store.Entry, 0, min(int64(max(maxEntries, 1)), page.Backlog.Entries, 256))
+		meanBytes := int(page.Backlog.Bytes/max(page.Backlog.Entries, 1)) + 1
+		page.Entries = make([]store.Entry, 0, countAfter(cursor, encodeUint(after), min(maxEntries, maxBytes/meanBytes+2)))
 		for _, id := seekAfter(cursor, encodeUint(after)); id != nil; _, id = cursor.Next() {
 			e, err := entries.listed(store.EntryID(id))
 			if err != nil {

@@ -66,7 +66,7 @@ func prepareSchema(db *bbolt.DB) error {
 	})
 }
 
-func encodeUint(n uint64) []byte { return binary.BigEndian.AppendUint64(nil, n) }
+func encodeUint(n uint64) []byte { return binary.BigEndian.AppendUint64(make([]byte, 0, 8), n) }
 
 // decodeUint reads a missing value as 0.
 func decodeUint(b []byte) uint64 {
@@ -114,9 +114,7 @@ type stored struct {
 	at location
 }
 
-func (e *stored) encode() []byte {
-	return e.at.appendTo(store.AppendMeta(make([]byte, 0, 160+len(e.Error)), &e.Meta))
-}
+func (e *stored) appendTo(b []byte) []byte { return e.at.appendTo(store.AppendMeta(b, &e.Meta)) }
 
 // finder looks entries up. It is fastest for IDs that ascend, and must not outlive a change to the entries.
 type finder struct {
