@@ -115,7 +115,7 @@ func (n *Node) AlterISR(ctx context.Context, changes []meta.ISRChange) ([]error,
 	return verdicts, nil
 }
 
-func (n *Node) member() meta.Member { return meta.Member{ID: n.options.ID, Epoch: n.Epoch()} }
+func (n *Node) member() meta.Member { return meta.Member{ID: n.options.ID, Epoch: n.epoch.Load()} }
 
 // producerIDs is the unused rest of a block.
 type producerIDs struct {

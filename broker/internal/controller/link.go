@@ -69,7 +69,7 @@ type heartbeatAnswer struct {
 func (n *Node) keepLink() {
 	s := n.newSearch()
 	for n.ctx.Err() == nil {
-		if n.Epoch() == 0 && time.Since(s.oriented) > s.pause() {
+		if n.epoch.Load() == 0 && time.Since(s.oriented) > s.pause() {
 			if err := n.orient(); err != nil {
 				n.fail(err)
 				return
@@ -92,7 +92,7 @@ func (n *Node) follow(controller int32) (linked bool, err error) {
 	l.ctx, l.cut = context.WithCancel(n.ctx)
 	defer l.cut()
 	for {
-		epoch := n.Epoch()
+		epoch := n.epoch.Load()
 		if err := n.beat(l, heartbeat{Broker: meta.Member{ID: n.options.ID, Epoch: epoch}, Hold: linked}); err != nil {
 			if linked {
 				n.link.set(&link{controller: meta.NoBroker})
@@ -105,7 +105,7 @@ func (n *Node) follow(controller int32) (linked bool, err error) {
 			n.link.set(l)
 			n.log.Info("following the controller", "controller", controller)
 		}
-		if epoch == 0 && n.Epoch() == 0 {
+		if epoch == 0 && n.epoch.Load() == 0 {
 			select {
 			case <-l.registered:
 			case <-time.After(maxHold):

@@ -71,8 +71,8 @@ type Node struct {
 	server    *http.Server
 	client    *http.Client
 
-	replicas Replicas // set before epoch
-	epoch    atomic.Int64
+	replicas Replicas     // set before epoch
+	epoch    atomic.Int64 // this run's; 0 until it is registered
 	// received is the newest Image, and applied the newest that replicas has seen.
 	received, applied watched[*meta.Image]
 	link              watched[*link]
@@ -171,9 +171,6 @@ func (n *Node) warnOfDisagreement() {
 // always holds the settings.
 func (n *Node) Image() *meta.Image { return n.received.get() }
 
-// Epoch returns this run's broker epoch; 0 until it is registered.
-func (n *Node) Epoch() int64 { return n.epoch.Load() }
-
 // Controller returns the active controller, or meta.NoBroker while none answers.
 func (n *Node) Controller() int32 { return n.link.get().controller }
 
@@ -214,7 +211,7 @@ func (n *Node) Stop() {
 func (n *Node) Close(logsFlushed bool) error {
 	n.Stop()
 	err := n.consensus.close()
-	if epoch := n.Epoch(); logsFlushed && epoch > 0 {
+	if epoch := n.epoch.Load(); logsFlushed && epoch > 0 {
 		if markErr := n.folder.markClean(epoch); markErr != nil {
 			err = errors.Join(err, fmt.Errorf("cannot record the clean stop: %w", markErr))
 		}

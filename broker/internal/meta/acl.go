@@ -9,10 +9,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Wildcard as a literal resource name or a host matches all; AnyUser matches every principal.
+// Wildcard as a literal resource name or a host matches all; anyUser matches every principal.
 const (
 	Wildcard = "*"
-	AnyUser  = "User:*"
+	anyUser  = "User:*"
 )
 
 // Resource is a thing that ACLs guard.
@@ -51,7 +51,7 @@ type Access struct {
 }
 
 func (a ACL) answers(access Access) bool {
-	if a.Principal != access.Principal && a.Principal != AnyUser || a.Host != access.Host && a.Host != Wildcard {
+	if a.Principal != access.Principal && a.Principal != anyUser || a.Host != access.Host && a.Host != Wildcard {
 		return false
 	}
 	switch op := a.Operation; {

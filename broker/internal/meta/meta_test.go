@@ -91,7 +91,7 @@ func TestACLs(t *testing.T) {
 	topic := func(name string) Resource { return Resource{kmsg.ACLResourceTypeTopic, name} }
 	acls := []ACL{
 		{topic("pay."), true, "User:ann", Wildcard, every, false},
-		{topic("pay.secret"), false, AnyUser, Wildcard, read, true},
+		{topic("pay.secret"), false, anyUser, Wildcard, read, true},
 		{topic(Wildcard), false, "User:bob", "10.0.0.1", read, false},
 		{topic("x"), false, "User:cy", Wildcard, write, false},
 		{topic("x"), true, "User:cy", Wildcard, every, true},

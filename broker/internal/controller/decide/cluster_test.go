@@ -129,7 +129,7 @@ func (c *cluster) compareLogs(logs map[int32]meta.LogEnd) {
 
 func (c *cluster) configure(values meta.Values) {
 	c.t.Helper()
-	c.must(&Command{Configure: []ConfigChange{{Topic: new(topicName), Edits: SetAll(values)}}})
+	c.must(&Command{Configure: []ConfigChange{{Topic: new(topicName), Edits: setAll(values)}}})
 }
 
 func (c *cluster) move(target ...int32) *Command {

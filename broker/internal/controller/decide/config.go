@@ -31,8 +31,8 @@ type ConfigEdit struct {
 	Value string                        `json:"value"`
 }
 
-// SetAll returns the edits that set the given values.
-func SetAll(values meta.Values) []ConfigEdit {
+// setAll returns the edits that set the given values.
+func setAll(values meta.Values) []ConfigEdit {
 	var edits []ConfigEdit
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		edits = append(edits, ConfigEdit{Key: key, Op: kmsg.IncrementalAlterConfigOpSet, Value: values[key]})

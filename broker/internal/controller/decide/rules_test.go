@@ -148,7 +148,7 @@ func TestRule8LoweringTheMinimumEndsEligibility(t *testing.T) {
 	for name, lower := range map[string]func(*cluster){
 		"topic": func(c *cluster) { c.configure(meta.Values{"min.insync.replicas": "1"}) },
 		"cluster": func(c *cluster) {
-			c.must(&Command{Configure: []ConfigChange{{Edits: SetAll(meta.Values{"min.insync.replicas": "1"})}}})
+			c.must(&Command{Configure: []ConfigChange{{Edits: setAll(meta.Values{"min.insync.replicas": "1"})}}})
 		},
 		"controller": func(c *cluster) {
 			c.decide(func(d *Draft) { d.TakeOffice(meta.UUID{}, nil, meta.Values{"min.insync.replicas": "1"}) })

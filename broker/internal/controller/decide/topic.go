@@ -13,8 +13,8 @@ import (
 
 // Limits on partitions, checked before anything is allocated.
 const (
-	MaxTopicPartitions   = 10_000
-	MaxClusterPartitions = 100_000
+	maxTopicPartitions   = 10_000
+	maxClusterPartitions = 100_000
 )
 
 // Created describes a new topic.
@@ -84,7 +84,7 @@ func (p *placer) create(request meta.NewTopic) (Created, *meta.Error) {
 	if refusal := meta.CheckTopicName(request.Name); refusal != nil {
 		return Created{}, refusal
 	}
-	overrides, refusal := p.topicOverrides(nil, SetAll(request.Configs))
+	overrides, refusal := p.topicOverrides(nil, setAll(request.Configs))
 	if refusal != nil {
 		return Created{}, refusal
 	}
@@ -142,10 +142,10 @@ func (p *placer) grow(request Growth) *meta.Error {
 func (p *placer) extend(t *meta.Topic, count, factor int, assignment [][]int32) *meta.Error {
 	added := count - len(t.Partitions)
 	switch {
-	case count > MaxTopicPartitions:
-		return meta.Errorf(kerr.PolicyViolation, "%d partitions are more than the limit of %d for a topic", count, MaxTopicPartitions)
-	case p.partitions+added > MaxClusterPartitions:
-		return meta.Errorf(kerr.PolicyViolation, "the cluster would have more than its limit of %d partitions", MaxClusterPartitions)
+	case count > maxTopicPartitions:
+		return meta.Errorf(kerr.PolicyViolation, "%d partitions are more than the limit of %d for a topic", count, maxTopicPartitions)
+	case p.partitions+added > maxClusterPartitions:
+		return meta.Errorf(kerr.PolicyViolation, "the cluster would have more than its limit of %d partitions", maxClusterPartitions)
 	case len(assignment) == 0 && factor > p.planner.Brokers():
 		return meta.Errorf(kerr.InvalidReplicationFactor, "replication factor %d is larger than the number of brokers that take replicas, which is %d", factor, p.planner.Brokers())
 	}
