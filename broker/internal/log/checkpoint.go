@@ -2,7 +2,9 @@ package log
 
 import (
 	"encoding/binary"
+	"errors"
 	"hash/crc32"
+	"io/fs"
 	"path/filepath"
 	"slices"
 
@@ -110,6 +112,7 @@ type pendingCheckpoint struct {
 	grew      bool // it covers batches that the last one did not
 	producers []snapshotEntry
 	indexes   []*index
+	rolls     []int64 // where segments have begun since the last one
 }
 
 // checkpoint makes the log durable and records that, so that recovery can start
@@ -155,6 +158,9 @@ func (l *Log) beginCheckpoint() (*pendingCheckpoint, error) {
 			return nil, err
 		}
 		p.indexes = append(p.indexes, unsynced...)
+		if _, found := slices.BinarySearch(l.snapshots, s.base); found && s.base >= l.saved.IndexedOffset {
+			p.rolls = append(p.rolls, s.base)
+		}
 	}
 	for _, x := range p.indexes {
 		x.unsynced = false
@@ -178,6 +184,12 @@ func (l *Log) writeCheckpoint(p *pendingCheckpoint) error {
 		_ = f.Close() // nothing was written through it
 		if err != nil {
 			return l.lockAndFail(err)
+		}
+	}
+	// A truncation falls back on these snapshots, when the batches before them may be gone.
+	for _, offset := range p.rolls {
+		if err := vfs.SyncFile(l.fs, l.snapshotPath(offset)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
 		}
 	}
 	if p.grew {

@@ -350,7 +350,11 @@ func TestSimLongLife(t *testing.T) {
 				if err := w.run(20); err != nil && !errors.Is(err, errCrash) {
 					w.ok(err)
 				}
-				w.recoverFrom(w.mem.AfterPowerLoss(w.rng), w.durable)
+				if w.rng.IntN(3) == 0 {
+					w.recoverFrom(w.mem.AfterKill(), w.whole) // what it leaves unsynced, a later power loss may take
+				} else {
+					w.recoverFrom(w.mem.AfterPowerLoss(w.rng), w.durable)
+				}
 			}
 			w.ok(w.Close())
 			same(t, "the number of files left open", w.mem.OpenFiles(), 0)

@@ -59,7 +59,7 @@ type Log struct {
 // Offsets are a log's marks at one instant: Start ≤ LastStable ≤ HighWatermark ≤ End.
 type Offsets struct {
 	Start         int64 // the first offset that can be read
-	LastStable    int64 // every transaction below it is decided, and the decision replicated
+	LastStable    int64 // every transaction below it is decided; its marker is replicated, unless it came from a snapshot
 	HighWatermark int64
 	End           int64 // the offset that the next record gets
 	Synced        int64 // records below it outlive a power loss

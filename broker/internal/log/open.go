@@ -203,6 +203,8 @@ func (l *Log) adoptIndexes(s *segment, sizes map[string]int64) (whole bool) {
 			count = 0
 		}
 		x.adopt(count, exists && size == int64(count*x.width))
+		// A killed run may have shortened the file without a sync, and a power loss would bring the old entries back.
+		x.unsynced = s.base >= l.saved.Indexed.Segment
 	}
 	return whole
 }

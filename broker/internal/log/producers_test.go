@@ -1,6 +1,7 @@
 package log
 
 import (
+	"hash/crc32"
 	"math"
 	"slices"
 	"testing"
@@ -73,6 +74,17 @@ func TestLastFiveBatchesAreDuplicates(t *testing.T) {
 			f.wantSend(0, 40, 1, nil)
 		})
 	}
+}
+
+func TestProducerOutlivesItsRecordsAcrossACutAndAPowerLoss(t *testing.T) {
+	f := newFixture(t)
+	f.wantSend(0, 0, 1, nil)
+	f.closeSegment()
+	f.put("a=1")
+	f.ok(f.AdvanceStart(1, f.now))
+	f.ok(f.Truncate(1, f.now))
+	f.restart()
+	f.wantDuplicate(0, 1, 0)
 }
 
 func TestEpochs(t *testing.T) {
@@ -196,6 +208,9 @@ func TestMarkersAreFenced(t *testing.T) {
 func FuzzSnapshot(f *testing.F) {
 	f.Add(encodeSnapshot([]snapshotEntry{{ProducerID: 1, LastOffset: 4, TxnStart: 2}, {ProducerID: 2, LastOffset: -1, TxnStart: -1}}))
 	f.Fuzz(func(t *testing.T, data []byte) {
+		if data = slices.Clone(data); len(data) >= snapshotHeaderBytes { // or nothing would get past the checksum
+			be.PutUint32(data[2:], crc32.Checksum(data[6:], castagnoli))
+		}
 		ps, err := decodeSnapshot(data)
 		if err != nil {
 			return

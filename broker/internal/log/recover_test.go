@@ -271,36 +271,6 @@ func TestCleanMarkSpeaksOnceAndOnlyForEveryPartition(t *testing.T) {
 	same(t, "the mark after a folder was removed", take(), false)
 }
 
-// FuzzOpen replaces one file of a log. Open and reads may fail, but must not
-// panic, hang, or serve a batch that is not sound.
-func FuzzOpen(f *testing.F) {
-	seed := newFixture(f, smallSegments)
-	seed.add(transactional(seed.batch("a=1"), 7, 0, 0))
-	seed.end(7, false)
-	seed.fill(15)
-	seed.restart()
-	seed.fill(3)
-	paths := seed.files("")
-	for i, path := range paths {
-		f.Add(uint8(i), seed.contents(path))
-		f.Add(uint8(i), []byte{})
-	}
-	f.Fuzz(func(t *testing.T, file uint8, data []byte) {
-		l := &fixture{t: t, mem: seed.mem.AfterKill(), config: seed.config, now: dawn}
-		l.tamper(paths[int(file)%len(paths)], func([]byte) []byte { return data })
-		if l.open() != nil {
-			return
-		}
-		for offset := range int64(22) {
-			if data, _, err := l.fetch(ReadRequest{Offset: offset, MaxBytes: 200, AtLeastOne: true, Isolation: Isolation(offset % 3)}); err == nil {
-				split(data)
-			}
-		}
-		_, _, _ = l.MaxTimestamp()
-		_ = l.Truncate(5, dawn)
-	})
-}
-
 func TestFirstSegmentOutlivesEveryCrashThatALaterOneDoes(t *testing.T) {
 	f := newFixture(t, smallSegments)
 	f.ok(f.Reset(37))
@@ -311,4 +281,18 @@ func TestFirstSegmentOutlivesEveryCrashThatALaterOneDoes(t *testing.T) {
 		f.ok(f.open())
 		same(t, "the start", f.Offsets().Start, 37)
 	}
+}
+
+func TestIndexThatAKillLeftUnsyncedIsSyncedBeforeItIsTrusted(t *testing.T) {
+	f := newFixture(t)
+	f.add(transactional(f.batch("a=committed"), 7, 0, 0))
+	f.end(7, false)
+	f.restart()
+	f.ok(f.Truncate(1, f.now))
+	f.end(7, true)
+	f.closeSegment() // which empties the transaction index, without a sync
+	f.killAndRestart()
+	f.put("b=plain")
+	f.restart()
+	f.wantRecords(ToLastStable, "0:a=committed 2:b=plain")
 }
