@@ -82,6 +82,21 @@ func TestCompactionKeepsAProducersSequence(t *testing.T) {
 	follower.wantSend(0, 4, 1, kerr.OutOfOrderSequenceNumber)
 }
 
+func TestCompactionKeepsASequenceThatATruncationBringsBack(t *testing.T) {
+	f, follower := newFixture(t, compacted), newFixture(t, compacted)
+	f.wantSend(0, 0, 1, nil)
+	f.put("k=newer")
+	f.closeSegment()
+	for i := range int32(duplicateWindow) {
+		f.wantSend(0, 1+i, 1, nil)
+	}
+	_, err := f.Compact(context.Background(), f.now)
+	f.ok(err)
+	f.ok(f.Truncate(2, f.now))
+	f.copyTo(follower)
+	follower.wantDuplicate(0, 1, 0)
+}
+
 func TestCompactionWithMoreKeysThanMemory(t *testing.T) {
 	f := newFixture(t, compacted)
 	for i := range 120 {

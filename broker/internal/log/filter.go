@@ -30,6 +30,8 @@ type filter struct {
 type lastWrite struct {
 	epoch  int16
 	offset int64
+	// unknown says that all its remembered batches may yet be truncated, so any earlier one may turn out the last.
+	unknown bool
 }
 
 func newFilter(p *pass) filter {
@@ -40,11 +42,11 @@ func newFilter(p *pass) filter {
 	p.log.mu.Lock()
 	defer p.log.mu.Unlock()
 	for id, producer := range p.log.producers.byID {
-		last := lastWrite{producer.epoch, noOffset}
+		last := lastWrite{producer.epoch, noOffset, len(producer.window) > 0}
 		// Batches past the high watermark may yet be truncated, and do not count.
 		for _, w := range producer.window {
 			if w.lastOffset < p.log.highWatermark {
-				last.offset = w.lastOffset
+				last.offset, last.unknown = w.lastOffset, false
 			}
 		}
 		f.lastOf[id] = last
@@ -112,7 +114,7 @@ func (f *filter) keepsHeader(b wire.Batch) bool {
 	}
 	last, known := f.lastOf[b.ProducerID()]
 	if last.offset == noOffset {
-		return b.Control() && b.ProducerEpoch() == last.epoch
+		return last.unknown || b.Control() && b.ProducerEpoch() == last.epoch
 	}
 	return known && b.LastOffset() == last.offset
 }
