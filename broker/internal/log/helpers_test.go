@@ -8,10 +8,10 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
-	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"pgregory.net/rapid"
 
 	"github.com/weirmq/weir/broker/internal/vfs"
 	"github.com/weirmq/weir/internal/wire"
@@ -27,7 +27,7 @@ var (
 // fixture is a log on a file system in memory, with a clock and a leader epoch.
 type fixture struct {
 	*Log
-	t      testing.TB
+	t      rapid.TB
 	mem    *vfs.Mem
 	config Config
 	now    time.Time
@@ -35,7 +35,7 @@ type fixture struct {
 	logged bytes.Buffer
 }
 
-func newFixture(t testing.TB, configure ...func(*Config)) *fixture {
+func newFixture(t rapid.TB, configure ...func(*Config)) *fixture {
 	f := &fixture{t: t, mem: vfs.NewMem(), config: DefaultConfig(), now: dawn}
 	for _, change := range configure {
 		change(&f.config)
@@ -281,14 +281,14 @@ func (f *fixture) tamper(path string, change func([]byte) []byte) {
 	f.ok(vfs.WriteFile(f.mem, path, change(f.contents(path)), true))
 }
 
-func wantCode(t testing.TB, err error, code *kerr.Error) {
+func wantCode(t rapid.TB, err error, code *kerr.Error) {
 	t.Helper()
 	if got, _ := errors.AsType[*kerr.Error](err); got != code || code == nil && err != nil {
 		t.Fatalf("got the error %v (%v), want %v", err, got, code)
 	}
 }
 
-func same[T comparable](t testing.TB, what string, got, want T) {
+func same[T comparable](t rapid.TB, what string, got, want T) {
 	t.Helper()
 	if got != want {
 		t.Fatalf("%s is %v, want %v", what, got, want)
