@@ -271,3 +271,29 @@ func TestPoisonReportedByAService(t *testing.T) {
 		t.Errorf("the dead letters are %+v", got)
 	}
 }
+
+func TestPoisonIsNotSetAsideWhileTheStoreIsDown(t *testing.T) {
+	t.Parallel()
+	redis := harness.StartRedis(t)
+	s := newPoisonStage(t, "franz-eager", "dead_letter", "", 1)
+	s.sidecar = harness.StartSidecar(t, s.cluster, harness.SidecarOptions{Rule: s.rule, Config: "store: {redis: '" + redis.URL + "', namespace: ledger}"})
+	s.to = s.sidecar
+	isPoison := func(value string) bool { return value == "p0-7" }
+	s.restartUntil(isPoison, s.logged("keeps starting at one offset"))
+
+	redis.Kill()
+	s.restartUntil(isPoison, s.logged("cannot store a poison record"))
+	for range 2 {
+		s.run(isPoison, func() bool { return s.handled["p0-8"] })
+	}
+	if s.handled["p0-8"] || !s.handled["p0-6"] {
+		t.Fatalf("with no store, the consumer must get as far as the poison record and no further; it has handled %v", s.handled)
+	}
+
+	redis.Restart()
+	s.sidecar.WaitLog("redis is available again")
+	s.restartUntil(isPoison, func() bool { return len(s.handled) == len(s.values)-1 })
+	if got := s.letters(); len(got) != 1 || got[0].Value != "p0-7" {
+		t.Errorf("the dead letters are %+v", got)
+	}
+}

@@ -1,18 +1,26 @@
 package storetest
 
 import (
+	"errors"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"time"
 
+	"pgregory.net/rapid"
+
 	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/internal/wire"
 )
 
 // model is what a store should hold.
 type model struct {
 	entries  map[store.EntryID]store.Meta // without positions
+	batches  map[store.EntryID]wire.Batch
 	outboxes map[store.Partition][]store.EntryID
+	lanes    map[int64]store.Lane
+	claims   map[store.MessageID]bool
+	notes    map[string][]byte
+	added    []store.EntryID // in order, so that a seed picks the same ones although IDs are random
 }
 
 func (m *model) put(e store.Meta) {
@@ -33,59 +41,139 @@ func (m *model) remove(id store.EntryID) {
 	delete(m.entries, id)
 }
 
-func pick[T any](r *rand.Rand, from ...T) T { return from[r.IntN(len(from))] }
-
-func vary(r *rand.Rand, m *store.Meta) {
-	m.State, m.Partition = pick(r, store.Outbox, store.Outbox, store.Dead, store.Replayed), pick(r, orders, orders, clicks)
-	m.Reason, m.Home = pick(r, store.ReasonInvalid, store.ReasonSpooled), pick(r, nil, nil, &orders)
-	m.Replay, m.InDoubt = r.IntN(2) == 0, r.IntN(8) == 0
+// refusal returns why tx must be refused, or nil.
+func (m *model) refusal(tx *store.Tx) error {
+	for _, ref := range tx.Delete {
+		if m.entries[ref.ID].Revision != ref.Revision {
+			return store.ErrConflict
+		}
+	}
+	for _, claim := range tx.Claims {
+		if m.claims[claim.ID] {
+			return &store.SeenError{IDs: []store.MessageID{claim.ID}}
+		}
+	}
+	return nil
 }
 
-func (m *model) randomTx(r *rand.Rand) (tx store.Tx) {
-	ids := slices.SortedFunc(maps.Keys(m.entries), store.EntryID.Compare)
-	r.Shuffle(len(ids), func(i, j int) { ids[i], ids[j] = ids[j], ids[i] })
-	for _, id := range ids[:min(len(ids), r.IntN(6))] {
-		if e := m.entries[id]; r.IntN(3) == 0 {
-			tx.Delete = append(tx.Delete, e.Ref())
-			m.remove(id)
-		} else {
+func (m *model) apply(tx *store.Tx) {
+	for _, e := range tx.Update {
+		m.put(e)
+	}
+	for e := range tx.Written {
+		if m.put(e.Meta); m.batches[e.ID] == nil {
+			m.added = append(m.added, e.ID)
+		}
+		m.batches[e.ID] = e.Batch
+	}
+	for _, ref := range tx.Delete {
+		m.remove(ref.ID)
+		m.added = slices.DeleteFunc(m.added, func(id store.EntryID) bool { return id == ref.ID })
+	}
+	for _, lane := range tx.Lanes {
+		m.lanes[lane.Key.ProducerID] = lane
+	}
+	for _, claim := range tx.Claims {
+		m.claims[claim.ID] = true
+	}
+	for _, note := range tx.Notes {
+		if m.notes[note.Key] = note.Body; note.Body == nil {
+			delete(m.notes, note.Key)
+		}
+	}
+}
+
+func pick[T any](r *rapid.T, what string, from ...T) T { return rapid.SampledFrom(from).Draw(r, what) }
+
+func vary(r *rapid.T, m *store.Meta) {
+	m.State, m.Partition = pick(r, "state", store.Outbox, store.Outbox, store.Dead, store.Replayed), pick(r, "partition", orders, orders, clicks)
+	m.Reason, m.Home = pick(r, "reason", store.ReasonSpooled, store.ReasonInvalid), pick(r, "home", nil, nil, &orders)
+	m.Replay, m.InDoubt = pick(r, "replay", false, true), pick(r, "in doubt", false, false, false, true)
+}
+
+// anyTx has at most one reason to be refused, since back ends may find several in any order.
+func (m *model) anyTx(r *rapid.T) (tx store.Tx) {
+	for _, id := range m.added {
+		switch e := m.entries[id]; pick(r, "change", "none", "none", "update", "update", "rewrite", "delete") {
+		case "update":
 			vary(r, &e)
 			tx.Update = append(tx.Update, e)
-			m.put(e)
+		case "rewrite":
+			other := Entry(store.Dead, orders, "rewritten", "records")
+			e.Records, e.Bytes = other.Records, other.Bytes
+			vary(r, &e)
+			tx.Rewrite = append(tx.Rewrite, store.Entry{Meta: e, Batch: other.Batch})
+		case "delete":
+			tx.Delete = append(tx.Delete, e.Ref())
 		}
 	}
-	if len(ids) > 6 && r.IntN(2) == 0 {
-		old, e := m.entries[ids[6]], Entry(store.Dead, orders, "rewritten", "records")
-		old.Records, old.Bytes = e.Records, e.Bytes
-		e.Meta = old
-		vary(r, &e.Meta)
-		tx.Rewrite = append(tx.Rewrite, e)
-		m.put(e.Meta)
-	}
-	for range r.IntN(4) {
-		e := Entry(store.Dead, orders, []string{"a", "bb", "ccc"}[r.IntN(3):]...)
-		if vary(r, &e.Meta); len(ids) > 0 && r.IntN(3) == 0 {
-			e.Origin = pick(r, ids...)
+	for range pick(r, "additions", 0, 1, 3, 6) {
+		e := Entry(store.Dead, orders, []string{"a", "bb", "ccc"}[pick(r, "records left out", 0, 1, 2):]...)
+		if vary(r, &e.Meta); len(m.added) > 0 && pick(r, "is a part", false, false, true) {
+			e.Origin = pick(r, "origin", m.added...)
 		}
 		tx.Add = append(tx.Add, e)
-		m.put(e.Meta)
+	}
+	now := time.Unix(0, time.Now().UnixNano())
+	if id := pick[int64](r, "lane", 0, 1, 2); id > 0 {
+		tx.Lanes = []store.Lane{{Key: store.LaneKey{Partition: orders, ProducerID: id}, Mark: rapid.Int32Min(0).Draw(r, "mark"), Changed: now}}
+	}
+	if key := pick(r, "note", "", "a", "b"); key != "" {
+		tx.Notes = []store.Note{{Key: key, Body: pick(r, "body", nil, []byte{0}, []byte{1})}}
+	}
+	if len(tx.Delete) > 0 && pick(r, "stale", false, false, false, true) {
+		tx.Delete[0].Revision++
+	} else if id := pick[byte](r, "claim", 0, 0, 0, 1, 2, 3); id > 0 {
+		tx.Claims = []store.Claim{{ID: store.MessageID{id}, Expires: now.Add(time.Hour)}}
 	}
 	return tx
 }
 
-func randomChangesMatchTheModel(s *suite) {
-	r := rand.New(rand.NewPCG(1, 2))
-	m := &model{entries: map[store.EntryID]store.Meta{}, outboxes: map[store.Partition][]store.EntryID{}}
-	for step := range 120 {
-		s.must(s.commit(m.randomTx(r)))
-		if step == 60 {
+func anyChangesMatchTheModel(r *rapid.T, s *suite) {
+	m := &model{
+		entries: map[store.EntryID]store.Meta{}, batches: map[store.EntryID]wire.Batch{}, outboxes: map[store.Partition][]store.EntryID{},
+		lanes: map[int64]store.Lane{}, claims: map[store.MessageID]bool{}, notes: map[string][]byte{},
+	}
+	steps := rapid.IntRange(2, 12).Draw(r, "steps")
+	reopenAfter := rapid.IntRange(0, 2*steps).Draw(r, "reopen after")
+	for step := range steps {
+		tx := m.anyTx(r)
+		got, want := s.commit(tx), m.refusal(&tx)
+		if seen, ok := errors.AsType[*store.SeenError](got); ok {
+			equal(s, "refusal", error(seen), want)
+		} else if !errors.Is(got, want) {
+			s.Fatalf("commit returned %v, want %v", got, want)
+		} else if got == nil {
+			m.apply(&tx)
+		}
+		if step == reopenAfter {
 			s.restart()
 		}
-		if step%10 == 9 {
-			s.compareGroups(m)
-			s.compareFamilies(m)
-			s.compareOutboxes(m)
-		}
+	}
+	s.compareGroups(m)
+	s.compareFamilies(m)
+	s.compareOutboxes(m)
+	s.compareContents(m)
+}
+
+func (s *suite) compareContents(m *model) {
+	entries, err := s.store.Entries(s.Context(), m.added)
+	s.must(err)
+	equal(s, "number of entries", len(entries), len(m.added))
+	for i, e := range entries {
+		equal(s, "batch", e.Batch, m.batches[m.added[i]])
+	}
+	lanes, err := s.store.Lanes(s.Context())
+	s.must(err)
+	equal(s, "number of lanes", len(lanes), len(m.lanes))
+	for _, lane := range lanes {
+		equal(s, "lane", lane, m.lanes[lane.Key.ProducerID])
+	}
+	notes, err := s.store.Notes(s.Context(), "", "", 10)
+	s.must(err)
+	equal(s, "number of notes", len(notes), len(m.notes))
+	for _, note := range notes {
+		equal(s, "note", note.Body, m.notes[note.Key])
 	}
 }
 
@@ -101,7 +189,7 @@ func withoutPositions(found []store.Meta) []store.Meta {
 }
 
 func (s *suite) compareGroups(m *model) {
-	usage, want, members := store.Usage{Limit: limit}, map[store.GroupKey]store.Group{}, map[store.GroupKey][]store.Meta{}
+	usage, want, members := store.Usage{Limit: limit, Used: int64(len(m.claims)) * store.ClaimCost}, map[store.GroupKey]store.Group{}, map[store.GroupKey][]store.Meta{}
 	for _, e := range m.inPlaceOrder() {
 		key := e.Group()
 		members[key] = append(members[key], e)
@@ -142,7 +230,7 @@ func (s *suite) compareFamilies(m *model) {
 	found, err := s.store.Families(s.Context(), slices.Collect(maps.Keys(sources)))
 	s.must(err)
 	slices.SortFunc(found, func(a, b store.Meta) int { return a.Place().Compare(b.Place()) })
-	equal(s, "families", withoutPositions(found), m.inPlaceOrder())
+	equal(s, "families", append([]store.Meta{}, withoutPositions(found)...), append([]store.Meta{}, m.inPlaceOrder()...))
 }
 
 func (s *suite) compareOutboxes(m *model) {

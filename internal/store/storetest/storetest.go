@@ -2,9 +2,12 @@
 package storetest
 
 import (
+	"context"
 	"fmt"
 	"testing"
 	"time"
+
+	"pgregory.net/rapid"
 
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/internal/wire"
@@ -30,25 +33,38 @@ func Run(t *testing.T, backend Backend) {
 		"FullStoreDrainsAndRecovers": fullStoreDrainsAndRecovers,
 		"BadRecordsLeaveRoom":        badRecordsLeaveRoom,
 		"CommitKeepsNoCallersMemory": commitKeepsNoCallersMemory,
-		"RandomChangesMatchTheModel": randomChangesMatchTheModel,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s := &suite{T: t, open: backend(t, limit)}
-			s.store = s.open()
-			t.Cleanup(func() { s.must(s.store.Close()) })
-			test(s)
+			test(newSuite(t, backend(t, limit)))
 		})
 	}
+	t.Run("AnyChangesMatchTheModel", func(t *testing.T) {
+		t.Parallel()
+		rapid.Check(t, func(r *rapid.T) { anyChangesMatchTheModel(r, newSuite(r, backend(t, limit))) })
+	})
 }
 
 // limit is the size of every store in the suite.
 const limit = 1 << 20
 
+// tester is a test, or one try of a property.
+type tester interface {
+	rapid.TB
+	Context() context.Context
+	Cleanup(func())
+}
+
 type suite struct {
-	*testing.T
+	tester
 	open  func() store.Store
 	store store.Store
+}
+
+func newSuite(t tester, open func() store.Store) *suite {
+	s := &suite{tester: t, open: open, store: open()}
+	t.Cleanup(func() { s.must(s.store.Close()) })
+	return s
 }
 
 // Entry makes an entry with one record for each value.
