@@ -129,13 +129,6 @@ func SharedBroker(t testing.TB) *Cluster {
 	})
 }
 
-// SharedKafka is [SharedBroker] for Apache Kafka.
-func SharedKafka(t testing.TB) *Cluster {
-	t.Helper()
-	needKafka(t)
-	return sharedKafka.Get(t, func(t testing.TB) *Cluster { return StartKafka(t, KafkaOptions{}) })
-}
-
 // EachUpstream runs test, in parallel, against each kind of cluster that
 // WEIR_TEST_UPSTREAM lists: "kfake,weir" by default, and "kafka" for Apache
 // Kafka. The cluster may be shared, so faults go through a [Relay].
@@ -150,7 +143,8 @@ func EachUpstream(t *testing.T, test func(t *testing.T, cluster *Cluster)) {
 			case KindWeir:
 				test(t, SharedBroker(t))
 			case KindKafka:
-				test(t, SharedKafka(t))
+				needKafka(t)
+				test(t, sharedKafka.Get(t, func(t testing.TB) *Cluster { return StartKafka(t, KafkaOptions{}) }))
 			default:
 				t.Fatalf("WEIR_TEST_UPSTREAM names %q; use kfake, weir or kafka", kind)
 			}

@@ -2,22 +2,26 @@ package harness
 
 import (
 	"errors"
-	"reflect"
+	"maps"
 	"slices"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/weirmq/weir/test/history"
 )
 
 func TestAuditFindsEachBreach(t *testing.T) {
-	got := audit(Records("", "a", "c", "b", "c", "x"), []string{"a", "b", "c", "d"})
-	want := findings{lost: []string{"d"}, doubled: []string{"c"}, foreign: []string{"x"}, reordered: []string{"b"}}
-	if !reflect.DeepEqual(got, want) {
+	got := map[history.Flaw]string{}
+	for _, b := range audit(Records("", "a", "c", "b", "c", "x"), []string{"a", "b", "c", "d"}) {
+		got[b.Flaw] += b.Event.Value
+	}
+	if want := (map[history.Flaw]string{history.Lost: "d", history.Duplicate: "c", history.Unsent: "x", history.Reordered: "b"}); !maps.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 	acrossPartitions := []*kgo.Record{{Value: []byte("b")}, {Value: []byte("a"), Partition: 1}}
-	if faults := audit(acrossPartitions, []string{"a", "b"}).String(); faults != "" {
+	if faults := audit(acrossPartitions, []string{"a", "b"}); faults != nil {
 		t.Errorf("order across partitions counts as a fault: %s", faults)
 	}
 }

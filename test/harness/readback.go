@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/weirmq/weir/test/history"
 )
 
 // ReadTopic returns all that a topic holds now, by partition and offset.
@@ -107,68 +108,39 @@ func Values(records []*kgo.Record) []string {
 // CheckOnce demands that records hold each of the distinct values in want once, and nothing else.
 func CheckOnce(t testing.TB, records []*kgo.Record, want []string) {
 	t.Helper()
-	if faults := audit(records, want).withoutOrder().String(); faults != "" {
-		t.Errorf("of %d records sent, %s", len(want), faults)
-	}
+	reportBreaches(t, slices.DeleteFunc(audit(records, want), func(b history.Breach) bool { return b.Flaw == history.Reordered }))
 }
 
 // CheckInOrder is [CheckOnce], and demands that each partition keeps want's order.
 func CheckInOrder(t testing.TB, records []*kgo.Record, want []string) {
 	t.Helper()
-	if faults := audit(records, want).String(); faults != "" {
-		t.Errorf("of %d records sent, %s", len(want), faults)
-	}
+	reportBreaches(t, audit(records, want))
 }
 
-// findings holds the values that break each promise.
-type findings struct{ lost, doubled, foreign, reordered []string }
-
-func audit(records []*kgo.Record, want []string) findings {
-	position := make(map[string]int, len(want))
+// audit judges a history in which one producer had want acknowledged, and the log holds records in their order.
+func audit(records []*kgo.Record, want []string) []history.Breach {
+	var events []history.Event
+	found := make(map[string]history.Event, len(records))
+	for i, record := range records {
+		logged := history.Event{Kind: history.Logged, Partition: record.Partition, Offset: int64(i), Value: string(record.Value)}
+		events, found[logged.Value] = append(events, logged), cmp.Or(found[logged.Value], logged)
+	}
 	for i, value := range want {
-		position[value] = i
+		send := cmp.Or(found[value], history.Event{Offset: int64(len(records) + i), Value: value})
+		ack := send
+		send.Kind, ack.Kind = history.Send, history.Ack
+		events = append(events, send, ack)
 	}
-	var f findings
-	seen := make(map[string]bool, len(want))
-	latest := map[int32]int{}
-	for _, record := range records {
-		value := string(record.Value)
-		at, sent := position[value]
-		switch {
-		case !sent:
-			f.foreign = append(f.foreign, value)
-		case seen[value]:
-			f.doubled = append(f.doubled, value)
-		case at < latest[record.Partition]:
-			f.reordered = append(f.reordered, value)
-		default:
-			latest[record.Partition] = at
-		}
-		seen[value] = true
-	}
-	for _, value := range want {
-		if !seen[value] {
-			f.lost = append(f.lost, value)
-		}
-	}
-	return f
+	return history.Check(events)
 }
 
-func (f findings) withoutOrder() findings {
-	f.reordered = nil
-	return f
-}
-
-func (f findings) String() string {
-	var parts []string
-	describe := func(what string, values []string) {
-		if len(values) > 0 {
-			parts = append(parts, fmt.Sprintf("%d %s, starting with %.40q", len(values), what, values[:min(len(values), 8)]))
-		}
+func reportBreaches(t testing.TB, breaches []history.Breach) {
+	t.Helper()
+	values := map[history.Flaw][]string{}
+	for _, b := range breaches {
+		values[b.Flaw] = append(values[b.Flaw], b.Event.Value)
 	}
-	describe("lost", f.lost)
-	describe("doubled", f.doubled)
-	describe("never sent", f.foreign)
-	describe("out of order", f.reordered)
-	return strings.Join(parts, "; ")
+	for flaw, all := range values {
+		t.Errorf("%s: %d times, starting with %.40q", flaw, len(all), all[:min(len(all), 8)])
+	}
 }

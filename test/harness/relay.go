@@ -46,7 +46,7 @@ func StartRelay(t testing.TB, cluster Endpoint) *Relay {
 	})
 	r.Up()
 	for _, addr := range cluster.Bootstrap() {
-		r.bootstrap = append(r.bootstrap, r.AddrFor(addr))
+		r.bootstrap = append(r.bootstrap, r.addrFor(addr))
 	}
 	return r
 }
@@ -54,8 +54,8 @@ func StartRelay(t testing.TB, cluster Endpoint) *Relay {
 // Bootstrap returns the relay's addresses for the cluster's bootstrap addresses.
 func (r *Relay) Bootstrap() []string { return r.bootstrap }
 
-// AddrFor returns the relay's address for a broker's real one.
-func (r *Relay) AddrFor(target string) string {
+// addrFor returns the relay's address for a broker's real one.
+func (r *Relay) addrFor(target string) string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	port := r.ports[target]

@@ -117,11 +117,8 @@ func (r *Relay) relayAnswers(ctx context.Context, client net.Conn, owed <-chan e
 				return
 			}
 			frame = r.rewrite(next.Request, frame)
-			if next.fault.answered != nil {
-				next.fault.answered()
-			}
 		}
-		if next.fault.loseAnswer || !released(ctx, next.fault.holdAnswer) {
+		if next.fault.loseAnswer || ctx.Err() != nil {
 			return
 		}
 		// A client that has gone ends the connection from the side of its requests.
@@ -163,7 +160,7 @@ func (r *Relay) rewrite(request Request, frame []byte) []byte {
 	changed := false
 	redirect := func(host *string, port *int32) {
 		if *port > 0 {
-			addr, _ := net.ResolveTCPAddr("tcp", r.AddrFor(net.JoinHostPort(*host, strconv.Itoa(int(*port)))))
+			addr, _ := net.ResolveTCPAddr("tcp", r.addrFor(net.JoinHostPort(*host, strconv.Itoa(int(*port)))))
 			*host, *port, changed = addr.IP.String(), int32(addr.Port), true
 		}
 	}

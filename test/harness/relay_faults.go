@@ -41,8 +41,7 @@ func (r Request) Batches() []kmsg.RecordBatch {
 type Fault struct {
 	refusal                 *kerr.Error
 	loseRequest, loseAnswer bool
-	holdRequest, holdAnswer <-chan struct{}
-	answered                func()
+	holdRequest             <-chan struct{}
 }
 
 var (
@@ -60,15 +59,6 @@ func Refuse(err *kerr.Error) Fault { return Fault{refusal: err} }
 // HoldRequest keeps the request, and those behind it, from the broker until
 // release is closed. It then arrives even if its sender has hung up.
 func HoldRequest(release <-chan struct{}) Fault { return Fault{holdRequest: release} }
-
-// HoldAnswer keeps the broker's answer, and those behind it, until release is closed.
-func HoldAnswer(release <-chan struct{}) Fault { return Fault{holdAnswer: release} }
-
-// Then also calls answered once the broker's answer has reached the relay.
-func (f Fault) Then(answered func()) Fault {
-	f.answered = answered
-	return f
-}
 
 // Flaky returns a decision for [Relay.OnProduce] that refuses one share of the
 // writes, with an error worth retrying, and loses the answers of another.
