@@ -78,12 +78,13 @@ func startLoad(s *system) *load {
 			}
 		}
 	}
+	l.actor("visitor").visit(s.sidecars[2])
 	l.actor("franz-go-txn").transactWithFranz(s.sidecars[0])
 	l.actor("sarama-txn").transactWithSarama(s.sidecars[1])
-	for i, via := range []harness.Endpoint{s.sidecars[0], s} {
-		l.actor(fmt.Sprintf("franz-go-reader-%d", i)).consumeWithFranz(via)
-		l.actor(fmt.Sprintf("sarama-reader-%d", i)).consumeWithSarama(via)
-	}
+	l.actor("franz-go-reader@1").consumeWithFranz(s.sidecars[0])
+	l.actor("franz-go-reader").consumeWithFranz(s)
+	l.actor("sarama-reader@3").consumeWithSarama(s.sidecars[2])
+	l.actor("sarama-reader").consumeWithSarama(s)
 	return l
 }
 
@@ -103,7 +104,7 @@ func (a *actor) record(topic, txn string) *kgo.Record {
 }
 
 func (a *actor) acknowledge(r *kgo.Record, offset int64) {
-	a.history.Add(history.Event{Kind: history.Ack, Actor: a.name, Offset: offset, Value: string(r.Value)})
+	a.history.Add(history.Event{Kind: history.Ack, Actor: a.name, Topic: r.Topic, Partition: r.Partition, Offset: offset, Value: string(r.Value)})
 }
 
 // produce writes without retries of the client's own unless it is idempotent, since those would be its duplicates and not Weir's.
@@ -118,16 +119,36 @@ func (a *actor) produce(client harness.Client, sidecar *harness.Sidecar, adoptab
 			records[i] = a.record(topics[rand.IntN(2)], "")
 		}
 		for i, ack := range producer.Send(records...) {
-			if ack.Err != nil {
-				continue
-			}
-			a.acknowledge(records[i], ack.Offset)
-			if !ack.InCustody() {
-				a.succeeded.Add(1)
-			} else if records[i].Topic == lettersTopic || adoptable { // a replay, or an adopted spool, comes later
-				a.history.Add(history.Event{Kind: history.Buried, Value: string(records[i].Value)})
-			}
+			a.heard(records[i], ack, adoptable)
 		}
+	})
+}
+
+func (a *actor) heard(r *kgo.Record, ack harness.Ack, adoptable bool) {
+	if ack.Err != nil {
+		return
+	}
+	a.acknowledge(r, ack.Offset)
+	if !ack.InCustody() {
+		a.succeeded.Add(1)
+	} else if r.Topic == lettersTopic || adoptable { // a replay, or an adopted spool, comes later
+		a.history.Add(history.Event{Kind: history.Buried, Value: string(r.Value)})
+	}
+}
+
+// visit is a new idempotent client for each record, so that whatever a connection or a producer leaks adds up.
+func (a *actor) visit(via harness.Endpoint) {
+	a.producers.repeat(func() {
+		client, err := kgo.NewClient(kgo.SeedBrokers(via.Bootstrap()...), kgo.MetadataMinAge(200*time.Millisecond), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+		if err != nil {
+			a.t.Error(err)
+			return
+		}
+		r := a.record(topics[rand.IntN(2)], "")
+		err = client.ProduceSync(a.t.Context(), r).FirstErr()
+		client.Close()
+		a.heard(r, harness.Ack{Offset: r.Offset, Err: err}, true)
+		time.Sleep(pace)
 	})
 }
 
