@@ -129,7 +129,7 @@ func TestOldBatchDoesNotFollowAnUnansweredOne(t *testing.T) {
 			s.send = func(a delivery.Attempt, done func(delivery.Outcome)) {
 				batch := slices.Clone(a.Batch)
 				batch.Stamp(a.Identity.Producer.ID, a.Identity.Producer.Epoch, a.Identity.Sequence)
-				s.w.broker.produce(a.Identity.Scope, batch)
+				s.w.broker.produce(a.Identity, batch)
 				s.later(time.Second, func() { done(delivery.TryAgain("no answer")) })
 			}
 			write(s.batch(0, sound, sound), s.batch(72*time.Hour, sound, sound))

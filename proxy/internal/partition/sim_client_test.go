@@ -50,7 +50,9 @@ type clientBatch struct {
 	sequence int32
 	created  time.Time
 	sends    int
-	rule     *policy.Rule // of the last send
+	// As of the last send.
+	rule        *policy.Rule
+	forgettings int
 }
 
 type simClient struct {
@@ -157,12 +159,13 @@ func (c *simClient) submit(b *clientBatch, answer *delivery.Outcome) {
 	if b.rule != nil && b.rule != rule {
 		w.reached["resent under another rule"]++
 	}
-	// The stated limits for old records whose producer the broker forgets: a resend that the lane
-	// has no memory of, and a rule that takes no custody where the log may not be read.
-	if w.expiries && (b.sends > 1 && (w.kills || w.idle) || w.unreadable && rule.OnExhausted == policy.Reject) {
+	// The stated limits for a resend that the lane has no memory of, if the broker has forgotten it too or now refuses
+	// its size, and for old records under a rule that takes no custody, where the log may not be read.
+	forgotten := b.sends > 1 && b.forgettings != w.forgettings
+	if forgotten && (w.expiries || w.limitChanges) || w.expiries && w.unreadable && rule.OnExhausted == policy.Reject {
 		w.recordResent(b)
 	}
-	b.rule = rule
+	b.rule, b.forgettings = rule, w.forgettings
 	s := &delivery.Submission{
 		Batch: batch, Rule: rule, Acks: -1, Slack: 300 * time.Millisecond,
 		Arrived: w.now, Deadline: w.now.Add(rule.Retry.Deadline), AnswerBy: w.now.Add(rule.Retry.Deadline + 500*time.Millisecond),

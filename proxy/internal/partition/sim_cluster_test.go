@@ -31,7 +31,7 @@ type simBroker struct {
 	log             []wire.Batch
 	end             int64
 	producers       map[int64]*producerState
-	erased          map[int64]bool // producers that have once lost all their batches
+	erased          map[int64]int16 // for each producer that an election has cost batches, their highest epoch
 	nextID          int64
 	outage          outage
 	denied, lenient bool
@@ -45,7 +45,7 @@ type producerState struct {
 }
 
 func newSimBroker(w *world) *simBroker {
-	return &simBroker{w: w, scope: store.Scope{ClusterID: "c"}, producers: map[int64]*producerState{}, erased: map[int64]bool{}, nextID: 100, maxRecords: 1000}
+	return &simBroker{w: w, scope: store.Scope{ClusterID: "c"}, producers: map[int64]*producerState{}, erased: map[int64]int16{}, nextID: 100, maxRecords: 1000}
 }
 
 // remake deletes the topic and makes it again. The services start anew, as they would have to without a sidecar.
@@ -53,6 +53,7 @@ func (b *simBroker) remake() {
 	b.w.log("the topic is made again")
 	b.erase(0)
 	clear(b.producers)
+	clear(b.erased)
 	b.scope.TopicID[0]++
 	for _, c := range b.w.clients {
 		c.restart()
@@ -63,7 +64,7 @@ func (b *simBroker) remake() {
 func (b *simBroker) erase(keep int) {
 	for _, batch := range slices.Backward(b.log[keep:]) {
 		b.w.record(history.Erased, numbersOf(batch)...)
-		b.end = batch.BaseOffset()
+		b.end, b.erased[batch.ProducerID()] = batch.BaseOffset(), max(b.erased[batch.ProducerID()], batch.ProducerEpoch())
 		delete(b.producers, batch.ProducerID())
 	}
 	cut := b.log[keep:]
@@ -72,9 +73,6 @@ func (b *simBroker) erase(keep int) {
 		if slices.ContainsFunc(cut, func(lost wire.Batch) bool { return lost.ProducerID() == batch.ProducerID() }) {
 			b.remember(batch)
 		}
-	}
-	for _, batch := range cut {
-		b.erased[batch.ProducerID()] = b.erased[batch.ProducerID()] || b.producers[batch.ProducerID()] == nil
 	}
 }
 
@@ -133,9 +131,9 @@ func (b *simBroker) validate(batch wire.Batch) delivery.Outcome {
 	return invalid
 }
 
-func (b *simBroker) produce(scope store.Scope, batch wire.Batch) delivery.Outcome {
+func (b *simBroker) produce(id store.Identity, batch wire.Batch) delivery.Outcome {
 	switch {
-	case scope != b.scope:
+	case id.Scope != b.scope:
 		return refusal(kerr.UnknownTopicID)
 	case b.denied:
 		return refusal(kerr.TopicAuthorizationFailed)
@@ -169,8 +167,9 @@ func (b *simBroker) produce(scope store.Scope, batch wire.Batch) delivery.Outcom
 	if batch.LastSequence() < sequence {
 		b.w.reached["sequence wrap"]++
 	}
-	if b.erased[batch.ProducerID()] { // a stated limit: the broker took any first sequence, and so may have let it overtake
-		b.w.record(history.Buried, numbersOf(batch)...)
+	// The stated limit for unclean elections: the broker may take what it had refused, at an offset that it had passed.
+	if epoch, cut := b.erased[batch.ProducerID()]; cut && batch.ProducerEpoch() <= epoch || b.end < id.From {
+		b.w.record(history.Resent, numbersOf(batch)...)
 	}
 	batch.SetBaseOffset(b.end)
 	b.log, b.end = append(b.log, batch), b.end+int64(batch.Count())
@@ -215,7 +214,7 @@ func (s *simSidecar) Send(a delivery.Attempt, done func(delivery.Outcome)) {
 		})
 	}
 	arrive := func() delivery.Outcome {
-		o := w.broker.produce(id.Scope, batch)
+		o := w.broker.produce(id, batch)
 		w.log("  broker: %s: offset %d %s", name, o.Offset, o.Message)
 		return o
 	}

@@ -111,6 +111,7 @@ func (w *world) kill(downFor time.Duration) {
 
 // excuseForgetting applies the stated limit that a lane which starts anew can vouch for five batches in flight, as a broker can.
 func (w *world) excuseForgetting() (excused bool) {
+	w.forgettings++
 	for _, c := range w.clients {
 		if c.habit != plain && len(c.queue) > delivery.MaxOut {
 			excused = true

@@ -6,6 +6,8 @@ package partition
 //
 //	WEIR_SIM_SEEDS=100000 go test -run TestSim ./proxy/internal/partition
 //	WEIR_SIM_SEED=42      go test -run TestSim ./proxy/internal/partition    (one seed, with its trace)
+//
+// With both, the seeds begin at WEIR_SIM_SEED.
 
 import (
 	"container/heap"
@@ -37,14 +39,13 @@ var mustReach = []string{
 }
 
 func TestSimCustody(t *testing.T) {
-	first, count := uint64(0), uint64(fixedSeeds)
-	if n, err := strconv.ParseUint(os.Getenv("WEIR_SIM_SEEDS"), 10, 64); err == nil {
-		count = n
-	}
-	seed, err := strconv.ParseUint(os.Getenv("WEIR_SIM_SEED"), 10, 64)
-	tracing := err == nil
+	first, errFirst := strconv.ParseUint(os.Getenv("WEIR_SIM_SEED"), 10, 64)
+	count, errCount := strconv.ParseUint(os.Getenv("WEIR_SIM_SEEDS"), 10, 64)
+	tracing := errFirst == nil && errCount != nil
 	if tracing {
-		first, count = seed, 1
+		count = 1
+	} else if errCount != nil {
+		count = fixedSeeds
 	}
 	reached, failures := map[string]int{}, 0
 	for seed := first; seed < first+count && failures < 10; seed++ {
@@ -105,7 +106,9 @@ type world struct {
 	clients []*simClient
 	records []*simRecord
 	lastID  uint64
-	history []history.Event
+	// forgettings counts the times that lanes have lost their memory.
+	forgettings int
+	history     []history.Event
 }
 
 func newWorld(seed uint64, tracing bool, reached map[string]int) *world {
@@ -227,7 +230,7 @@ func (w *world) heal() {
 	w.broker.outage, w.broker.denied, w.broker.maxRecords = up, false, 1000
 	w.drain()
 	for _, c := range w.clients {
-		if c.habit == skipsSequence { // after a final error it stays out of sequence, as it would at a broker
+		if c.habit == skipsSequence || c.habit == reusesSequence && w.truncations { // it may stay out of sequence, as it would at a broker
 			c.restart()
 		}
 	}
