@@ -130,13 +130,13 @@ func logarithmic(all []series) axis {
 }
 
 // step is the shortest round time that divides the run into at most this many parts.
-func (c *canvas) step(parts time.Duration) time.Duration {
-	for _, seconds := range []time.Duration{1, 2, 5, 10, 30, 60, 120, 300, 600, 1800} {
-		if seconds*time.Second*parts >= c.length {
-			return seconds * time.Second
+func (c *canvas) step(parts int) time.Duration {
+	for _, seconds := range []int{1, 2, 5, 10, 30, 60, 120, 300, 600, 1800} {
+		if float64(seconds*parts) >= c.length.Seconds() {
+			return time.Duration(seconds) * time.Second
 		}
 	}
-	return (c.length / parts).Round(time.Hour) + time.Hour
+	return (c.length / time.Duration(parts)).Round(time.Hour) + time.Hour
 }
 
 func (c *canvas) x(at time.Duration) float64 {

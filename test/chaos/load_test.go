@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weirmq/weir/test/harness"
@@ -144,10 +145,15 @@ func (a *actor) visit(via harness.Endpoint) {
 			a.t.Error(err)
 			return
 		}
+		defer client.Close()
 		r := a.record(topics[rand.IntN(2)], "")
 		err = client.ProduceSync(a.t.Context(), r).FirstErr()
-		client.Close()
 		a.heard(r, harness.Ack{Offset: r.Offset, Err: err}, true)
+
+		// Only a request that is relayed makes a connection to a broker. Its answer does not matter.
+		ctx, cancel := context.WithTimeout(a.t.Context(), pace)
+		defer cancel()
+		_, _ = kadm.NewClient(client).ListEndOffsets(ctx, r.Topic)
 		time.Sleep(pace)
 	})
 }
