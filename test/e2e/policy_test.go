@@ -151,7 +151,7 @@ func policyAudit(t *testing.T, cluster *harness.Cluster) {
 	for _, want := range [][]string{
 		{"safe ", "careful", "pay", "neither"},
 		{"safe ", "plain", "may duplicate", "dedupe: {header", "pay.yaml:4:3"},
-		{"single ", "careful", "may lose", "one replica", "replication.factor=3"},
+		{"single ", "careful", "may lose", "one replica", "weir topic replicas single 3"},
 		{"tried ", "plain", "may lose", "only observes", "mode: enforce"},
 		{"tried ", "plain", "reject", "1 of 1"},
 		{"unruled ", "may lose", "no rule applies"},
