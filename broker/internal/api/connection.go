@@ -16,6 +16,7 @@ import (
 	"github.com/weirmq/weir/broker/internal/peer"
 	"github.com/weirmq/weir/broker/internal/replica"
 	"github.com/weirmq/weir/internal/auth"
+	"github.com/weirmq/weir/internal/sock"
 	"github.com/weirmq/weir/internal/wire"
 )
 
@@ -60,16 +61,24 @@ type connection struct {
 
 func newConnection(s *Server, socket net.Conn) *connection {
 	host, _, _ := net.SplitHostPort(socket.RemoteAddr().String())
-	c := &connection{server: s, socket: socket, closer: socket, host: host, peer: noPeer, principal: anonymous}
+	c := &connection{server: s, socket: lean(socket), closer: socket, host: host, peer: noPeer, principal: anonymous}
 	if broker, ok := socket.(*peer.Conn); ok {
-		c.socket, c.peer = broker.Conn, broker.Remote.Broker // sendfile needs the bare socket
+		c.socket, c.peer = lean(broker.Conn), broker.Remote.Broker // sendfile needs the bare socket
 		c.sasl = (*auth.Server)(nil).NewSession()
 		return c
 	}
 	if c.sasl = s.sasl.NewSession(); s.tls != nil {
-		c.socket = tls.Server(socket, s.tls)
+		c.socket = tls.Server(c.socket, s.tls)
 	}
 	return c
+}
+
+// lean gives a TCP connection the cheaper reads and writes of package sock.
+func lean(socket net.Conn) net.Conn {
+	if tcp, ok := socket.(*net.TCPConn); ok {
+		return sock.NewConn(tcp)
+	}
+	return socket
 }
 
 func (c *connection) serve() {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/weirmq/weir/broker/internal/log"
 	"github.com/weirmq/weir/broker/internal/replica"
+	"github.com/weirmq/weir/internal/sock"
 	"github.com/weirmq/weir/internal/wire"
 )
 
@@ -59,8 +60,9 @@ func (c *connection) writeFetch(to *call, version int16, answer *replica.Answer,
 	binary.BigEndian.PutUint32(e.out, uint32(size))
 	to.answered()
 
-	if len(e.gaps) > 0 {
-		defer c.cork()()
+	if plain, ok := c.socket.(*sock.Conn); ok && len(e.gaps) > 0 {
+		plain.Cork(true) // so that the pieces wake the reader once
+		defer plain.Cork(false)
 	}
 	written := 0
 	for _, g := range e.gaps {

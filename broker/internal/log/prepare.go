@@ -60,7 +60,8 @@ func (l *Log) Prepare(records []byte, origin Origin, now time.Time) (Prepared, e
 		return Prepared{}, err
 	}
 	found := recordCheck{config: c, now: now.UnixMilli(), claimsAppendTime: b.LogAppendTime(), maxTime: noTimestamp}
-	if err := b.EachRecord(wire.MaxDecompressed, found.visit); err != nil {
+	// The scan has the limits of a whole decode, so compaction never meets a batch that it cannot read.
+	if err := b.ScanRecords(wire.MaxDecompressed, found.visit); err != nil {
 		return Prepared{}, undecodable(err)
 	}
 	if found.refusal != nil {
@@ -158,17 +159,12 @@ type recordCheck struct {
 	claimsAppendTime bool
 
 	index       int32
-	headers     int
 	maxTime     int64
 	misnumbered bool
 	refusal     *Refusal
 }
 
-func (k *recordCheck) visit(r *wire.Record) error {
-	// Compaction decodes a batch whole, and must never meet one that it cannot.
-	if k.headers += len(r.Headers); k.headers > wire.MaxBatchRecords {
-		return fmt.Errorf("%w: more than %d headers", wire.ErrTooLarge, wire.MaxBatchRecords)
-	}
+func (k *recordCheck) visit(r *wire.Record) {
 	c, stamped := k.config, !k.config.LogAppendTime && r.Timestamp != noTimestamp
 	switch {
 	case c.Compact && r.Key == nil:
@@ -183,7 +179,6 @@ func (k *recordCheck) visit(r *wire.Record) error {
 	k.maxTime = max(k.maxTime, r.Timestamp)
 	k.misnumbered = k.misnumbered || r.OffsetDelta != k.index
 	k.index++
-	return nil
 }
 
 func (k *recordCheck) reject(code *kerr.Error, message string) {
