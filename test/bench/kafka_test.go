@@ -98,7 +98,8 @@ func TestBrokers(t *testing.T) {
 		})
 		t.Run(c.name+" starting", c.measureStart)
 	}
-	if t.Failed() {
+	contenders = slices.DeleteFunc(contenders, func(c *contender) bool { return c.measures == nil }) // RUN left it out
+	if t.Failed() || len(contenders) == 0 {
 		return
 	}
 	for _, m := range contenders[0].measures {
