@@ -180,7 +180,7 @@ func (c *contender) measureFlood(t *testing.T, cluster *harness.Cluster, limit b
 func (c *contender) measureDelay(t *testing.T, cluster *harness.Cluster, limit batchLimit, perSecond float64) {
 	l := newLoad(t, cluster, limit.bytes)
 	defer l.close()
-	touchPages(t)
+	// No touchPages here: the host stops the machine while it takes back the pages that stay unused.
 	delays := l.offer(perSecond, offeredFor)
 	name := fmt.Sprintf("produce to consume at %.0f MB/s, %s, ", perSecond*loadRecordBytes/1e6, limit.name)
 	c.note(brokerMeasure{name + "median", "ms", ""}, quantile(delays, 0.5).Seconds()*1e3)
