@@ -150,9 +150,9 @@ func (c *Conn) failure(op string, waiting, calling error) error {
 	return &net.OpError{Op: op, Net: "tcp", Source: c.LocalAddr(), Addr: c.RemoteAddr(), Err: cause}
 }
 
-// Splice moves the next n bytes of src to c, inside the kernel where it can.
-func (c *Conn) Splice(src *Conn, n int) error {
-	_, err := io.CopyN(c.TCPConn, src.TCPConn, int64(n))
+// copyFrom is Splice by way of the process's memory.
+func (c *Conn) copyFrom(src *Conn, n int) error {
+	_, err := io.CopyN(struct{ io.Writer }{c}, src, int64(n))
 	return err
 }
 

@@ -12,6 +12,12 @@ func read(fd uintptr, p []byte) (int, syscall.Errno) {
 	return int(n), errno
 }
 
+func peek(fd uintptr) (int, syscall.Errno) {
+	var one byte
+	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(&one)), 1, unix.MSG_PEEK|unix.MSG_DONTWAIT, 0, 0)
+	return int(n), errno
+}
+
 // vectors is room for the kernel's view of the buffers.
 type vectors []unix.Iovec
 
@@ -29,11 +35,11 @@ func (v *vectors) write(fd uintptr, bufs [][]byte) (int, syscall.Errno) {
 
 // Cork holds back packets that are not full, until it is turned off. The peer is then woken less often.
 func (c *Conn) Cork(on bool) {
-	value := 0
+	var value int32
 	if on {
 		value = 1
 	}
 	_ = c.raw.Control(func(fd uintptr) {
-		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_CORK, value)
+		_, _, _ = syscall.RawSyscall6(unix.SYS_SETSOCKOPT, fd, unix.IPPROTO_TCP, unix.TCP_CORK, uintptr(unsafe.Pointer(&value)), unsafe.Sizeof(value), 0)
 	})
 }

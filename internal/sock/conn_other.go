@@ -13,6 +13,11 @@ import (
 
 func read(fd uintptr, p []byte) (int, syscall.Errno) { return withErrno(unix.Read(int(fd), p)) }
 
+func peek(fd uintptr) (int, syscall.Errno) {
+	n, _, err := unix.Recvfrom(int(fd), make([]byte, 1), unix.MSG_PEEK|unix.MSG_DONTWAIT)
+	return withErrno(n, err)
+}
+
 type vectors struct{}
 
 func (*vectors) write(fd uintptr, bufs [][]byte) (int, syscall.Errno) {
@@ -23,6 +28,9 @@ func withErrno(n int, err error) (int, syscall.Errno) {
 	errno, _ := errors.AsType[syscall.Errno](err)
 	return n, errno
 }
+
+// Splice copies the next n bytes of src to c.
+func (c *Conn) Splice(src *Conn, n int) error { return c.copyFrom(src, n) }
 
 // Cork does nothing here.
 func (*Conn) Cork(bool) {}

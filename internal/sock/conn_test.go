@@ -84,6 +84,61 @@ func TestWhatTryWriteLeavesIsWrittenInOrder(t *testing.T) {
 	}
 }
 
+func TestASpliceMovesItsOwnBytesAndNoOthers(t *testing.T) {
+	for _, move := range []func(dst, src *Conn, n int) error{(*Conn).Splice, (*Conn).copyFrom} {
+		// One that fails to write leaves bytes behind.
+		feed, src := pair(t)
+		gone, _ := pair(t)
+		gone.Close()
+		_, _ = feed.Write([]byte("somebody else's"))
+		if err := move(gone, src, 10); !errors.Is(err, net.ErrClosed) {
+			t.Fatal("to a closed connection:", err)
+		}
+
+		feed, src = pair(t)
+		dst, sink := pair(t)
+		_ = dst.SetWriteBuffer(64 << 10)
+		want := make([]byte, 5<<20)
+		_, _ = rand.NewChaCha8([32]byte{}).Read(want)
+		go func() {
+			_ = Write(feed, [][]byte{want, []byte("next")})
+			feed.Close()
+		}()
+		moved := make(chan error)
+		go func() { moved <- errors.Join(move(dst, src, len(want)), dst.Close()) }()
+		got, err := io.ReadAll(sink)
+		if err = errors.Join(err, <-moved); err != nil || !bytes.Equal(got, want) {
+			t.Fatalf("got %d bytes of %d, and the error %v", len(got), len(want), err)
+		}
+		dst, _ = pair(t)
+		if err := move(dst, src, len("next")+1); !errors.Is(err, io.EOF) {
+			t.Error("past the end of the source:", err)
+		}
+	}
+}
+
+func TestPeekSeesBytesAndACloseAndTakesNothing(t *testing.T) {
+	a, b := pair(t)
+	if waiting, gone := Peek(a); waiting || gone {
+		t.Errorf("at rest: waiting %v, gone %v", waiting, gone)
+	}
+	b.Cork(true)
+	_, _ = b.Write([]byte("xy"))
+	b.Cork(false)
+	var one [1]byte
+	_, _ = a.Read(one[:])
+	b.Close()
+	if waiting, gone := Peek(a); !waiting || gone {
+		t.Errorf("with a byte: waiting %v, gone %v", waiting, gone)
+	}
+	if rest, err := io.ReadAll(a); string(rest) != "y" || err != nil {
+		t.Errorf("got %q and %v", rest, err)
+	}
+	if waiting, gone := Peek(a); waiting || !gone {
+		t.Errorf("after a close: waiting %v, gone %v", waiting, gone)
+	}
+}
+
 func TestReadsAndWritesAllocateNothing(t *testing.T) {
 	a, b := pair(t)
 	message, bufs := make([]byte, 100), make([][]byte, 2)

@@ -2,10 +2,8 @@ package sock
 
 import (
 	"crypto/tls"
-	"errors"
 	"net"
-
-	"golang.org/x/sys/unix"
+	"syscall"
 )
 
 // Peek tells, without waiting or consuming anything, whether bytes are waiting
@@ -20,12 +18,11 @@ func Peek(conn net.Conn) (waiting, gone bool) {
 		return false, false
 	}
 	err := raw.Control(func(fd uintptr) {
-		var one [1]byte
-		n, _, err := unix.Recvfrom(int(fd), one[:], unix.MSG_PEEK|unix.MSG_DONTWAIT)
-		if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) {
+		n, errno := peek(fd)
+		if errno == syscall.EAGAIN || errno == syscall.EINTR {
 			return
 		}
-		waiting = err == nil && n > 0
+		waiting = errno == 0 && n > 0
 		gone = !waiting
 	})
 	return waiting, gone || err != nil
