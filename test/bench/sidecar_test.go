@@ -17,6 +17,8 @@ import (
 const (
 	sidecarRecordBytes = 1000
 	sidecarRounds      = 5
+	// pathRounds are many and short, so that the machine's slow spells fall on every path alike.
+	pathRounds = 11
 )
 
 // sidecarPath is one way from a client to the same broker. Every path asks for
@@ -62,7 +64,7 @@ func kroxyliciousPath(t *testing.T, cluster *harness.Cluster) []sidecarPath {
 	classPath := filepath.Join(dir, "*") + string(os.PathListSeparator) + dir
 	process := harness.Start(t, harness.Command{Name: "Kroxylicious", Path: harness.Need(t, "java"), Args: []string{"-cp", classPath, "Launch", config}})
 	harness.WaitListening(t, addr)
-	return []sidecarPath{{name: "Kroxylicious", addr: addr, process: process, warmUps: 8}}
+	return []sidecarPath{{name: "Kroxylicious", addr: addr, process: process, warmUps: 10}}
 }
 
 func sidecarValue() []byte {
@@ -88,7 +90,7 @@ func inTurn(paths []sidecarPath, round func(sidecarPath) []float64) []pathFigure
 			measures[m] = append(measures[m], series{name: path.name})
 		}
 	}
-	for r := range sidecarRounds {
+	for r := range pathRounds {
 		for turn := range paths {
 			i := (r + turn) % len(paths)
 			for m, value := range round(paths[i]) {
@@ -105,7 +107,7 @@ func (f pathFigures) compare(t *testing.T, measure, unit, target string) {
 }
 
 func TestRoundTrip(t *testing.T) {
-	const perSecond, paced, backToBack = 2000, 1500, 3000
+	const perSecond, paced, backToBack = 2000, 1000, 1000
 	cluster, paths := sidecarPaths(t)
 	paths = append(paths, sidecarPath{name: "direct", addr: cluster.Brokers[0].Addr})
 	figures := inTurn(paths, func(path sidecarPath) []float64 {
@@ -122,7 +124,7 @@ func TestRoundTrip(t *testing.T) {
 }
 
 func TestThroughput(t *testing.T) {
-	const perBatch, batches, inFlight = 64, 6000, 5
+	const perBatch, batches, inFlight = 64, 2500, 5
 	const bytes = batches * perBatch * sidecarRecordBytes
 	cluster, paths := sidecarPaths(t)
 	figures := inTurn(paths, func(path sidecarPath) []float64 {
