@@ -87,7 +87,8 @@ func TestLeaderWhoseDiskHangsLeavesTheCluster(t *testing.T) {
 	second := kgo.StringRecord("second")
 	client.Produce(ctx, second, func(_ *kgo.Record, err error) { answers <- err })
 	select {
-	case <-leader.Failed():
+	case err := <-leader.Failed():
+		t.Log(err)
 	case <-ctx.Done():
 		t.Fatal("the broker has not noticed its disk")
 	}
