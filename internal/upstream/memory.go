@@ -243,10 +243,14 @@ func (m *memory) learnBroker(id int32, host string, port int32, rack *string) ch
 	if rack != nil {
 		b.Rack = *rack
 	}
-	if id < 0 || m.brokers[id] == b {
+	old := m.brokers[id]
+	if id < 0 || old == b {
 		return unchanged
 	}
 	m.brokers[id] = b
+	if old.Live = true; old == b { // it has only come back
+		return moved
+	}
 	return reshaped
 }
 

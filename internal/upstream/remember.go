@@ -256,7 +256,7 @@ func (c *Cluster) saveToDisk() bool {
 }
 
 func (c *Cluster) keepSaved() {
-	var shared uint64
+	var shared lastShare
 	for {
 		select {
 		case <-c.ctx.Done():

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"reflect"
 	"slices"
+	"time"
 )
 
 // learnt says when the cluster first told what is now known of a topic, and of its settings.
@@ -14,13 +15,21 @@ type learnt struct {
 	SettingsLearnt int64 `json:"settings_learnt,omitempty"`
 }
 
-// share merges the memory into the shared copy, and reports whether that is up to date.
+// lastShare is the revision of the memory that was last merged into the shared copy, and when.
+type lastShare struct {
+	revision uint64
+	at       time.Time
+}
+
+// share merges the memory into the shared copy, and reports whether that is recent enough.
 // Of two sidecars that do so at once, one's news may be missing there until it next has some.
-func (c *Cluster) share(revision *uint64) bool {
-	if c.opts.Shared == nil {
+func (c *Cluster) share(last *lastShare) bool {
+	// Leaders move when a broker fails. A fleet must not all read the copy then, when its records need the store.
+	onlyMoved := c.memory.reshapedAt.Load() <= last.revision && time.Since(last.at) < surveyInterval
+	if c.opts.Shared == nil || onlyMoved {
 		return true
 	}
-	own, latest := c.memory.snapshot(c.opts.Seeds, *revision)
+	own, latest := c.memory.snapshot(c.opts.Seeds, last.revision)
 	if own == nil {
 		return true
 	}
@@ -30,7 +39,7 @@ func (c *Cluster) share(revision *uint64) bool {
 		c.log.Debug("cannot share the cluster's metadata", "error", err)
 		return false
 	}
-	*revision = latest
+	*last = lastShare{latest, time.Now()}
 	return true
 }
 

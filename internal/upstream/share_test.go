@@ -5,14 +5,19 @@ import (
 	"log/slog"
 	"reflect"
 	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 type countingShared struct {
-	data  []byte
-	saves int
+	data         []byte
+	loads, saves int
 }
 
-func (s *countingShared) Load(context.Context) ([]byte, error) { return s.data, nil }
+func (s *countingShared) Load(context.Context) ([]byte, error) {
+	s.loads++
+	return s.data, nil
+}
 
 func (s *countingShared) Save(_ context.Context, data []byte) error {
 	s.data, s.saves = data, s.saves+1
@@ -54,5 +59,30 @@ func TestSharingNeverReplacesLaterNews(t *testing.T) {
 		if err != nil || (c.want == nil) != (shared.saves == 0) || c.want != nil && !reflect.DeepEqual(got, c.want) {
 			t.Errorf("%s: after %d saves and the error %v, the shared copy is %s", name, shared.saves, err, shared.data)
 		}
+	}
+}
+
+func TestABrokerThatRestartsCostsTheSharedCopyNothing(t *testing.T) {
+	shared := &countingShared{}
+	cluster := &Cluster{ctx: t.Context(), opts: Options{Shared: shared}, memory: newMemory()}
+	cluster.memory.learnVersions(&kmsg.ApiVersionsResponse{})
+	var last lastShare
+	tell := func(topic string, epoch int32, brokers ...int32) {
+		news := &kmsg.MetadataResponse{Topics: []kmsg.MetadataResponseTopic{{
+			Topic: &topic, Partitions: []kmsg.MetadataResponseTopicPartition{{Leader: brokers[0], LeaderEpoch: epoch}},
+		}}}
+		for _, id := range brokers {
+			news.Brokers = append(news.Brokers, kmsg.MetadataResponseBroker{NodeID: id, Host: "broker", Port: id})
+		}
+		cluster.memory.learn(news, nil)
+		cluster.share(&last)
+	}
+	tell("a", 0, 1, 2)
+	tell("a", 1, 2)
+	if tell("a", 2, 1, 2); shared.loads != 1 {
+		t.Errorf("the shared copy was read %d times", shared.loads)
+	}
+	if tell("b", 0, 1, 2); shared.saves != 2 {
+		t.Errorf("with a new topic, the shared copy has been written %d times", shared.saves)
 	}
 }

@@ -33,11 +33,13 @@ func measureGrowth(t *testing.T, usual, rounds int, round func(t *testing.T, g *
 	}
 	for _, m := range g.measures {
 		small, large := m.bySize[usual], m.bySize[10*usual]
-		if len(small) > 0 && len(large) > 0 { // -run may have chosen one size
-			from, to := quantile(small, 0.5), quantile(large, 0.5)
-			report(t, fmt.Sprintf("%s: %d, %d", m.name, usual, 10*usual),
-				fmt.Sprintf("%s, %s %s: %.1f times", rounded(from), rounded(to), m.unit, to/from), "10 times")
+		if len(small) == 0 || len(large) == 0 { // -run has chosen one size
+			report(t, m.name, spread(append(small, large...), m.unit), "")
+			continue
 		}
+		from, to := quantile(small, 0.5), quantile(large, 0.5)
+		report(t, fmt.Sprintf("%s: %d, %d", m.name, usual, 10*usual),
+			fmt.Sprintf("%s, %s %s: %.1f times", rounded(from), rounded(to), m.unit, to/from), "10 times")
 	}
 }
 
