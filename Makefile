@@ -81,7 +81,7 @@ chaos:
 fuzz:
 	@failed=; for target in $$(grep -rHo --include '*_test.go' '^func Fuzz[A-Za-z0-9_]*' */ | sed 's|/[^/]*:func |:|' | grep -E '$(RUN)' | sort); do \
 		echo "== $$target"; \
-		go test -run '^$$' -fuzz "^$${target#*:}\$$" -fuzztime $(FUZZTIME) "./$${target%:*}" || failed="$$failed $$target"; \
+		go test -run '^$$' -fuzz "^$${target#*:}\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x "./$${target%:*}" || failed="$$failed $$target"; \
 	done; \
 	if [ -n "$$failed" ]; then echo "failed:$$failed"; exit 1; fi
 
