@@ -98,14 +98,16 @@ func (c *bareClient) awaitAcknowledgement() {
 	c.acknowledged += int64(c.batch.Count())
 }
 
-// stream sends batches, with a fixed number in flight.
-func (c *bareClient) stream(batches, inFlight int) {
+// stream has each client send batches, with a fixed number in flight.
+func stream(batches, inFlight int, clients ...*bareClient) {
 	for i := range batches + inFlight {
-		if i >= inFlight {
-			c.awaitAcknowledgement()
-		}
-		if i < batches {
-			c.send()
+		for _, c := range clients {
+			if i >= inFlight {
+				c.awaitAcknowledgement()
+			}
+			if i < batches {
+				c.send()
+			}
 		}
 	}
 }

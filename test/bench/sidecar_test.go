@@ -113,7 +113,7 @@ func TestRoundTrip(t *testing.T) {
 	figures := inTurn(paths, func(path sidecarPath) []float64 {
 		client := path.connect(t, cluster, 1)
 		defer client.close(cluster)
-		client.stream(100, 1)
+		stream(100, 1, client)
 		atRate, unpaced := client.roundTrips(paced, time.Second/perSecond), client.roundTrips(backToBack, 0)
 		client.readBack()
 		return []float64{quantile(atRate, 0.5), quantile(atRate, 0.99), quantile(unpaced, 0.5)}
@@ -136,7 +136,7 @@ func TestThroughput(t *testing.T) {
 			rate := megabytesPerSecond(bytes, time.Since(start))
 			return []float64{(path.process.Usage().CPU - before).Seconds() / (bytes / 1e9), rate}
 		}
-		return append(cost(func() { client.stream(batches, inFlight) }), cost(client.readBack)...)
+		return append(cost(func() { stream(batches, inFlight, client) }), cost(client.readBack)...)
 	})
 	figures[0].compare(t, "CPU per byte produced", "s/GB", "sidecar: 1.5 times")
 	figures[1].compare(t, "produce throughput", "MB/s", "")
@@ -145,4 +145,20 @@ func TestThroughput(t *testing.T) {
 	for _, path := range paths {
 		report(t, "peak resident memory: "+path.name, mebibytes(path.process.Usage().PeakResident), "sidecar: 64 MiB")
 	}
+}
+
+// The producers, half of them plain, send faster than the broker takes it.
+func TestMemoryAtFullLoad(t *testing.T) {
+	const producers, perBatch, batches, inFlight = 8, 1000, 50, 5
+	cluster := harness.StartBrokers(t, 1, harness.BrokerOptions{})
+	sidecar := harness.StartSidecar(t, cluster, harness.SidecarOptions{})
+	clients := make([]*bareClient, producers)
+	for i := range clients {
+		clients[i] = sidecarPath{addr: sidecar.Addr, plain: i%2 == 0}.connect(t, cluster, perBatch)
+	}
+	stream(batches, inFlight, clients...)
+	for _, client := range clients {
+		client.readBack()
+	}
+	report(t, "sidecar's peak resident memory, 8 producers with five 1 MB batches in flight", mebibytes(sidecar.Usage().PeakResident), "64 MiB")
 }
