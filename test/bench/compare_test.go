@@ -23,7 +23,7 @@ type comparison struct {
 	paths         []series
 }
 
-// comparisons are kept for the chart.
+// comparisons are those with a target, kept for the chart.
 var comparisons []comparison
 
 // compare reports each path's median and spread, and its ratio to the base. The target is that of the ratio.
@@ -34,7 +34,9 @@ func compare(t *testing.T, measure, unit, target string, base series, others ...
 		result := fmt.Sprintf("%s, %.2f times", spread(other.rounds, unit), other.median()/base.median())
 		report(t, measure+": "+other.name, result, target)
 	}
-	comparisons = append(comparisons, comparison{measure, unit, append([]series{base}, others...)})
+	if target != "" {
+		comparisons = append(comparisons, comparison{measure, unit, append([]series{base}, others...)})
+	}
 }
 
 // spread shows the median of several rounds, with the lowest and the highest.
