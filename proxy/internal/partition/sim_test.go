@@ -230,7 +230,8 @@ func (w *world) heal() {
 	w.broker.outage, w.broker.denied, w.broker.maxRecords = up, false, 1000
 	w.drain()
 	for _, c := range w.clients {
-		if c.habit == skipsSequence || c.habit == reusesSequence && w.truncations { // it may stay out of sequence, as it would at a broker
+		// A stated limit: a client that never raises its epoch may stay out of sequence, as it would at a broker.
+		if c.habit == skipsSequence || c.habit == reusesSequence && (w.truncations || w.expiries) {
 			c.restart()
 		}
 	}
