@@ -297,3 +297,31 @@ func TestPoisonIsNotSetAsideWhileTheStoreIsDown(t *testing.T) {
 		t.Errorf("the dead letters are %+v", got)
 	}
 }
+
+func TestPoisonSearchLeavesRoomForOtherPartitions(t *testing.T) {
+	t.Parallel()
+	s := newPoisonStage(t, "franz-eager", "dead_letter", "", 2)
+	direct := harness.Dial(t, s.cluster.Bootstrap()[0])
+	for range 32 { // more than one answer holds
+		direct.Produce(s.topic, 0, harness.PlainBatch(strings.Repeat("x", 64<<10)))
+	}
+	conn := harness.Dial(t, addressesShown(t, s.sidecar)[1])
+	fetch := func(offsets ...int64) []kmsg.FetchResponseTopicPartition {
+		request := kmsg.NewPtrFetchRequest()
+		request.Version, request.Topics = 11, []kmsg.FetchRequestTopic{{Topic: s.topic}}
+		for index, offset := range offsets {
+			p := kmsg.NewFetchRequestTopicPartition()
+			p.Partition, p.FetchOffset, p.PartitionMaxBytes = int32(index), offset, 1<<20
+			request.Topics[0].Partitions = append(request.Topics[0].Partitions, p)
+		}
+		return harness.Call[*kmsg.FetchResponse](conn, request).Topics[0].Partitions
+	}
+	for range 3 { // the last start is served one record alone
+		backPressureJoin(t, conn, s.group, s.topic)
+		fetch(0)
+	}
+	direct.Produce(s.topic, 1, harness.PlainBatch(strings.Repeat("y", 128<<10)))
+	if got := fetch(1, 20); len(got[0].RecordBatches) > 0 || len(got[1].RecordBatches) < 128<<10 {
+		t.Errorf("while a suspect awaits its commit, its partition is served %d bytes and the other %d", len(got[0].RecordBatches), len(got[1].RecordBatches))
+	}
+}

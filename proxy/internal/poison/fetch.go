@@ -37,11 +37,11 @@ func (w *Watcher) fetch(ctx context.Context, client policy.Client, req *kmsg.Fet
 	if req.Version >= 7 && req.SessionEpoch > 0 {
 		return &kmsg.FetchResponse{ErrorCode: kerr.FetchSessionIDNotFound.Code}, nil
 	}
-	req.SessionEpoch, req.MaxBytes = -1, min(req.MaxBytes, maxAnswer)
+	req.SessionEpoch = -1
 	hold := time.NewTimer(min(time.Duration(req.MaxWaitMillis)*time.Millisecond, maxHold))
 	defer hold.Stop()
 	byPlace := w.claims(client, req)
-	putAccusedFirst(req, byPlace)
+	req.MaxBytes = min(req.MaxBytes, maxAnswer+putAccusedFirst(req, byPlace))
 	answer, err := send(req)
 	resp, ok := answer.(*kmsg.FetchResponse)
 	if err != nil || !ok {
@@ -126,16 +126,20 @@ func (w *Watcher) reader(client policy.Client, topic string, rule *policy.Rule) 
 }
 
 // putAccusedFirst keeps the partition that the others wait for from being crowded out of a full answer.
-func putAccusedFirst(req *kmsg.FetchRequest, claims map[place]*claim) {
+// It returns the room that this partition may take, which must not be the others': its records are mostly withheld.
+func putAccusedFirst(req *kmsg.FetchRequest, claims map[place]*claim) (room int32) {
 	for i, t := range req.Topics {
 		for j, p := range t.Partitions {
 			if c := claims[place{t.Topic, t.TopicID, p.Partition}]; c != nil && c.accused {
-				t.Partitions[0], t.Partitions[j] = p, t.Partitions[0]
+				p.PartitionMaxBytes = min(p.PartitionMaxBytes, maxAnswer)
+				t.Partitions[j] = t.Partitions[0]
+				t.Partitions[0] = p
 				req.Topics[0], req.Topics[i] = t, req.Topics[0]
-				return
+				return maxAnswer
 			}
 		}
 	}
+	return 0
 }
 
 // edit sets each claim's answer. If it withheld any, it returns a channel that closes when that may change.
