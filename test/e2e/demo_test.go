@@ -15,7 +15,9 @@ func TestDemoPrintsWhatTheReadmeShows(t *testing.T) {
 		Args: []string{"-weir", harness.Binary(t), "-checkout", harness.Build(t, "./examples/checkout")},
 	}).Stdout
 	times := regexp.MustCompile(`\b(\d\d:\d\d:\d\d|[\d.]+m?s)\b`)
-	timeless := func(text string) string { return strings.Join(strings.Fields(times.ReplaceAllString(text, "TIME")), " ") }
+	timeless := func(text string) string {
+		return strings.Join(strings.Fields(times.ReplaceAllString(text, "TIME")), " ")
+	}
 	if timeless(output) != timeless(readmeBlocks(t, "text")[0]) {
 		t.Errorf("the README shows other output than the demo's:\n%s", output)
 	}
