@@ -66,6 +66,10 @@ func (h *heldHost) NewProducer(done func(store.Producer, delivery.Outcome)) {
 
 func (h *heldHost) ReadBack(_ int64, done func(delivery.Sighting)) { h.reads = append(h.reads, done) }
 
+func (h *heldHost) Search(_ store.Identity, _ time.Time, done func(delivery.Sighting)) {
+	h.reads = append(h.reads, done)
+}
+
 func take[T any](held *[]T, i int) T {
 	taken := (*held)[i]
 	*held = slices.Delete(*held, i, i+1)

@@ -68,6 +68,10 @@ func (l *Lane) judge(b *batch, afterHole bool, now time.Time) ruling {
 		return ruling{fate: sift, await: true}
 	case needsSifting(b.Submission): // sent under an earlier rule, and given back
 		return ruling{fate: settle, reason: store.ReasonInDoubt, cause: b.last, await: true}
+	case l.mayHavePassed(b, flight) && now.Before(b.Deadline):
+		return ruling{} // until the log has been searched
+	case l.mayHavePassed(b, flight):
+		return ruling{fate: settle, reason: store.ReasonInDoubt, cause: flight.Verdict}
 	case verdict.Refused():
 		return judgeRefused(b, flight)
 	case verdict == delivery.Denied:
@@ -82,6 +86,13 @@ func (l *Lane) judge(b *batch, afterHole bool, now time.Time) ruling {
 		return judgeDenied(b, flight, condition.Trouble)
 	}
 	return judgeRetry(b, flight, condition, now)
+}
+
+// mayHavePassed reports whether an earlier run may have written, under a higher limit, a batch that is now too
+// large. A broker checks the size before it looks for duplicates, so storing the records could double them.
+func (l *Lane) mayHavePassed(b *batch, flight *delivery.Flight) bool {
+	return flight.Ended() == delivery.TooLarge && flight.Inherited && !flight.Open() && flight != l.lookedFor &&
+		b.Rule.OnInvalid != policy.Reject
 }
 
 func judgeRefused(b *batch, flight *delivery.Flight) ruling {

@@ -36,6 +36,9 @@ func (l *Lane) send(now time.Time) {
 		switch ended := b.flight.Ended(); {
 		case ended == delivery.Delivered || b.flight != nil && b.flight.Out:
 		case ended != delivery.None:
+			if i == 0 && l.mayHavePassed(b, b.flight) {
+				l.lookFor(b)
+			}
 			return
 		case b.flight.Open() && b.flight != l.lookedFor && delivery.Forgettable(b.Batch, now):
 			l.lookFor(b)
@@ -87,17 +90,17 @@ func (l *Lane) start(b *batch, oldest bool) {
 	})
 }
 
-// lookFor searches the log before a resend that the broker may not know for one. Only a
-// rule that takes no custody gets here: under any other the outbox settles such a batch.
+// lookFor searches the log for a batch that the broker cannot be asked about: one that it refuses for its size, or
+// a resend that it may not know for one. Under a rule that takes custody, the outbox settles the second kind.
 func (l *Lane) lookFor(b *batch) {
-	flight := b.flight
+	flight, wanted := b.flight, digest(b.Batch) // b's buffer may be gone when the search ends
 	flight.Out = true
 	l.host.Search(flight.Identity, time.UnixMilli(b.Batch.FirstTimestamp()), func(seen delivery.Sighting) {
 		flight.Out = false
-		switch seen.Result {
-		case delivery.Found:
+		switch {
+		case seen.Result == delivery.Found && digest(seen.Batch) == wanted: // a client may have used the sequence twice
 			flight.Verdict = delivery.Success(seen.Batch.BaseOffset())
-		case delivery.Unreachable:
+		case seen.Result == delivery.Unreachable:
 			b.last = delivery.NotSent(seen.Why)
 			l.backOff(b)
 		default: // where the log cannot tell, the broker's verdict stands

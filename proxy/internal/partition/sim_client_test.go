@@ -162,7 +162,7 @@ func (c *simClient) submit(b *clientBatch, answer *delivery.Outcome) {
 	// The stated limits for a resend that the lane has no memory of, if the broker has forgotten it too or now refuses
 	// its size, and for old records under a rule that takes no custody, where the log may not be read.
 	forgotten := b.sends > 1 && b.forgettings != w.forgettings
-	if forgotten && (w.expiries || w.limitChanges) || w.expiries && w.unreadable && rule.OnExhausted == policy.Reject {
+	if forgotten && (w.expiries || w.limitChanges && w.unreadable) || w.expiries && w.unreadable && rule.OnExhausted == policy.Reject {
 		w.recordResent(b)
 	}
 	b.rule, b.forgettings = rule, w.forgettings
