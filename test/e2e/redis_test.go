@@ -6,6 +6,7 @@ import (
 	"sync"
 	"testing"
 
+	goredis "github.com/redis/go-redis/v9"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weirmq/weir/test/harness"
@@ -36,11 +37,23 @@ func redisSpool(t *testing.T, client harness.Client, cluster *harness.Cluster, s
 	return sidecar, relay, producer, topic, want
 }
 
+// redisWaitShared waits until Redis has the topic's metadata, which a sidecar shares in the background.
+func redisWaitShared(t *testing.T, server *harness.Redis, topic string) {
+	t.Helper()
+	client := goredis.NewClient(&goredis.Options{Addr: server.Addr})
+	defer client.Close()
+	harness.Eventually(t, "the topic's metadata is shared", func() bool {
+		keys := client.Keys(t.Context(), "*values").Val()
+		return len(keys) == 1 && strings.Contains(strings.Join(client.HVals(t.Context(), keys[0]).Val(), ""), topic)
+	})
+}
+
 func TestRedisAnotherSidecarDeliversADeadOnesSpool(t *testing.T) {
 	t.Parallel()
 	harness.EachClient(t, func(t *testing.T, client harness.Client) {
 		cluster, server := harness.SharedBroker(t), harness.StartRedis(t)
 		dead, relay, _, topic, want := redisSpool(t, client, cluster, server)
+		redisWaitShared(t, server, topic)
 		dead.Kill()
 		if err := os.RemoveAll(dead.DataDir); err != nil {
 			t.Fatal(err)
