@@ -134,12 +134,16 @@ func (l *Log) findBatches(r ReadRequest, visible int64) (stretch, error) {
 			l.reportGap(i, from.offset)
 			continue
 		}
-		to, err := l.seek(s, visible, from.position+int64(max(0, r.MaxBytes)))
+		to, err := l.seek(s, min(visible, l.segmentEnd(i)), from.position+int64(max(0, r.MaxBytes)))
 		l.report(s, err)
 		if to.position > from.position {
 			return stretch{segment: s, from: from, to: to}, nil // if it stopped at damage, the next read says so
 		}
-		if to, err = s.endOfBatchAt(from); err != nil || to.offset > visible {
+		if to, err = s.endOfBatchAt(from); err == nil && to.offset > l.segmentEnd(i) {
+			err = &DamageError{File: s.path, Position: from.position, Cause: errOffsetOrder} // no CRC covers its base offset
+			l.report(s, err)
+		}
+		if err != nil || to.offset > visible {
 			return stretch{}, err
 		}
 		if !r.AtLeastOne && to.position-from.position > int64(r.MaxBytes) {

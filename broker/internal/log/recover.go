@@ -98,8 +98,14 @@ func (l *Log) verifyEnd(i int) error {
 	s := l.segments[i]
 	return l.withIndexes(s, func(h *handle) error {
 		from, err := s.seek(h, anywhere, max(0, s.size-verifiedAtOpen))
+		var end boundary
 		if err == nil {
-			_, err = s.verify(h, from, s.size)
+			end, err = s.verify(h, from, s.size)
+		}
+		if err == nil && end.offset > l.end { // no CRC covers a base offset
+			if end, err = s.seek(h, l.end, anywhere); err == nil {
+				err = &DamageError{File: s.path, Position: end.position, Cause: errOffsetOrder}
+			}
 		}
 		if err == nil {
 			s.markSound(from.position, s.size)

@@ -132,6 +132,24 @@ func TestOldDamageIsFoundByTheFirstReadAndNeverServed(t *testing.T) {
 	same(t, "the offset after the damage", split(data)[0].BaseOffset(), 6)
 }
 
+func TestRaisedOffsetOfASegmentsLastBatchIsDamage(t *testing.T) {
+	f := newFixture(t, smallSegments)
+	f.fill(24) // two segments
+	f.restart()
+	position := 11 * len(f.batch("key=value 0000"))
+	raise := func(b []byte) []byte { b[position+7] += 5; return b }
+	f.tamper(firstSegment, raise)
+	f.ok(f.open())
+	_, result, err := f.fetch(ReadRequest{MaxBytes: 1 << 20})
+	f.ok(err)
+	_, _, err = f.fetch(ReadRequest{Offset: result.Next, MaxBytes: 1 << 20})
+	wantDamage(t, err, firstSegment, position)
+
+	last := f.files(logSuffix)[1]
+	f.tamper(last, raise)
+	wantDamage(t, f.open(), last, position)
+}
+
 func TestMissingSegmentIsReported(t *testing.T) {
 	f := newFixture(t, smallSegments)
 	f.fill(40)
