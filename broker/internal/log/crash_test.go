@@ -297,7 +297,8 @@ func simSeeds(fallback int) uint64 {
 // TestSimCrashAtEveryWrite repeats one run for each change that it makes to the
 // disk, stops the machine there, and checks what comes back and that it works on.
 func TestSimCrashAtEveryWrite(t *testing.T) {
-	for seed := range simSeeds(2) {
+	const runsPerSeed = 100 // roughly, so that this takes no longer than the other simulations
+	for seed := range max(2, simSeeds(0)/runsPerSeed) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			for write, finished := 0, false; !finished; write++ {
