@@ -307,3 +307,30 @@ func TestDigestLeavesOutTimestampsAndNothingElse(t *testing.T) {
 		}
 	})
 }
+
+// searchingHost holds searches of the log too.
+type searchingHost struct {
+	*heldHost
+	searches []func(delivery.Sighting)
+}
+
+func (h *searchingHost) Search(_ store.Identity, _ time.Time, done func(delivery.Sighting)) {
+	h.searches = append(h.searches, done)
+}
+
+func TestOldRecordsAreNotResentAfterCompactionHasThinnedThem(t *testing.T) {
+	host, rule := &searchingHost{heldHost: newHeldHost()}, policy.DefaultRule("team")
+	rule.OnExhausted = policy.Reject
+	lane := New(host, store.LaneKey{ProducerID: clientID}, nil, false)
+	sent, compacted := host.newBatch(1, 3, 0), host.newBatch(1, 1, 0)
+	host.now = host.now.Add(48 * time.Hour)
+	var answer delivery.Outcome
+	lane.Submit(host.submission(sent, rule, func(o delivery.Outcome) { answer = o }))
+	take(&host.attempts, 0).done(delivery.TryAgain("the connection was lost"))
+	host.now = host.now.Add(rule.Retry.MaxBackoff)
+	lane.Step()
+	take(&host.searches, 0)(delivery.Sighting{Result: delivery.Found, Batch: compacted})
+	if answer.Kind != delivery.Delivered || len(host.attempts) > 0 {
+		t.Errorf("the answer is %+v, after %d more attempts", answer, len(host.attempts))
+	}
+}

@@ -98,7 +98,7 @@ func (l *Lane) lookFor(b *batch) {
 	l.host.Search(flight.Identity, time.UnixMilli(b.Batch.FirstTimestamp()), func(seen delivery.Sighting) {
 		flight.Out = false
 		switch {
-		case seen.Result == delivery.Found && digest(seen.Batch) == wanted: // a client may have used the sequence twice
+		case seen.Result == delivery.Found && isOwn(seen.Batch, flight, wanted):
 			flight.Verdict = delivery.Success(seen.Batch.BaseOffset())
 		case seen.Result == delivery.Unreachable:
 			b.last = delivery.NotSent(seen.Why)
@@ -108,6 +108,12 @@ func (l *Lane) lookFor(b *batch) {
 		}
 		l.Step()
 	})
+}
+
+// isOwn compares the records, since a client may have used the sequence twice. Compaction leaves too few to
+// compare, and then an attempt that may have been written is taken at its identity, as a broker would take it.
+func isOwn(found wire.Batch, flight *delivery.Flight, wanted uint64) bool {
+	return flight.Open() && found.Count() < flight.Identity.Records || digest(found) == wanted
 }
 
 // backOff counts a failure. The pause is cut short for one last try before the deadline.
