@@ -1,16 +1,12 @@
 package announce
 
 import (
-	"context"
-	"crypto/sha256"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/weirmq/weir/dlq"
 	"github.com/weirmq/weir/internal/store"
-	"github.com/weirmq/weir/policy"
 )
 
 // The kinds of event that this package raises itself.
@@ -58,62 +54,4 @@ func merge(events []Event, e Event) []Event {
 		}
 	}
 	return append(events, e)
-}
-
-// A notice is a note with a list of events:
-//
-//	notice/<hash of team and URL>/<entry ID>
-//
-// The URL itself may hold a token, and stays out of the store.
-const (
-	noticePrefix    = "notice/"
-	noticeRetention = 7 * 24 * time.Hour
-	notePage        = 1000
-)
-
-func queueOf(rule *policy.Rule) string {
-	hash := sha256.Sum256([]byte(rule.Team + "\x00" + string(rule.Notify.URL)))
-	return fmt.Sprintf("%s%x/", noticePrefix, hash[:8])
-}
-
-// Notes returns what to commit so that the rule's webhook is told of these events: nothing, if it has none.
-func Notes(rule *policy.Rule, events ...Event) []store.Note {
-	if rule == nil || rule.Notify == nil {
-		return nil
-	}
-	return []store.Note{newNote(queueOf(rule)+store.NewEntryID(time.Now()).String(), events)}
-}
-
-func newNote[T any](key string, body T) store.Note {
-	note, err := store.NewNote(key, body)
-	if err != nil {
-		panic(err) // this package's types always encode
-	}
-	return note
-}
-
-// expireNotices drops what no webhook has taken for a week, or no rule wants any more.
-func (s *Store) expireNotices(ctx context.Context) error {
-	cutoff := store.FirstEntryID(time.Now().Add(-noticeRetention)).String()
-	for after := ""; ; {
-		notes, err := s.Notes(ctx, noticePrefix, after, notePage)
-		if len(notes) == 0 {
-			return err
-		}
-		queue := notes[0].Key[:strings.LastIndexByte(notes[0].Key, '/')+1]
-		var expired []store.Note
-		for _, note := range notes {
-			if note.Key < queue+cutoff {
-				expired = append(expired, store.Note{Key: note.Key})
-			}
-		}
-		if len(expired) == 0 {
-			after = queue + "\x7f"
-			continue
-		}
-		s.log.Warn("dropped notices that no webhook took for a week", "notices", len(expired))
-		if err := s.Store.Commit(ctx, &store.Tx{Notes: expired}); err != nil {
-			return err
-		}
-	}
 }

@@ -19,7 +19,7 @@ type Submission struct {
 	Unruled bool
 	Acks    int16
 
-	Refusal    *Outcome
+	Refusal    *Outcome          // if the rule fails the whole batch
 	Invalid    []Fault           // in order
 	MessageIDs []store.MessageID // one per record; zero where it has none
 

@@ -122,7 +122,7 @@ func parseDuration(text string) (time.Duration, error) {
 	}
 }
 
-// FormatDuration spells a duration without the parts that are zero.
+// FormatDuration spells a duration without the zero parts at its end.
 func FormatDuration(d time.Duration) string {
 	switch {
 	case d == 0:

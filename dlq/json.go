@@ -1,0 +1,110 @@
+package dlq
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+// Data is bytes that JSON carries without loss: null, a string if they are text, or else {"base64": "..."}.
+type Data []byte
+
+// IsText reports whether d is UTF-8 with no control characters but those that texts and logs have.
+func (d Data) IsText() bool {
+	for _, b := range d {
+		if b < ' ' && b != '\n' && b != '\r' && b != '\t' && b != '\x1b' {
+			return false
+		}
+	}
+	return utf8.Valid(d)
+}
+
+// cut copies at most size bytes, and does not end inside a character.
+func (d Data) cut(size int) Data {
+	if len(d) <= size {
+		return bytes.Clone(d)
+	}
+	end := size
+	for end > size-utf8.UTFMax && !utf8.RuneStart(d[end]) {
+		end--
+	}
+	return bytes.Clone(d[:end])
+}
+
+type binaryData struct {
+	Base64 []byte `json:"base64"`
+}
+
+// MarshalJSON implements json.Marshaler.
+func (d Data) MarshalJSON() ([]byte, error) {
+	switch {
+	case d == nil:
+		return []byte("null"), nil
+	case d.IsText():
+		return marshalPlain(string(d))
+	}
+	return json.Marshal(binaryData{d})
+}
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (d *Data) UnmarshalJSON(raw []byte) error {
+	switch raw[0] {
+	case 'n':
+		*d = nil
+		return nil
+	case '"':
+		var text string
+		err := json.Unmarshal(raw, &text)
+		// The decoder turns half a surrogate pair into U+FFFD without a word.
+		if n := strings.Count(text, "\ufffd"); n > 0 && n > bytes.Count(raw, []byte("\ufffd"))+bytes.Count(bytes.ToLower(raw), []byte(`\ufffd`)) {
+			return errors.New(`a string has half of a \u surrogate pair; write such bytes as {"base64": "..."}`)
+		}
+		*d = append(Data{}, text...)
+		return err
+	}
+	var binary binaryData
+	decoder := json.NewDecoder(bytes.NewReader(raw))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&binary); err != nil || binary.Base64 == nil {
+		return fmt.Errorf(`%.40s is not null, a string or valid {"base64": "..."}; JSON goes inside a string`, raw)
+	}
+	*d = binary.Base64
+	return nil
+}
+
+// marshalPlain leaves <, > and & as they are, for people who edit the result.
+func marshalPlain[T any](value T) ([]byte, error) {
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(value)
+	return bytes.TrimSuffix(out.Bytes(), []byte("\n")), err
+}
+
+// WriteJSONLine writes one line of JSON in which whatever a terminal would act on or hide is escaped.
+func WriteJSONLine[T any](w io.Writer, value T) error {
+	line, err := marshalPlain(value)
+	if err != nil {
+		return err
+	}
+	hidden := func(r rune) bool { return r >= 0x7f && !strconv.IsGraphic(r) }
+	var escaped []byte
+	for at := bytes.IndexFunc(line, hidden); at >= 0; at = bytes.IndexFunc(line, hidden) {
+		r, size := utf8.DecodeRune(line[at:])
+		escaped, line = append(escaped, line[:at]...), line[at+size:]
+		for _, unit := range utf16.AppendRune(nil, r) {
+			escaped = fmt.Appendf(escaped, `\u%04x`, unit)
+		}
+	}
+	if escaped != nil {
+		line = append(escaped, line...)
+	}
+	_, err = w.Write(append(line, '\n'))
+	return err
+}
