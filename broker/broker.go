@@ -139,11 +139,7 @@ func (b *Broker) advertised() (host string, port int32) {
 // serve joins the cluster and then answers clients.
 func (b *Broker) serve(ctx context.Context, settings *meta.BrokerConfig) error {
 	dial := func(ctx context.Context, id int32) (net.Conn, error) {
-		conn, err := b.node.Peers().Dial(ctx, id, peer.Replication)
-		if err != nil {
-			return nil, err
-		}
-		return conn, nil
+		return b.node.Peers().Dial(ctx, id, peer.Replication)
 	}
 	peers := interbroker.NewClient(dial)
 	b.onClose(peers.Close)

@@ -115,7 +115,7 @@ func withDefault(img *meta.Image, setting *meta.Setting, layers []meta.Layer, fa
 	case meta.MinInsyncReplicas:
 		value = (&meta.Topic{Config: &meta.TopicConfig{}}).MinISRAt(factor)
 	case "default.replication.factor":
-		value = min(3, len(img.Voters))
+		value = int(img.BuiltInReplicationFactor())
 	default:
 		return layers
 	}

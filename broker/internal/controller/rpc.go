@@ -72,11 +72,7 @@ func (n *Node) serveRPC() {
 		MaxIdleConnsPerHost: 4, IdleConnTimeout: time.Minute, DisableCompression: true,
 		DialContext: func(ctx context.Context, _, addr string) (net.Conn, error) {
 			host, _, _ := net.SplitHostPort(addr)
-			conn, err := n.network.Dial(ctx, brokerID(host), peer.Control)
-			if err != nil {
-				return nil, err
-			}
-			return conn, nil
+			return n.network.Dial(ctx, brokerID(host), peer.Control)
 		},
 	}}
 	n.tasks.Go(func() { _ = n.server.Serve(n.network.Listen(peer.Control)) })

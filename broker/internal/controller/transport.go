@@ -79,11 +79,7 @@ func (s stream) Addr() net.Addr { return s.self }
 func (s stream) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	conn, err := s.network.Dial(ctx, brokerID(address), peer.Raft)
-	if err != nil {
-		return nil, err
-	}
-	return conn, nil
+	return s.network.Dial(ctx, brokerID(address), peer.Raft)
 }
 
 type brokerAddr string

@@ -17,12 +17,12 @@ func joinFailure(memberID string, err *kerr.Error) *kmsg.JoinGroupResponse {
 }
 
 // checkJoin refuses what is wrong with a join whatever the state of its group.
-func checkJoin(config *Config, req *kmsg.JoinGroupRequest) *kerr.Error {
+func checkJoin(limits *config, req *kmsg.JoinGroupRequest) *kerr.Error {
 	longName := func(p kmsg.JoinGroupRequestProtocol) bool { return len(p.Name) > maxNameBytes }
 	switch session := millis(req.SessionTimeoutMillis); {
 	case !validGroupID(req.Group):
 		return kerr.InvalidGroupID
-	case session < config.MinSessionTimeout || session > config.MaxSessionTimeout:
+	case session < limits.MinSessionTimeout || session > limits.MaxSessionTimeout:
 		return kerr.InvalidSessionTimeout
 	case len(req.Protocols) > maxProtocols || slices.ContainsFunc(req.Protocols, longName),
 		max(len(req.MemberID), len(text(req.InstanceID)), len(req.ProtocolType)) > maxNameBytes:

@@ -144,17 +144,17 @@ func TestAStableGroupOutlivesItsCoordinator(t *testing.T) {
 
 func TestJoinsThatAreRefused(t *testing.T) {
 	for name, test := range map[string]struct {
-		change func(*kmsg.JoinGroupRequest, *Config)
+		change func(*kmsg.JoinGroupRequest, *config)
 		want   *kerr.Error
 	}{
-		"no group":       {func(r *kmsg.JoinGroupRequest, _ *Config) { r.Group = "" }, kerr.InvalidGroupID},
-		"huge group ID":  {func(r *kmsg.JoinGroupRequest, _ *Config) { r.Group = strings.Repeat("g", 1<<15) }, kerr.InvalidGroupID},
-		"short session":  {func(r *kmsg.JoinGroupRequest, _ *Config) { r.SessionTimeoutMillis = 999 }, kerr.InvalidSessionTimeout},
-		"other type":     {func(r *kmsg.JoinGroupRequest, _ *Config) { r.ProtocolType = "connect" }, kerr.InconsistentGroupProtocol},
-		"other strategy": {func(r *kmsg.JoinGroupRequest, _ *Config) { r.Protocols[0].Name = "range" }, kerr.InconsistentGroupProtocol},
-		"no strategy":    {func(r *kmsg.JoinGroupRequest, _ *Config) { r.Protocols = nil }, kerr.InconsistentGroupProtocol},
-		"made-up ID":     {func(r *kmsg.JoinGroupRequest, _ *Config) { r.MemberID = "x" }, kerr.UnknownMemberID},
-		"full":           {func(_ *kmsg.JoinGroupRequest, c *Config) { c.MaxSize = 1 }, kerr.GroupMaxSizeReached},
+		"no group":       {func(r *kmsg.JoinGroupRequest, _ *config) { r.Group = "" }, kerr.InvalidGroupID},
+		"huge group ID":  {func(r *kmsg.JoinGroupRequest, _ *config) { r.Group = strings.Repeat("g", 1<<15) }, kerr.InvalidGroupID},
+		"short session":  {func(r *kmsg.JoinGroupRequest, _ *config) { r.SessionTimeoutMillis = 999 }, kerr.InvalidSessionTimeout},
+		"other type":     {func(r *kmsg.JoinGroupRequest, _ *config) { r.ProtocolType = "connect" }, kerr.InconsistentGroupProtocol},
+		"other strategy": {func(r *kmsg.JoinGroupRequest, _ *config) { r.Protocols[0].Name = "range" }, kerr.InconsistentGroupProtocol},
+		"no strategy":    {func(r *kmsg.JoinGroupRequest, _ *config) { r.Protocols = nil }, kerr.InconsistentGroupProtocol},
+		"made-up ID":     {func(r *kmsg.JoinGroupRequest, _ *config) { r.MemberID = "x" }, kerr.UnknownMemberID},
+		"full":           {func(_ *kmsg.JoinGroupRequest, c *config) { c.MaxSize = 1 }, kerr.GroupMaxSizeReached},
 	} {
 		r := newRig(t)
 		r.settle(r.classicClient(""))

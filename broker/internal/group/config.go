@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// Config holds the broker settings that groups obey.
-type Config struct {
+// config holds the broker settings that groups obey.
+type config struct {
 	// InitialRebalanceDelay is how long an empty classic group waits after each new member for another.
 	InitialRebalanceDelay time.Duration
 	// MinSessionTimeout and MaxSessionTimeout bound the session timeout that a classic member may ask for.

@@ -66,7 +66,7 @@ func (c *Coordinator) Close() { c.runtime.Close() }
 func NewTopic(image *meta.Image) meta.NewTopic {
 	factor := image.Config.OffsetsTopicFactor
 	if factor == 0 {
-		factor = int16(min(3, len(image.Voters)))
+		factor = image.BuiltInReplicationFactor()
 	}
 	return meta.NewTopic{
 		Name:              meta.OffsetsTopic,
@@ -80,9 +80,9 @@ func NewTopic(image *meta.Image) meta.NewTopic {
 	}
 }
 
-func (c *Coordinator) config() Config {
+func (c *Coordinator) config() config {
 	settings := c.options.Image().Config
-	return Config{
+	return config{
 		InitialRebalanceDelay:     settings.GroupInitialRebalanceDelay,
 		MinSessionTimeout:         settings.GroupMinSessionTimeout,
 		MaxSessionTimeout:         settings.GroupMaxSessionTimeout,
@@ -133,6 +133,6 @@ func (c *Coordinator) PartitionFor(group string) int32 {
 }
 
 func (c *Coordinator) elected(partition int32) bool {
-	t := c.options.Image().Topics[meta.OffsetsTopic]
-	return t != nil && t.Partition(partition) != nil && t.Partition(partition).Leader == c.options.BrokerID
+	p := c.options.Image().Topics[meta.OffsetsTopic].Partition(partition)
+	return p != nil && p.Leader == c.options.BrokerID
 }

@@ -48,7 +48,7 @@ func newRig(t fataler) *rig {
 	r.setTopics(map[string]int32{"a": 6, "b": 2})
 	ids := 0
 	env := &environment{
-		config: Config{
+		config: config{
 			InitialRebalanceDelay: testDelay, MinSessionTimeout: time.Second, MaxSessionTimeout: time.Hour,
 			ConsumerSessionTimeout: testSession, ConsumerHeartbeatInterval: time.Second,
 			MaxSize: 100, MaxOffsetMetadata: 10, OffsetRetention: testRetention, RetentionCheckInterval: time.Hour,

@@ -96,8 +96,11 @@ func (img *Image) DefaultReplicationFactor() int16 {
 	if factor := img.Config.DefaultReplicationFactor; factor > 0 {
 		return factor
 	}
-	return int16(min(3, len(img.Voters)))
+	return img.BuiltInReplicationFactor()
 }
+
+// BuiltInReplicationFactor holds wherever no setting names a factor.
+func (img *Image) BuiltInReplicationFactor() int16 { return int16(min(3, len(img.Voters))) }
 
 const cordonedKey = "broker.cordoned"
 

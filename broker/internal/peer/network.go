@@ -102,7 +102,7 @@ func (n *Network) track(raw net.Conn) *Conn {
 }
 
 // Dial connects to a broker. It gives up after five seconds at most.
-func (n *Network) Dial(ctx context.Context, broker int32, protocol Protocol) (*Conn, error) {
+func (n *Network) Dial(ctx context.Context, broker int32, protocol Protocol) (net.Conn, error) {
 	addr, _ := n.directory.Lookup(broker)
 	if addr == "" {
 		return nil, fmt.Errorf("no peer address is known for broker %d", broker)

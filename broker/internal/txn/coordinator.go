@@ -83,7 +83,7 @@ func NewTopic(image *meta.Image) meta.NewTopic {
 		},
 	}
 	if topic.ReplicationFactor == 0 {
-		topic.ReplicationFactor = int16(min(3, len(image.Voters)))
+		topic.ReplicationFactor = image.BuiltInReplicationFactor()
 	}
 	if settings.TransactionTopicMinISR > 0 {
 		topic.Configs[meta.MinInsyncReplicas] = strconv.Itoa(int(settings.TransactionTopicMinISR))
