@@ -68,7 +68,18 @@ func start(ctx context.Context, cfg Config, fs vfs.FS) (*Broker, error) {
 		return nil, &ConfigError{err}
 	}
 	b.onClose(b.metrics.unregisterAll)
-	if err = b.open(ctx, static); err == nil {
+	opened := make(chan error, 1)
+	go func() { opened <- b.open(ctx, static) }()
+	select {
+	case err = <-opened:
+	case <-b.disk.hung: // in the recovery of a log; the folder and ports are freed when the disk answers
+		go func() {
+			<-opened
+			_ = b.Close()
+		}()
+		return nil, b.disk.err
+	}
+	if err == nil {
 		err = b.serve(ctx, settings)
 	}
 	if err != nil {

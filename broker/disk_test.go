@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/weirmq/weir/broker/internal/vfs"
+	"github.com/weirmq/weir/internal/fsutil"
 	"github.com/weirmq/weir/test/harness"
 )
 
@@ -37,6 +38,54 @@ func (f hangingFile) WriteAt(p []byte, off int64) (int, error) {
 		<-f.fs.release
 	}
 	return f.File.WriteAt(p, off)
+}
+
+// hungFS opens no file and syncs no folder until release is closed.
+type hungFS struct {
+	vfs.FS
+	release chan struct{}
+}
+
+func (h hungFS) Open(name string) (vfs.File, error) {
+	<-h.release
+	return h.FS.Open(name)
+}
+
+func (h hungFS) SyncDir(dir string) error {
+	<-h.release
+	return h.FS.SyncDir(dir)
+}
+
+func TestStartFailsIfTheDiskHangsInRecovery(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	cfg := Config{Listen: "127.0.0.1:0", DataDir: t.TempDir(), Logger: slog.New(slog.DiscardHandler)}
+	first, err := Start(ctx, cfg)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := first.Close(); err != nil {
+		t.Fatal(err)
+	}
+
+	cfg.Settings = map[string]string{"broker.disk.timeout.ms": "1000"}
+	disk := hungFS{vfs.OS, make(chan struct{})}
+	context.AfterFunc(ctx, func() { close(disk.release) })
+	if _, err := start(ctx, cfg, disk); ctx.Err() != nil || err == nil || !strings.Contains(err.Error(), "has not answered") {
+		t.Fatalf("the start gave %v, and its context %v", err, ctx.Err())
+	}
+
+	cancel() // the disk answers
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
+		lock, err := fsutil.LockDir(cfg.DataDir)
+		if err == nil {
+			_ = lock.Close()
+			return
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("the folder was not freed: %v", err)
+		}
+	}
 }
 
 func TestLeaderWhoseDiskHangsLeavesTheCluster(t *testing.T) {
