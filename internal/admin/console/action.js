@@ -43,8 +43,9 @@ function open(action, chosen, changed) {
   const dialog = element('dialog', {}, form);
   let acted = false, plans = 0, through = '';
 
-  const request = () => new URLSearchParams([
-    ...chosen, ['all', 'true'], ...through ? [['through', through]] : [],
+  /** @param {string} newest */
+  const request = newest => new URLSearchParams([
+    ...chosen, ['all', 'true'], ...newest ? [['through', newest]] : [],
     ...[...new FormData(form)].map(([name, value]) => [name, String(value).trim()]).filter(([, value]) => value),
   ]);
 
@@ -52,11 +53,12 @@ function open(action, chosen, changed) {
     const turn = ++plans;
     try {
       const stats = await api.stats(chosen);
-      through = stats.through ?? ''; // what is stored after the operator has looked is left alone
+      const newest = stats.through ?? '';
       const warnings = stats.total.in_outbox > 0 ? [`${number(stats.total.in_outbox)} of them are in the outbox, and would be delivered by themselves`] : [];
       const planned = action === 'purge' ? {done: stats.total.records, warnings}
-        : await api.run('replay', new URLSearchParams([...request(), ['dry_run', 'true']]), stop.signal);
+        : await api.run('replay', new URLSearchParams([...request(newest), ['dry_run', 'true']]), stop.signal);
       if (turn !== plans) return;
+      through = newest; // only now, with its count: what is stored after the operator has looked is left alone
       confirm.disabled = planned.done === 0;
       fill(confirm, `${verb} ${count(planned.done)}`);
       fill(report, element('p', {}, `${count(planned.done)} will be ${action === 'purge' ? 'deleted for good. This cannot be undone.' : 'sent.'}`), ...remarks(planned));
@@ -80,7 +82,7 @@ function open(action, chosen, changed) {
   form.onsubmit = async event => {
     event.preventDefault();
     if (acted) return;
-    const query = request();
+    const query = request(through);
     plans++;
     acted = options.disabled = confirm.hidden = true;
     bar.hidden = false;
