@@ -68,10 +68,13 @@ func start(ctx context.Context, cfg Config, fs vfs.FS) (*Broker, error) {
 		return nil, &ConfigError{err}
 	}
 	b.onClose(b.metrics.unregisterAll)
-	opened := make(chan error, 1)
-	go func() { opened <- b.open(ctx, static) }()
+	opened := make(chan struct{})
+	go func() {
+		defer close(opened)
+		err = b.open(ctx, static)
+	}()
 	select {
-	case err = <-opened:
+	case <-opened:
 	case <-b.disk.hung: // in the recovery of a log; the folder and ports are freed when the disk answers
 		go func() {
 			<-opened
