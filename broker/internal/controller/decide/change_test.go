@@ -51,6 +51,19 @@ func TestMoveIsCancelledOnlyIfNothingIsLost(t *testing.T) {
 	}
 }
 
+func TestMoveKeepsTheSpareCopyWhileTheISRIsTooSmall(t *testing.T) {
+	c := newCluster(t, 5, []int32{1, 2, 3}, nil)
+	c.must(c.move(1, 4, 5))
+	c.must(c.proposal(1, 4))
+	c.fence(4)
+	c.refused(c.move(), kerr.InvalidReplicaAssignment)
+	c.start(4, intact)
+	c.refused(c.move(1, 2, 5), kerr.InvalidReplicaAssignment)
+	c.must(c.proposal(1, 2))
+	c.must(c.move())
+	c.expect("leader 1 isr [1 2]")
+}
+
 func TestDefaultReplicationCountsVotersNotSurvivors(t *testing.T) {
 	c := newCluster(t, 2, nil, nil) // voter 3 has never started
 	request := &Command{CreateTopics: []meta.NewTopic{{Name: topicName, ID: meta.NewUUID(), Partitions: -1, ReplicationFactor: -1}}}

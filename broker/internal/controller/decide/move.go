@@ -34,11 +34,11 @@ func (d *Draft) move(request Move) *meta.Error {
 		return meta.Errorf(kerr.InvalidReplicationFactor, "the replication factor would change from %d to %d", len(original), len(request.Target))
 	}
 	// What an earlier move added and this one does not want goes at once, unless the
-	// partition has come to depend on it.
+	// partition has come to depend on it. While the ISR is too small, those that left it hold the spare copies.
 	replicas := union(original, request.Target)
 	needed := min(len(p.ISR), t.MinISR(p))
 	safe := union(p.Eligible, p.LastKnown)
-	if len(within(p.ISR, replicas)) < needed || needed == 0 && len(within(safe, replicas)) < len(safe) {
+	if len(within(p.ISR, replicas)) < needed || len(within(safe, replicas)) < len(safe) {
 		return meta.Errorf(kerr.InvalidReplicaAssignment,
 			"%s-%d depends on the replicas %v that its move added: wait until more of %v are in sync", t.Name, index, p.Adding, original)
 	}
