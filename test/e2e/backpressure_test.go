@@ -123,9 +123,13 @@ func TestBackPressureOfSlowConsumersHoldsNoRecordsAndStopsNoProducer(t *testing.
 			harness.Settled(t, "the fetches", connections-1, func() float64 { return sidecar.Metrics().Sum("weir_client_requests_total", "api=Fetch") })
 			checkBroker(8)
 			checkSidecar(48)
-			if held := sidecar.Metrics().Sum("weir_client_buffered_bytes"); held > 1<<20 {
-				t.Fatalf("consumers that do not read hold %v bytes of the producers' budget", held)
-			}
+			// A decoded answer counts while it is edited, so one look may catch it. One that waits for its consumer must not.
+			harness.Retry(t, "the producers' budget to be free of records", func() error {
+				if held := sidecar.Metrics().Sum("weir_client_buffered_bytes"); held >= batchBytes {
+					return fmt.Errorf("consumers that do not read hold %.0f bytes of it", held)
+				}
+				return nil
+			})
 			harness.StartFlood(t, port, 1, 8, backPressureWrite(topic, batchBytes)).Finish(harness.Delivered)
 		})
 	}
