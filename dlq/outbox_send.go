@@ -92,11 +92,11 @@ func (o *Outbox) search(p *parcel) {
 		}
 	}
 	o.searching = true
-	o.host.Search(p.identity(), since, func(seen delivery.Sighting) {
+	o.host.Search(delivery.Seek(p.identity(), p.batch, since), func(seen delivery.Sighting) {
 		o.searching = false
+		p.flight.See(seen)
 		switch seen.Result {
 		case delivery.Found:
-			p.flight.Verdict = delivery.Success(seen.Batch.BaseOffset())
 			o.delivered(p)
 		case delivery.Unreachable:
 			o.stall(p.entries[0], seen.Why)

@@ -138,7 +138,7 @@ func (l *Lane) admitWaiting(s *delivery.Submission) bool {
 		}
 		original := fingerprint(b, 0)
 		if original.CRC != s.Batch.CRC() {
-			original.Digest = digest(b.Batch)
+			original.Digest = delivery.Digest(b.Batch)
 		}
 		if matches(&original, s.Batch) {
 			l.host.Note(eventFor(delivery.RecordsResent, s))
@@ -201,7 +201,7 @@ func (l *Lane) compareWithLog(s *delivery.Submission, f *store.Fingerprint) {
 		waiting := len(l.inbox) > 0 && l.inbox[0] == s
 		switch {
 		case seen.Result == delivery.Found:
-			f.Digest = digest(seen.Batch)
+			f.Digest = delivery.Digest(seen.Batch)
 		case !waiting:
 		case seen.Result == delivery.Unreachable:
 			l.inbox = shift(l.inbox)

@@ -81,7 +81,7 @@ func (l *Lane) plan(t *taking, b *batch, r ruling, now time.Time) {
 	t.receipts = append(t.receipts, receipt)
 	if !l.stamped {
 		f := fingerprint(b, delivery.NoOffset)
-		f.Digest = digest(b.Batch)
+		f.Digest = delivery.Digest(b.Batch)
 		t.prints = append(t.prints, f)
 	}
 }

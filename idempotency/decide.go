@@ -76,7 +76,7 @@ func (l *Lane) giveBack(cause delivery.Outcome) {
 		returned := make([]returnedBatch, len(l.queue))
 		for i, b := range l.queue {
 			returned[i] = returnedBatch{fingerprint(b, 0), b.flight}
-			returned[i].print.Digest = digest(b.Batch)
+			returned[i].print.Digest = delivery.Digest(b.Batch)
 			if ended := b.flight.Ended(); ended != delivery.None && ended != delivery.Delivered {
 				b.flight.Verdict = delivery.Outcome{} // the resend asks the broker afresh
 			}

@@ -1,11 +1,9 @@
 package idempotency
 
 import (
-	"encoding/binary"
 	"slices"
 
-	"github.com/cespare/xxhash/v2"
-
+	"github.com/weirmq/weir/internal/delivery"
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/internal/wire"
 )
@@ -13,8 +11,6 @@ import (
 const (
 	historyBatches = 128 // remembered in memory
 	savedBatches   = 64  // of which these outlive a restart, in a lane that has a record
-	// maxDigested bounds the work of a digest. A batch that expands to more is hashed as it is.
-	maxDigested = 8 << 20
 )
 
 // history holds the fingerprints of a lane's last decided batches, oldest first.
@@ -58,40 +54,7 @@ func fingerprint(b *batch, offset int64) store.Fingerprint {
 	return store.Fingerprint{Sequence: b.sequence, Records: b.Batch.Count(), CRC: b.Batch.CRC(), Offset: offset}
 }
 
-// digest hashes a batch's records, leaving out the timestamps, which some clients
-// set anew when they resend. It is never 0.
-func digest(b wire.Batch) uint64 {
-	hash := xxhash.New()
-	var length [4]byte
-	number := func(n int) {
-		binary.BigEndian.PutUint32(length[:], uint32(n))
-		_, _ = hash.Write(length[:])
-	}
-	field := func(data []byte) {
-		if data == nil {
-			number(-1)
-			return
-		}
-		number(len(data))
-		_, _ = hash.Write(data)
-	}
-	err := b.EachRecord(maxDigested, func(r *wire.Record) error {
-		field(r.Key)
-		field(r.Value)
-		number(len(r.Headers))
-		for _, h := range r.Headers {
-			field(h.Key)
-			field(h.Value)
-		}
-		return nil
-	})
-	if err != nil {
-		field(b[wire.BatchHeaderSize:])
-	}
-	return hash.Sum64() | 1
-}
-
 // matches reports whether b holds the records that f describes. f must have a digest, or an equal CRC.
 func matches(f *store.Fingerprint, b wire.Batch) bool {
-	return f.Sequence == b.BaseSequence() && f.Records == b.Count() && (f.CRC == b.CRC() || f.Digest == digest(b))
+	return f.Sequence == b.BaseSequence() && f.Records == b.Count() && (f.CRC == b.CRC() || f.Digest == delivery.Digest(b))
 }

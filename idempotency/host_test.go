@@ -66,7 +66,7 @@ func (h *heldHost) NewProducer(done func(store.Producer, delivery.Outcome)) {
 
 func (h *heldHost) ReadBack(_ int64, done func(delivery.Sighting)) { h.reads = append(h.reads, done) }
 
-func (h *heldHost) Search(_ store.Identity, _ time.Time, done func(delivery.Sighting)) {
+func (h *heldHost) Search(_ delivery.Sought, done func(delivery.Sighting)) {
 	h.reads = append(h.reads, done)
 }
 

@@ -93,27 +93,23 @@ func (l *Lane) start(b *batch, oldest bool) {
 // lookFor searches the log for a batch that the broker cannot be asked about: one that it refuses for its size, or
 // a resend that it may not know for one. Under a rule that takes custody, the outbox settles the second kind.
 func (l *Lane) lookFor(b *batch) {
-	flight, wanted := b.flight, digest(b.Batch) // b's buffer may be gone when the search ends
+	flight := b.flight
+	sought := delivery.Seek(flight.Identity, b.Batch, time.UnixMilli(b.Batch.FirstTimestamp()))
 	flight.Out = true
-	l.host.Search(flight.Identity, time.UnixMilli(b.Batch.FirstTimestamp()), func(seen delivery.Sighting) {
+	l.host.Search(sought, func(seen delivery.Sighting) {
 		flight.Out = false
 		switch {
-		case seen.Result == delivery.Found && isOwn(seen.Batch, flight, wanted):
-			flight.Verdict = delivery.Success(seen.Batch.BaseOffset())
 		case seen.Result == delivery.Unreachable:
 			b.last = delivery.NotSent(seen.Why)
 			l.backOff(b)
+		case seen.Result == delivery.Found && !flight.Open() && !sought.Holds(seen.Batch):
+			l.lookedFor = flight // that an earlier run sent it is only a guess, so its identity is not enough
 		default: // where the log cannot tell, the broker's verdict stands
+			flight.See(seen)
 			l.lookedFor = flight
 		}
 		l.Step()
 	})
-}
-
-// isOwn compares the records, since a client may have used the sequence twice. Compaction leaves too few to
-// compare, and then an attempt that may have been written is taken at its identity, as a broker would take it.
-func isOwn(found wire.Batch, flight *delivery.Flight, wanted uint64) bool {
-	return flight.Open() && found.Count() < flight.Identity.Records || digest(found) == wanted
 }
 
 // backOff counts a failure. The pause is cut short for one last try before the deadline.

@@ -25,8 +25,8 @@ type Port interface {
 	Send(a Attempt, done func(Outcome))
 	// NewProducer asks the cluster for a producer ID. The Outcome is Delivered on success.
 	NewProducer(done func(store.Producer, Outcome))
-	// Search looks in the log for the batch written under id, whose newest record is no older than since.
-	Search(id store.Identity, since time.Time, done func(Sighting))
+	// Search looks in the log for a batch.
+	Search(s Sought, done func(Sighting))
 	// ReadBack reads the batch at an offset.
 	ReadBack(offset int64, done func(Sighting))
 
@@ -47,23 +47,6 @@ type Attempt struct {
 	Timeout  time.Duration
 	Client   string
 }
-
-// Sighting is the result of a look in the log.
-type Sighting struct {
-	Result Sight
-	Batch  wire.Batch // if Found
-	Why    string     // if Unreachable or Unknowable
-}
-
-// Sight says what a look in the log showed.
-type Sight uint8
-
-const (
-	Found       Sight = iota + 1
-	Absent            // the log is whole, and the batch is not in it
-	Unreachable       // the cluster did not answer; ask again later
-	Unknowable        // the log may not be read, has lost records, or is too long to read
-)
 
 // Event is something to count and perhaps to log.
 type Event struct {

@@ -59,8 +59,8 @@ func (h *host) NewProducer(done func(store.Producer, delivery.Outcome)) {
 	})
 }
 
-func (h *host) Search(id store.Identity, since time.Time, done func(delivery.Sighting)) {
-	h.Port.Search(id, since, h.sighted(done))
+func (h *host) Search(s delivery.Sought, done func(delivery.Sighting)) {
+	h.Port.Search(s, h.sighted(done))
 }
 
 func (h *host) ReadBack(offset int64, done func(delivery.Sighting)) {

@@ -296,3 +296,36 @@ func TestOldRecordsAreLookedForBeforeARetry(t *testing.T) {
 		}
 	}
 }
+
+// Nothing remembers the first records across the restart, and the broker would swallow the second as their duplicate.
+func TestSearchDoesNotTakeOtherRecordsForItsOwn(t *testing.T) {
+	for _, action := range []policy.Action{policy.Reject, policy.DeadLetter} {
+		t.Run(string(action), func(t *testing.T) {
+			s := newScenario(t)
+			s.w.rule.OnExhausted = action
+			first, second := s.batch(13*time.Hour, sound), s.batch(13*time.Hour, sound)
+			first.Stamp(7, 0, 0)
+			second.Stamp(7, 0, 0)
+			s.submit(first, s.w.rule)
+			s.w.pass(time.Second)
+
+			s.owner = New(Options{Port: s, Breaker: s, Foreign: func(int64) bool { return false }})
+			s.send = func(_ delivery.Attempt, done func(delivery.Outcome)) {
+				s.send = nil
+				s.later(time.Millisecond, func() { done(delivery.TryAgain("no answer")) })
+			}
+			answer := s.submit(second, s.w.rule)
+			s.w.pass(time.Minute)
+			if action == policy.Reject {
+				if answer.Kind != delivery.OutOfSequence {
+					t.Fatalf("answered %+v, want a sequence error", *answer)
+				}
+				answer = s.submit(second, s.w.rule)
+				s.w.pass(time.Minute)
+			}
+			if s.checkLog(0, 1); answer.Kind != delivery.Delivered || answer.Offset != 1 {
+				t.Errorf("answered %+v, want offset 1", *answer)
+			}
+		})
+	}
+}

@@ -269,12 +269,18 @@ func (s *simSidecar) NewProducer(done func(store.Producer, delivery.Outcome)) {
 	})
 }
 
-func (s *simSidecar) Search(id store.Identity, _ time.Time, done func(delivery.Sighting)) {
+func (s *simSidecar) Search(sought delivery.Sought, done func(delivery.Sighting)) {
+	id := sought.Identity
+	shows := func(sight delivery.Sight) func(wire.Batch) bool {
+		return func(b wire.Batch) bool {
+			return id.Scope == s.w.broker.scope && b.BaseOffset() >= id.From && sought.Judge(b) == sight
+		}
+	}
 	s.later(s.w.upTo(10*time.Millisecond), func() {
-		seen := s.w.broker.look(func(b wire.Batch) bool {
-			return id.Scope == s.w.broker.scope && b.BaseOffset() >= id.From && b.Count() == id.Records &&
-				b.ProducerID() == id.Producer.ID && b.ProducerEpoch() == id.Producer.Epoch && b.BaseSequence() == id.Sequence
-		})
+		seen := s.w.broker.look(shows(delivery.Found))
+		if seen.Result == delivery.Absent && slices.ContainsFunc(s.w.broker.log, shows(delivery.Displaced)) {
+			seen.Result = delivery.Displaced
+		}
 		if seen.Result == delivery.Found && s.w.broker.producers[id.Producer.ID] == nil {
 			s.w.reached["forgotten producer's batch in doubt"]++
 		}

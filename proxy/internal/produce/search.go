@@ -17,8 +17,10 @@ const (
 	clockSlack = 10 * time.Minute
 )
 
-func (d *driver) Search(id store.Identity, since time.Time, done func(delivery.Sighting)) {
-	d.look(id.Scope, done, func(ctx context.Context, r logReader) (wire.Batch, error) { return r.search(ctx, id, since) })
+var errDisplaced = errors.New("the log has other records under its identity")
+
+func (d *driver) Search(s delivery.Sought, done func(delivery.Sighting)) {
+	d.look(s.Identity.Scope, done, func(ctx context.Context, r logReader) (wire.Batch, error) { return r.search(ctx, s) })
 }
 
 func (d *driver) ReadBack(offset int64, done func(delivery.Sighting)) {
@@ -47,6 +49,8 @@ func (d *driver) look(scope store.Scope, done func(delivery.Sighting), read func
 		switch {
 		case err == nil && found == nil, errors.Is(err, errRemade):
 			seen.Result = delivery.Absent
+		case errors.Is(err, errDisplaced):
+			seen.Result = delivery.Displaced
 		case errors.As(err, new(unknowable)):
 			seen.Result, seen.Why = delivery.Unknowable, err.Error()
 		case err != nil:
@@ -81,11 +85,12 @@ func (r logReader) searchRange(ctx context.Context, id store.Identity, since tim
 }
 
 // search scans the part of the log where the batch can be. It may call it absent only if that part is whole.
-func (r logReader) search(ctx context.Context, id store.Identity, since time.Time) (wire.Batch, error) {
-	from, end, whole, err := r.searchRange(ctx, id, since)
+func (r logReader) search(ctx context.Context, s delivery.Sought) (wire.Batch, error) {
+	from, end, whole, err := r.searchRange(ctx, s.Identity, s.Since)
 	if err != nil {
 		return nil, err
 	}
+	displaced := false
 	for read := 0; from < end; {
 		records, err := r.fetch(ctx, from)
 		if err != nil {
@@ -100,10 +105,12 @@ func (r logReader) search(ctx context.Context, id store.Identity, since time.Tim
 			if err != nil { // an answer may end inside a batch
 				break
 			}
-			if b.ProducerID() == id.Producer.ID && b.ProducerEpoch() == id.Producer.Epoch &&
-				b.BaseSequence() == id.Sequence && b.LastOffsetDelta() == id.Records-1 {
+			sight := s.Judge(b)
+			if sight == delivery.Found {
 				return b, nil
 			}
+			// It may yet follow: a broker that has forgotten the producer takes the same sequence again.
+			displaced = displaced || sight == delivery.Displaced
 			whole = whole && b.BaseOffset() <= from
 			records, from = rest, max(from, b.LastOffset()+1)
 		}
@@ -113,6 +120,9 @@ func (r logReader) search(ctx context.Context, id store.Identity, since time.Tim
 	}
 	if !whole {
 		return nil, unknowable("retention or compaction has removed records where it could have been")
+	}
+	if displaced {
+		return nil, errDisplaced
 	}
 	return nil, nil
 }
