@@ -1,8 +1,12 @@
 package broker
 
 import (
+	"bytes"
 	"context"
+	"crypto/rand"
 	"log/slog"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -76,8 +80,13 @@ func TestStartFailsIfTheDiskHangsInRecovery(t *testing.T) {
 	}
 
 	cancel() // the disk answers
+	awaitFreeFolder(t, cfg.DataDir)
+}
+
+func awaitFreeFolder(t *testing.T, dir string) {
+	t.Helper()
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
-		lock, err := fsutil.LockDir(cfg.DataDir)
+		lock, err := fsutil.LockDir(dir)
 		if err == nil {
 			_ = lock.Close()
 			return
@@ -88,11 +97,9 @@ func TestStartFailsIfTheDiskHangsInRecovery(t *testing.T) {
 	}
 }
 
-func TestLeaderWhoseDiskHangsLeavesTheCluster(t *testing.T) {
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	defer cancel()
-	var brokers [3]*Broker
-	var disks [3]*hangingFS
+// startTrio returns a cluster, its disks, and a client that writes to the topic "payments".
+func startTrio(ctx context.Context, t *testing.T, settings map[string]string) (brokers [3]*Broker, disks [3]*hangingFS, _ *kgo.Client) {
+	t.Helper()
 	peers := map[int32]string{}
 	for id := range int32(len(brokers)) {
 		peers[id] = harness.FreeAddr(t)
@@ -102,7 +109,7 @@ func TestLeaderWhoseDiskHangsLeavesTheCluster(t *testing.T) {
 		disks[id] = &hangingFS{FS: vfs.OS, release: make(chan struct{})}
 		cfg := Config{
 			ID: id, Listen: "127.0.0.1:0", PeerListen: peers[id], Peers: peers, DataDir: t.TempDir(), Logger: slog.New(slog.DiscardHandler),
-			Settings: map[string]string{"broker.disk.timeout.ms": "3000"},
+			Settings: settings,
 		}
 		starting.Go(func() (err error) {
 			brokers[id], err = start(ctx, cfg, disks[id])
@@ -112,19 +119,51 @@ func TestLeaderWhoseDiskHangsLeavesTheCluster(t *testing.T) {
 	if err := starting.Wait(); err != nil {
 		t.Fatal(err)
 	}
-	defer func() {
+	t.Cleanup(func() {
 		for id, b := range brokers {
 			close(disks[id].release)
 			_ = b.Close()
 			<-b.closed
 		}
-	}()
+	})
 	client, err := kgo.NewClient(kgo.SeedBrokers(brokers[0].Addr(), brokers[1].Addr()), kgo.AllowAutoTopicCreation(),
 		kgo.DefaultProduceTopic("payments"), kgo.MetadataMinAge(10*time.Millisecond))
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer client.Close()
+	t.Cleanup(client.Close)
+	return brokers, disks, client
+}
+
+func TestConsumerOutlivesALeaderThatCannotRead(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	brokers, _, client := startTrio(ctx, t, nil)
+	value := make([]byte, 256<<10) // large enough for sendfile
+	_, _ = rand.Read(value)
+	if err := client.ProduceSync(ctx, kgo.SliceRecord(value)).FirstErr(); err != nil {
+		t.Fatal(err)
+	}
+	leader := brokers[brokers[0].node.Image().Topics["payments"].Partitions[0].Leader]
+	if err := os.Truncate(filepath.Join(leader.cfg.DataDir, "payments-0", "00000000000000000000.log"), 100<<10); err != nil {
+		t.Fatal(err)
+	}
+	client.AddConsumeTopics("payments")
+	for ctx.Err() == nil {
+		if records := client.PollFetches(ctx).Records(); len(records) > 0 {
+			if !bytes.Equal(records[0].Value, value) {
+				t.Fatal("the record has changed")
+			}
+			return
+		}
+	}
+	t.Fatal("the consumer is stuck")
+}
+
+func TestLeaderWhoseDiskHangsLeavesTheCluster(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	brokers, disks, client := startTrio(ctx, t, map[string]string{"broker.disk.timeout.ms": "3000"})
 	if err := client.ProduceSync(ctx, kgo.StringRecord("first")).FirstErr(); err != nil {
 		t.Fatal(err)
 	}

@@ -3,6 +3,8 @@ package log
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"syscall"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 )
@@ -64,4 +66,11 @@ func storageError(err error) error {
 		return err
 	}
 	return ioError{err}
+}
+
+// Unreadable reports whether a read's error is the fault of this copy of the log, and not of the request, of a
+// change to the log, or of something that the process is short of.
+func Unreadable(err error) bool {
+	passing := []error{errTruncated, ErrClosed, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM}
+	return errors.Is(err, kerr.KafkaStorageError) && !slices.ContainsFunc(passing, func(cause error) bool { return errors.Is(err, cause) })
 }

@@ -110,7 +110,7 @@ func (l *Log) locate(r ReadRequest) (result ReadResult, unverified stretch, err 
 		return result, stretch{}, err
 	}
 	result.Region = Region{
-		log: l, file: found.file, truncations: l.truncations.Load(),
+		log: l, segment: found.segment, file: found.file, truncations: l.truncations.Load(),
 		position: found.from.position, length: int(found.to.position - found.from.position),
 	}
 	result.Next, result.More = found.to.offset, found.to.offset < visible

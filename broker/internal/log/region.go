@@ -13,6 +13,7 @@ var errTruncated = errors.New("the log was truncated while it was read")
 // Region is empty.
 type Region struct {
 	log         *Log
+	segment     *segment
 	file        *handle
 	position    int64
 	length      int
@@ -33,6 +34,11 @@ func (r Region) WriteTo(w io.Writer) (int64, error) {
 	}
 	n, err := r.file.SendTo(w, r.position, int64(r.length))
 	if err != nil {
+		// The error may be the socket's, so the file is asked by itself.
+		next := make([]byte, min(int64(r.length)-n, headerWindow))
+		if got, _ := r.file.ReadAt(next, r.position+n); got < len(next) {
+			r.distrust()
+		}
 		return n, err
 	}
 	return n, r.stale()
@@ -49,9 +55,20 @@ func (r Region) AppendTo(dst []byte) ([]byte, error) {
 		return dst, stale
 	}
 	if n < r.length {
+		r.distrust()
 		return dst, storageError(err)
 	}
 	return grown, nil
+}
+
+// distrust has the next Read verify bytes that the disk has failed to give. If it fails again, that is then the
+// error of one partition, and not of an answer that is half sent.
+func (r Region) distrust() {
+	r.log.mu.Lock()
+	defer r.log.mu.Unlock()
+	if r.stale() == nil {
+		r.segment.distrustBelow(r.position + int64(r.length))
+	}
 }
 
 func (r Region) stale() error {

@@ -232,3 +232,7 @@ func (s *segment) markSound(from, to int64) {
 	}
 	s.checked.from, s.checked.to = from, to
 }
+
+func (s *segment) distrustBelow(position int64) {
+	s.freshFrom, s.checked.from, s.checked.to = max(s.freshFrom, position), 0, 0
+}

@@ -151,7 +151,7 @@ func (s *Session) read(e *entry, a *PartitionAnswer, room int, first bool) {
 		err = kerr.NotLeaderForPartition
 	}
 	if a.Err = err; err != nil {
-		s.manager.storageFailed(p, l, err)
+		p.readFailed(l, err, s.follower, rereading(l, request))
 		return
 	}
 	a.Start, a.LastStable, a.HighWatermark = read.Offsets.Start, read.Offsets.LastStable, read.Offsets.HighWatermark

@@ -145,7 +145,7 @@ func (m *Manager) assignFetchers(s *state) {
 	byLeader := map[int32][]following{}
 	for _, p := range s.partitions {
 		topic := s.image.Topics[p.name.Topic]
-		if placed := topic.Partitions[p.name.Partition]; p.log != nil {
+		if placed := topic.Partitions[p.name.Partition]; p.log != nil && !p.staysAway(topic, placed) {
 			limited := topic.Config.FollowerThrottled.Has(p.name.Partition, m.id) && !slices.Contains(placed.ISR, m.id)
 			byLeader[placed.Leader] = append(byLeader[placed.Leader], following{p, placed.LeaderEpoch, limited})
 		}

@@ -4,6 +4,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/weirmq/weir/broker/internal/log"
+	"github.com/weirmq/weir/broker/internal/meta"
 )
 
 // The timestamps that ask ListOffset for something other than a time.
@@ -47,13 +48,15 @@ func (m *Manager) ListOffset(tp TopicPartition, leaderEpoch int32, timestamp int
 		if !trailing {
 			return log.Stamp{Offset: visible, Timestamp: -1, LeaderEpoch: epoch}, nil
 		}
-	case MaxTimestamp:
-		stamp, found, err = l.MaxTimestamp()
 	default:
-		stamp, found, err = l.OffsetForTime(timestamp)
+		stamp, found, err = search(l, timestamp)
 	}
 	switch {
 	case err != nil:
+		p.readFailed(l, err, meta.NoBroker, func() error {
+			_, _, err := search(l, timestamp)
+			return err
+		})
 		return noStamp, err
 	case found && stamp.Offset < visible:
 		return stamp, nil
@@ -61,6 +64,13 @@ func (m *Manager) ListOffset(tp TopicPartition, leaderEpoch int32, timestamp int
 		return noStamp, kerr.OffsetNotAvailable
 	}
 	return noStamp, nil
+}
+
+func search(l *log.Log, timestamp int64) (log.Stamp, bool, error) {
+	if timestamp == MaxTimestamp {
+		return l.MaxTimestamp()
+	}
+	return l.OffsetForTime(timestamp)
 }
 
 // EndOfEpoch returns the latest epoch of the leader's log that is not after epoch, and the offset where it ends.

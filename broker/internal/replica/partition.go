@@ -36,6 +36,7 @@ type partition struct {
 	throttled       bool
 	leaderWatermark int64        // on a follower, the last that its leader sent
 	resignation     *resignation // nil unless the disk has refused this replica as leader, and taken no write since
+	badRead         *badRead     // nil unless a read has failed on this replica as leader, and has not worked since
 
 	writes   []*Write // not yet answered
 	mustSync int64    // the log's end after the last append that has to be synced, whatever the role then
@@ -87,6 +88,9 @@ func (p *partition) assume(now time.Time, r *role) {
 func (p *partition) changeRole(leads bool) {
 	p.roles.Add(1)
 	p.leaderWatermark = 0
+	if p.badRead != nil {
+		p.badRead.starvesISR = false
+	}
 	if leads {
 		// Writes from the previous epoch stay: this log was not cut in between, so they can still commit.
 		p.lead = &leadership{epochStart: p.log.StartEpoch(p.leaderEpoch), partitionEpoch: -1}

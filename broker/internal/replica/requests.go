@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/weirmq/weir/broker/internal/log"
+	"github.com/weirmq/weir/broker/internal/meta"
 	"github.com/weirmq/weir/internal/wire"
 )
 
@@ -94,8 +95,10 @@ func (m *Manager) Load(ctx context.Context, tp TopicPartition, leaderEpoch int32
 	}
 	var chunk []byte
 	for at := l.Offsets(); at.Start < at.HighWatermark && ctx.Err() == nil; {
-		read, err := l.Read(log.ReadRequest{Offset: at.Start, MaxBytes: loadChunk, AtLeastOne: true, Isolation: log.ToHighWatermark})
+		request := log.ReadRequest{Offset: at.Start, MaxBytes: loadChunk, AtLeastOne: true, Isolation: log.ToHighWatermark}
+		read, err := l.Read(request)
 		if err != nil {
+			p.readFailed(l, err, meta.NoBroker, rereading(l, request))
 			return err
 		}
 		chunk, err = read.Region.AppendTo(chunk[:0])

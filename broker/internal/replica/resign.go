@@ -44,7 +44,11 @@ func (m *Manager) resignations(now time.Time, s *state) (changes []meta.ISRChang
 	for _, p := range s.partitions {
 		topic := s.image.Topics[p.name.Topic]
 		placed := topic.Partitions[p.name.Partition]
-		if placed.Leader != m.id || !p.resigns(now, placed.LeaderEpoch, len(placed.ISR) > topic.MinISR(placed)) {
+		if placed.Leader != m.id {
+			continue
+		}
+		dispensable := len(placed.ISR) > topic.MinISR(placed)
+		if !p.resigns(now, placed.LeaderEpoch, dispensable) && !p.resignsOverReads(now, placed, dispensable) {
 			continue
 		}
 		change := meta.ISRChange{Partition: p.id(), LeaderEpoch: placed.LeaderEpoch, PartitionEpoch: placed.Epoch}

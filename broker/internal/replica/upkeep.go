@@ -35,9 +35,11 @@ func (m *Manager) Tick() []meta.ISRChange {
 	return changes
 }
 
-// Upkeep applies retention, syncs by time, saves high watermarks, and makes the logs that the disk refused before.
+// Upkeep applies retention, syncs by time, saves high watermarks, and tries again what the disk refused before.
 func (m *Manager) Upkeep() {
+	healed := false
 	m.eachLog(all, func(p *partition, l *log.Log) error {
+		healed = p.readsAgain(m.now()) || healed
 		start := l.Offsets().Start
 		err := l.Maintain(m.now())
 		if l.Offsets().Start != start {
@@ -47,7 +49,7 @@ func (m *Manager) Upkeep() {
 		}
 		return err
 	})
-	if m.incomplete.Load() {
+	if healed || m.incomplete.Load() {
 		m.applyMu.Lock()
 		defer m.applyMu.Unlock()
 		m.apply(m.Image(), nil)

@@ -46,6 +46,8 @@ type node struct {
 	jobs    []func()
 
 	run        meta.UUID
+	unreadable bool // its disk fails reads
+
 	epoch      int64 // 0 until this run has registered
 	cleanEpoch int64
 	heard      *meta.Image

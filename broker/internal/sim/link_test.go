@@ -122,8 +122,10 @@ func (c *connection) collect(final bool) {
 			})
 		}
 		var err error
-		if p.RecordBatches, err = a.Records.AppendTo(nil); err != nil {
+		if p.RecordBatches, err = a.Records.AppendTo(nil); err != nil && !c.leader.unreadable {
 			c.leader.t.Fatal(err)
+		} else if err != nil {
+			p.ErrorCode = replica.Code(err) // the server would close the connection, and the reader ask again
 		}
 		c.response.Topics = append(c.response.Topics, kmsg.FetchResponseTopic{
 			Topic: a.Topic, TopicID: a.TopicID, Partitions: []kmsg.FetchResponseTopicPartition{p},

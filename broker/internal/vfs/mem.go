@@ -33,6 +33,7 @@ type Mem struct {
 	root     *node
 	capacity int64
 	fault    func(op Op, name string) error
+	badReads func(name string) error
 	open     int
 }
 
@@ -57,6 +58,13 @@ func (m *Mem) SetFault(fault func(op Op, name string) error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.fault = fault
+}
+
+// SetReadFault is SetFault for reads, which then fail without a byte.
+func (m *Mem) SetReadFault(fault func(name string) error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.badReads = fault
 }
 
 // SetCapacity limits the bytes of all files. A write past it stores what fits

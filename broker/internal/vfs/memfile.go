@@ -32,6 +32,11 @@ func (f *memFile) ReadAt(p []byte, off int64) (int, error) {
 	if f.closed {
 		return 0, fs.ErrClosed
 	}
+	if f.fs.badReads != nil {
+		if err := f.fs.badReads(f.name); err != nil {
+			return 0, &fs.PathError{Op: "read", Path: f.name, Err: err}
+		}
+	}
 	n := copy(p, f.node.data[min(off, int64(len(f.node.data))):])
 	if n < len(p) {
 		return n, io.EOF
