@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 
 	"github.com/weirmq/weir/broker/internal/api"
 	"github.com/weirmq/weir/broker/internal/controller"
@@ -36,6 +37,7 @@ type Broker struct {
 	security security
 	failed   chan error
 
+	awaiting atomic.Pointer[string] // the step of the start that is using the disk, if one is
 	disk     *disk
 	clients  net.Listener
 	node     *controller.Node
@@ -68,25 +70,7 @@ func start(ctx context.Context, cfg Config, fs vfs.FS) (*Broker, error) {
 		return nil, &ConfigError{err}
 	}
 	b.onClose(b.metrics.unregisterAll)
-	opened := make(chan struct{})
-	go func() {
-		defer close(opened)
-		err = b.open(ctx, static)
-	}()
-	select {
-	case <-opened:
-	case <-b.disk.hung: // in the recovery of a log; the folder and ports are freed when the disk answers
-		go func() {
-			<-opened
-			_ = b.Close()
-		}()
-		return nil, b.disk.err
-	}
-	if err == nil {
-		err = b.serve(ctx, settings)
-	}
-	if err != nil {
-		_ = b.Close()
+	if err := b.launch(ctx, static, settings); err != nil {
 		return nil, err
 	}
 	b.log.Info("broker is ready", "id", cfg.ID, "listen", b.clients.Addr().String(), "advertise", b.addr, "data_dir", cfg.DataDir)
@@ -98,15 +82,19 @@ func (b *Broker) onClose(step func()) { b.undo = append(b.undo, step) }
 // open takes the folder and the ports, and recovers what is on disk. Clients that connect now wait for serve.
 func (b *Broker) open(ctx context.Context, static meta.Values) error {
 	cfg := &b.cfg
+	defer b.awaiting.Store(nil)
+	b.awaiting.Store(new("locking the data folder"))
 	lock, err := fsutil.LockDir(cfg.DataDir)
 	if err != nil {
 		return err
 	}
 	b.onClose(func() { _ = lock.Close() })
+	b.awaiting.Store(new("checking the formats of the logs"))
 	// Raft writes as soon as it is open, and so does the recovery of each log.
 	if err := log.CheckFormats(vfs.OS, cfg.DataDir); err != nil {
 		return err
 	}
+	b.awaiting.Store(nil)
 	if b.clients, err = b.listen(ctx, cfg.Listen, "--listen"); err != nil {
 		return err
 	}
@@ -119,6 +107,7 @@ func (b *Broker) open(ctx context.Context, static meta.Values) error {
 	host, port := b.advertised()
 	b.addr = net.JoinHostPort(host, strconv.Itoa(int(port)))
 
+	b.awaiting.Store(new("opening the controller's files"))
 	b.node, err = controller.Open(controller.Options{
 		ID: cfg.ID, DataDir: cfg.DataDir, Host: host, Port: port, Rack: cfg.Rack,
 		PeerListener: peers, PeerTLS: b.security.peers, Peers: cfg.Peers, Static: static, Logger: b.log, Metrics: b.metrics,
@@ -129,6 +118,7 @@ func (b *Broker) open(ctx context.Context, static meta.Values) error {
 	// The watch outlasts closeState, which syncs every log.
 	b.background(func(ctx context.Context) { b.watchDisk(ctx, b.node.Image().Config.DiskTimeout) })
 	b.onClose(b.closeState)
+	b.awaiting.Store(new("recovering the logs"))
 	b.replicas, err = replica.Open(replica.Options{ID: cfg.ID, FS: b.disk, Dir: cfg.DataDir, Newest: b.node.Image, Logger: b.log, Metrics: b.metrics})
 	return err
 }

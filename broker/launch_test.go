@@ -1,0 +1,54 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+)
+
+type lineWriter func(string)
+
+func (w lineWriter) Write(p []byte) (int, error) {
+	w(string(p))
+	return len(p), nil
+}
+
+// Opening a pipe that nobody writes to blocks as a dead disk does, also in files that bypass vfs.
+func TestStartOnAHungDiskSaysSoAndCanBeStopped(t *testing.T) {
+	dir := t.TempDir()
+	pipe := filepath.Join(dir, "identity.json")
+	if err := syscall.Mkfifo(pipe, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	logger := slog.New(slog.NewTextHandler(lineWriter(func(line string) {
+		if strings.Contains(line, "waiting for the disk") && strings.Contains(line, "controller's files") && strings.Contains(line, dir) {
+			stop()
+		}
+	}), nil))
+	result := make(chan error, 1)
+	go func() {
+		_, err := Start(ctx, Config{Listen: "127.0.0.1:0", DataDir: dir, Logger: logger, Settings: map[string]string{"broker.disk.timeout.ms": "1000"}})
+		result <- err
+	}()
+	select {
+	case err := <-result:
+		if !errors.Is(err, context.Canceled) {
+			t.Fatalf("the start gave %v", err)
+		}
+	case <-time.After(30 * time.Second):
+		t.Fatalf("the start is stuck, and its context says %v", ctx.Err())
+	}
+
+	if err := os.WriteFile(pipe, nil, 0o600); err != nil { // the disk answers
+		t.Fatal(err)
+	}
+	awaitFreeFolder(t, dir)
+}
