@@ -74,6 +74,16 @@ func (l *Log) LatestEpoch() int32 {
 	return l.epochs.latest()
 }
 
+// FirstEpoch returns the earliest leader epoch that the log knows and the offset from which it does, or -1 and -1.
+func (l *Log) FirstEpoch() (epoch int32, offset int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.epochs) == 0 {
+		return noEpoch, noEpoch
+	}
+	return l.epochs[0].Epoch, l.epochs[0].Offset
+}
+
 // EpochAt returns the leader epoch in which offset lies, or -1.
 func (l *Log) EpochAt(offset int64) int32 {
 	l.mu.Lock()

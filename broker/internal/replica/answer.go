@@ -39,6 +39,9 @@ type EpochEnd struct {
 	End   int64
 }
 
+// unknownEpoch tells a follower that the leader has compacted away all the offsets that it is to cut.
+const unknownEpoch = -1
+
 // Release lets go of the records.
 func (a *Answer) Release() {
 	for i := range a.Partitions {
@@ -209,6 +212,9 @@ func (p *partition) admit(e *entry, a *PartitionAnswer) (l *log.Log, role uint64
 		if epoch < e.asked.LastFetchedEpoch || end < offset {
 			a.Start, a.LastStable, a.HighWatermark = at.Start, at.LastStable, at.HighWatermark
 			a.Diverging = &EpochEnd{epoch, end}
+			if e.follows {
+				p.spareGap(a.Diverging, offset)
+			}
 			return p.log, 0, nil
 		}
 	}
@@ -224,6 +230,19 @@ func (p *partition) admit(e *entry, a *PartitionAnswer) (l *log.Log, role uint64
 		p.settle()
 	}
 	return p.log, p.roles.Load(), nil
+}
+
+// spareGap splits a follower's cut in two if this log starts in a gap that compaction left, whose epochs it does
+// not know. What the follower has past the gap differs from this log. What it has within is cut only for want of
+// proof, and is no loss.
+func (p *partition) spareGap(cut *EpochEnd, followerEnd int64) {
+	switch first, gapEnd := p.log.FirstEpoch(); {
+	case cut.Epoch >= first || cut.End >= gapEnd:
+	case followerEnd > gapEnd:
+		cut.End = gapEnd
+	default:
+		cut.Epoch = unknownEpoch
+	}
 }
 
 // unverifiable reports a follower whose log ends where the leader's starts, in an epoch that the leader has

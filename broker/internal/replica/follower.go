@@ -87,11 +87,15 @@ func (p *partition) truncate(now time.Time, leaders EpochEnd) error {
 	p.mustSync = min(p.mustSync, p.log.Offsets().End)
 	m := p.manager
 	m.metrics.truncated.Add(float64(at.End - cut))
-	if cut < at.HighWatermark {
+	switch {
+	case leaders.Epoch == unknownEpoch:
+		m.log.Info("cut records that the leader has compacted away",
+			"partition", p.name, "leader", p.leader, "from_offset", cut, "to_offset", at.End-1)
+	case cut < at.HighWatermark:
 		m.metrics.lost.Add(float64(at.HighWatermark - cut))
 		m.log.Error("gave up committed records that the leader does not have",
 			"partition", p.name, "leader", p.leader, "from_offset", cut, "to_offset", at.HighWatermark-1)
-	} else {
+	default:
 		m.log.Info("cut uncommitted records to match the leader",
 			"partition", p.name, "leader", p.leader, "from_offset", cut, "to_offset", at.End-1)
 	}

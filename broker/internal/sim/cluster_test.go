@@ -34,6 +34,7 @@ type cluster struct {
 	deltas []*meta.Delta
 	nodes  []*node // nodes[i] has ID i+1
 	ids    uint64
+	alarms strings.Builder // what the brokers have logged as errors
 }
 
 // node is one broker.
@@ -45,9 +46,9 @@ type node struct {
 	manager *replica.Manager // nil while it is down
 	jobs    []func()
 
-	run        meta.UUID
 	unreadable bool // its disk fails reads
 
+	run        meta.UUID
 	epoch      int64 // 0 until this run has registered
 	cleanEpoch int64
 	heard      *meta.Image
@@ -84,6 +85,11 @@ func (c *cluster) newID() (id meta.UUID) {
 	c.ids++
 	binary.BigEndian.PutUint64(id[8:], c.ids)
 	return id
+}
+
+// lossReports returns the lines in which brokers have told the operator of lost records.
+func (c *cluster) lossReports() []string {
+	return slices.DeleteFunc(strings.Split(c.alarms.String(), "\n"), func(line string) bool { return !strings.Contains(line, "gave up committed records") })
 }
 
 func (c *cluster) node(id int32) *node { return c.nodes[id-1] }
@@ -153,7 +159,7 @@ func (n *node) serving() bool       { return n.manager != nil && n.manager.Image
 // boot recovers the logs, without a word to the controller.
 func (n *node) boot() error {
 	m, err := replica.Open(replica.Options{
-		ID: n.id, FS: n.fs, Dir: dataDir, Logger: slog.New(slog.DiscardHandler),
+		ID: n.id, FS: n.fs, Dir: dataDir, Logger: slog.New(slog.NewTextHandler(&n.alarms, &slog.HandlerOptions{Level: slog.LevelError})),
 		Now: func() time.Time { return n.now }, Spawn: func(job func()) { n.jobs = append(n.jobs, job) },
 	})
 	if err != nil {

@@ -134,6 +134,9 @@ func simulate(t *testing.T, seed uint64, tracing bool) *simulation {
 		logs = append(logs, s.inspect(h))
 	}
 	s.judge(logs)
+	if reports := s.lossReports(); len(reports) > 0 {
+		s.fail("nothing was lost, but a broker logged %s", reports[0])
+	}
 	return s
 }
 
