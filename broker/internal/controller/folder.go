@@ -21,6 +21,7 @@ const (
 	identityFormat = 1
 	raftDir        = "controller"
 	raftFile       = "raft.db"
+	snapshotsDir   = "snapshots"
 )
 
 // identity is the content of identity.json.
@@ -63,8 +64,8 @@ type folder struct {
 func openFolder(options Options) (*folder, error) {
 	f := &folder{dir: options.DataDir, peers: options.Peers, log: options.Logger}
 	path := filepath.Join(f.dir, identityFile)
-	_, err := os.Stat(filepath.Join(f.dir, raftDir, raftFile))
-	hasRaft := !errors.Is(err, fs.ErrNotExist)
+	info, err := os.Stat(filepath.Join(f.dir, raftDir, raftFile))
+	hasRaft := !errors.Is(err, fs.ErrNotExist) && (err != nil || info.Size() > 0) // an empty file has forgotten its votes too
 	raw, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		if segments, _ := fs.Glob(os.DirFS(f.dir), "*/*.log"); len(segments) > 0 || hasRaft {

@@ -172,6 +172,18 @@ func TestWipedVoterRejoinsFromASnapshot(t *testing.T) {
 // broker 2, which never heard of that topic.
 func TestWipedVoterCannotElectAStaleController(t *testing.T) {
 	t.Parallel()
+	for name, wipe := range map[string]func(dir string) error{
+		"removed": os.RemoveAll,
+		"emptied": func(dir string) error { return os.Truncate(filepath.Join(dir, raftFile), 0) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			tryStaleElection(t, wipe)
+		})
+	}
+}
+
+func tryStaleElection(t *testing.T, wipe func(dir string) error) {
 	g := newGroup(t, 3)
 	g.start(1, 2, 3)
 	g.await("broker 2 to know broker 3", func() bool { return len(g.nodes[2].folder.get().Members) == 3 })
@@ -179,7 +191,7 @@ func TestWipedVoterCannotElectAStaleController(t *testing.T) {
 	g.create(1, "precious")
 	g.stop(1)
 	g.stop(3)
-	must(t, os.RemoveAll(filepath.Join(g.dirs[3], raftDir)))
+	must(t, wipe(filepath.Join(g.dirs[3], raftDir)))
 
 	stale, err := g.open(2)
 	must(t, err)
@@ -264,6 +276,36 @@ func TestFolderThatCannotBeTrustedIsRefusedAndLeftAlone(t *testing.T) {
 			}
 			if after, _ := os.ReadFile(filepath.Join(g.dirs[1], identityFile)); !bytes.Equal(before, after) {
 				t.Fatal("the identity was rewritten")
+			}
+		})
+	}
+}
+
+// Raft would go on from an older snapshot, and panic at the gap in its log or forget what it had acknowledged.
+func TestDamagedSnapshotIsRefusedWithARemedy(t *testing.T) {
+	t.Parallel()
+	for name, spoil := range map[string]func(snapshot string) error{
+		"content":     func(snapshot string) error { return os.Truncate(filepath.Join(snapshot, "state.bin"), 1) },
+		"description": func(snapshot string) error { return os.Truncate(filepath.Join(snapshot, "meta.json"), 1) },
+		"gone":        os.RemoveAll,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			g := newGroup(t, 1)
+			g.start(1)
+			for _, topic := range []string{"older", "newer"} {
+				g.create(1, topic)
+				g.snapshot(g.nodes[1])
+			}
+			g.create(1, "in-the-log")
+			snapshots, err := g.nodes[1].consensus.store.snapshots.List()
+			must(t, err)
+			g.stop(1)
+			g.start(1) // a sound folder is taken
+			g.stop(1)
+			must(t, spoil(filepath.Join(g.dirs[1], raftDir, snapshotsDir, snapshots[0].ID)))
+			if _, err := g.open(1); err == nil || !strings.Contains(err.Error(), "delete this folder") {
+				t.Fatalf("got %v", err)
 			}
 		})
 	}

@@ -47,7 +47,7 @@ func openStore(dataDir string, logger hclog.Logger) (_ *store, err error) {
 	if s.BoltStore, err = raftboltdb.NewBoltStore(filepath.Join(dir, raftFile)); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(makePrivate(dir), fsutil.SyncDir(dir), fsutil.SyncDir(dataDir)); err != nil {
+	if err := errors.Join(s.checkWhole(), makePrivate(dir), fsutil.SyncDir(dir), fsutil.SyncDir(dataDir)); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	s.reserve()
@@ -66,8 +66,38 @@ func (s *store) reserve() {
 	}
 }
 
+// checkWhole refuses a store whose newest snapshot is damaged or gone. Raft would go on from an older one, and then
+// panic at the gap in its log, or vote without entries that it has acknowledged.
+func (s *store) checkWhole() error {
+	const remedy = "if other voters are running, delete this folder so that the broker rejoins as with a new disk; otherwise restore the file"
+	names, err1 := os.ReadDir(filepath.Join(s.dir, snapshotsDir))
+	last, err2 := s.LastIndex()
+	if err := errors.Join(err1, err2); err != nil {
+		return err
+	}
+	newest, covered := "", uint64(0)
+	for _, entry := range names { // Raft's own list leaves out those that it cannot read
+		var term, index, made uint64
+		if _, err := fmt.Sscanf(entry.Name(), "%d-%d-%d\n", &term, &index, &made); err == nil && index >= covered {
+			newest, covered = entry.Name(), index
+		}
+	}
+	if newest != "" {
+		_, content, err := s.snapshots.Open(newest)
+		if err != nil {
+			return fmt.Errorf("snapshot %s cannot be read: %w; %s", newest, err, remedy)
+		}
+		_ = content.Close()
+	}
+	for index := covered + 1; index <= last; index++ {
+		if err := s.GetLog(index, new(raft.Log)); err != nil {
+			return fmt.Errorf("entry %d is in no snapshot, and cannot be read: %w; %s", index, err, remedy)
+		}
+	}
+	return nil
+}
+
 // checkSnapshotFormats refuses a later release's snapshot, which Raft would pass over for an older one.
-// Damage is left to Raft.
 func checkSnapshotFormats(snapshots raft.SnapshotStore) error {
 	found, err := snapshots.List()
 	if err != nil {

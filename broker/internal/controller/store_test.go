@@ -9,6 +9,14 @@ import (
 	"go.etcd.io/bbolt"
 )
 
+func TestStoreIgnoresAnUnfinishedSnapshot(t *testing.T) {
+	dir := t.TempDir()
+	must(t, os.MkdirAll(filepath.Join(dir, raftDir, snapshotsDir, "2-600-1700000000000.tmp"), 0o700))
+	s, err := openStore(dir, hclog.NewNullLogger())
+	must(t, err)
+	must(t, s.Close())
+}
+
 func TestStoreOpensWhatACrashInTheFirstStartLeaves(t *testing.T) {
 	for name, leave := range map[string]func(path string) error{
 		"an empty file": func(path string) error { return os.WriteFile(path, nil, 0o600) },
