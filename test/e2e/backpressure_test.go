@@ -18,16 +18,19 @@ const (
 )
 
 // backPressureHeap returns a check that a process's heap has since grown by at most so many MiB.
-// The heap is judged, since the race detector multiplies resident memory.
+// The heap is judged, since the race detector multiplies resident memory. It includes garbage,
+// so the check goes on scraping, which makes the collector run.
 func backPressureHeap(t *testing.T, name, metrics string) func(most float64) {
 	heap := func() float64 { return harness.Scrape(t, metrics).Sum("go_memstats_heap_alloc_bytes") / (1 << 20) }
 	before := heap()
 	return func(most float64) {
 		t.Helper()
-		grown := heap() - before
-		if t.Logf("the heap of the %s grew by %.1f MiB", name, grown); grown > most {
-			t.Errorf("that is past %.0f MiB", most)
-		}
+		harness.Retry(t, "the heap of the "+name+" to be within its bound", func() error {
+			if grown := heap() - before; grown > most {
+				return fmt.Errorf("it has grown by %.1f MiB, which is past %.0f MiB", grown, most)
+			}
+			return nil
+		})
 	}
 }
 
@@ -39,7 +42,7 @@ func backPressureBrokers(t *testing.T, n int, options harness.BrokerOptions) (cl
 
 func backPressureWrite(topic string, bytes int) *kmsg.ProduceRequest {
 	request := harness.ProduceRequest(topic, 0, -1, harness.PlainBatch(strings.Repeat("x", bytes)))
-	request.TimeoutMillis = int32(harness.Patience.Milliseconds())
+	request.TimeoutMillis = 300_000 // as long as the rule allows, since it may wait behind a whole flood
 	return request
 }
 
@@ -84,9 +87,7 @@ func TestBackPressureOfASlowClusterReachesTheSidecarsClients(t *testing.T) {
 func TestBackPressureOfASlowFollowerReachesTheBrokersClients(t *testing.T) {
 	t.Parallel()
 	const connections, each = 32, 300
-	cluster, metrics := backPressureBrokers(t, 2, harness.BrokerOptions{Voters: 1, Set: []string{
-		"broker.session.timeout.ms=600000", "replica.lag.time.max.ms=600000",
-	}})
+	cluster, metrics := backPressureBrokers(t, 2, harness.BrokerOptions{Voters: 1, Set: replicationSteady})
 	topic := replicationTopic(t, cluster, []int32{1, 2}, "min.insync.replicas=2")
 	replicationAwait(t, cluster.Broker(1), topic, 1, 2)
 	received := func() float64 { return harness.Scrape(t, metrics).Sum("weir_broker_received_bytes_total") }

@@ -67,7 +67,7 @@ func TestGuardedClusterServesEachMechanismAndObeysACLs(t *testing.T) {
 	server, admin := ca.Issue("broker"), guardLogin(ca.Client(), "admin")
 	cluster := harness.StartBrokers(t, 2, harness.BrokerOptions{
 		ClientOptions: admin.Options(),
-		Set: slices.Concat(guardSettings(t), guardTLS("", server), guardTLS("peer.", ca.Issue("broker", "weir-broker")),
+		Set: slices.Concat(replicationSteady, guardSettings(t), guardTLS("", server), guardTLS("peer.", ca.Issue("broker", "weir-broker")),
 			[]string{"peer.ssl.ca.location=" + ca.File, "min.insync.replicas=2"}),
 	})
 	operate := func(format string, args ...any) string {

@@ -48,7 +48,7 @@ func clusterStatus(t *testing.T, on harness.Endpoint) (view clusterView) {
 
 func TestClusterChangesReplicationFactorUnderLoad(t *testing.T) {
 	t.Parallel()
-	cluster := harness.StartBrokers(t, 3, harness.BrokerOptions{})
+	cluster := harness.StartBrokers(t, 3, harness.BrokerOptions{Set: replicationSteady})
 	topic := replicationTopic(t, cluster, []int32{1})
 	loads := []*replicationLoad{
 		startReplicationLoad(t, cluster, harness.FranzIdempotent, topic), startReplicationLoad(t, cluster, harness.SaramaIdempotent, topic),
@@ -80,7 +80,7 @@ func TestClusterChangesReplicationFactorUnderLoad(t *testing.T) {
 
 func TestClusterGrowsReplacesAVoterAndShrinks(t *testing.T) {
 	t.Parallel()
-	cluster := harness.StartBrokers(t, 3, harness.BrokerOptions{Set: []string{"leader.imbalance.check.interval.seconds=1"}})
+	cluster := harness.StartBrokers(t, 3, harness.BrokerOptions{Set: append([]string{"leader.imbalance.check.interval.seconds=1"}, replicationSteady...)})
 	clusterRun(t, cluster, "topic create orders --partitions 4")
 	clusterRun(t, cluster, "topic partitions orders 8")
 	load := startReplicationLoad(t, cluster, harness.FranzIdempotent, "orders")
@@ -127,7 +127,7 @@ func TestClusterGrowsReplacesAVoterAndShrinks(t *testing.T) {
 
 func TestClusterThrottlesAndCancelsAMove(t *testing.T) {
 	t.Parallel()
-	cluster := harness.StartBrokers(t, 2, harness.BrokerOptions{Voters: 1, Set: []string{"replica.fetch.max.bytes=1000"}})
+	cluster := harness.StartBrokers(t, 2, harness.BrokerOptions{Voters: 1, Set: append([]string{"replica.fetch.max.bytes=1000"}, replicationSteady...)})
 	topic := replicationTopic(t, cluster, []int32{1})
 	conn := harness.Dial(t, cluster.Broker(1).Addr)
 	for range 100 {
@@ -156,7 +156,7 @@ func TestClusterThrottlesAndCancelsAMove(t *testing.T) {
 
 func TestClusterWipedBrokerCopiesAgainAndNeverLeadsWithLess(t *testing.T) {
 	t.Parallel()
-	cluster := harness.StartBrokers(t, 3, harness.BrokerOptions{})
+	cluster := harness.StartBrokers(t, 3, harness.BrokerOptions{Set: replicationSteady})
 	shared, sole := replicationTopic(t, cluster, []int32{1, 2}), replicationTopic(t, cluster, []int32{1})
 	want := harness.Numbered("payment", 10)
 	producer := harness.FranzIdempotent.Producer(t, cluster, harness.ProducerOptions{})
@@ -180,17 +180,17 @@ func TestClusterWipedBrokerCopiesAgainAndNeverLeadsWithLess(t *testing.T) {
 	}
 	clusterRun(t, cluster, "cluster elect --unclean --topic %s", sole)
 	replicationAwait(t, wiped, sole, 1, 1)
-	if !slices.ContainsFunc(cluster.Brokers, func(b *harness.Broker) bool {
-		return len(b.LogLines("unclean leader election", sole, "offsets_given_up", "from 0 on")) > 0
-	}) {
-		t.Error("no broker logged the unclean election")
-	}
+	harness.Eventually(t, "a broker to log the unclean election", func() bool {
+		return slices.ContainsFunc(cluster.Brokers, func(b *harness.Broker) bool {
+			return len(b.LogLines("unclean leader election", sole, "offsets_given_up", "from 0 on")) > 0
+		})
+	})
 }
 
 func TestClusterCountsWhatAnUncleanElectionGivesUp(t *testing.T) {
 	t.Parallel()
 	metrics := harness.FreeAddr(t)
-	cluster := harness.StartBrokers(t, 3, harness.BrokerOptions{Voters: 1, Args: func(id int32) []string {
+	cluster := harness.StartBrokers(t, 3, harness.BrokerOptions{Voters: 1, Set: replicationSteady, Args: func(id int32) []string {
 		return map[int32][]string{1: {"--metrics", metrics}}[id]
 	}})
 	controller, leader, stale := cluster.Broker(1), cluster.Broker(2), cluster.Broker(3)
@@ -215,7 +215,7 @@ func TestClusterCountsWhatAnUncleanElectionGivesUp(t *testing.T) {
 
 func TestClusterRefusesAMisplacedFolder(t *testing.T) {
 	t.Parallel()
-	cluster := harness.StartBrokers(t, 2, harness.BrokerOptions{Voters: 1})
+	cluster := harness.StartBrokers(t, 2, harness.BrokerOptions{Voters: 1, Set: replicationSteady})
 	other := harness.StartBrokers(t, 2, harness.BrokerOptions{Voters: 1})
 	other.Kill()
 	running := cluster.Broker(2)
@@ -240,7 +240,7 @@ func TestClusterRefusesAMisplacedFolder(t *testing.T) {
 
 func TestClusterIsRecoveredFromItsLastDisk(t *testing.T) {
 	t.Parallel()
-	cluster := harness.StartBrokers(t, 3, harness.BrokerOptions{})
+	cluster := harness.StartBrokers(t, 3, harness.BrokerOptions{Set: replicationSteady})
 	topic, want := replicationTopic(t, cluster, []int32{1, 2, 3}), harness.Numbered("payment", 10)
 	harness.MustSend(t, harness.FranzIdempotent.Producer(t, cluster, harness.ProducerOptions{}), topic, want[:5]...)
 	survivor := cluster.Broker(clusterStatus(t, cluster).Controller)

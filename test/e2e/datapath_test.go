@@ -126,7 +126,7 @@ func TestDatapathKeepsClientsInTheirPlace(t *testing.T) {
 
 func TestDatapathPipelinesWritesAndPointsToTheLeader(t *testing.T) {
 	t.Parallel()
-	cluster := harness.StartBrokers(t, 2, harness.BrokerOptions{Voters: 1, Set: []string{"broker.session.timeout.ms=600000", "replica.lag.time.max.ms=600000"}})
+	cluster := harness.StartBrokers(t, 2, harness.BrokerOptions{Voters: 1, Set: replicationSteady})
 	leader, follower := cluster.Broker(1), cluster.Broker(2)
 	topic := replicationTopic(t, cluster, []int32{1, 2})
 	replicationAwait(t, follower, topic, 1, 2)

@@ -21,6 +21,10 @@ import (
 	"github.com/weirmq/weir/test/harness"
 )
 
+// replicationSteady keeps a broker that is only slow from being fenced or leaving an ISR, for tests that rely on who
+// leads. One whose process is gone is still fenced at once.
+var replicationSteady = []string{"broker.session.timeout.ms=600000", "replica.lag.time.max.ms=600000"}
+
 // replicationTopic makes a topic of one partition on the given brokers, and waits until the first leads it.
 func replicationTopic(t *testing.T, cluster *harness.Cluster, replicas []int32, configs ...string) string {
 	t.Helper()

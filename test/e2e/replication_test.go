@@ -43,13 +43,14 @@ func TestReplicationLosesNothingToKills(t *testing.T) {
 		rejoin()
 	}
 
-	controller := slices.IndexFunc(cluster.Brokers, func(b *harness.Broker) bool {
-		lines := b.LogLines("following the controller")
-		return len(lines) > 0 && strings.HasSuffix(lines[len(lines)-1], fmt.Sprint("controller=", b.ID))
+	var controller int
+	harness.Eventually(t, "a broker that takes itself for the controller", func() bool {
+		controller = slices.IndexFunc(cluster.Brokers, func(b *harness.Broker) bool {
+			lines := b.LogLines("following the controller")
+			return len(lines) > 0 && strings.HasSuffix(lines[len(lines)-1], fmt.Sprint("controller=", b.ID))
+		})
+		return controller >= 0
 	})
-	if controller < 0 {
-		t.Fatal("no broker takes itself for the controller")
-	}
 	cluster.Brokers[controller].Kill()
 	progress()
 	rejoin()
@@ -76,7 +77,7 @@ func TestReplicationLosesNothingToKills(t *testing.T) {
 
 func TestReplicationRefusesWritesBelowTheMinimum(t *testing.T) {
 	t.Parallel()
-	cluster := harness.StartBrokers(t, 3, harness.BrokerOptions{})
+	cluster := harness.StartBrokers(t, 3, harness.BrokerOptions{Set: replicationSteady})
 	topic := replicationTopic(t, cluster, []int32{1, 2, 3}, "min.insync.replicas=2")
 	leader := cluster.Broker(1)
 	conn := harness.Dial(t, leader.Addr)
@@ -118,7 +119,7 @@ func TestReplicationRefusesWritesBelowTheMinimum(t *testing.T) {
 
 func TestReplicationElectsAStaleReplicaOnlyWhenAllowed(t *testing.T) {
 	t.Parallel()
-	cluster := harness.StartBrokers(t, 3, harness.BrokerOptions{Voters: 1})
+	cluster := harness.StartBrokers(t, 3, harness.BrokerOptions{Voters: 1, Set: replicationSteady})
 	controller, first, stale := cluster.Broker(1), cluster.Broker(2), cluster.Broker(3)
 	waits := replicationTopic(t, cluster, []int32{2, 3})
 	serves := replicationTopic(t, cluster, []int32{2, 3}, "unclean.leader.election.enable=true")
@@ -166,6 +167,7 @@ func TestReplicationDeposedLeaderAcknowledgesNothing(t *testing.T) {
 		topic := replicationTopic(t, cluster, []int32{1, 2, 3})
 		conn := harness.Dial(t, old.Addr)
 		harness.MustSend(t, harness.FranzIdempotent.Producer(t, cluster, harness.ProducerOptions{}), topic, "before")
+		replicationAwait(t, old, topic, old.ID, 3) // with so short a session, a slow machine may have moved it
 
 		restore := old.Resume
 		if frozen {

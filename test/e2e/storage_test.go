@@ -15,7 +15,7 @@ import (
 	"github.com/weirmq/weir/test/harness"
 )
 
-var storageQuickUpkeep = harness.BrokerOptions{Set: []string{"log.retention.check.interval.ms=50", "log.cleaner.backoff.ms=50"}}
+var storageQuickUpkeep = harness.BrokerOptions{Set: append([]string{"log.retention.check.interval.ms=50", "log.cleaner.backoff.ms=50"}, replicationSteady...)}
 
 func storageSegments(t *testing.T, broker *harness.Broker, topic string) []string {
 	t.Helper()

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -13,11 +14,12 @@ import (
 // Flood is a crowd of connections that each send one request a number of times, as fast as
 // the server takes it, and read no answer until [Flood.Finish].
 type Flood struct {
-	t       testing.TB
-	request kmsg.Request
-	each    int
-	conns   []*Conn
-	sending sync.WaitGroup
+	t        testing.TB
+	request  kmsg.Request
+	each     int
+	conns    []*Conn
+	sending  sync.WaitGroup
+	answered atomic.Bool
 }
 
 // StartFlood begins to send. It ends with the test at the latest.
@@ -54,8 +56,21 @@ func (f *Flood) Finish(check func(kmsg.Response) error) {
 	for _, conn := range f.conns {
 		go func() { faults <- f.readAnswers(conn, check) }()
 	}
-	for range f.conns {
-		must(f.t, <-faults)
+	// A server may serve one connection after another, so each has patience for as long as any is answered.
+	tick := time.NewTicker(time.Second)
+	defer tick.Stop()
+	for left := len(f.conns); left > 0; {
+		select {
+		case fault := <-faults:
+			must(f.t, fault)
+			left--
+		case <-tick.C:
+			if f.answered.Swap(false) {
+				for _, conn := range f.conns {
+					conn.SetDeadline(time.Now().Add(Patience))
+				}
+			}
+		}
 	}
 }
 
@@ -64,6 +79,7 @@ func (f *Flood) readAnswers(conn *Conn, check func(kmsg.Response) error) error {
 	for n := range f.each {
 		response, err := conn.Receive(f.request, 0)
 		if err == nil {
+			f.answered.Store(true)
 			err = check(response)
 		}
 		if err != nil {
