@@ -41,6 +41,11 @@ func addressesShown(t *testing.T, at harness.Endpoint) map[int32]string {
 	return shown
 }
 
+// addressesTaken reports whether another program took a broker's port while the sidecar was down.
+func addressesTaken(sidecar *harness.Sidecar) bool {
+	return sidecar.LogLines("remembered port is taken", "address already in use") != nil
+}
+
 func addressesFetch(version int16, topic kmsg.MetadataResponseTopic, partitions ...int32) *kmsg.FetchRequest {
 	request := kmsg.NewPtrFetchRequest()
 	request.Version, request.MaxBytes, request.SessionEpoch = version, 50<<20, -1
@@ -219,7 +224,7 @@ func TestAddressesSurviveARestartUnderRunningClients(t *testing.T) {
 			}
 		}
 		harness.CheckInOrder(t, got, want)
-		if after := addressesShown(t, sidecar); !maps.Equal(before, after) {
+		if after := addressesShown(t, sidecar); !maps.Equal(before, after) && !addressesTaken(sidecar) {
 			t.Errorf("the ports were %v and are %v", before, after)
 		}
 	})

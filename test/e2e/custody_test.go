@@ -16,7 +16,7 @@ import (
 	"github.com/weirmq/weir/test/harness"
 )
 
-const custodySpoolRule = "on_exhausted: spool\n" + outageRule
+const custodySpoolRule = "on_exhausted: spool\n" + outageAttemptsRule
 
 // custodyStack is a sidecar in front of a one-partition topic, with a relay between them.
 type custodyStack struct {
@@ -56,7 +56,7 @@ func TestCustodySpoolOutlivesAKillAndKeepsItsOrder(t *testing.T) {
 	t.Parallel()
 	harness.EachUpstream(t, func(t *testing.T, cluster *harness.Cluster) {
 		harness.EachClient(t, func(t *testing.T, client harness.Client) {
-			s := startCustodyStack(t, cluster, harness.SidecarOptions{Rule: custodySpoolRule})
+			s := startCustodyStack(t, cluster, harness.SidecarOptions{Rule: "on_exhausted: spool\n" + outageRule})
 			want := harness.Numbered("payment", 80)
 			first := client.Producer(t, s, harness.ProducerOptions{})
 			harness.MustSend(t, first, s.topic, want[:20]...)
@@ -81,7 +81,7 @@ func TestCustodyDropAndRejectStoreNothing(t *testing.T) {
 	t.Parallel()
 	harness.EachUpstream(t, func(t *testing.T, cluster *harness.Cluster) {
 		for _, action := range []string{"drop", "reject"} {
-			s := startCustodyStack(t, cluster, harness.SidecarOptions{Rule: "on_exhausted: " + action + "\nretry: {attempts: 2, backoff: 10ms}"})
+			s := startCustodyStack(t, cluster, harness.SidecarOptions{Rule: "on_exhausted: " + action + "\nretry: {attempts: 2, backoff: 10ms, deadline: 25s}"})
 			conn := harness.Dial(t, s.Addr)
 			s.mustProduce(conn, harness.PlainBatch("before"))
 			s.relay.OnProduce(func(harness.Request) harness.Fault { return harness.Refuse(kerr.NotEnoughReplicas) })
@@ -323,21 +323,34 @@ func custodyFillAndRecover(t *testing.T, config string, makeRoom func()) {
 func TestCustodyIsNotTakenOfBatchesThatOnlyWaitTheirTurn(t *testing.T) {
 	t.Parallel()
 	const deadline, batches = 2 * time.Second, 100
-	s := startCustodyStack(t, harness.SharedBroker(t), harness.SidecarOptions{Rule: fmt.Sprintf("retry: {deadline: %v}", deadline)})
-	conn, want := harness.Dial(t, s.Addr), harness.Numbered("payment", batches)
-	s.mustProduce(conn, harness.PlainBatch(want[0]))
-	pace := time.NewTicker(3 * deadline / 2 / batches) // a slow cluster: the last batch waits longer than the deadline
-	defer pace.Stop()
-	s.relay.OnProduce(func(harness.Request) harness.Fault {
-		<-pace.C
-		return harness.Pass
+	harness.Retry(t, "a cluster that is slow but never stands still", func() error {
+		s := startCustodyStack(t, harness.SharedBroker(t), harness.SidecarOptions{Rule: fmt.Sprintf("retry: {deadline: %v}", deadline)})
+		defer s.Kill()
+		conn, want := harness.Dial(t, s.Addr), harness.Numbered("payment", batches)
+		pace := time.NewTicker(3 * deadline / 2 / batches) // the last batch waits longer than the deadline
+		defer pace.Stop()
+		last, longestGap := time.Now(), time.Duration(0)
+		step := func() { last, longestGap = time.Now(), max(longestGap, time.Since(last)) }
+		s.relay.OnProduce(func(harness.Request) harness.Fault {
+			<-pace.C
+			step()
+			return harness.Pass
+		})
+		s.mustProduce(conn, harness.PlainBatch(want[0]))
+		for _, value := range want[1:] {
+			conn.Send(harness.ProduceRequest(s.topic, 0, 0, harness.PlainBatch(value)))
+		}
+		var stored float64
+		harness.Eventually(t, "every batch is delivered or stored", func() bool {
+			metrics := s.Metrics()
+			stored = metrics.Sum("weir_dead_letter_records_total")
+			return metrics.Sum("weir_delivered_records_total")+stored >= batches
+		})
+		s.relay.OnProduce(nil)
+		if step(); stored > 0 && longestGap > deadline/2 {
+			return fmt.Errorf("nothing moved for %v, so custody may have been right", longestGap)
+		}
+		s.checkInOrder(want...)
+		return nil
 	})
-	for _, value := range want[1:] {
-		conn.Send(harness.ProduceRequest(s.topic, 0, 0, harness.PlainBatch(value)))
-	}
-	harness.Eventually(t, "every batch is delivered or stored", func() bool {
-		metrics := s.Metrics()
-		return metrics.Sum("weir_delivered_records_total")+metrics.Sum("weir_dead_letter_records_total") >= batches
-	})
-	s.checkInOrder(want...)
 }

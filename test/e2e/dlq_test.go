@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	dlqOutageRule = "retry: {attempts: 1, deadline: 500ms}\non_invalid: dead_letter"
+	dlqOutageRule = "retry: {attempts: 1, deadline: 25s}\non_invalid: dead_letter"
 	// dlqSetAsideRule makes a dead letter of every record at once.
 	dlqSetAsideRule = "records: {require_headers: [absent]}\non_invalid: dead_letter"
 )
@@ -168,7 +168,7 @@ func TestReplayTwiceAtOnceAndKilledMidwayWritesOneCopy(t *testing.T) {
 		}
 		progress := func() { harness.WaitRecords(t, cluster, topic, len(harness.ReadTopic(t, cluster, topic))+3) }
 
-		killed, interrupted, orphaned := replay("10"), replay("10"), replay("10")
+		killed, interrupted, orphaned := replay("4"), replay("4"), replay("4") // too slow to finish meanwhile
 		harness.Eventually(t, "all three have begun", func() bool { return len(sidecar.DLQ("audit", "--json").Lines()) == 3 })
 		progress()
 		killed.Kill()

@@ -15,15 +15,21 @@ import (
 	"github.com/weirmq/weir/test/harness"
 )
 
-// groupSession is short, since tests wait for it to run out. A member that a loaded machine evicts joins again.
-const groupSession = 2 * time.Second
+const (
+	// groupShortSession is for tests that wait for it to run out. A member that a loaded machine evicts joins again.
+	groupShortSession = 2 * time.Second
+	// groupLongSession is for tests in which every member leaves by itself, and an eviction would count as a start.
+	groupLongSession = 30 * time.Second
+)
 
-var groupBrokerOptions = harness.BrokerOptions{Set: []string{
-	"group.min.session.timeout.ms=1000",
-	fmt.Sprint("group.consumer.session.timeout.ms=", groupSession.Milliseconds()),
-	"group.consumer.heartbeat.interval.ms=100",
-	"offsets.topic.num.partitions=4",
-}}
+func groupBrokerSettings(session time.Duration) []string {
+	return []string{
+		"group.min.session.timeout.ms=1000",
+		fmt.Sprint("group.consumer.session.timeout.ms=", session.Milliseconds()),
+		"group.consumer.heartbeat.interval.ms=100",
+		"offsets.topic.num.partitions=4",
+	}
+}
 
 // groupWire is a member's network. Cutting it looks to the cluster as kill -9 does.
 type groupWire struct {
@@ -58,6 +64,7 @@ func (w *groupWire) cut() {
 type groupSpec struct {
 	to                     harness.Endpoint
 	group, topic, clientID string
+	session                time.Duration
 	// owns hears all of the member's partitions whenever it is given some.
 	owns func(generation int32, partitions []int32)
 	// handle returns false to have the member stop there, without a commit.
@@ -119,7 +126,7 @@ func franzGroupMember(protocol kgo.Opt) groupLibrary {
 		client, err := kgo.NewClient(protocol,
 			kgo.SeedBrokers(spec.to.Bootstrap()...), kgo.ClientID(spec.clientID), kgo.ConsumerGroup(spec.group), kgo.ConsumeTopics(spec.topic),
 			kgo.Dialer(func(_ context.Context, network, addr string) (net.Conn, error) { return wire.Dial(network, addr) }),
-			kgo.SessionTimeout(groupSession), kgo.HeartbeatInterval(100*time.Millisecond), kgo.FetchMaxWait(100*time.Millisecond),
+			kgo.SessionTimeout(spec.session), kgo.HeartbeatInterval(100*time.Millisecond), kgo.FetchMaxWait(100*time.Millisecond),
 			kgo.MetadataMinAge(50*time.Millisecond), kgo.RetryBackoffFn(func(int) time.Duration { return 50 * time.Millisecond }),
 			kgo.RequestRetries(5), kgo.DisableAutoCommit(), kgo.BlockRebalanceOnPoll(),
 			kgo.OnPartitionsRevoked(giveUp), kgo.OnPartitionsLost(giveUp),
@@ -160,7 +167,6 @@ func groupSaramaConfig(clientID string) *sarama.Config {
 	config.Consumer.MaxWaitTime = 50 * time.Millisecond
 	config.Consumer.Offsets.Initial = sarama.OffsetOldest
 	config.Consumer.Offsets.AutoCommit.Interval = 50 * time.Millisecond
-	config.Consumer.Group.Session.Timeout = groupSession
 	config.Consumer.Group.Heartbeat.Interval = 100 * time.Millisecond
 	config.Consumer.Group.Rebalance.Retry.Backoff = 50 * time.Millisecond
 	return config
@@ -168,6 +174,7 @@ func groupSaramaConfig(clientID string) *sarama.Config {
 
 func saramaGroupMember(ctx context.Context, spec groupSpec, wire *groupWire) error {
 	config := groupSaramaConfig(spec.clientID)
+	config.Consumer.Group.Session.Timeout = spec.session
 	config.Net.Proxy.Enable, config.Net.Proxy.Dialer = true, wire
 	group, err := sarama.NewConsumerGroup(spec.to.Bootstrap(), spec.group, config)
 	if err != nil {

@@ -160,7 +160,7 @@ func (h *groupHistory) wait(t *testing.T, what string, holds func() bool) {
 func TestGroupMembersJoinLeaveAndDieUnderLoad(t *testing.T) {
 	t.Parallel()
 	const partitions = 6
-	cluster := harness.StartBrokers(t, 1, groupBrokerOptions)
+	cluster := harness.StartBrokers(t, 1, harness.BrokerOptions{Set: groupBrokerSettings(groupShortSession)})
 	topic := harness.CreateTopic(t, cluster, partitions)
 	sidecar := harness.StartSidecar(t, cluster, harness.SidecarOptions{})
 
@@ -194,7 +194,7 @@ func TestGroupMembersJoinLeaveAndDieUnderLoad(t *testing.T) {
 			r := &run{name: name + "-" + route}
 			r.owners, r.read, r.readBy = map[[2]int32]int{}, map[string]bool{}, map[int]int{}
 			r.start = func() *groupMember {
-				return startGroupMember(t, library, r.spec(t, groupSpec{to: to, group: r.name, topic: topic, clientID: r.name}, len(r.members)))
+				return startGroupMember(t, library, r.spec(t, groupSpec{to: to, group: r.name, topic: topic, clientID: r.name, session: groupShortSession}, len(r.members)))
 			}
 			runs = append(runs, r)
 		}
@@ -229,7 +229,7 @@ func TestGroupMembersJoinLeaveAndDieUnderLoad(t *testing.T) {
 func TestGroupCommands(t *testing.T) {
 	t.Parallel()
 	metrics := harness.FreeAddr(t)
-	cluster := harness.StartBrokers(t, 1, harness.BrokerOptions{Set: groupBrokerOptions.Set, Args: func(int32) []string { return []string{"--metrics", metrics} }})
+	cluster := harness.StartBrokers(t, 1, harness.BrokerOptions{Set: groupBrokerSettings(groupLongSession), Args: func(int32) []string { return []string{"--metrics", metrics} }})
 	weir, topic := consoleTools{t, cluster}, harness.CreateTopic(t, cluster, 1)
 	describe := func(group string) (described struct {
 		Type, State string
@@ -247,9 +247,9 @@ func TestGroupCommands(t *testing.T) {
 	if got := describe("audit"); got.State != "Empty" || got.Lag != 2 {
 		t.Errorf("described as %+v", got)
 	}
-	if lag := harness.Scrape(t, metrics).Sum("weir_broker_group_lag", "group=audit", "topic="+topic); lag != 2 {
-		t.Errorf("the lag metric is %v", lag)
-	}
+	harness.Eventually(t, "the lag metric to be 2", func() bool { // a scrape leaves out what it cannot learn in time
+		return harness.Scrape(t, metrics).Sum("weir_broker_group_lag", "group=audit", "topic="+topic) == 2
+	})
 	weir.run("", "group", "reset", "audit", "--to", "latest", "--dry-run")
 	weir.run("", "group", "reset", "audit", "--by", "-1")
 	weir.prints("c\nd\ne\n", "consume", topic, "--group", "audit", "--exit")
@@ -259,7 +259,7 @@ func TestGroupCommands(t *testing.T) {
 	weir.fails(1, "there is no group", "", "group", "describe", "audit")
 
 	read := make(chan string, 100)
-	startGroupMember(t, groupLibraries["franz-kip848"], groupSpec{to: cluster, group: "live\x1b", topic: topic, clientID: "live", handle: func(value string) bool {
+	startGroupMember(t, groupLibraries["franz-kip848"], groupSpec{to: cluster, group: "live\x1b", topic: topic, clientID: "live", session: groupLongSession, handle: func(value string) bool {
 		read <- value
 		return true
 	}})

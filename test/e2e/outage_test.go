@@ -10,7 +10,12 @@ import (
 	"github.com/weirmq/weir/test/harness"
 )
 
-const outageRule = "retry: {backoff: 10ms, max_backoff: 100ms, deadline: 500ms}"
+const (
+	// outageRule gives up by the clock, so on a slow machine a write to a healthy cluster may end in custody too.
+	outageRule = "retry: {backoff: 10ms, max_backoff: 100ms, deadline: 500ms}"
+	// outageAttemptsRule gives up as soon on attempts that fail, but waits for one that is only slow.
+	outageAttemptsRule = "retry: {attempts: 5, backoff: 20ms, max_backoff: 200ms, deadline: 25s}"
+)
 
 func outageCheckCustody(t *testing.T, acks []harness.Ack) {
 	t.Helper()
@@ -106,16 +111,13 @@ func outageLoseAnswerThenRequests(relay *harness.Relay, value string) {
 	})
 }
 
-// outageDoubtRule leaves a loaded machine time for the attempt that gets through.
-const outageDoubtRule = "retry: {attempts: 5, backoff: 20ms, max_backoff: 200ms}"
-
 func TestOutageInDoubtThenKillWritesEachRecordOnce(t *testing.T) {
 	t.Parallel()
 	harness.EachUpstream(t, func(t *testing.T, cluster *harness.Cluster) {
 		harness.EachClient(t, func(t *testing.T, client harness.Client) {
 			topic := harness.CreateTopic(t, cluster, 1)
 			relay := harness.StartRelay(t, cluster)
-			sidecar := harness.StartSidecar(t, relay, harness.SidecarOptions{Rule: outageDoubtRule})
+			sidecar := harness.StartSidecar(t, relay, harness.SidecarOptions{Rule: outageAttemptsRule})
 			producer := client.Producer(t, sidecar, harness.ProducerOptions{})
 			before, after := harness.Numbered("before", 3), harness.Numbered("after", 10)
 			harness.MustSend(t, producer, topic, before...)
@@ -142,7 +144,7 @@ func TestOutageInDoubtPipelinedThenResentWritesEachRecordOnce(t *testing.T) {
 	harness.EachUpstream(t, func(t *testing.T, cluster *harness.Cluster) {
 		topic := harness.CreateTopic(t, cluster, 1)
 		relay := harness.StartRelay(t, cluster)
-		sidecar := harness.StartSidecar(t, relay, harness.SidecarOptions{Rule: outageDoubtRule})
+		sidecar := harness.StartSidecar(t, relay, harness.SidecarOptions{Rule: outageAttemptsRule})
 		conn := harness.Dial(t, sidecar.Addr)
 		id, epoch := conn.InitProducerID()
 		want := []string{"first", "answer lost", "never arrived", "afterwards"}

@@ -34,12 +34,14 @@ type poisonStage struct {
 var poisonBroker harness.Shared
 
 func newPoisonStage(t *testing.T, library, onPoison, compression string, partitions int32) *poisonStage {
-	cluster := poisonBroker.Get(t, func(t testing.TB) *harness.Cluster { return harness.StartBrokers(t, 1, groupBrokerOptions) })
+	cluster := poisonBroker.Get(t, func(t testing.TB) *harness.Cluster {
+		return harness.StartBrokers(t, 1, harness.BrokerOptions{Set: groupBrokerSettings(groupLongSession)})
+	})
 	s := &poisonStage{t: t, cluster: cluster, library: groupLibraries[library], handled: map[string]bool{}}
 	s.group, s.topic, s.clientID = harness.UniqueName(t), harness.CreateTopic(t, cluster, partitions), "ledger"
 	s.rule = fmt.Sprintf("consumer: {groups: [%s], max_deliveries: 2, on_poison: %s}", s.group, onPoison)
 	s.sidecar = harness.StartSidecar(t, cluster, harness.SidecarOptions{Rule: s.rule})
-	s.to = s.sidecar
+	s.to, s.session = s.sidecar, groupLongSession
 	conn := harness.Dial(t, cluster.Bootstrap()[0])
 	for partition := range partitions {
 		values := harness.Numbered(fmt.Sprint("p", partition), 20)

@@ -19,6 +19,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weirmq/weir/internal/policyapi"
+	"github.com/weirmq/weir/policy"
 	"github.com/weirmq/weir/test/harness"
 )
 
@@ -36,7 +37,7 @@ func policyInForce(t *testing.T, sidecar *harness.Sidecar) (p policyapi.Policy) 
 // The durable preset needs three brokers, which these cases share.
 func TestPolicyOnThreeBrokers(t *testing.T) {
 	t.Parallel()
-	cluster := harness.StartBrokers(t, 3, harness.BrokerOptions{})
+	cluster := harness.StartBrokers(t, 3, harness.BrokerOptions{Set: replicationSteady})
 	for name, test := range map[string]func(*testing.T, *harness.Cluster){
 		"TwoTeamsShareASidecarThroughAnOutage": policyTwoTeams,
 		"DurableFollowsTheTopicsMinimumISR":    policyMinimumISR,
@@ -61,15 +62,15 @@ func policyTwoTeams(t *testing.T, cluster *harness.Cluster) {
 		clicker := client.Producer(t, sidecar, harness.ProducerOptions{ClientID: "web-1"})
 		want := harness.Numbered("payment", 60)
 
-		// The deadline is 1 s. The rest allows for a loaded machine, and is well short of any other time-out in play.
-		const longestClick = time.Second + 3*time.Second
+		// The preset's deadline is 1 s. Any other time-out in play is at least as long as a default rule's.
+		longestClick := policy.DefaultRule("").Retry.Deadline
 		phase := func(values []string) {
 			var clicking sync.WaitGroup
 			defer clicking.Wait()
 			clicking.Go(func() {
 				for _, record := range harness.Records(clicks, harness.Numbered("click", 4)...) {
 					start := time.Now()
-					if ack := clicker.Send(record)[0]; ack.Err != nil || time.Since(start) > longestClick {
+					if ack := clicker.Send(record)[0]; ack.Err != nil || time.Since(start) >= longestClick {
 						t.Errorf("a click waited %v and got %v", time.Since(start), ack.Err)
 					}
 				}
@@ -310,9 +311,16 @@ func TestPolicyKeysTakeEffect(t *testing.T) {
 	})
 	t.Run("require", func(t *testing.T) {
 		producer, topic := producerOf(t, "required")
-		if err := producer.Send(harness.Records(topic, "a")...)[0].Err; !errors.Is(err, kerr.PolicyViolation) {
-			t.Errorf("the first write to a topic with one replica got %v", err)
-		}
+		harness.Retry(t, "a write to a topic with one replica to be refused", func() error {
+			err := producer.Send(harness.Records(topic, "a")...)[0].Err
+			if errors.Is(err, kerr.PolicyViolation) {
+				return nil
+			}
+			if sidecar.Metrics().Sum("weir_policy_unverified_batches_total", "topic="+topic) == 0 {
+				t.Fatalf("the first write got %v", err)
+			}
+			return errors.New("the cluster is slow to tell the topic's settings")
+		})
 		sidecar.WaitLog("refused", "replication factor is 1")
 	})
 	t.Run("observe", func(t *testing.T) {

@@ -12,8 +12,6 @@ import (
 	"github.com/weirmq/weir/test/harness"
 )
 
-const redisSpoolRule = "on_exhausted: spool\nretry: {backoff: 10ms, max_backoff: 100ms, deadline: 500ms}"
-
 func redisSidecar(t *testing.T, upstream harness.Endpoint, server *harness.Redis, rule, lease string) *harness.Sidecar {
 	t.Helper()
 	return harness.StartSidecar(t, upstream, harness.SidecarOptions{
@@ -25,7 +23,7 @@ func redisSidecar(t *testing.T, upstream harness.Endpoint, server *harness.Redis
 func redisSpool(t *testing.T, client harness.Client, cluster *harness.Cluster, server *harness.Redis) (*harness.Sidecar, *harness.Relay, harness.Producer, string, []string) {
 	t.Helper()
 	topic, relay := harness.CreateTopic(t, cluster, 1), harness.StartRelay(t, cluster)
-	sidecar := redisSidecar(t, relay, server, redisSpoolRule, "2s")
+	sidecar := redisSidecar(t, relay, server, custodySpoolRule, "2s")
 	producer, want := client.Producer(t, sidecar, harness.ProducerOptions{}), harness.Numbered("payment", 30)
 	harness.MustSend(t, producer, topic, want[:10]...)
 	harness.Eventually(t, "nothing is pending", func() bool { return sidecar.Pending() == 0 })
@@ -60,7 +58,7 @@ func TestRedisAnotherSidecarDeliversADeadOnesSpool(t *testing.T) {
 		}
 
 		// The heir starts in the outage, and knows the topic only from Redis.
-		heir := redisSidecar(t, relay, server, redisSpoolRule, "2s")
+		heir := redisSidecar(t, relay, server, custodySpoolRule, "2s")
 		heir.WaitLog("adopted the outboxes")
 		harness.MustSend(t, client.Producer(t, heir, harness.ProducerOptions{}), topic, "from the heir")
 		relay.Up()
@@ -75,7 +73,7 @@ func TestRedisFrozenSidecarDoublesNothing(t *testing.T) {
 		cluster, server := harness.SharedBroker(t), harness.StartRedis(t)
 		frozen, relay, producer, topic, want := redisSpool(t, client, cluster, server)
 		frozen.Pause()
-		heir := redisSidecar(t, cluster, server, redisSpoolRule, "2s")
+		heir := redisSidecar(t, cluster, server, custodySpoolRule, "2s")
 		harness.WaitRecords(t, cluster, topic, len(want))
 
 		relay.Up()
@@ -123,7 +121,7 @@ func TestRedisDownAcknowledgesOnlyWhatIsSafe(t *testing.T) {
 	cluster, server := harness.SharedBroker(t), harness.StartRedis(t)
 	spooled, healthy := harness.CreateTopic(t, cluster, 1), harness.CreateTopic(t, cluster, 1)
 	relay := harness.StartRelay(t, cluster)
-	sidecar := redisSidecar(t, relay, server, redisSpoolRule, "2s")
+	sidecar := redisSidecar(t, relay, server, custodySpoolRule, "1m")
 	conn, producer := harness.Dial(t, sidecar.Addr), harness.FranzIdempotent.Producer(t, sidecar, harness.ProducerOptions{})
 	harness.MustSend(t, producer, healthy, "before")
 	relay.OnProduce(func(r harness.Request) harness.Fault {
@@ -147,7 +145,10 @@ func TestRedisDownAcknowledgesOnlyWhatIsSafe(t *testing.T) {
 	server.Restart()
 	harness.Eventually(t, "the spool takes records again", func() bool { return pay("payment after") })
 	relay.OnProduce(nil)
-	harness.Eventually(t, "the spool drains", func() bool { return sidecar.Pending() == 0 })
+	harness.Eventually(t, "the spool drains", func() bool {
+		listed := harness.Weir(t, "dlq", "list", "--json", "--admin", sidecar.Admin) // it may fail until the store's breaker has closed
+		return listed.Code == 0 && listed.Stdout == ""
+	})
 	harness.CheckInOrder(t, harness.ReadTopic(t, cluster, spooled), []string{"payment stored", "payment after"})
 	harness.CheckInOrder(t, harness.ReadTopic(t, cluster, healthy), []string{"before", "without redis"})
 }

@@ -120,7 +120,8 @@ func TestSidecarNoticesThatItIsItsOwnUpstream(t *testing.T) {
 
 func TestSidecarBoundsItsConnections(t *testing.T) {
 	t.Parallel()
-	sidecar := harness.StartSidecar(t, harness.StartFake(t), harness.SidecarOptions{Config: "limits: {connections: 2, idle_timeout: 3s}"})
+	cluster := harness.StartFake(t)
+	sidecar := harness.StartSidecar(t, cluster, harness.SidecarOptions{Config: "limits: {connections: 2}"})
 	silent, first := harness.Dial(t, sidecar.Addr), harness.Dial(t, sidecar.Addr)
 	harness.Call[*kmsg.ApiVersionsResponse](first, &kmsg.ApiVersionsRequest{})
 	second := harness.Dial(t, sidecar.Addr)
@@ -128,5 +129,9 @@ func TestSidecarBoundsItsConnections(t *testing.T) {
 	silent.WaitClosed() // it made room
 	harness.Dial(t, sidecar.Addr).WaitClosed()
 	sidecar.WaitLog("limits.connections")
-	first.WaitClosed() // idle
+
+	impatient := harness.StartSidecar(t, cluster, harness.SidecarOptions{Config: "limits: {idle_timeout: 1s}"})
+	idle := harness.Dial(t, impatient.Addr)
+	_, _ = idle.Try(&kmsg.ApiVersionsRequest{}) // on a slow machine it has been idle for too long already
+	idle.WaitClosed()
 }

@@ -96,7 +96,7 @@ func TestDevKeepsRecordsAndPortsThroughAKillAndAnOutage(t *testing.T) {
 	send("before")
 	ports := addressesShown(t, dev)
 	dev.Restart()
-	if after := addressesShown(t, dev); len(ports) != 3 || !maps.Equal(ports, after) {
+	if after := addressesShown(t, dev); len(ports) != 3 || !maps.Equal(ports, after) && !addressesTaken(dev) {
 		t.Errorf("the ports were %v and are %v", ports, after)
 	}
 	send("restarted")

@@ -119,10 +119,13 @@ func TestDoorAdmitsEachMechanismAndThePrincipalSelectsTheTeam(t *testing.T) {
 func TestDoorRefusesEveryAPIBeforeAuthentication(t *testing.T) {
 	t.Parallel()
 	cluster := harness.StartFake(t)
-	sidecar := harness.StartSidecar(t, cluster, harness.SidecarOptions{
-		Config: "sasl: {users_file: '" + doorFile(t, "user:"+doorSecret) + "'}\nlimits: {handshake_timeout: 2s}",
-	})
-	silent := harness.Dial(t, sidecar.Addr)
+	start := func(timeout string) *harness.Sidecar {
+		return harness.StartSidecar(t, cluster, harness.SidecarOptions{
+			Config: "sasl: {users_file: '" + doorFile(t, "user:"+doorSecret) + "'}\nlimits: {handshake_timeout: " + timeout + "}",
+		})
+	}
+	sidecar, impatient := start("1h"), start("200ms")
+	silent := harness.Dial(t, impatient.Addr)
 	apis := harness.Call[*kmsg.ApiVersionsResponse](harness.Dial(t, sidecar.Addr), &kmsg.ApiVersionsRequest{}).ApiKeys
 	cluster.Fake.Control(func(request kmsg.Request) (kmsg.Response, error, bool) {
 		if key := kmsg.Key(request.Key()); key != kmsg.ApiVersions && key != kmsg.Metadata { // the sidecar's own
@@ -158,7 +161,7 @@ func TestDoorRefusesEveryAPIBeforeAuthentication(t *testing.T) {
 			t.Errorf("%v connections were closed for %s, want %d", got, reason, want)
 		}
 	}
-	sidecar.WaitLog("not finished in time")
+	impatient.WaitLog("not finished in time")
 }
 
 func TestDoorServesAClientAmongIdleAndHalfOpenConnections(t *testing.T) {

@@ -144,6 +144,7 @@ func TestExampleExactlyOnceByTransaction(t *testing.T) {
 	zombie := loop.worker
 	zombie.WaitStdout("wrote", 1)
 	zombie.Pause()
+	loop.feed(4, true) // on a slow machine it may have finished the others
 	loop.launch("none", "0")
 	loop.worker.WaitStdout("committed", 1)
 	zombie.Resume()
