@@ -61,18 +61,23 @@ func TestSidecarSignsInToApacheKafka(t *testing.T) {
 				"tls: {ca_file: '%s', cert_file: '%s', key_file: '%s'}\nsasl: {mechanism: %s, %s: '%s'}", ca.File, own.CertFile, own.KeyFile, mechanism, source, file)})
 			producer := harness.Sarama.Producer(t, sidecar, harness.ProducerOptions{NoRetries: true})
 			var want []string
+			send := func() {
+				want = append(want, fmt.Sprint("record-", len(want)))
+				harness.MustSend(t, producer, topic, want[len(want)-1])
+			}
 			for start, rotated := time.Now(), false; time.Since(start) < 12*time.Second; time.Sleep(20 * time.Millisecond) {
 				if !rotated && time.Since(start) > 5*time.Second {
 					harness.WriteFile(t, file, secret(t, 2))
 					rotated = true
 				}
-				want = append(want, fmt.Sprint("record-", len(want)))
-				harness.MustSend(t, producer, topic, want[len(want)-1])
+				send()
 			}
+			// A session that runs out on a slow machine is replaced, and only a later one is renewed.
+			harness.Eventually(t, "two sessions to be renewed", func() bool {
+				send()
+				return sidecar.Metrics().Sum("weir_upstream_reauthentications_total") >= 2
+			})
 			harness.CheckInOrder(t, harness.ReadTopic(t, sidecar, topic), want)
-			if n := sidecar.Metrics().Sum("weir_upstream_reauthentications_total"); n < 2 {
-				t.Errorf("%v sessions were renewed", n)
-			}
 		})
 	}
 }

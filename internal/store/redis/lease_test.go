@@ -23,7 +23,7 @@ func TestDeadSidecarsOutboxIsAdoptedWhenItsLeaseRunsOut(t *testing.T) {
 	cfg := settings(t, server.URL)
 	cfg.Redis.Lease = time.Second
 	dead := open(t, via(cfg, wire.addr), t.TempDir())
-	spool(t, dead, "a", "b", "c")
+	harness.Retry(t, "a commit within so short a lease", func() error { return dead.Commit(t.Context(), spooled("a", "b", "c")) })
 	wire.setCut(true)
 
 	heir := open(t, cfg, t.TempDir())

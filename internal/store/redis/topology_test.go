@@ -60,7 +60,7 @@ func TestSentinelFailoverLosesNothing(t *testing.T) {
 	})
 	addr, dir := harness.FreeAddr(t), t.TempDir()
 	conf := harness.WriteFile(t, filepath.Join(dir, "sentinel.conf"), fmt.Sprintf(
-		"bind 127.0.0.1\nport %s\nrequirepass watcher\nsentinel monitor main 127.0.0.1 %s 1\nsentinel down-after-milliseconds main 2000\nsentinel failover-timeout main 5000\n",
+		"bind 127.0.0.1\nport %s\nrequirepass watcher\nsentinel monitor main 127.0.0.1 %s 1\nsentinel down-after-milliseconds main 600000\nsentinel failover-timeout main 5000\n",
 		port(addr), port(primary.Addr)))
 	harness.Start(t, harness.Command{Path: harness.Need(t, "redis-server"), Args: []string{conf, "--sentinel"}, Dir: dir})
 	sentinel := goredis.NewSentinelClient(&goredis.Options{Addr: addr, Password: "watcher"})
@@ -79,6 +79,8 @@ func TestSentinelFailoverLosesNothing(t *testing.T) {
 		t.Fatalf("the replica has %d entries when the commit returns", n)
 	}
 	primary.Kill()
+	// Only now, so that a primary that is merely slow is not replaced.
+	must(t, sentinel.Set(t.Context(), "main", "down-after-milliseconds", "2000").Err())
 	harness.Retry(t, "commits reach the new primary", func() error { return s.Commit(t.Context(), spooled("c")) })
 	waitOutbox(t, s, "a", "b", "c")
 }
