@@ -187,14 +187,15 @@ func (m *memory) learnLeader(t *Topic, partition int32, hint kmsg.ProduceRespons
 		hint.LeaderID < 0 || hint.LeaderEpoch <= now.Partitions[partition].LeaderEpoch {
 		return unchanged
 	}
+	ch := moved
 	for _, b := range brokers {
-		m.learnBroker(b.NodeID, b.Host, b.Port, b.Rack)
+		ch = max(ch, m.learnBroker(b.NodeID, b.Host, b.Port, b.Rack))
 	}
 	next := *now
 	next.Partitions = slices.Clone(now.Partitions)
 	next.Partitions[partition].update(hint.LeaderID, hint.LeaderEpoch, true)
 	m.put(&next)
-	return m.note(moved)
+	return m.note(ch)
 }
 
 func (m *memory) learnVersions(v *kmsg.ApiVersionsResponse) change {
