@@ -252,3 +252,18 @@ func TestSecondOpenIsRefused(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 }
+
+// A commit whose last sync keeps failing is given up by Close. It is in the index, and the writer has not counted its frames.
+func TestClosingKeepsTheFileOfACommitInDoubt(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	s := open(t, dir, 0)
+	must(t, s.Commit(t.Context(), &store.Tx{Add: []store.Entry{storetest.Entry(store.Outbox, orders, "in doubt")}}))
+	must(t, s.Close())
+	s.payloads.files[1].live = 0
+	s.deleteUnusedFiles() // as a last round of housekeeping does
+
+	if got := drain(t, open(t, dir, 0)); got != 1 {
+		t.Errorf("found %d entries, want 1", got)
+	}
+}

@@ -56,6 +56,11 @@ func (s *Store) tidy(apply func(c *change)) error {
 }
 
 func (s *Store) deleteUnusedFiles() {
+	select {
+	case <-s.closing: // the index may point at frames that are not counted, if settle was cut short
+		return
+	default:
+	}
 	for number, file := range s.payloads.files {
 		if file.live > 0 {
 			continue
