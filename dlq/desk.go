@@ -149,10 +149,13 @@ func (d *Desk) storeID(ctx context.Context) (string, error) {
 	return "", err
 }
 
-func (d *Desk) wake(changed map[store.Partition]bool) {
+// changeOutboxes commits tx, and wakes the outboxes that it changes even if the outcome is unknown.
+func (d *Desk) changeOutboxes(ctx context.Context, tx *store.Tx, changed map[store.Partition]bool) error {
+	err := d.store.Commit(ctx, tx)
 	if d.delivery != nil {
 		for p := range changed {
 			d.delivery.Wake(p)
 		}
 	}
+	return err
 }

@@ -232,6 +232,35 @@ func TestReplayKeepsOrderAcrossSplits(t *testing.T) {
 	f.expect("again", tally(f.replay("", ReplayOptions{})), "0 done, 0 left")
 }
 
+// unsureStore applies a commit that deletes entries, and says that it cannot tell.
+type unsureStore struct{ store.Store }
+
+func (s unsureStore) Commit(ctx context.Context, tx *store.Tx) error {
+	if err := s.Store.Commit(ctx, tx); err != nil || len(tx.Delete) == 0 {
+		return err
+	}
+	return store.ErrUnknown
+}
+
+// wakeLog notes the outboxes that are woken.
+type wakeLog struct {
+	Delivery
+	woken []store.Partition
+}
+
+func (w *wakeLog) Wake(p store.Partition) { w.woken = append(w.woken, p) }
+
+// An outbox that is stuck on a batch would go on sending it from memory.
+func TestPurgeInDoubtWakesTheOutbox(t *testing.T) {
+	f := newDeskFixture(t, 0)
+	f.add(storetest.Entry(store.Outbox, deskOrders, "stuck"))
+	log := &wakeLog{Delivery: f}
+	_, err := NewDesk(DeskOptions{Store: unsureStore{f.store}, Delivery: log}).Purge(t.Context(), Filter{}, nil)
+	if !errors.Is(err, store.ErrUnknown) || !slices.Equal(log.woken, []store.Partition{deskOrders}) {
+		t.Errorf("woke %v, and ended with %v", log.woken, err)
+	}
+}
+
 func TestReplayHoldsBackWhatNeedsAFlag(t *testing.T) {
 	f := newDeskFixture(t, 0)
 	doubted, poison := deadLetter(deskOrders, "doubted"), deadLetter(deskOrders, "poison")

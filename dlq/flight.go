@@ -243,10 +243,9 @@ func (r *replayer) takeBack(ctx context.Context) error {
 		}
 		counted.Done += f.records - pending - f.delivered
 	}
-	if err := r.desk.store.Commit(ctx, &tx); err != nil {
+	if err := r.desk.changeOutboxes(ctx, &tx, outboxes); err != nil {
 		return err
 	}
-	r.desk.wake(outboxes)
 	r.Add(counted)
 	return nil
 }

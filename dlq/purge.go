@@ -107,11 +107,10 @@ func (p *purger) remove(ctx context.Context, step []*selection, counted *Progres
 		}
 	}
 	if len(step) > 0 {
-		if err := p.desk.store.Commit(ctx, &tx); err != nil {
+		if err := p.desk.changeOutboxes(ctx, &tx, outboxes); err != nil {
 			return err
 		}
 	}
-	p.desk.wake(outboxes)
 	p.Add(*counted)
 	p.report()
 	return nil

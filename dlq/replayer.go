@@ -159,9 +159,7 @@ func (r *replayer) enqueue(ctx context.Context, entries []store.Meta, records in
 		}
 		outboxes[target] = true
 	}
-	// The outbox is woken even if the caller has gone and the outcome is unknown.
-	defer r.desk.wake(outboxes)
-	if err := r.desk.store.Commit(ctx, &store.Tx{Update: entries}); err != nil {
+	if err := r.desk.changeOutboxes(ctx, &store.Tx{Update: entries}, outboxes); err != nil {
 		return err
 	}
 	for _, m := range entries {

@@ -66,7 +66,17 @@ func (s *Store) submit(ctx context.Context, tx *store.Tx, values []store.Note) e
 	case err := <-r.done:
 		return err
 	case <-ctx.Done():
+		if len(tx.Add)+len(tx.Update)+len(tx.Rewrite)+len(tx.Delete) > 0 {
+			go s.signalIfApplied(r)
+		}
 		return fmt.Errorf("%w: %w", store.ErrUnknown, ctx.Err())
+	}
+}
+
+// signalIfApplied stands in for a caller that has gone, and so cannot wake the outboxes that its commit changes.
+func (s *Store) signalIfApplied(r *request) {
+	if <-r.done == nil {
+		s.signalMove()
 	}
 }
 

@@ -1,6 +1,7 @@
 package redis
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -69,4 +70,23 @@ func TestOutcomesAreExactUnderFaults(t *testing.T) {
 			t.Errorf("writer %d:\n got %q\nwant %q", w, own, want[w])
 		}
 	}
+}
+
+// An interrupted replay wakes its outboxes before its commit has arrived, and they find nothing.
+func TestACommitThatOutlivesItsCallerIsSignalled(t *testing.T) {
+	t.Parallel()
+	server := harness.StartRedis(t)
+	s, admin := open(t, settings(t, server.URL), t.TempDir()), control(t, server.Addr)
+	<-s.Moves() // for the first lease
+
+	must(t, admin.Do(t.Context(), "client", "pause", time.Hour.Milliseconds(), "write").Err())
+	harness.Eventually(t, "a caller gives up on a commit that is on its way", func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
+		defer cancel()
+		return errors.Is(s.Commit(ctx, spooled("late")), store.ErrUnknown)
+	})
+	must(t, admin.Do(t.Context(), "client", "unpause").Err())
+
+	harness.Eventually(t, "the outboxes are told to look again", func() bool { return len(s.Moves()) > 0 })
+	waitOutbox(t, s, "late")
 }
