@@ -8,8 +8,11 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/internal/store/bolt"
@@ -59,8 +62,13 @@ func (f *deskFixture) Obstacles() func(store.Partition) string {
 }
 
 func (f *deskFixture) Topic(_ context.Context, name string) (TopicFacts, error) {
-	if name == "missing" {
-		return TopicFacts{}, errors.New("unknown topic")
+	switch {
+	case name == "missing":
+		return TopicFacts{}, kerr.UnknownTopicOrPartition
+	case name == "private":
+		return TopicFacts{Partitions: 2, Unknown: kerr.TopicAuthorizationFailed}, nil
+	case strings.HasPrefix(name, "away"):
+		return TopicFacts{}, fmt.Errorf("dial for %s: %w", name, syscall.ECONNREFUSED)
 	}
 	return TopicFacts{Partitions: 2, Compacted: name == "clicks"}, nil
 }
@@ -230,6 +238,20 @@ func TestReplayKeepsOrderAcrossSplits(t *testing.T) {
 	f.expect("topic", f.topic(deskOrders), "2 0 1 3 4 5 6")
 	f.expect("warnings", fmt.Sprint(result.Warnings), "[topic clicks is compacted: an old record that is replayed overwrites a newer one with the same key]")
 	f.expect("again", tally(f.replay("", ReplayOptions{})), "0 done, 0 left")
+}
+
+func TestReplayTellsAnOutageFromATopicThatItMayNotCheck(t *testing.T) {
+	f := newDeskFixture(t, 0)
+	for _, topic := range []string{"away-1", "away-2", "private"} {
+		f.add(deadLetter(store.Partition{Topic: topic}, "v"))
+	}
+	warnings := func(query string) string {
+		return strings.Join(f.replay(query, ReplayOptions{DryRun: true}).Warnings, "\n")
+	}
+	f.expect("an outage", warnings("topic=away*"),
+		"the cluster is not answering: a replay waits up to 15s for it, and does not check for compacted topics")
+	f.expect("a refusal", warnings("topic=private"),
+		"cannot check whether topic private is compacted, in which case an old record overwrites a newer one with the same key: "+kerr.TopicAuthorizationFailed.Error())
 }
 
 // unsureStore applies a commit that deletes entries, and says that it cannot tell.

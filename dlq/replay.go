@@ -12,8 +12,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/weirmq/weir/internal/auth"
 	"github.com/weirmq/weir/internal/store"
 )
 
@@ -110,7 +112,7 @@ func (d *Desk) Replay(ctx context.Context, f Filter, options ReplayOptions, watc
 		}
 		r.partitions = facts.Partitions
 	}
-	if plan.Warnings = d.replayWarnings(ctx, groups, &options); options.DryRun {
+	if plan.Warnings = d.replayWarnings(ctx, groups, &r.options); options.DryRun {
 		return plan, nil
 	}
 	r.Total, r.Warnings = plan.Total, plan.Warnings
@@ -158,9 +160,14 @@ func (d *Desk) replayWarnings(ctx context.Context, groups []store.Group, options
 			facts, err := d.delivery.Topic(ctx, topic)
 			mu.Lock()
 			defer mu.Unlock()
-			if err := cmp.Or(err, facts.Unknown); err != nil {
-				warnings = append(warnings, fmt.Sprintf("cannot tell whether topic %s is compacted: %v", topic, err))
-			} else if facts.Compacted {
+			switch err := cmp.Or(err, facts.Unknown); {
+			case errors.As(err, new(*kerr.Error)), auth.Refused(err):
+				warnings = append(warnings, fmt.Sprintf(
+					"cannot check whether topic %s is compacted, in which case an old record overwrites a newer one with the same key: %v", topic, err))
+			case err != nil: // the same words for every topic and address, so that they are shown once
+				warnings = append(warnings, fmt.Sprintf(
+					"the cluster is not answering: a replay waits up to %s for it, and does not check for compacted topics", options.Timeout))
+			case facts.Compacted:
 				warnings = append(warnings, fmt.Sprintf("topic %s is compacted: an old record that is replayed overwrites a newer one with the same key", topic))
 			}
 			return nil
