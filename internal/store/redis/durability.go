@@ -20,6 +20,7 @@ type durability struct {
 	waitAOF  bool
 	replicas int
 	uptime   time.Duration
+	run      string // differs for each server, and each start of one
 }
 
 var errLoading = errors.New("it is still loading its data")
@@ -42,11 +43,16 @@ func (s *Store) inspect(ctx context.Context) error {
 		old := s.durability.Load()
 		uptime, _ := strconv.Atoi(info["uptime_in_seconds"])
 		// Managed services withhold CONFIG, which leaves this unknown.
-		info["appendfsync"] = primary.ConfigGet(ctx, "appendfsync").Val()["appendfsync"]
+		for _, name := range []string{"appendfsync", "no-appendfsync-on-rewrite"} {
+			info[name] = primary.ConfigGet(ctx, name).Val()[name]
+		}
 
 		d := s.judge(info)
-		d.uptime = time.Duration(uptime) * time.Second
+		d.uptime, d.run = time.Duration(uptime)*time.Second, info["run_id"]
 		s.durability.Store(&d)
+		if old != nil && old.run != d.run {
+			s.signalMove() // it may lack the last commits, and then gives out positions that outboxes have read past
+		}
 		if d.advice != "" && (old == nil || old.advice != d.advice) {
 			s.log.Warn("redis is not set up as well as it could be", "advice", d.advice)
 		}
@@ -87,6 +93,8 @@ func (s *Store) judge(info map[string]string) (d durability) {
 	switch fsync := info["appendfsync"]; {
 	case !logged:
 		d.advice = "without appendonly yes, records in custody last only as long as a server keeps them in memory"
+	case fsync == "always" && info["no-appendfsync-on-rewrite"] == "yes":
+		d.advice = "it syncs nothing while it rewrites its log or saves, so commits then wait, or are lost if its machine crashes; set no-appendfsync-on-rewrite no"
 	case fsync == "always":
 	case fsync == "no":
 		d.waitAOF = false // it would never return

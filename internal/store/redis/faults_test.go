@@ -90,3 +90,28 @@ func TestACommitThatOutlivesItsCallerIsSignalled(t *testing.T) {
 	harness.Eventually(t, "the outboxes are told to look again", func() bool { return len(s.Moves()) > 0 })
 	waitOutbox(t, s, "late")
 }
+
+// A replica that was behind gives out positions again, which an outbox that has read past them would never see.
+func TestAFailoverWithoutAnErrorIsSignalled(t *testing.T) {
+	t.Parallel()
+	primary := harness.StartRedis(t, "--repl-diskless-sync-delay", "0")
+	replica := harness.StartRedis(t, "--replicaof", "127.0.0.1", port(primary.Addr))
+	wire, promoted := startLink(t, primary.Addr), control(t, replica.Addr)
+	cfg := via(settings(t, primary.URL), wire.addr)
+	cfg.Redis.Replicas = 0
+	s := open(t, cfg, t.TempDir())
+	<-s.Moves() // for the first lease
+	spool(t, s, "copied")
+	harness.Eventually(t, "the replica has the entry", func() bool { return promoted.HLen(t.Context(), s.keys[1]).Val() == 1 })
+	must(t, promoted.Do(t.Context(), "replicaof", "no", "one").Err())
+	spool(t, s, "lost")
+	read := waitOutbox(t, s, "copied", "lost")[1].Position
+
+	wire.target.Store(&replica.Addr)
+	wire.setCut(false)
+	harness.Retry(t, "commits reach the new primary", func() error { return s.Commit(t.Context(), spooled("new")) })
+	if position := waitOutbox(t, s, "copied", "new")[1].Position; position > read {
+		t.Fatalf("position %d is past %d, so the outbox had no need to start again", position, read)
+	}
+	harness.Eventually(t, "the outboxes are told to start again", func() bool { return len(s.Moves()) > 0 })
+}

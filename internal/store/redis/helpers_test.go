@@ -107,7 +107,8 @@ func waitOutbox(t testing.TB, s *Store, want ...string) (entries []store.Entry) 
 
 // link is a loopback relay to Redis that can lose answers, delay a request, or be cut.
 type link struct {
-	addr string
+	addr   string
+	target atomic.Pointer[string] // of new connections
 	// next decides the fate of the next request that contains its marker.
 	next atomic.Pointer[linkFault]
 
@@ -127,6 +128,7 @@ func startLink(t testing.TB, target string) *link {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	l := &link{addr: listener.Addr().String()}
+	l.target.Store(&target)
 	t.Cleanup(func() { listener.Close(); l.setCut(true) })
 	go func() {
 		for {
@@ -134,7 +136,7 @@ func startLink(t testing.TB, target string) *link {
 			if err != nil {
 				return
 			}
-			server, err := net.Dial("tcp", target)
+			server, err := net.Dial("tcp", *l.target.Load())
 			l.mu.Lock()
 			if err != nil {
 				client.Close()

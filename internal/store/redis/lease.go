@@ -52,8 +52,8 @@ func (s *Store) Leased() bool {
 	return until != nil && now.Before(*until) && now.Round(0).Before(until.Round(0))
 }
 
-// Moves implements store.Custody. It also signals when Redis answers again after it did not, and when entries
-// have been changed by a commit whose caller had given up.
+// Moves implements store.Custody. It also signals when Redis answers again after it did not, when another
+// server has become the primary, and when entries have been changed by a commit whose caller had given up.
 func (s *Store) Moves() <-chan struct{} { return s.moves }
 
 func (s *Store) signalMove() {

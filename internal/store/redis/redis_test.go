@@ -240,6 +240,14 @@ func TestWhatEachServerIsWaitedFor(t *testing.T) {
 	}
 }
 
+func TestSyncsThatPauseForARewriteAreWarnedOf(t *testing.T) {
+	t.Parallel()
+	server := harness.StartRedis(t, "--no-appendfsync-on-rewrite", "yes")
+	if advice, _ := open(t, settings(t, server.URL), t.TempDir()).Weaknesses(); !strings.Contains(advice, "set no-appendfsync-on-rewrite no") {
+		t.Fatalf("the advice is %q", advice)
+	}
+}
+
 func TestCommitWaitsForTheSync(t *testing.T) {
 	t.Parallel()
 	server := harness.StartRedis(t, "--appendfsync", "everysec")
