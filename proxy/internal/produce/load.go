@@ -15,12 +15,13 @@ const (
 
 // load tells the owners what the store holds.
 func (e *Engine) load() error {
-	ctx, cancel := context.WithTimeout(e.ctx, storeTimeout)
-	defer cancel()
-	lanes, err := e.store.Lanes(ctx)
+	// A deadline on all the lanes would fail every try once there are enough of them. Redis has one for each page.
+	lanes, err := e.store.Lanes(e.ctx)
 	if err != nil {
 		return fmt.Errorf("cannot read the store's lanes: %w", err)
 	}
+	ctx, cancel := context.WithTimeout(e.ctx, storeTimeout)
+	defer cancel()
 	backlogs, err := e.store.Outboxes(ctx)
 	if err != nil {
 		return fmt.Errorf("cannot read the store's outboxes: %w", err)
