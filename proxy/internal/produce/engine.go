@@ -61,12 +61,15 @@ func New(opts Options) (*Engine, error) {
 	}
 	e.metrics = newMetrics(e, opts.Metrics)
 	e.ctx, e.cancel = context.WithCancel(context.Background())
-	err := e.load()
-	if shared := e.store.Moves() != nil; err != nil && !shared {
+	if shared := e.store.Moves() != nil; shared {
+		e.startOnSharedStore()
+		return e, nil
+	}
+	if err := e.load(); err != nil {
 		e.Close()
 		return nil, err
 	}
-	e.running.Go(func() { e.keepHouse(err) })
+	e.running.Go(func() { e.keepHouse(nil) })
 	return e, nil
 }
 

@@ -13,22 +13,39 @@ const (
 	sweepEvery   = time.Minute
 )
 
+// startOnSharedStore waits for the first load, but no longer than storeTimeout.
+func (e *Engine) startOnSharedStore() {
+	select {
+	case <-e.store.Moves(): // the first load covers it
+	default:
+	}
+	tried := make(chan struct{})
+	e.running.Go(func() {
+		err := e.load()
+		close(tried)
+		e.keepHouse(err)
+	})
+	select {
+	case <-tried:
+	case <-time.After(storeTimeout):
+	}
+}
+
 // load tells the owners what the store holds.
 func (e *Engine) load() error {
+	// Plain clients do not wait for the lanes, and must not overtake a spool meanwhile.
+	if !e.newcomers.loaded.Load() {
+		if err := e.countOutboxes(); err != nil {
+			return err
+		}
+	}
 	// A deadline on all the lanes would fail every try once there are enough of them. Redis has one for each page.
 	lanes, err := e.store.Lanes(e.ctx)
 	if err != nil {
 		return fmt.Errorf("cannot read the store's lanes: %w", err)
 	}
-	ctx, cancel := context.WithTimeout(e.ctx, storeTimeout)
-	defer cancel()
-	backlogs, err := e.store.Outboxes(ctx)
-	if err != nil {
-		return fmt.Errorf("cannot read the store's outboxes: %w", err)
-	}
-	// Every outbox is counted before any is read, so that the first do not take all the memory.
-	for _, backlog := range backlogs {
-		e.with(backlog, func(d *driver) { d.setDraining(true) })
+	if err := e.countOutboxes(); err != nil {
+		return err
 	}
 	for _, lane := range lanes {
 		e.with(store.Backlog{Partition: lane.Key.Partition}, func(d *driver) { d.owner.Remember(lane) })
@@ -42,13 +59,27 @@ func (e *Engine) load() error {
 	return nil
 }
 
+// countOutboxes gives each outbox an owner. All are counted before any is read, so that the first do not take all the memory.
+func (e *Engine) countOutboxes() error {
+	ctx, cancel := context.WithTimeout(e.ctx, storeTimeout)
+	defer cancel()
+	backlogs, err := e.store.Outboxes(ctx)
+	if err != nil {
+		return fmt.Errorf("cannot read the store's outboxes: %w", err)
+	}
+	for _, backlog := range backlogs {
+		e.with(backlog, func(d *driver) { d.setDraining(true) })
+	}
+	return nil
+}
+
 // keepHouse loads again whenever outboxes change hands or the last try failed, and forgets idle partitions.
 func (e *Engine) keepHouse(err error) {
 	sweep := time.NewTicker(sweepEvery)
 	defer sweep.Stop()
 	for {
 		var retry <-chan time.Time
-		if err != nil {
+		if err != nil && e.ctx.Err() == nil {
 			e.log.Warn("cannot read the store; trying again", "error", err)
 			retry = time.After(time.Second)
 		}
