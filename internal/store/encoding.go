@@ -2,6 +2,7 @@ package store
 
 import (
 	"encoding/binary"
+	"slices"
 	"strings"
 )
 
@@ -122,7 +123,8 @@ func DecodeLane(data []byte) (l Lane, err error) {
 	l.Epoch, l.Floor, l.Mark = int16(f.number()), f.int32(), f.int32()
 	f.flags(&l.Retired)
 	l.Bound, l.Base, l.Changed = f.producer(), f.int32(), f.time()
-	for n := f.count(); n > 0 && f.err == nil; n-- {
+	n := f.count()
+	for l.Recent = slices.Grow(l.Recent, n); n > 0 && f.err == nil; n-- {
 		l.Recent = append(l.Recent, Fingerprint{
 			Sequence: f.int32(), Records: f.int32(), CRC: uint32(f.number()), Digest: uint64(f.number()), Offset: f.number(),
 		})
