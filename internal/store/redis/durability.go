@@ -119,7 +119,7 @@ func (d *durability) queueWaits(ctx context.Context, pipe goredis.Pipeliner, tim
 	return func() error {
 		if synced != nil {
 			if counts, err := synced.Int64Slice(); err != nil || len(counts) == 0 || counts[0] < 1 {
-				return fmt.Errorf("the write was not synced in time (WAITAOF: %v)", describe(counts, err))
+				return fmt.Errorf("the write was not synced in time (WAITAOF: %v); look at Redis's disk, and set appendfsync always", describe(counts, err))
 			}
 		}
 		if copied != nil {
