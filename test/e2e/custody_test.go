@@ -319,38 +319,3 @@ func custodyFillAndRecover(t *testing.T, config string, makeRoom func()) {
 	}
 	s.checkInOrder(want...)
 }
-
-func TestCustodyIsNotTakenOfBatchesThatOnlyWaitTheirTurn(t *testing.T) {
-	t.Parallel()
-	const deadline, batches = 2 * time.Second, 100
-	harness.Retry(t, "a cluster that is slow but never stands still", func() error {
-		s := startCustodyStack(t, harness.SharedBroker(t), harness.SidecarOptions{Rule: fmt.Sprintf("retry: {deadline: %v}", deadline)})
-		defer s.Kill()
-		conn, want := harness.Dial(t, s.Addr), harness.Numbered("payment", batches)
-		pace := time.NewTicker(3 * deadline / 2 / batches) // the last batch waits longer than the deadline
-		defer pace.Stop()
-		last, longestGap := time.Now(), time.Duration(0)
-		step := func() { last, longestGap = time.Now(), max(longestGap, time.Since(last)) }
-		s.relay.OnProduce(func(harness.Request) harness.Fault {
-			<-pace.C
-			step()
-			return harness.Pass
-		})
-		s.mustProduce(conn, harness.PlainBatch(want[0]))
-		for _, value := range want[1:] {
-			conn.Send(harness.ProduceRequest(s.topic, 0, 0, harness.PlainBatch(value)))
-		}
-		var stored float64
-		harness.Eventually(t, "every batch is delivered or stored", func() bool {
-			metrics := s.Metrics()
-			stored = metrics.Sum("weir_dead_letter_records_total")
-			return metrics.Sum("weir_delivered_records_total")+stored >= batches
-		})
-		s.relay.OnProduce(nil)
-		if step(); stored > 0 && longestGap > deadline/2 {
-			return fmt.Errorf("nothing moved for %v, so custody may have been right", longestGap)
-		}
-		s.checkInOrder(want...)
-		return nil
-	})
-}

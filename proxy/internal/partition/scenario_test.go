@@ -329,3 +329,25 @@ func TestSearchDoesNotTakeOtherRecordsForItsOwn(t *testing.T) {
 		})
 	}
 }
+
+// The cluster is slow but never stands still, so the last batch waits longer than the deadline through no failure.
+func TestBatchesThatOnlyWaitTheirTurnAreNotStored(t *testing.T) {
+	s := newScenario(t)
+	deadline, free := s.w.rule.Retry.Deadline, s.w.now
+	s.send = func(a delivery.Attempt, done func(delivery.Outcome)) {
+		free = free.Add(deadline / 30)
+		s.later(free.Sub(s.w.now), func() { s.simSidecar.Send(a, done) })
+	}
+	var want []int
+	for i := range 100 {
+		s.owner.Submit(&delivery.Submission{
+			Batch: s.batch(0, sound), Rule: s.w.rule, Acks: -1, Arrived: s.w.now, Deadline: s.w.now.Add(deadline),
+			Slack: time.Minute, AnswerBy: s.w.now.Add(deadline + time.Minute), Answer: func(delivery.Outcome) {},
+		})
+		want = append(want, i)
+	}
+	s.w.pass(time.Minute)
+	if s.checkLog(want...); s.w.store.commits > 0 {
+		t.Errorf("%d commits were made, want none", s.w.store.commits)
+	}
+}
