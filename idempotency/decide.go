@@ -77,7 +77,7 @@ func (l *Lane) giveBack(cause delivery.Outcome) {
 		for i, b := range l.queue {
 			returned[i] = returnedBatch{fingerprint(b, 0), b.flight}
 			returned[i].print.Digest = delivery.Digest(b.Batch)
-			if ended := b.flight.Ended(); ended != delivery.None && ended != delivery.Delivered {
+			if ended := b.flight.Ended(); ended != delivery.None && ended != delivery.Delivered && !b.flight.Displaced {
 				b.flight.Verdict = delivery.Outcome{} // the resend asks the broker afresh
 			}
 		}

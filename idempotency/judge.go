@@ -130,7 +130,7 @@ func judgeDenied(b *batch, flight *delivery.Flight, cause delivery.Outcome) ruli
 func (l *Lane) judgeOutOfSequence(b *batch, flight *delivery.Flight) ruling {
 	r := ruling{reason: store.ReasonInDoubt, cause: flight.Verdict}
 	switch {
-	case l.adrift: // an earlier batch may still be on its way, which only the client can mend
+	case l.adrift && !flight.Displaced: // an earlier batch may still be on its way, which only the client can mend
 		r.fate = restart
 	case !flight.InDoubt():
 		r.fate = rebind

@@ -32,6 +32,8 @@ type Flight struct {
 	Out bool
 	// Verdict is the outcome that ends the flight, once there is one.
 	Verdict Outcome
+	// Displaced says that the log has other records under the identity, so that it must never go out again.
+	Displaced bool
 
 	open int // attempts that are not known to have written nothing
 }

@@ -66,10 +66,12 @@ const (
 
 // See ends a flight whose batch was found, or displaced: a broker would take that one for a duplicate, and swallow it.
 func (f *Flight) See(seen Sighting) {
-	switch {
-	case seen.Result == Found:
+	switch seen.Result {
+	case Found:
 		f.Verdict = Success(seen.Batch.BaseOffset())
-	case seen.Result == Displaced && f.Ended() == None:
-		f.Verdict = Failure(kerr.OutOfOrderSequenceNumber.Code, "other records were written under this sequence")
+	case Displaced:
+		if f.Displaced = true; f.Ended() == None {
+			f.Verdict = Failure(kerr.OutOfOrderSequenceNumber.Code, "other records were written under this sequence")
+		}
 	}
 }

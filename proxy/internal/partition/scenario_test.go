@@ -297,36 +297,58 @@ func TestOldRecordsAreLookedForBeforeARetry(t *testing.T) {
 	}
 }
 
-// Nothing remembers the first records across the restart, and the broker would swallow the second as their duplicate.
+// failsOnce is a port whose first commit may fail.
+type failsOnce struct {
+	*scenario
+	armed bool
+}
+
+func (f *failsOnce) Commit(tx *store.Tx, done func(error)) {
+	if !f.armed {
+		f.scenario.Commit(tx, done)
+		return
+	}
+	f.armed = false
+	f.later(time.Millisecond, func() { done(store.ErrFull) })
+}
+
+// Nothing remembers the first records across the restart, and the broker would swallow the others as their duplicate.
 func TestSearchDoesNotTakeOtherRecordsForItsOwn(t *testing.T) {
 	for _, action := range []policy.Action{policy.Reject, policy.DeadLetter} {
-		t.Run(string(action), func(t *testing.T) {
-			s := newScenario(t)
-			s.w.rule.OnExhausted = action
-			first, second := s.batch(13*time.Hour, sound), s.batch(13*time.Hour, sound)
-			first.Stamp(7, 0, 0)
-			second.Stamp(7, 0, 0)
-			s.submit(first, s.w.rule)
-			s.w.pass(time.Second)
-
-			s.owner = New(Options{Port: s, Breaker: s, Foreign: func(int64) bool { return false }})
-			s.send = func(_ delivery.Attempt, done func(delivery.Outcome)) {
-				s.send = nil
-				s.later(time.Millisecond, func() { done(delivery.TryAgain("no answer")) })
-			}
-			answer := s.submit(second, s.w.rule)
-			s.w.pass(time.Minute)
-			if action == policy.Reject {
-				if answer.Kind != delivery.OutOfSequence {
-					t.Fatalf("answered %+v, want a sequence error", *answer)
+		for name, c := range map[string]struct {
+			sequence   int32
+			storeFails bool
+		}{"at the start": {0, false}, "in mid-stream": {1, false}, "the store fails": {0, true}, "both": {1, true}} {
+			t.Run(string(action)+"/"+name, func(t *testing.T) {
+				s := newScenario(t)
+				s.w.rule.OnExhausted = action
+				var want []int
+				old := func(sequence int32) wire.Batch {
+					b := s.batch(13*time.Hour, sound)
+					b.Stamp(7, 0, sequence)
+					want = append(want, len(want))
+					return b
 				}
-				answer = s.submit(second, s.w.rule)
-				s.w.pass(time.Minute)
-			}
-			if s.checkLog(0, 1); answer.Kind != delivery.Delivered || answer.Offset != 1 {
-				t.Errorf("answered %+v, want offset 1", *answer)
-			}
-		})
+				for sequence := range c.sequence + 1 {
+					s.submit(old(sequence), s.w.rule)
+					s.w.pass(time.Second)
+				}
+
+				s.owner = New(Options{Port: &failsOnce{s, c.storeFails}, Breaker: s, Foreign: func(int64) bool { return false }})
+				s.send = func(_ delivery.Attempt, done func(delivery.Outcome)) {
+					s.send = nil
+					s.later(time.Millisecond, func() { done(delivery.TryAgain("no answer")) })
+				}
+				other, answer := old(c.sequence), &delivery.Outcome{}
+				for sends := 0; sends < 3 && answer.Kind != delivery.Delivered; sends++ { // as a client that keeps its epoch does
+					answer = s.submit(other, s.w.rule)
+					s.w.pass(time.Minute)
+				}
+				if s.checkLog(want...); answer.Kind != delivery.Delivered || answer.Offset != int64(c.sequence)+1 {
+					t.Errorf("answered %+v, want offset %d", *answer, c.sequence+1)
+				}
+			})
+		}
 	}
 }
 
