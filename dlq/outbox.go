@@ -41,6 +41,7 @@ type Outbox struct {
 	changes int           // counts additions, to tell whether a read has missed one
 	window  int           // counts dropped windows, to tell whether a read is still wanted
 	stale   bool          // the window is to be dropped
+	touched bool          // somebody else may have removed entries that the window holds
 
 	reading, committing, searching bool
 	failures                       int
@@ -81,10 +82,9 @@ func (o *Outbox) Added(m *store.Meta) {
 func (o *Outbox) Changed(moved bool) {
 	o.unread = true
 	o.changes++
-	// A window that moves on finds a purged entry by its next commit; one that is stuck would not.
-	o.stale = o.stale || moved || o.failures > 0
+	o.touched = true
 	if moved {
-		o.bound = false
+		o.stale, o.bound = true, false
 		o.producers.Discard()
 		for _, flight := range o.flights {
 			flight.Inherited = true
@@ -101,6 +101,8 @@ func (o *Outbox) Step() {
 		return
 	}
 	now := o.host.Now()
+	// A window that moves on finds a purged entry by its next commit; one that is stuck, now or later, would not.
+	o.stale = o.stale || o.touched && o.failures > 0
 	if o.stale && !o.committing {
 		o.dropWindow()
 	}
@@ -126,7 +128,7 @@ func (o *Outbox) dropWindow() {
 		o.flights[p.flight.Identity] = p.flight
 	}
 	o.parcels, o.loaded, o.after, o.held = nil, nil, 0, 0
-	o.stale, o.unread = false, true
+	o.stale, o.touched, o.unread = false, false, true
 	o.window++
 }
 

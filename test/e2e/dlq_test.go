@@ -319,13 +319,15 @@ func TestDLQPurgeFreesASpoolThatIsStuck(t *testing.T) {
 	producer := harness.FranzIdempotent.Producer(t, sidecar, harness.ProducerOptions{})
 	harness.MustSend(t, producer, topic, "before")
 	relay.OnProduce(func(harness.Request) harness.Fault { return harness.LoseRequest })
-	harness.MustSend(t, producer, topic, "in doubt", "behind it")
+	purged := []string{"in doubt", "behind it"}
+	harness.MustSend(t, producer, topic, purged...)
 
 	dlqRun(t, 0, dlqArgs(sidecar.Admin, "purge --all --yes"), "Purged 2 records", "may reach their topic")
 	dlqRun(t, 0, dlqArgs(sidecar.Admin, "drain"))
 	relay.OnProduce(func(harness.Request) harness.Fault { return harness.Pass })
 	harness.MustSend(t, producer, topic, "after")
 	dlqRun(t, 0, dlqArgs(sidecar.Admin, "replay --all --yes"))
-	got := slices.DeleteFunc(harness.ReadTopic(t, cluster, topic), func(r *kgo.Record) bool { return string(r.Value) == "in doubt" })
+	// Both had gone out, so the warning is about both.
+	got := slices.DeleteFunc(harness.ReadTopic(t, cluster, topic), func(r *kgo.Record) bool { return slices.Contains(purged, string(r.Value)) })
 	harness.CheckInOrder(t, got, []string{"before", "after"})
 }

@@ -202,6 +202,27 @@ func TestPurgeWhileAMergedBatchIsOut(t *testing.T) {
 	}
 }
 
+// The purge comes before the outbox knows that it is stuck, and no commit of its own will tell it.
+func TestPurgeDuringTheFirstAttemptEndsTheRetries(t *testing.T) {
+	s := newScenario(t)
+	purged := s.spool(s.batch(0, sound), false)
+	s.send = func(a delivery.Attempt, done func(delivery.Outcome)) {
+		s.later(a.Timeout, func() { done(delivery.TryAgain("no answer")) })
+	}
+	s.owner.OutboxChanged(false)
+	s.w.pass(time.Second)
+
+	delete(s.w.store.entries, purged)
+	s.owner.OutboxChanged(false)
+	s.w.pass(time.Minute)
+	if !s.owner.Idle() {
+		t.Error("the outbox still holds the purged entry")
+	}
+	s.send = nil
+	s.w.pass(time.Minute)
+	s.checkLog()
+}
+
 func TestRecordsThatWereNeverJudgedAreNotDropped(t *testing.T) {
 	s := newScenario(t)
 	s.spool(s.batch(0, append(slices.Repeat([]flaw{malformed}, 70), sound)...), true)
