@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"strconv"
 	"strings"
 	"time"
@@ -43,9 +44,7 @@ func (s *Store) inspect(ctx context.Context) error {
 		old := s.durability.Load()
 		uptime, _ := strconv.Atoi(info["uptime_in_seconds"])
 		// Managed services withhold CONFIG, which leaves this unknown.
-		for _, name := range []string{"appendfsync", "no-appendfsync-on-rewrite"} {
-			info[name] = primary.ConfigGet(ctx, name).Val()[name]
-		}
+		maps.Copy(info, primary.ConfigGet(ctx, "*appendfsync*").Val())
 
 		d := s.judge(info)
 		d.uptime, d.run = time.Duration(uptime)*time.Second, info["run_id"]
