@@ -35,13 +35,7 @@ func returnToAGap(t *testing.T, alone int) *cluster {
 	_, err := two.manager.DeleteRecords(name(0), 2, time.Second)
 	c.wantError("deleting", err, nil)
 
-	three.wipe()
-	three.start()
-	c.spread()
-	two.replicate(three)
-	two.settleISR()
-	c.leaveOnly(three, one)
-	three.replicate(one)
+	c.returnToACopy(one, two, three)
 	one.wantStored("2/4")
 	return c
 }
@@ -56,4 +50,15 @@ func TestRecordsLostAfterACompactedGapAreReported(t *testing.T) {
 	if reports := returnToAGap(t, 2).lossReports(); len(reports) != 1 || !strings.Contains(reports[0], "from_offset=5 to_offset=6") {
 		t.Fatal(reports)
 	}
+}
+
+// returnToACopy has an old leader follow a fresh copy of source's log, which knows the epochs only from the batches that are left.
+func (c *cluster) returnToACopy(old, source, fresh *node) {
+	fresh.wipe()
+	fresh.start()
+	c.spread()
+	source.replicate(fresh)
+	source.settleISR()
+	c.leaveOnly(fresh, old)
+	fresh.replicate(old)
 }

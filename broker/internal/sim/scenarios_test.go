@@ -408,14 +408,7 @@ func TestUncommittedTailIsCutWhereCompactionLeftAGap(t *testing.T) {
 				want = want[1:]
 			}
 
-			// The next leader knows the epochs only from the batches that are left.
-			three.wipe()
-			three.start()
-			c.spread()
-			two.replicate(three)
-			two.settleISR()
-			c.leaveOnly(three, one)
-			three.replicate(one)
+			c.returnToACopy(one, two, three)
 			one.wantStored(want...)
 		})
 	}
