@@ -124,11 +124,20 @@ func (f *fields) laneKey() LaneKey {
 //	key | epoch | floor | mark | retired u8 | bound producer | base | changed |
 //	count | (sequence | records | CRC | digest | offset)... | in format 2: tagged fields (tags.go)
 func AppendLane(b []byte, l *Lane) []byte {
-	b = append(appendNumbers(AppendLaneKey(b, l.Key), int64(l.Epoch), int64(l.Floor), int64(l.Mark)), flags(l.Retired))
+	start := len(b)
+	b = AppendLaneKey(b, l.Key)
+	if b[start] < l.format() {
+		b[start] = l.format()
+		b = appendText(b, l.Key.Principal)
+	}
+	b = append(appendNumbers(b, int64(l.Epoch), int64(l.Floor), int64(l.Mark)), flags(l.Retired))
 	b = appendTime(appendNumbers(appendProducer(b, l.Bound), int64(l.Base)), l.Changed)
 	b = appendNumbers(b, int64(len(l.Recent)))
 	for _, r := range l.Recent {
 		b = appendNumbers(b, int64(r.Sequence), int64(r.Records), int64(r.CRC), int64(r.Digest), r.Offset)
+	}
+	if l.Sealed != nil {
+		b = appendTagged(b, tagSealedLane, l.Sealed)
 	}
 	return b
 }
@@ -147,7 +156,7 @@ func DecodeLane(data []byte) (l Lane, err error) {
 		})
 	}
 	if f.format >= Format2 {
-		f.skipTags()
+		f.laneTags(&l)
 	}
 	return l, f.end("lane")
 }

@@ -75,6 +75,8 @@ type Entry struct {
 	Batch wire.Batch
 	// Earlier holds what the records were before they were mended. They go where their records go, and are erased with them.
 	Earlier []Version
+	// Seal has the SealBytes that encryption adds to the payload. Only package encrypted and the back ends see it.
+	Seal []byte
 }
 
 // Meta is everything about an entry but its records. It can change without the records being written again.

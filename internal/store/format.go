@@ -41,7 +41,7 @@ func (tx *Tx) Format() int {
 		format = max(format, tx.Update[i].Format())
 	}
 	for i := range tx.Lanes {
-		format = max(format, int(keyFormat(tx.Lanes[i].Key.Principal)))
+		format = max(format, int(tx.Lanes[i].format()))
 	}
 	if slices.ContainsFunc(tx.Leases, func(l Lease) bool { return l.Holder != "" }) {
 		return Format2
@@ -55,6 +55,13 @@ func (m *Meta) Format() int {
 		return Format1
 	}
 	return Format2
+}
+
+func (l *Lane) format() byte {
+	if l.Sealed != nil {
+		return Format2
+	}
+	return keyFormat(l.Key.Principal)
 }
 
 // keyFormat is the format of a key. Only format 2 has a principal.

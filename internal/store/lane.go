@@ -27,6 +27,8 @@ type Lane struct {
 	// records under a used sequence are not taken for a resend.
 	Recent  []Fingerprint
 	Changed time.Time
+	// Sealed is the whole record, encrypted. Only Key and Changed are set beside it, and only package encrypted sees it.
+	Sealed []byte
 }
 
 // Fingerprint identifies a batch that a lane has responded to.

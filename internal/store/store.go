@@ -103,6 +103,8 @@ type Tx struct {
 	Lanes []Lane
 	// Claims are message IDs, all different, that must not be known yet.
 	Claims []Claim
+	// Unclaimed are message IDs that must not be known either, and are not written.
+	Unclaimed []MessageID
 	// Leases are taken, provided that nobody else has them.
 	Leases []Lease
 	// Notes are written whole, replacing any with the same Key. One with a nil Body is deleted.

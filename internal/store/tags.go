@@ -79,11 +79,17 @@ func (f *fields) metaTags(m *Meta) {
 	m.unknownFields = string(unknown)
 }
 
-// skipTags reads the rest of a record for which this release knows no tag.
-func (f *fields) skipTags() {
+// tagSealedLane holds Lane.Sealed.
+const tagSealedLane = 21
+
+// laneTags reads the rest of f into l.
+func (f *fields) laneTags(l *Lane) {
 	for len(f.data) > 0 {
-		tag, _ := f.tagged()
-		f.refuseIfOdd(tag)
+		if tag, value := f.tagged(); tag == tagSealedLane {
+			l.Sealed = append([]byte{}, value...)
+		} else {
+			f.refuseIfOdd(tag)
+		}
 	}
 }
 

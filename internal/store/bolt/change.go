@@ -175,7 +175,7 @@ func (c *change) check(tx *store.Tx, intake store.Intake) (updated, deleted []st
 	if slices.ContainsFunc(tx.Leases, c.heldByAnother) {
 		return nil, nil, store.ErrLeaseHeld
 	}
-	if seen := c.seen(tx.Claims); seen != nil {
+	if seen := c.seen(tx); seen != nil {
 		return nil, nil, &store.SeenError{IDs: seen}
 	}
 	switch {
@@ -310,14 +310,19 @@ func (c *change) closeListing(sums, lists []byte, l *listing) {
 	c.fail(c.tx.Bucket(lists).DeleteBucket(l.key))
 }
 
-func (c *change) seen(claims []store.Claim) (seen []store.MessageID) {
-	if len(claims) == 0 {
+func (c *change) seen(tx *store.Tx) (seen []store.MessageID) {
+	if len(tx.Claims)+len(tx.Unclaimed) == 0 {
 		return nil
 	}
 	known, now := c.tx.Bucket(claimsBucket), uint64(time.Now().UnixNano())
-	for _, claim := range claims {
+	for _, claim := range tx.Claims {
 		if decodeUint(known.Get(claim.ID[:])) > now {
 			seen = append(seen, claim.ID)
+		}
+	}
+	for _, id := range tx.Unclaimed {
+		if decodeUint(known.Get(id[:])) > now {
+			seen = append(seen, id)
 		}
 	}
 	return seen

@@ -133,6 +133,9 @@ func (r *payloadReader) read(id store.EntryID, at location) ([]byte, error) {
 
 func (r *payloadReader) entry(e *stored) (store.Entry, error) {
 	payload, err := r.read(e.ID, e.at)
+	if errors.Is(err, store.ErrDamaged) {
+		return store.Entry{}, &store.DamagedEntryError{Meta: e.Meta, Err: err}
+	}
 	if err != nil {
 		return store.Entry{}, err
 	}

@@ -2,6 +2,7 @@ package redis
 
 import (
 	"encoding/binary"
+	"math"
 	"time"
 
 	"github.com/weirmq/weir/internal/store"
@@ -43,6 +44,9 @@ func (a *arguments) appendTx(tx change, now time.Time) {
 	for _, claim := range tx.Claims {
 		// A lifetime, not a time: only Redis's clock is shared by all sidecars.
 		claims = binary.BigEndian.AppendUint64(append(claims, claim.ID[:]...), uint64(max(claim.Expires.Sub(now).Milliseconds(), 0)))
+	}
+	for _, id := range tx.Unclaimed {
+		claims = binary.BigEndian.AppendUint64(append(claims, id[:]...), math.MaxUint64) // the lifetime -1
 	}
 	a.add(head, claims)
 

@@ -166,7 +166,7 @@ local function read_tx()
   return tx
 end
 
-local CLAIM, CLAIM_SIZE = '>c16i8', 24 -- message ID, milliseconds from now
+local CLAIM, CLAIM_SIZE = '>c16i8', 24 -- message ID, milliseconds from now; -1 if it is only checked
 
 local function same_payload(old, new)
   return old.records == new.records and old.bytes == new.bytes and old.key == new.key and old.earlier_bytes == new.earlier_bytes
@@ -250,7 +250,7 @@ local function apply(tx)
   for _, c in ipairs(tx.changes) do change_entry(c) end
   for at = 1, #tx.claims, CLAIM_SIZE do
     local id, lifetime = struct.unpack(CLAIM, tx.claims, at)
-    call('ZADD', CLAIMS, now + lifetime, id)
+    if lifetime >= 0 then call('ZADD', CLAIMS, now + lifetime, id) end
   end
   for _, lane in ipairs(tx.lanes) do
     call('HSET', LANES, lane[1], lane[2])
