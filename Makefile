@@ -20,6 +20,8 @@ SEEDS ?= 10000
 # TIME is how long chaos goes on, and SEED picks its faults.
 TIME  ?= 1m
 SEED  ?= 1
+# RATE is the records a second that its producers offer.
+RATE  ?= 20000
 # NET is namespaces or relays. auto takes namespaces where they can be made.
 NET   ?= auto
 # Property tests draw from this seed, so that a run is repeatable. 0 picks another each time.
@@ -75,7 +77,7 @@ sim:
 	WEIR_SIM_SEEDS=$(SEEDS) go test -count 1 -timeout 0 -run '^TestSim' ./...
 
 chaos:
-	WEIR_CHAOS_TIME=$(TIME) WEIR_CHAOS_SEED=$(SEED) WEIR_CHAOS_NET=$(NET) go test -tags chaos -count 1 -timeout 0 -v ./test/chaos
+	WEIR_CHAOS_TIME=$(TIME) WEIR_CHAOS_SEED=$(SEED) WEIR_CHAOS_RATE=$(RATE) WEIR_CHAOS_NET=$(NET) go test -tags chaos -count 1 -timeout 0 -v ./test/chaos
 
 # Go fuzzes one target at a time. A failure leaves its input in the package's testdata/fuzz, and the rest still run.
 fuzz:

@@ -44,19 +44,16 @@ type canvas struct {
 }
 
 // chart draws a run's faults, throughput, latency and levels.
-func chart(headline string, events []history.Event, levels []*level) string {
-	c := &canvas{y: 30}
+func chart(headline string, events []history.Event, acknowledged *tally, levels []*level) string {
+	c := &canvas{y: 30, length: max(acknowledged.length(), time.Second)}
 	for _, e := range events {
-		if e.Kind == history.Ack || e.Kind == history.Cure {
-			c.length = e.At
-		}
+		c.length = max(c.length, e.At)
 	}
-	c.length = max(c.length, time.Second)
 	bucket := c.step(maxBuckets)
 	c.text(chartLeft, 22, `font-size="15" font-weight="bold"`, headline)
 	c.drawFaults(events)
 
-	delivered, custody, median, slowest := measure(events, bucket, int(c.length/bucket))
+	delivered, custody, median, slowest := measure(acknowledged, bucket, int(c.length/bucket))
 	throughput := []series{{"delivered", blue, delivered}, {"taken into custody", orange, custody}}
 	c.drawPanel(fmt.Sprintf("Records acknowledged per second, in steps of %v", bucket), 170, linear(throughput), throughput)
 	latency := []series{{"99th percentile", orange, slowest}, {"median", blue, median}}
@@ -71,26 +68,13 @@ func chart(headline string, events []history.Event, levels []*level) string {
 }
 
 // measure sorts acknowledgements into whole buckets of time.
-func measure(events []history.Event, bucket time.Duration, buckets int) (delivered, custody, median, slowest []point) {
-	sent, waits, kept := map[string]time.Duration{}, make([][]float64, buckets), make([]int, buckets)
-	for _, e := range events {
-		switch i := int(e.At / bucket); {
-		case e.Kind == history.Send:
-			sent[e.Value] = e.At
-		case e.Kind == history.Ack && i < buckets:
-			if waits[i] = append(waits[i], (e.At-sent[e.Value]).Seconds()*1000); e.Offset < 0 {
-				kept[i]++
-			}
-		}
-	}
-	for i, all := range waits {
-		at := time.Duration(i)*bucket + bucket/2
-		delivered = append(delivered, point{at, float64(len(all)-kept[i]) / bucket.Seconds()})
-		custody = append(custody, point{at, float64(kept[i]) / bucket.Seconds()})
-		if slices.Sort(all); len(all) == 0 {
-			all = []float64{math.NaN()}
-		}
-		median, slowest = append(median, point{at, all[len(all)/2]}), append(slowest, point{at, all[len(all)*99/100]})
+func measure(acknowledged *tally, bucket time.Duration, buckets int) (delivered, custody, median, slowest []point) {
+	for i := range time.Duration(buckets) {
+		sum, at := acknowledged.between(i*bucket, (i+1)*bucket), i*bucket+bucket/2
+		delivered = append(delivered, point{at, float64(sum.delivered) / bucket.Seconds()})
+		custody = append(custody, point{at, float64(sum.custody) / bucket.Seconds()})
+		median = append(median, point{at, sum.milliseconds(0.5)})
+		slowest = append(slowest, point{at, sum.milliseconds(0.99)})
 	}
 	return delivered, custody, median, slowest
 }

@@ -86,8 +86,10 @@ func (saramaReader) Cleanup(sarama.ConsumerGroupSession) error { return nil }
 func (r saramaReader) ConsumeClaim(session sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) error {
 	for m := range claim.Messages() {
 		r.observe(history.Read, saramaGroup, m.Topic, m.Partition, m.Offset, m.Value)
-		r.observe(history.Offer, saramaGroup, m.Topic, m.Partition, m.Offset+1, nil)
-		session.MarkMessage(m, "")
+		if len(claim.Messages()) == 0 || m.Offset%100 == 0 {
+			r.observe(history.Offer, saramaGroup, m.Topic, m.Partition, m.Offset+1, nil)
+			session.MarkMessage(m, "")
+		}
 		r.succeeded.Add(1)
 	}
 	return nil

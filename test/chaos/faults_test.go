@@ -25,8 +25,8 @@ type nemesis struct {
 	leftOut []string
 }
 
-func newNemesis(s *system, seed uint64) *nemesis {
-	n := &nemesis{system: s, rand: rand.New(rand.NewPCG(seed, 0))}
+func newNemesis(s *system) *nemesis {
+	n := &nemesis{system: s, rand: rand.New(rand.NewPCG(s.seed, 0))}
 	_, kernel := s.site.(*namespaces)
 	for _, f := range faults {
 		if f.kernel && !kernel {
@@ -52,6 +52,8 @@ var faults = []fault{
 	{name: "kill sidecar", begin: (*nemesis).killSidecar},
 	{name: "partition", begin: (*nemesis).partition},
 	{name: "packet loss", kernel: true, begin: (*nemesis).loss},
+	{name: "slow link", begin: (*nemesis).slowLink},
+	{name: "throttle", begin: (*nemesis).throttle},
 	{name: "full disk", kernel: true, begin: (*nemesis).fillDisk},
 	{name: "reload", begin: (*nemesis).reload},
 	{name: "move", begin: (*nemesis).move},
@@ -64,10 +66,10 @@ var faults = []fault{
 }
 
 // run deals the faults like cards, so that even a short run has most kinds, up to three at a time.
-func (n *nemesis) run(duration time.Duration) (counts map[string]int) {
+func (n *nemesis) run() (counts map[string]int) {
 	counts = map[string]int{}
 	var deck []int
-	for end := time.Now().Add(duration); time.Now().Before(end) && !n.t.Failed(); n.pause(500 * time.Millisecond) {
+	for end := time.Now().Add(n.duration); time.Now().Before(end) && !n.t.Failed(); n.pause(500 * time.Millisecond) {
 		var cures []func()
 		for range 1 + n.rand.IntN(3) {
 			if len(deck) == 0 {
@@ -189,6 +191,30 @@ func (n *nemesis) loss() (string, func()) {
 	return fmt.Sprintf("%v loses %d%% of packets", b, percent), n.site.(*namespaces).lose(in, percent)
 }
 
+// slowLink puts a broker far from the clients, or from everyone.
+func (n *nemesis) slowLink() (string, func()) {
+	b, by := n.anyBroker().host, time.Duration(20+n.rand.IntN(380))*time.Millisecond
+	others := [][]host{{clients}, hostsBut(clients, b)}[n.rand.IntN(2)]
+	return fmt.Sprintf("%v is %v further from %v, each way", b, by, others), n.slow(slices.Concat(between(b, others)), by)
+}
+
+// throttle has one broker or all ask for a pause after each write. Some pauses are longer than any retry.deadline.
+func (n *nemesis) throttle() (string, func()) {
+	b, all := n.anyBroker(), n.rand.IntN(2) == 0
+	pause := []time.Duration{50 * time.Millisecond, 400 * time.Millisecond, 2 * time.Second}[n.rand.IntN(3)]
+	n.throttler.OnProduce(func(request harness.Request) harness.Fault {
+		if all || request.Broker == b.addr {
+			return harness.Throttle(pause)
+		}
+		return harness.Pass
+	})
+	who := b.Name
+	if all {
+		who = "every broker"
+	}
+	return fmt.Sprintf("%s asks for pauses of %v", who, pause), func() { n.throttler.OnProduce(nil) }
+}
+
 // outage cuts the sidecars off from every broker, so that they take custody.
 func (n *nemesis) outage() (string, func()) {
 	_, out := between(clients, hostsBut(1, clients))
@@ -199,31 +225,24 @@ func (n *nemesis) outage() (string, func()) {
 }
 
 func (n *nemesis) fillDisk() (string, func()) {
-	i := n.rand.IntN(len(n.disks))
-	if i == brokerCount-1 {
-		i++ // a broker may exit over a full disk
-	}
-	ballast, err := os.Create(filepath.Join(n.disks[i], "ballast"))
+	d := n.disks[n.rand.IntN(len(n.disks))]
+	ballast, err := os.Create(filepath.Join(d.dir, "ballast"))
 	if err != nil {
 		n.t.Fatal(err)
 	}
-	for size, at := int64(diskBytes), int64(0); size >= 4096; {
+	for size, at := d.bytes, int64(0); size >= 4096; {
 		if syscall.Fallocate(int(ballast.Fd()), 0, at, size) == nil {
 			at += size
 		} else {
 			size /= 2
 		}
 	}
-	owner := n.sidecars[0].Process
-	if i < brokerCount {
-		owner = n.brokers[i].Process
-	}
-	return owner.Name, func() {
+	return d.owner.Name, func() {
 		ballast.Close()
 		if err := os.Remove(ballast.Name()); err != nil {
 			n.t.Error(err)
 		}
-		revive(owner)()
+		revive(d.owner)()
 	}
 }
 
@@ -244,10 +263,10 @@ func (n *nemesis) reload() (string, func()) {
 }
 
 func (n *nemesis) move() (string, func()) {
-	to := n.rand.Perm(brokerCount)
+	to, topic := n.rand.Perm(brokerCount), topics[n.rand.IntN(len(topics))]
 	args := []string{
-		"topic", "move", topics[n.rand.IntN(len(topics))], "--no-wait", "--timeout", "5s",
-		"--partition", fmt.Sprint(n.rand.IntN(partitions)), "--to", fmt.Sprintf("%d,%d,%d", to[0]+1, to[1]+1, to[2]+1),
+		"topic", "move", topic, "--no-wait", "--timeout", "5s",
+		"--partition", fmt.Sprint(n.rand.Int32N(n.partitions(topic))), "--to", fmt.Sprintf("%d,%d,%d", to[0]+1, to[1]+1, to[2]+1),
 	}
 	return strings.Join(args[2:], " "), n.weir(args...).Kill
 }

@@ -19,13 +19,22 @@ import (
 	"github.com/weirmq/weir/test/history"
 )
 
-// pace is the pause between a client's rounds, which keeps the load within what the checker's memory can hold.
-const pace = 100 * time.Millisecond
+const (
+	// pace is the pause between a client's rounds.
+	pace = 100 * time.Millisecond
+	// steadyPace is that of a steady producer, on average. Each of its rounds sends what has fallen due.
+	steadyPace = 250 * time.Millisecond
+	// longestBacklog bounds what a steady producer makes up for after a stall.
+	longestBacklog = 10 * time.Second
+	// ownPartitions is how many partitions of each topic a steady producer writes to.
+	ownPartitions = 4
+)
 
 // load is the clients.
 type load struct {
 	*system
 	producers, consumers *crew
+	tally                tally
 	successes            map[string]*atomic.Int64 // by actor; not written to once the clients run
 }
 
@@ -61,23 +70,25 @@ func (c *crew) stop() {
 type actor struct {
 	*load
 	name      string
+	number    int // makes its values unique
 	sent      int
 	succeeded *atomic.Int64
 }
 
 func (l *load) actor(name string) *actor {
 	l.successes[name] = new(atomic.Int64)
-	return &actor{load: l, name: name, succeeded: l.successes[name]}
+	return &actor{load: l, name: name, number: len(l.successes), succeeded: l.successes[name]}
 }
 
 func startLoad(s *system) *load {
 	l := &load{system: s, producers: newCrew(s.t, pace), consumers: newCrew(s.t, pace), successes: map[string]*atomic.Int64{}}
-	for i, sidecar := range s.sidecars {
-		for j, client := range []harness.Client{harness.FranzIdempotent, harness.Sarama, harness.SaramaIdempotent, harness.Franz} {
-			if i < 2 || j < 2 {
-				l.actor(fmt.Sprintf("%s@%d", client, i+1)).produce(client, sidecar, i > 0)
-			}
-		}
+	kinds := []harness.Client{harness.FranzIdempotent, harness.Sarama, harness.Franz}
+	for i := range s.steadyProducers() {
+		client, sidecar := kinds[i/len(s.sidecars)%len(kinds)], i%len(s.sidecars)
+		l.actor(fmt.Sprintf("%s-%d@%d", client, i, sidecar+1)).produceSteadily(client, sidecar)
+	}
+	for sidecar := range 2 {
+		l.actor(fmt.Sprintf("%s@%d", harness.SaramaIdempotent, sidecar+1)).produceSingly(harness.SaramaIdempotent, sidecar)
 	}
 	l.actor("visitor").visit(s.sidecars[2])
 	l.actor("franz-go-txn").transactWithFranz(s.sidecars[0])
@@ -91,38 +102,72 @@ func startLoad(s *system) *load {
 
 // awaitProgress demands that every client gets something done once the faults are over.
 func (l *load) awaitProgress() {
+	before := map[string]int64{}
 	for name, successes := range l.successes {
-		before := successes.Load()
-		harness.Eventually(l.t, name+" to make progress", func() bool { return successes.Load() > before })
+		before[name] = successes.Load()
+	}
+	for name, successes := range l.successes {
+		harness.Eventually(l.t, name+" to make progress", func() bool { return successes.Load() > before[name] })
 	}
 }
 
-func (a *actor) record(topic, txn string) *kgo.Record {
+// record has a short value, since the brokers keep every one until the end.
+func (a *actor) record(topic string, partition int32, txn string) *kgo.Record {
 	a.sent++
-	r := &kgo.Record{Topic: topic, Partition: rand.Int32N(partitions), Value: fmt.Appendf(nil, "%s-%d", a.name, a.sent)}
-	a.history.Add(history.Event{Kind: history.Send, Actor: a.name, Txn: txn, Topic: topic, Partition: r.Partition, Value: string(r.Value)})
+	r := &kgo.Record{Topic: topic, Partition: partition, Value: fmt.Appendf(nil, "%d-%d", a.number, a.sent), Timestamp: time.Now()}
+	a.history.Add(history.Event{Kind: history.Send, Actor: a.name, Txn: txn, Topic: topic, Partition: partition, Value: string(r.Value)})
 	return r
 }
 
-func (a *actor) acknowledge(r *kgo.Record, offset int64) {
-	a.history.Add(history.Event{Kind: history.Ack, Actor: a.name, Topic: r.Topic, Partition: r.Partition, Offset: offset, Value: string(r.Value)})
+func (a *actor) anyRecord(topic, txn string) *kgo.Record {
+	return a.record(topic, rand.Int32N(a.partitions(topic)), txn)
 }
 
-// produce writes without retries of the client's own unless it is idempotent, since those would be its duplicates and not Weir's.
-func (a *actor) produce(client harness.Client, sidecar *harness.Sidecar, adoptable bool) {
-	producer := client.Producer(a.t, sidecar, harness.ProducerOptions{ClientID: "chaos", NoRetries: !client.Idempotent})
-	a.producers.repeat(func() {
-		records := make([]*kgo.Record, 1+rand.IntN(5))
-		if client == harness.SaramaIdempotent {
-			records = records[:1] // it may regroup several when it resends, and so repeats records by itself
-		}
-		for i := range records {
-			records[i] = a.record(topics[rand.IntN(2)], "")
-		}
+func (a *actor) acknowledge(r *kgo.Record, offset int64) {
+	a.history.Add(history.Event{Kind: history.Ack, Topic: r.Topic, Partition: r.Partition, Offset: offset, Value: string(r.Value)})
+	a.tally.add(a.history.Elapsed(), time.Since(r.Timestamp), offset < 0)
+}
+
+// sender writes without retries of the client's own unless it is idempotent, since those would be its duplicates and not Weir's.
+func (a *actor) sender(client harness.Client, sidecar int, options harness.ProducerOptions) func(...*kgo.Record) {
+	options.ClientID, options.NoRetries = "chaos", !client.Idempotent
+	producer := client.Producer(a.t, a.sidecars[sidecar], options)
+	return func(records ...*kgo.Record) {
 		for i, ack := range producer.Send(records...) {
-			a.heard(records[i], ack, adoptable)
+			a.heard(records[i], ack, sidecar > 0)
 		}
+	}
+}
+
+// produceSteadily keeps to its share of the rate. Each round goes to two of its partitions.
+func (a *actor) produceSteadily(client harness.Client, sidecar int) {
+	options := harness.ProducerOptions{Linger: 2 * time.Millisecond}
+	if client.Idempotent && a.number%2 == 0 {
+		options.MaxBytes = 512 // so that several batches are in flight for a partition
+	}
+	send := a.sender(client, sidecar, options)
+	interval := time.Second * time.Duration(a.steadyProducers()) / time.Duration(a.rate)
+	due := time.Now()
+	a.producers.repeat(func() {
+		time.Sleep(rand.N(2 * (steadyPace - pace)))
+		if oldest := time.Now().Add(-longestBacklog); due.Before(oldest) {
+			due = oldest
+		}
+		var records []*kgo.Record
+		targets := [2]int{rand.IntN(2 * ownPartitions), rand.IntN(2 * ownPartitions)}
+		for now := time.Now(); due.Before(now); due = due.Add(interval) {
+			target := targets[rand.IntN(len(targets))]
+			topic := topics[target%2]
+			records = append(records, a.record(topic, int32(a.number+target/2)%a.partitions(topic), ""))
+		}
+		send(records...)
 	})
+}
+
+// produceSingly is for idempotent Sarama, which may regroup several records when it resends, and so repeats them by itself.
+func (a *actor) produceSingly(client harness.Client, sidecar int) {
+	send := a.sender(client, sidecar, harness.ProducerOptions{})
+	a.producers.repeat(func() { send(a.record(topics[rand.IntN(2)], rand.Int32N(3), "")) })
 }
 
 func (a *actor) heard(r *kgo.Record, ack harness.Ack, adoptable bool) {
@@ -133,7 +178,7 @@ func (a *actor) heard(r *kgo.Record, ack harness.Ack, adoptable bool) {
 	if !ack.InCustody() {
 		a.succeeded.Add(1)
 	} else if r.Topic == lettersTopic || adoptable { // a replay, or an adopted spool, comes later
-		a.history.Add(history.Event{Kind: history.Buried, Value: string(r.Value)})
+		a.history.Add(history.Event{Kind: history.Buried, Topic: r.Topic, Partition: r.Partition, Value: string(r.Value)})
 	}
 }
 
@@ -146,7 +191,7 @@ func (a *actor) visit(via harness.Endpoint) {
 			return
 		}
 		defer client.Close()
-		r := a.record(topics[rand.IntN(2)], "")
+		r := a.anyRecord(topics[rand.IntN(2)], "")
 		err = client.ProduceSync(a.t.Context(), r).FirstErr()
 		a.heard(r, harness.Ack{Offset: r.Offset, Err: err}, true)
 
@@ -164,7 +209,7 @@ func (a *actor) transact(begin func() error, send func(*kgo.Record) (int64, erro
 	err := begin()
 	for i := 0; i < 3 && err == nil; i++ {
 		var offset int64
-		r := a.record(txnTopic, txn)
+		r := a.anyRecord(txnTopic, txn)
 		if offset, err = send(r); err == nil {
 			a.acknowledge(r, offset)
 		}

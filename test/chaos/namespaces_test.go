@@ -14,10 +14,7 @@ import (
 	"github.com/weirmq/weir/test/harness"
 )
 
-const (
-	outerNamespace = "WEIR_CHAOS_OUTER"
-	diskBytes      = 256 << 20
-)
+const outerNamespace = "WEIR_CHAOS_OUTER"
 
 // unshare runs a program with a network and mounts of its own. A user namespace stands in for root.
 func unshare(args ...string) *exec.Cmd {
@@ -26,10 +23,10 @@ func unshare(args ...string) *exec.Cmd {
 
 // checkNamespaces tries each thing that the site needs: a system may allow a namespace and forbid what is done in it.
 func checkNamespaces() error {
-	script := "nsenter --version >/dev/null && ip link add bridge type bridge && ip link add near type veth peer name far && " +
+	script := "nsenter --version >/dev/null && ip tuntap add probe mode tun && " +
 		"nft add table ip probe && mount -t tmpfs none /tmp"
 	if output, err := unshare("sh", "-c", script).CombinedOutput(); err != nil {
-		return fmt.Errorf("this user cannot make namespaces with unshare, nsenter, ip and nft (%w: %s)", err, bytes.TrimSpace(output))
+		return fmt.Errorf("this user cannot make namespaces with unshare, nsenter, ip, nft and /dev/net/tun (%w: %s)", err, bytes.TrimSpace(output))
 	}
 	return nil
 }
@@ -60,35 +57,34 @@ func runInNamespaces(t *testing.T) {
 	}
 }
 
-// namespaces gives each broker a network of its own, bridged to the run's, and disks small enough to fill.
+// namespaces gives each broker a network of its own, routed to the run's, and disks small enough to fill.
 type namespaces struct {
+	*router
 	t      *testing.T
 	enter  map[host]string // the flag that takes nsenter there
 	tables int
 }
 
 func newNamespaces(t *testing.T) *namespaces {
-	harness.IP(t, "link set lo up", "link add bridge type bridge", "addr add "+ip(clients)+"/24 dev bridge", "link set bridge up")
-	return &namespaces{t: t, enter: map[host]string{clients: "--net=/proc/self/ns/net"}}
+	n := &namespaces{router: newRouter(), t: t, enter: map[host]string{clients: "--net=/proc/self/ns/net"}}
+	n.attach(t, clients)
+	return n
 }
-
-func ip(h host) string { return fmt.Sprintf("10.77.0.%d", 100+h) }
 
 // place leaves the last broker without a vote.
 func (n *namespaces) place(b *broker, args []string) harness.Command {
-	own, link := harness.NewHost(n.t), fmt.Sprintf("broker%d", b.host)
+	own := harness.NewHost(n.t)
 	n.enter[b.host] = fmt.Sprintf("--net=/proc/%d/task/%d/ns/net", os.Getpid(), own.Thread)
-	harness.IP(n.t, fmt.Sprintf("link add %s type veth peer name eth0 netns %d", link, own.Thread), "link set "+link+" master bridge up")
-	own.Do(func() { harness.IP(n.t, "link set lo up", "addr add "+ip(b.host)+"/24 dev eth0", "link set eth0 up") })
+	own.Do(func() { n.attach(n.t, b.host) })
 	b.addr, b.metrics = ip(b.host)+":9092", ip(b.host)+":9645"
 	args = append(args, "--listen", b.addr, "--metrics", b.metrics, "--peer-listen", ip(b.host)+":9093",
 		"--peers", fmt.Sprintf("1=%s:9093,2=%s:9093,3=%s:9093", ip(1), ip(2), ip(3)), "--set", "allow.unauthenticated=true")
 	return harness.Command{Path: "nsenter", Args: append([]string{n.enter[b.host], harness.Binary(n.t)}, args...)}
 }
 
-func (n *namespaces) newDisk() string {
+func (n *namespaces) newDisk(size int64) string {
 	disk := n.t.TempDir()
-	if err := syscall.Mount("none", disk, "tmpfs", 0, fmt.Sprint("size=", diskBytes)); err != nil {
+	if err := syscall.Mount("none", disk, "tmpfs", 0, fmt.Sprint("size=", size)); err != nil {
 		n.t.Fatal(err)
 	}
 	n.t.Cleanup(func() { _ = syscall.Unmount(disk, syscall.MNT_DETACH) })

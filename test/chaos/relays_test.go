@@ -3,6 +3,7 @@
 package chaos
 
 import (
+	"bytes"
 	"fmt"
 	"net"
 	"strings"
@@ -16,6 +17,7 @@ import (
 // relays puts a TCP relay on loopback between every two hosts, which takes no privilege.
 // They cannot lose single packets, and their disks are ordinary folders that must not be filled.
 type relays struct {
+	delays
 	t         *testing.T
 	peerAddrs map[host]string
 
@@ -57,7 +59,7 @@ func (r *relays) place(b *broker, args []string) harness.Command {
 		"--listen", listen, "--advertise", b.addr, "--metrics", b.metrics, "--peer-listen", r.peerAddrs[b.host], "--peers", strings.Join(peers, ","))}
 }
 
-func (r *relays) newDisk() string { return r.t.TempDir() }
+func (r *relays) newDisk(int64) string { return r.t.TempDir() }
 
 func (r *relays) silence(ways []way) func() { return r.mark(r.silenced, ways) }
 func (r *relays) reset(ways []way) func()   { return r.mark(r.refused, ways) }
@@ -122,14 +124,25 @@ func (r *relays) serve(w way, dialler net.Conn, target string) {
 	delete(r.open, l)
 }
 
-// carry holds bytes back while their way is silenced, and a hang-up too. As with TCP, they arrive once it has healed.
+// carry delays bytes, and holds them back while their way is silenced; a hang-up too. As with TCP, they arrive once it has healed.
 func (r *relays) carry(w way, from, to net.Conn) {
+	travelling := make(chan transit, 64)
+	go func() {
+		defer close(travelling)
+		for buffer := make([]byte, 32<<10); ; {
+			n, err := from.Read(buffer)
+			travelling <- transit{bytes.Clone(buffer[:n]), r.arrival(w)}
+			if err != nil {
+				return
+			}
+		}
+	}()
 	defer to.Close()
-	for buffer := make([]byte, 32<<10); ; {
-		n, err := from.Read(buffer)
+	for next := range travelling {
+		next.await()
 		r.awaitPassage(w)
-		if _, failed := to.Write(buffer[:n]); failed != nil || err != nil {
-			return
+		if _, err := to.Write(next.bytes); err != nil {
+			to.Close() // which ends the other direction, and that closes from
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/weirmq/weir/test/harness"
 )
@@ -30,8 +31,10 @@ type way struct{ from, to host }
 type site interface {
 	// place sets b's addresses, and returns how to start it there, given the rest of its arguments.
 	place(b *broker, args []string) harness.Command
-	// newDisk returns an empty folder.
-	newDisk() string
+	// newDisk returns an empty folder, which holds this much if the site can fill disks.
+	newDisk(bytes int64) string
+	// slow adds to the time that these ways take.
+	slow(ways []way, by time.Duration) func()
 	// silence lets nothing pass these ways, and tells neither end.
 	silence(ways []way) func()
 	// reset breaks connections that are made along these ways, and new ones too.

@@ -5,6 +5,7 @@ package chaos
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -16,7 +17,9 @@ import (
 
 const (
 	brokerCount = 4 // the fourth gives replicas somewhere to move
-	partitions  = 3
+
+	// spareBytes is what a disk that can be filled holds besides a broker's logs.
+	spareBytes = 256 << 20
 
 	spoolTopic, lettersTopic, txnTopic = "spooled", "lettered", "transacted"
 )
@@ -26,12 +29,23 @@ var topics = []string{spoolTopic, lettersTopic, txnTopic}
 // system is everything under test. The first sidecar has an embedded store; the others share Redis.
 type system struct {
 	site
+	plan
 	t        *testing.T
-	history  *history.History
+	history  *history.Recorder
 	brokers  []*broker
 	sidecars []*harness.Sidecar
 	redis    *harness.Redis
-	disks    []string // those of the brokers, then the first sidecar's
+	// throttler stands before the second sidecar, and asks for the pauses that Weir's brokers never do.
+	// The other sidecars meet the network itself.
+	throttler *harness.Relay
+	disks     []disk // those that can be filled
+}
+
+// disk is small enough to fill.
+type disk struct {
+	dir   string
+	bytes int64
+	owner *harness.Process
 }
 
 // broker is a process on a host of its own.
@@ -48,26 +62,43 @@ func (s *system) Bootstrap() (addrs []string) {
 	return addrs
 }
 
-func startSystem(t *testing.T, site site) *system {
-	s := &system{site: site, t: t, history: history.New()}
+func startSystem(t *testing.T, site site, plan plan) *system {
+	s := &system{site: site, plan: plan, t: t, history: newHistory(t, plan.dir)}
 	for h := host(1); h <= brokerCount; h++ {
 		s.startBroker(h)
 	}
 	s.waitWhole()
 	for _, topic := range topics {
-		harness.CreateNamedTopic(t, s, topic, partitions, 3, "segment.bytes=1048576")
+		harness.CreateNamedTopic(t, s, topic, s.partitions(topic), 3, "segment.bytes=1048576")
 	}
 
 	s.redis = harness.StartRedis(t)
 	shared := fmt.Sprintf("store: {namespace: chaos, redis: {url: '%s', lease: 2s}}", s.redis.URL)
-	for i, config := range []string{"data_dir: " + s.newDataDir(), shared, shared} {
+	s.throttler = harness.StartRelay(t, s)
+	embedded := s.newDisk(spareBytes)
+	for i, config := range []string{"data_dir: " + filepath.Join(embedded, "data"), shared, shared} {
 		options := harness.SidecarOptions{Policies: map[string]string{"chaos.yaml": policy(0)}, Config: config + "\nshutdown_grace: 1s"}
-		sidecar := harness.NewSidecar(t, s, options)
+		sidecar := harness.NewSidecar(t, []harness.Endpoint{s, s.throttler, s}[i], options)
 		sidecar.Name = fmt.Sprintf("sidecar %d", i+1)
 		sidecar.Restart()
 		s.sidecars = append(s.sidecars, sidecar)
 	}
+	s.disks = append(s.disks, disk{embedded, spareBytes, s.sidecars[0].Process})
 	return s
+}
+
+// newHistory keeps its file beside the results, since the folder for temporary files may be in memory.
+func newHistory(t *testing.T, dir string) *history.Recorder {
+	file, err := os.OpenFile(harness.WriteFile(t, filepath.Join(dir, "history.blocks"), ""), os.O_RDWR, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { file.Close() })
+	recorder, err := history.NewRecorder(file)
+	if err = cmp.Or(err, os.Remove(file.Name())); err != nil {
+		t.Fatal(err)
+	}
+	return recorder
 }
 
 // policy returns one of a few policies that all keep the same promises.
@@ -76,14 +107,15 @@ func policy(variant int) string {
 	return fmt.Sprintf("team: chaos\nrules:\n  - {topics: [%s], on_exhausted: spool, %s}\n  - {topics: ['*'], on_exhausted: dead_letter, %s}\n", spoolTopic, retry, retry)
 }
 
-// newDataDir returns a folder on a disk of its own.
-func (s *system) newDataDir() string {
-	s.disks = append(s.disks, s.newDisk())
-	return filepath.Join(s.disks[len(s.disks)-1], "data")
-}
-
 func (s *system) startBroker(h host) {
-	b := &broker{host: h, dataDir: s.newDataDir()}
+	// Disks that can be filled are in memory, so a long run has only one for a broker.
+	// The last broker never has one, since a broker may exit over a full disk.
+	fillable := h == 1 || h < brokerCount && s.logBytes() <= spareBytes
+	own := disk{dir: s.t.TempDir(), bytes: spareBytes + s.logBytes()}
+	if fillable {
+		own.dir = s.newDisk(own.bytes)
+	}
+	b := &broker{host: h, dataDir: filepath.Join(own.dir, "data")}
 	command := s.place(b, []string{
 		"broker", "--id", fmt.Sprint(int(h)), "--data-dir", b.dataDir,
 		"--set", "replica.lag.time.max.ms=3000", "--set", "offsets.topic.num.partitions=4", "--set", "transaction.state.log.num.partitions=4",
@@ -91,6 +123,10 @@ func (s *system) startBroker(h host) {
 	command.Name = h.String()
 	b.Process = harness.Start(s.t, command)
 	s.brokers = append(s.brokers, b)
+	if fillable {
+		own.owner = b.Process
+		s.disks = append(s.disks, own)
+	}
 }
 
 func (s *system) processes() []*harness.Process {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // Flaw names a way in which a history breaks a promise.
@@ -44,6 +45,10 @@ type partition struct {
 
 func (e *Event) partition() partition { return partition{e.Topic, e.Partition} }
 
+func (p partition) compare(other partition) int {
+	return cmp.Or(cmp.Compare(p.topic, other.topic), cmp.Compare(p.index, other.index))
+}
+
 // write is all that a history says about one value.
 type write struct {
 	send, ack, fail *Event
@@ -58,38 +63,58 @@ func (w *write) was(kinds ...Kind) bool {
 
 // copies is what became of the writes that share a message ID, or of one that has none.
 type copies struct {
-	first                   *Event // Logged, of a write that was not Resent
+	written                 bool // one that was not Resent is in the log, at the offset first
+	first                   int64
 	logged, stored, excused bool
 }
 
-// message names a send's copies.
-type message struct{ id, value string }
+// checker takes a history in parts. A part has all the events of its partitions, and the ends of
+// transactions come no later than their records. Only transactions and message IDs reach across parts.
+type checker struct {
+	ends       map[string]Kind   // by transaction
+	visible    map[string]bool   // transactions with a record in the log
+	identified map[string]copies // by message ID
+	absent     []absence
+	breaches   []Breach
 
-func (e *Event) message() message {
-	if e.MessageID != "" {
-		return message{id: e.MessageID}
-	}
-	return message{value: e.Value}
+	// The present part.
+	events []Event
+	writes map[string]*write
+	sends  []*write               // in the order of sending
+	logs   map[partition][]*Event // Logged, by offset
 }
 
-type checker struct {
-	events   []Event
-	writes   map[string]*write
-	ends     map[string]Kind        // by transaction
-	logs     map[partition][]*Event // Logged, by offset
-	breaches []Breach
+// absence is an acknowledged write that is not in the log. Whether that is a breach may depend on a later part.
+type absence struct {
+	send, ack Event
+	own       copies
+}
+
+func newChecker() *checker {
+	return &checker{ends: map[string]Kind{}, visible: map[string]bool{}, identified: map[string]copies{}}
 }
 
 // Check returns every breach in a history that ends with its Logged, Stored and Resting events.
 func Check(events []Event) []Breach {
-	c := &checker{events: events, writes: map[string]*write{}, ends: map[string]Kind{}, logs: map[partition][]*Event{}}
+	c := newChecker()
+	c.checkPart(events)
+	c.checkAbsent()
+	return inOrderOfTime(c.breaches)
+}
+
+func inOrderOfTime(breaches []Breach) []Breach {
+	slices.SortStableFunc(breaches, func(a, b Breach) int { return cmp.Compare(a.Event.At, b.Event.At) })
+	return breaches
+}
+
+// checkPart lets the caller reuse events afterwards.
+func (c *checker) checkPart(events []Event) {
+	c.events, c.writes, c.sends, c.logs = events, map[string]*write{}, nil, map[partition][]*Event{}
 	c.gather()
 	c.checkWrites()
 	c.checkSightings()
 	c.checkOrder()
 	c.checkConsumers()
-	slices.SortStableFunc(c.breaches, func(a, b Breach) int { return cmp.Compare(a.Event.At, b.Event.At) })
-	return c.breaches
 }
 
 func (c *checker) report(flaw Flaw, e *Event, format string, args ...any) {
@@ -111,6 +136,7 @@ func (c *checker) gather() {
 		case Send:
 			w := c.write(e.Value)
 			w.send, w.order = e, i
+			c.sends = append(c.sends, w)
 		case Ack:
 			c.write(e.Value).ack = e
 		case Fail:
@@ -130,48 +156,64 @@ func (c *checker) gather() {
 	}
 }
 
-// sends yields each write with a Send, in the order of sending.
-func (c *checker) sends(yield func(*write) bool) {
-	for i := range c.events {
-		if e := &c.events[i]; e.Kind == Send && !yield(c.writes[e.Value]) {
-			return
-		}
-	}
-}
-
 // checkWrites compares what each write was told with where it ended up.
 func (c *checker) checkWrites() {
-	visible := map[string]bool{} // transactions with a record in the log
-	messages := map[message]copies{}
-	for w := range c.sends {
-		all := messages[w.send.message()]
+	for _, w := range c.sends {
+		send := w.send
+		all := c.identified[send.MessageID]
 		if !w.was(Resent) {
 			for _, e := range w.logged {
-				if all.first = cmp.Or(all.first, e); all.first != e {
-					c.report(Duplicate, e, "it is at offset %d too", all.first.Offset)
+				if all.written {
+					c.report(Duplicate, e, "it is at offset %d too", all.first)
+				} else {
+					all.written, all.first = true, e.Offset
 				}
 			}
 		}
 		all.logged = all.logged || len(w.logged) > 0
 		all.stored = all.stored || w.was(Stored)
 		all.excused = all.excused || w.was(Dropped, Erased)
-		messages[w.send.message()] = all
-		visible[w.send.Txn] = visible[w.send.Txn] || len(w.logged) > 0
-	}
-	for w := range c.sends {
-		switch send, all := w.send, messages[w.send.message()]; {
+		if send.MessageID != "" {
+			c.identified[send.MessageID] = all
+		}
+		if send.Txn != "" && len(w.logged) > 0 {
+			c.visible[strings.Clone(send.Txn)] = true
+		}
+
+		switch {
 		case len(w.logged) > 0 && w.fail != nil:
 			c.report(FailedWritten, w.logged[0], "its producer was told: %s", w.fail.Error)
-		case w.ack == nil || all.logged || all.excused:
-		case send.Txn != "" && c.ends[send.Txn] != Commit:
-			if visible[send.Txn] && c.ends[send.Txn] != Abort {
-				c.report(Torn, send, "other records of %s are there", send.Txn)
-			}
-		case w.ack.Offset >= 0:
-			c.report(Lost, send, "it was acknowledged at offset %d, %v into the run", w.ack.Offset, w.ack.At)
-		case !all.stored:
-			c.report(Vanished, send, "it was acknowledged %v into the run", w.ack.At)
+		case w.ack == nil || all.logged || all.excused || send.Txn != "" && c.ends[send.Txn] == Abort:
+		case send.Txn == "" && send.MessageID == "":
+			c.judge(absence{*send, *w.ack, all})
+		default:
+			c.absent = append(c.absent, absence{*send, *w.ack, all})
 		}
+	}
+}
+
+// checkAbsent follows the last part.
+func (c *checker) checkAbsent() {
+	for _, a := range c.absent {
+		c.judge(a)
+	}
+}
+
+func (c *checker) judge(a absence) {
+	send, all := &a.send, a.own
+	if send.MessageID != "" {
+		all = c.identified[send.MessageID]
+	}
+	switch {
+	case all.logged || all.excused:
+	case send.Txn != "" && c.ends[send.Txn] != Commit:
+		if c.visible[send.Txn] {
+			c.report(Torn, send, "other records of %s are there", send.Txn)
+		}
+	case a.ack.Offset >= 0:
+		c.report(Lost, send, "it was acknowledged at offset %d, %v into the run", a.ack.Offset, a.ack.At)
+	case !all.stored:
+		c.report(Vanished, send, "it was acknowledged %v into the run", a.ack.At)
 	}
 }
 

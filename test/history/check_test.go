@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-// parse reads events such as "send a; ack a 0; read a 0 by=c2". Everything is in one partition and one group.
+// parse reads events such as "send a; ack a 0; read a 0 by=c2". Everything is in one group, and in partition 0 unless it says "in=1".
 func parse(script string) (events []Event) {
 	for line := range strings.SplitSeq(script, ";") {
 		words := strings.Fields(line)
@@ -17,6 +17,8 @@ func parse(script string) (events []Event) {
 			switch name, value, _ := strings.Cut(word, "="); {
 			case name == "by":
 				e.Actor = value
+			case name == "in":
+				e.Partition = int32(value[0] - '0')
 			case name == "txn":
 				e.Txn = value
 			case name == "id":
@@ -26,6 +28,9 @@ func parse(script string) (events []Event) {
 			default:
 				e.Value = word
 			}
+		}
+		if e.Kind == Commit || e.Kind == Abort {
+			e.Topic = ""
 		}
 		events = append(events, e)
 	}
@@ -73,13 +78,22 @@ func TestCheck(t *testing.T) {
 		"send a txn=1; send b txn=1; ack a 0; ack b 1; logged a 0":              {Torn},
 		two + "; offer 2; accept 2; resting 1":                                  {OffsetLost},
 		two + "; read a 0; offer 1; accept 1; assign by=next; read a 0 by=next": {OffsetLost},
+
+		"send a id=1; send b id=1 in=1; ack a -5; logged b 0 in=1":   nil,
+		"send a id=1; send b id=1 in=1; logged a 0; logged b 0 in=1": {Duplicate},
+		"send a txn=1; send b txn=1 in=1; ack a 0; logged b 0 in=1":  {Torn},
+		"send a txn=1 in=1; send b txn=1; ack a 0 in=1; logged b 0":  {Torn},
+		"send a; logged a 0 in=1":                                    {Unsent},
 	} {
-		var got []Flaw
-		for _, breach := range Check(parse(script)) {
-			got = append(got, breach.Flaw)
-		}
-		if !slices.Equal(got, want) {
+		if got := flaws(Check(parse(script))); !slices.Equal(got, want) {
 			t.Errorf("%s:\n got %q\nwant %q", script, got, want)
+		}
+		recorder := newRecorder(t)
+		for _, e := range parse(script) {
+			recorder.Add(e)
+		}
+		if got := checkRecorded(t, recorder); !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))) {
+			t.Errorf("%s, recorded:\n got %q\nwant %q", script, got, want)
 		}
 	}
 }

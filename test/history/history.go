@@ -5,8 +5,6 @@ import (
 	"bufio"
 	"encoding/json"
 	"io"
-	"slices"
-	"sync"
 	"time"
 )
 
@@ -72,34 +70,6 @@ type Event struct {
 	Value     string        `json:"value,omitempty"`
 	MessageID string        `json:"message_id,omitempty"`
 	Error     string        `json:"error,omitempty"`
-}
-
-// History is a list of events in the order of their recording. It is safe for concurrent use.
-type History struct {
-	mu     sync.Mutex
-	began  time.Time
-	events []Event
-}
-
-// New returns a history that begins now.
-func New() *History { return &History{began: time.Now()} }
-
-// Elapsed is the time since the history began.
-func (h *History) Elapsed() time.Duration { return time.Since(h.began) }
-
-// Add records an event, at the present time.
-func (h *History) Add(e Event) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	e.At = h.Elapsed()
-	h.events = append(h.events, e)
-}
-
-// Events returns the events so far, which the caller must not change.
-func (h *History) Events() []Event {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return slices.Clip(h.events)
 }
 
 // Write writes events as JSON Lines.
