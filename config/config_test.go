@@ -56,6 +56,9 @@ var sections = map[string]string{
 	"store":               minimal + "store: {KEY}",
 	"store.redis":         minimal + "store: {redis: {<<: {url: 'redis+sentinel://s/main'}, KEY}}",
 	"store.redis.tls":     minimal + "store: {redis: {url: 'rediss://r', tls: {<<: {cert_file: c, key_file: k}, KEY}}}",
+
+	"upstream.sasl.aws":      "upstream: {brokers: b:1, sasl: {mechanism: aws_msk_iam, aws: {KEY}}}",
+	"upstream.sasl.kerberos": "upstream: {brokers: b:1, sasl: {mechanism: gssapi, kerberos: {<<: {principal: p, keytab_file: k}, KEY}}}",
 }
 
 type keyCase struct {
@@ -121,6 +124,17 @@ var keyCases = map[string]keyCase{
 	"upstream.sasl.oauth.client_secret_file": pathKey(func(c *Config) string { return c.Upstream.SASL.OAuth.ClientSecretFile }),
 	"upstream.sasl.oauth.scopes":             textKey(func(c *Config) string { return c.Upstream.SASL.OAuth.Scopes[0] }),
 	"upstream.sasl.oauth.ca_file":            pathKey(func(c *Config) string { return c.Upstream.SASL.OAuth.CAFile }),
+
+	"upstream.sasl.oauth.audience": textKey(func(c *Config) string { return c.Upstream.SASL.OAuth.Audience }),
+	"upstream.sasl.extensions": {"{logicalCluster: lkc-1, n: 07}, token_file: t, mechanism: oauthbearer, username: '', password_file: ''",
+		func(c *Config) any { return c.Upstream.SASL.Extensions }, map[string]string{"logicalCluster": "lkc-1", "n": "07"},
+		"{extension_logicalCluster: lkc-1}", "letters alone"},
+	"upstream.sasl.aws.profile":           textKey(func(c *Config) string { return c.Upstream.SASL.AWS.Profile }),
+	"upstream.sasl.aws.role_arn":          textKey(func(c *Config) string { return c.Upstream.SASL.AWS.RoleARN }),
+	"upstream.sasl.kerberos.principal":    textKey(func(c *Config) string { return c.Upstream.SASL.Kerberos.Principal }),
+	"upstream.sasl.kerberos.keytab_file":  pathKey(func(c *Config) string { return c.Upstream.SASL.Kerberos.KeytabFile }),
+	"upstream.sasl.kerberos.config_file":  pathKey(func(c *Config) string { return c.Upstream.SASL.Kerberos.ConfigFile }),
+	"upstream.sasl.kerberos.service_name": textKey(func(c *Config) string { return c.Upstream.SASL.Kerberos.ServiceName }),
 
 	"store.namespace":  {"checkout", func(c *Config) any { return c.Store.Namespace }, "checkout", "'a}b'", "is not a name"},
 	"store.max_bytes":  {"1GB", func(c *Config) any { return c.Store.MaxBytes }, int64(1e9), "10", "out of range"},
@@ -199,6 +213,12 @@ func TestBadFiles(t *testing.T) {
 
 		minimal + "store: {redis: {url: 'redis://r', tls: {ca_file: c}}}":  "start the URL with rediss",
 		minimal + "store: {redis: {url: 'redis://p@r', password_file: p}}": "keep one",
+
+		"upstream: {brokers: b:1, sasl: {mechanism: gssapi}}":                              "GSSAPI takes kerberos",
+		"upstream: {brokers: b:1, sasl: {mechanism: aws_msk_iam, username: u}}":            "from the AWS SDK's chain",
+		"upstream: {brokers: b:1, sasl: {mechanism: aws_msk_iam, extensions: {a: b}}}":     "for OAUTHBEARER alone",
+		"upstream: {brokers: b:1, sasl: {mechanism: oauthbearer, token_file: t, aws: {}}}": "for AWS_MSK_IAM alone",
+		"upstream: {brokers: b:1, sasl: {mechanism: oauthbearer, extensions: {pool:one}}}": "put a space after its colon",
 	} {
 		if _, got := read(t, text); !strings.Contains(got, want) {
 			t.Errorf("%q:\n got %s\nwant %s", text, got, want)

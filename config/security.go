@@ -40,6 +40,9 @@ type UpstreamSASL struct {
 	PasswordFile string
 	TokenFile    string
 	OAuth        *OAuth
+	Extensions   map[string]string
+	AWS          *AWS
+	Kerberos     *Kerberos
 }
 
 // OAuth is OAuth 2's client credentials grant.
@@ -48,6 +51,7 @@ type OAuth struct {
 	ClientID         string
 	ClientSecretFile string
 	Scopes           []string
+	Audience         string
 	CAFile           string
 }
 
@@ -95,13 +99,16 @@ func (t *UpstreamTLS) keys() y.Value {
 
 func (s *UpstreamSASL) keys() y.Value {
 	return y.Object(
-		y.Key("mechanism", "The SASL mechanism.", y.Enum(&s.Mechanism, append(passwordMechanisms(), oauthBearer)...)).Required(),
+		y.Key("mechanism", "The SASL mechanism.", y.Enum(&s.Mechanism, append(passwordMechanisms(), oauthBearer, awsMSKIAM, gssapi)...)).Required(),
 		y.Key("username", "For PLAIN and SCRAM.", y.String(&s.Username)),
 		y.Key("password_file", "A file with the password, read again when it changes.", y.Path(&s.PasswordFile)),
 		y.Key("password", "The password itself, such as ${KAFKA_PASSWORD}. Changing it takes a restart.",
 			y.Secret(&s.Password, func(text string) (Secret, error) { return Secret(text), nil })),
 		y.Key("token_file", "For OAUTHBEARER: a file with the token, read again when it changes.", y.Path(&s.TokenFile)),
 		y.Key("oauth", "For OAUTHBEARER: where to get tokens with client credentials.", y.Optional(&s.OAuth, (*OAuth).keys)),
+		y.Key("extensions", "For OAUTHBEARER: SASL extensions, such as {logicalCluster: lkc-1, identityPoolId: pool-1}.", saslExtensions(&s.Extensions)),
+		y.Key("aws", "For AWS_MSK_IAM: a profile or a role. Default: the AWS SDK's credential chain as it is.", y.Optional(&s.AWS, (*AWS).keys)),
+		y.Key("kerberos", "For GSSAPI: the principal and its keytab.", y.Optional(&s.Kerberos, (*Kerberos).keys)),
 	)
 }
 
@@ -111,6 +118,7 @@ func (o *OAuth) keys() y.Value {
 		y.Key("client_id", "The OAuth client's ID.", y.String(&o.ClientID)).Required(),
 		y.Key("client_secret_file", "A file with its secret, read again when it changes.", y.Path(&o.ClientSecretFile)).Required(),
 		y.Key("scopes", "The scopes to ask for.", y.OrOff(&o.Scopes, y.Names(&o.Scopes, ", ", y.String))),
+		y.Key("audience", "The audience to ask for, which some token endpoints demand.", y.OrOff(&o.Audience, y.String(&o.Audience))),
 		y.Key("ca_file", "The authorities that sign the endpoint's certificate. Default: the system's.", y.Path(&o.CAFile)),
 	)
 }
@@ -167,13 +175,7 @@ func (c *Config) checkSecurity(problems *y.Problems) {
 	if s == nil || s.Mechanism == "" {
 		return
 	}
-	at := c.places.Of("upstream.sasl")
-	hasLogin, hasToken := s.Username != "" || s.Password != "" || s.PasswordFile != "", s.TokenFile != "" || s.OAuth != nil
-	if s.Mechanism == oauthBearer {
-		if hasLogin || (s.TokenFile != "") == (s.OAuth != nil) {
-			problems.Errorf(at, "upstream.sasl: OAUTHBEARER takes either token_file or oauth, and no username or password")
-		}
-	} else if hasToken || s.Username == "" || (s.Password != "") == (s.PasswordFile != "") {
-		problems.Errorf(at, "upstream.sasl: %s takes username and either password_file or password, and no token", s.Mechanism)
+	if mismatch := s.mismatch(); mismatch != "" {
+		problems.Errorf(c.places.Of("upstream.sasl"), "upstream.sasl: %s", mismatch)
 	}
 }

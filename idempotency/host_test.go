@@ -67,11 +67,11 @@ func (h *heldHost) Commit(tx *store.Tx, done func(error)) {
 	h.commits = append(h.commits, heldCommit{tx, done})
 }
 
-func (h *heldHost) NewProducer(done func(store.Producer, delivery.Outcome)) {
+func (h *heldHost) NewProducer(_ string, done func(store.Producer, delivery.Outcome)) {
 	h.producers = append(h.producers, done)
 }
 
-func (h *heldHost) ReadBack(_ int64, done func(delivery.SearchResult)) {
+func (h *heldHost) ReadBack(_ string, _ int64, done func(delivery.SearchResult)) {
 	h.reads = append(h.reads, done)
 }
 

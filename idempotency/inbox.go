@@ -200,7 +200,7 @@ func (l *Lane) mayBeOnlyInStore(s *delivery.Submission, offset int64) bool {
 // when it is taken from the inbox again. f stays valid, since a busy lane's history does not grow.
 func (l *Lane) compareWithLog(s *delivery.Submission, f *store.Fingerprint) {
 	l.busy = true
-	l.host.ReadBack(f.Offset, func(seen delivery.SearchResult) {
+	l.host.ReadBack(s.Client, f.Offset, func(seen delivery.SearchResult) {
 		l.busy = false
 		waiting := len(l.inbox) > 0 && l.inbox[0] == s
 		switch {

@@ -29,7 +29,7 @@ func (l *Lane) send(now time.Time) {
 		l.host.WakeAt(oldest.retryAt)
 		return
 	}
-	if l.binding.retired && !l.bind() {
+	if l.binding.retired && !l.bind(oldest.Client) {
 		return
 	}
 	for i := 0; i < min(len(l.queue), delivery.MaxOut); i++ {
@@ -100,6 +100,7 @@ func (l *Lane) start(b *batch, oldest bool) {
 func (l *Lane) lookFor(b *batch) {
 	flight := b.flight
 	query := delivery.NewQuery(flight.Identity, b.Batch, time.UnixMilli(b.Batch.FirstTimestamp()))
+	query.Client = b.Client
 	flight.Out = true
 	l.host.Search(query, func(seen delivery.SearchResult) {
 		flight.Out = false
@@ -134,8 +135,8 @@ func (l *Lane) backOff(b *batch) {
 
 // bind gives a retired lane a new identity, and reports whether it can be used at
 // once. An idempotent lane saves it first, or a restart would send under the old one.
-func (l *Lane) bind() bool {
-	producer, ok := l.producers.Take(l.host, l.producerAsked)
+func (l *Lane) bind(client string) bool {
+	producer, ok := l.producers.Take(l.host, client, l.producerAsked)
 	if !ok {
 		return false
 	}

@@ -49,16 +49,21 @@ func upstreamCredentials(cfg config.Upstream, log *slog.Logger) (secure *auth.Cl
 		}
 	}
 	if l := cfg.SASL; l != nil {
-		mechanism, err = auth.NewMechanism(auth.Login{
-			Mechanism: l.Mechanism, Username: l.Username, Password: string(l.Password), PasswordFile: l.PasswordFile,
-			TokenFile: l.TokenFile, OAuth: (*auth.OAuthClient)(l.OAuth),
-		}, log)
+		mechanism, err = auth.NewMechanism(loginOf(l), log)
 		if err != nil {
 			return nil, nil, fmt.Errorf("upstream.sasl: %w", err)
 		}
-		if cfg.TLS == nil && (l.Mechanism == auth.Plain || l.Mechanism == auth.OAuthBearer) {
+		if cfg.TLS == nil && (l.Mechanism == auth.Plain || l.Mechanism == auth.OAuthBearer || l.Mechanism == auth.AWSMSKIAM) {
 			log.Warn("the password or token goes to the cluster without encryption; set upstream.tls")
 		}
 	}
 	return secure, mechanism, nil
+}
+
+func loginOf(l *config.UpstreamSASL) auth.Login {
+	return auth.Login{
+		Mechanism: l.Mechanism, Username: l.Username, Password: string(l.Password), PasswordFile: l.PasswordFile,
+		TokenFile: l.TokenFile, OAuth: (*auth.OAuthClient)(l.OAuth), Extensions: l.Extensions,
+		AWS: (*auth.AWSLogin)(l.AWS), Kerberos: (*auth.KerberosLogin)(l.Kerberos),
+	}
 }

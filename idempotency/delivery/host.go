@@ -37,12 +37,12 @@ type Host interface {
 	Queue() Queue
 	// UnreachableSince is since when the whole cluster has been away, or the zero time.
 	UnreachableSince() time.Time
-	// NewProducer asks the cluster for a producer ID. The Outcome is Delivered on success.
-	NewProducer(done func(store.Producer, Outcome))
+	// NewProducer asks the cluster for a producer ID, under a client's ID. The Outcome is Delivered on success.
+	NewProducer(client string, done func(store.Producer, Outcome))
 	// Search looks in the log for a batch.
 	Search(s Query, done func(SearchResult))
 	// ReadBack reads the batch at an offset.
-	ReadBack(offset int64, done func(SearchResult))
+	ReadBack(client string, offset int64, done func(SearchResult))
 
 	Commit(tx *store.Tx, done func(error))
 	// CachedLane returns a lane's record, or nil if it has none. Unless known, that takes ReadLane.

@@ -16,8 +16,8 @@ type Producers struct {
 	have, asking bool
 }
 
-// Take returns an unused producer. If there is none it asks for one, and calls asked with the outcome.
-func (p *Producers) Take(host Host, asked func(Outcome)) (producer store.Producer, ok bool) {
+// Take returns an unused producer. If there is none it asks for one as client, and calls asked with the outcome.
+func (p *Producers) Take(host Host, client string, asked func(Outcome)) (producer store.Producer, ok bool) {
 	scope := host.Scope()
 	if p.have && p.scope == scope {
 		producer = p.next
@@ -27,7 +27,7 @@ func (p *Producers) Take(host Host, asked func(Outcome)) (producer store.Produce
 	}
 	if !p.asking {
 		p.asking = true
-		host.NewProducer(func(producer store.Producer, o Outcome) {
+		host.NewProducer(client, func(producer store.Producer, o Outcome) {
 			*p = Producers{next: producer, scope: scope, have: o.Kind == Delivered}
 			asked(o)
 		})

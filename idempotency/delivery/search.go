@@ -13,6 +13,7 @@ import (
 type Query struct {
 	Identity store.Identity
 	Since    time.Time // its newest record is no older
+	Client   string    // the ID under which the log is read
 	digest   uint64
 	decoded  bool // the digest is that of its records, however they are compressed
 }

@@ -120,7 +120,9 @@ func (o *Outbox) search(p *outgoing) {
 		}
 	}
 	o.searching = true
-	o.host.Search(delivery.NewQuery(p.identity(), p.batch, since), func(seen delivery.SearchResult) {
+	query := delivery.NewQuery(p.identity(), p.batch, since)
+	query.Client = p.entries[0].Client
+	o.host.Search(query, func(seen delivery.SearchResult) {
 		o.searching = false
 		p.flight.ApplySearch(seen)
 		switch seen.Result {
@@ -221,7 +223,7 @@ func (o *Outbox) bind() bool {
 		return true
 	}
 	first := o.loaded[0]
-	producer, ok := o.producers.Take(o.host, func(outcome delivery.Outcome) {
+	producer, ok := o.producers.Take(o.host, first.Client, func(outcome delivery.Outcome) {
 		if outcome.Kind != delivery.Delivered {
 			o.stall(first, outcome.Message)
 		}

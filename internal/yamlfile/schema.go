@@ -31,6 +31,7 @@ type Schema struct {
 
 func (s *Schema) inner() []*Schema {
 	all := slices.AppendSeq(slices.Clone(s.AnyOf), maps.Values(s.Properties))
+	all = slices.AppendSeq(all, maps.Values(s.PatternProperties))
 	if s.Items != nil {
 		all = append(all, s.Items)
 	}
@@ -42,7 +43,7 @@ func (s *Schema) loosen(variables bool) {
 	for _, inner := range s.inner() {
 		inner.loosen(variables)
 	}
-	if s.Properties != nil || s.AnyOf != nil || s.Items != nil {
+	if s.Properties != nil || s.PatternProperties != nil || s.AnyOf != nil || s.Items != nil {
 		return
 	}
 	var patterns []string

@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 )
@@ -47,9 +48,15 @@ func (c Command) spawn(stdout, stderr *os.File) (*exec.Cmd, error) {
 		cmd.Stdin = strings.NewReader(c.Stdin)
 	}
 	// The race detector otherwise sleeps for a second at every exit.
-	cmd.Env = append(append(os.Environ(), "GORACE=atexit_sleep_ms=0"), c.Env...)
+	cmd.Env = slices.Concat(withoutAWS(os.Environ()), []string{"GORACE=atexit_sleep_ms=0"}, c.Env)
 	cmd.SysProcAttr = childAttributes()
 	started := make(chan error)
 	spawner() <- func() { started <- cmd.Start() }
 	return cmd, <-started
+}
+
+// withoutAWS keeps a program from the machine's AWS credentials, and from the instance metadata service.
+func withoutAWS(environment []string) []string {
+	environment = slices.DeleteFunc(environment, func(variable string) bool { return strings.HasPrefix(variable, "AWS_") })
+	return append(environment, "AWS_EC2_METADATA_DISABLED=true", "AWS_CONFIG_FILE="+os.DevNull, "AWS_SHARED_CREDENTIALS_FILE="+os.DevNull)
 }

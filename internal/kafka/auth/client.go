@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,6 +24,8 @@ const (
 	ScramSHA256 = "SCRAM-SHA-256"
 	ScramSHA512 = "SCRAM-SHA-512"
 	OAuthBearer = "OAUTHBEARER"
+	AWSMSKIAM   = "AWS_MSK_IAM"
+	GSSAPI      = "GSSAPI"
 )
 
 // maxSASLSteps is more than any mechanism takes.
@@ -30,6 +33,9 @@ const maxSASLSteps = 8
 
 // ErrAuthentication is wrapped by every error which says that SASL credentials were refused, or could not be had.
 var ErrAuthentication = errors.New("SASL authentication failed")
+
+// ErrNoCredentials is wrapped as well if a token endpoint, a KDC or AWS gave none, so that the broker was not asked.
+var ErrNoCredentials = errors.New("there are no credentials to present")
 
 // Login says how a client authenticates.
 type Login struct {
@@ -41,16 +47,26 @@ type Login struct {
 	// For OAUTHBEARER, one of the two.
 	TokenFile string
 	OAuth     *OAuthClient
+	// Extensions go with the token.
+	Extensions map[string]string
+
+	AWS      *AWSLogin      // for AWS_MSK_IAM; may be nil
+	Kerberos *KerberosLogin // for GSSAPI
 }
 
 // NewMechanism returns a mechanism that follows the login's files.
 func NewMechanism(login Login, log *slog.Logger) (sasl.Mechanism, error) {
-	if login.Mechanism == OAuthBearer {
+	switch login.Mechanism {
+	case OAuthBearer:
 		token, err := tokenSource(login, log)
 		return oauth.Oauth(func(ctx context.Context) (oauth.Auth, error) {
 			t, err := token(ctx)
-			return oauth.Auth{Token: t}, err
+			return oauth.Auth{Token: t, Extensions: login.Extensions}, err
 		}), err
+	case AWSMSKIAM:
+		return newAWSMechanism(*cmp.Or(login.AWS, &AWSLogin{}))
+	case GSSAPI:
+		return newKerberosMechanism(login.Kerberos, log)
 	}
 	password := func() string { return login.Password }
 	if login.PasswordFile != "" {
@@ -76,8 +92,12 @@ func NewMechanism(login Login, log *slog.Logger) (sasl.Mechanism, error) {
 	case ScramSHA512:
 		return scram.Sha512(scramAuth), nil
 	}
-	return nil, fmt.Errorf("unknown SASL mechanism %q: use %s, %s, %s or %s", login.Mechanism, Plain, ScramSHA256, ScramSHA512, OAuthBearer)
+	return nil, fmt.Errorf("unknown SASL mechanism %q: use %s, %s, %s, %s, %s or %s",
+		login.Mechanism, Plain, ScramSHA256, ScramSHA512, OAuthBearer, AWSMSKIAM, GSSAPI)
 }
+
+// cachingMechanism is told when a broker has refused the credentials that it keeps.
+type cachingMechanism interface{ refused() }
 
 // Authenticate runs SASL on a connection to addr, for the first time or again. ask sends
 // one request on it, at the newest version that both sides know. The lifetime is
@@ -92,7 +112,7 @@ func Authenticate(ctx context.Context, mechanism sasl.Mechanism, addr string,
 
 	session, token, err := mechanism.Authenticate(ctx, addr)
 	if err != nil {
-		return 0, refused(err.Error())
+		return 0, fmt.Errorf("%w with %s: %w: %s", ErrAuthentication, mechanism.Name(), ErrNoCredentials, err.Error())
 	}
 	response, err := ask(ctx, &kmsg.SASLHandshakeRequest{Mechanism: mechanism.Name()})
 	if err != nil {
@@ -107,6 +127,7 @@ func Authenticate(ctx context.Context, mechanism sasl.Mechanism, addr string,
 	default:
 		return 0, refused(kerr.ErrorForCode(handshake.ErrorCode).Error())
 	}
+	done := false
 	for range maxSASLSteps {
 		response, err := ask(ctx, &kmsg.SASLAuthenticateRequest{SASLAuthBytes: token})
 		if errors.Is(err, io.EOF) {
@@ -115,17 +136,22 @@ func Authenticate(ctx context.Context, mechanism sasl.Mechanism, addr string,
 			return 0, err
 		}
 		resp := response.(*kmsg.SASLAuthenticateResponse)
+		if caching, ok := mechanism.(cachingMechanism); ok && resp.ErrorCode != 0 {
+			caching.refused()
+		}
 		if resp.ErrorCode != 0 && resp.ErrorMessage != nil {
 			return 0, refused(*resp.ErrorMessage)
 		} else if resp.ErrorCode != 0 {
 			return 0, refused(kerr.ErrorForCode(resp.ErrorCode).Error())
 		}
-		var done bool
-		done, token, err = session.Challenge(resp.SASLAuthBytes)
+		token = nil
+		if !done {
+			done, token, err = session.Challenge(resp.SASLAuthBytes)
+		}
 		if err != nil {
 			return 0, refused(err.Error())
 		}
-		if done {
+		if done && len(token) == 0 { // GSSAPI is done while it still has a token to send
 			return time.Duration(resp.SessionLifetimeMillis) * time.Millisecond, nil
 		}
 	}

@@ -28,6 +28,7 @@ type OAuthClient struct {
 	ClientID         string
 	ClientSecretFile string
 	Scopes           []string
+	Audience         string
 	CAFile           string // replaces the system's roots
 }
 
@@ -114,6 +115,9 @@ func (t *tokenCache) fetch() (*oauth2.Token, error) {
 	grant := clientcredentials.Config{
 		TokenURL: t.client.TokenURL, ClientID: t.client.ClientID, ClientSecret: t.secret(), Scopes: t.client.Scopes,
 		AuthStyle: oauth2.AuthStyleInHeader,
+	}
+	if t.client.Audience != "" {
+		grant.EndpointParams = url.Values{"audience": {t.client.Audience}}
 	}
 	client := &http.Client{
 		Timeout:       tokenTimeout,

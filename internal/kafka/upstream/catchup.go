@@ -36,7 +36,7 @@ func (m Mention) reflectedBy(t *Topic) bool {
 
 // CatchUp asks the cluster about the topics that are remembered otherwise than they were mentioned, so that
 // a topic that a client has heard of can be written to in an outage. It waits for two seconds at most.
-func (c *Cluster) CatchUp(mentions []Mention) {
+func (c *Cluster) CatchUp(clientID string, mentions []Mention) {
 	mentions = c.unreflected(mentions)
 	if len(mentions) == 0 {
 		return
@@ -44,7 +44,7 @@ func (c *Cluster) CatchUp(mentions []Mention) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		ctx, cancel := context.WithTimeout(c.ctx, catchUpLimit)
+		ctx, cancel := context.WithTimeout(WithClientID(c.ctx, clientID), catchUpLimit)
 		defer cancel()
 		c.askUntilReflected(ctx, mentions)
 	}()

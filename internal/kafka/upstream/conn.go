@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// OwnClientID is how the sidecar presents itself when it speaks for no client.
+	// OwnClientID is how the sidecar presents itself when it speaks for no client, and always its software's name.
 	OwnClientID = "weir"
 	// dialTimeout is for each step of a new connection, which takes many round trips in all: TCP, TLS, and each request.
 	dialTimeout = 5 * time.Second
@@ -233,7 +233,7 @@ func (conn *Conn) roundTrip(ctx context.Context, req kmsg.Request) (body []byte,
 		conn.step.Reset(dialTimeout)
 	}
 	conn.correlation++
-	if _, err := socket.Write(wire.AppendRequest(nil, conn.correlation, OwnClientID, req)); err != nil {
+	if _, err := socket.Write(wire.AppendRequest(nil, conn.correlation, clientIDOf(ctx), req)); err != nil {
 		return nil, err
 	}
 	// The frame is never released, since the decoded response may point into it.

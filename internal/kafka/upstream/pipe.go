@@ -255,7 +255,7 @@ func (p *pipe) run(pause time.Duration) {
 	if pause > 0 {
 		sleep(p.ctx, pause, nil)
 	}
-	conn, err := p.r.cluster.Dial(p.ctx, p.broker)
+	conn, err := p.r.cluster.Dial(p.r.forWriters(p.ctx), p.broker)
 	if err == nil {
 		context.AfterFunc(p.ctx, conn.Close)
 		err = p.serve(conn)

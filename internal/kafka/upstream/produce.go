@@ -103,6 +103,8 @@ type router struct {
 	unsent  []*pipe // those that Queue has given calls since the last Flush
 	closed  bool
 	running sync.WaitGroup
+
+	lastClient string // the client ID of the latest call
 }
 
 func (r *router) init(c *Cluster) {
@@ -164,7 +166,7 @@ func (r *router) assign(call *ProduceCall, now time.Time) (*pipe, error) {
 		rt = &route{}
 		r.routes[key] = rt
 	}
-	rt.used = now
+	rt.used, r.lastClient = now, call.ClientID
 	leader, err := r.cluster.memory.leader(call.Topic, call.Partition)
 	if err != nil {
 		return nil, err

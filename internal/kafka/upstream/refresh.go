@@ -113,7 +113,7 @@ func (c *Cluster) keepFresh() {
 		if !survey {
 			req.Topics = c.router.activeTopics()
 		}
-		ctx, cancel := context.WithTimeout(c.ctx, refreshTimeout)
+		ctx, cancel := context.WithTimeout(c.router.forWriters(c.ctx), refreshTimeout)
 		_, err := c.Metadata(ctx, req)
 		cancel()
 		next := refreshInterval

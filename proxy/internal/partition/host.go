@@ -111,8 +111,8 @@ func (h *host) Probe(done func(reached bool)) {
 	})
 }
 
-func (h *host) NewProducer(done func(store.Producer, delivery.Outcome)) {
-	h.Host.NewProducer(func(p store.Producer, o delivery.Outcome) {
+func (h *host) NewProducer(client string, done func(store.Producer, delivery.Outcome)) {
+	h.Host.NewProducer(client, func(p store.Producer, o delivery.Outcome) {
 		if o.Kind != delivery.Delivered { // success says nothing of the partition
 			h.owner.health.observe(o, false, h.Now())
 		}
@@ -125,8 +125,8 @@ func (h *host) Search(s delivery.Query, done func(delivery.SearchResult)) {
 	h.Host.Search(s, h.searched(done))
 }
 
-func (h *host) ReadBack(offset int64, done func(delivery.SearchResult)) {
-	h.Host.ReadBack(offset, h.searched(done))
+func (h *host) ReadBack(client string, offset int64, done func(delivery.SearchResult)) {
+	h.Host.ReadBack(client, offset, h.searched(done))
 }
 
 func (h *host) searched(done func(delivery.SearchResult)) func(delivery.SearchResult) {

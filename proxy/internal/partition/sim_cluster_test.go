@@ -275,7 +275,7 @@ func (s *simSidecar) Send(a delivery.Attempt, done func(delivery.Outcome)) {
 	}
 }
 
-func (s *simSidecar) NewProducer(done func(store.Producer, delivery.Outcome)) {
+func (s *simSidecar) NewProducer(_ string, done func(store.Producer, delivery.Outcome)) {
 	b := s.w.broker
 	s.later(s.w.upTo(5*time.Millisecond), func() {
 		if b.nextID++; b.unreachable() || b.presence != delivery.MayExist {
@@ -307,7 +307,7 @@ func (s *simSidecar) Search(query delivery.Query, done func(delivery.SearchResul
 	})
 }
 
-func (s *simSidecar) ReadBack(offset int64, done func(delivery.SearchResult)) {
+func (s *simSidecar) ReadBack(_ string, offset int64, done func(delivery.SearchResult)) {
 	s.later(s.w.upTo(10*time.Millisecond), func() {
 		done(s.w.broker.look(func(b wire.Batch) bool { return b.BaseOffset() == offset }))
 	})

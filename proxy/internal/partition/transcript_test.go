@@ -185,9 +185,9 @@ func (r *transcriber) Send(a delivery.Attempt, done func(delivery.Outcome)) {
 	r.attempts = append(r.attempts, done)
 }
 
-func (r *transcriber) NewProducer(done func(store.Producer, delivery.Outcome)) {
+func (r *transcriber) NewProducer(client string, done func(store.Producer, delivery.Outcome)) {
 	r.say("get a producer ID")
-	r.scenario.NewProducer(done)
+	r.scenario.NewProducer(client, done)
 }
 
 func (r *transcriber) Search(query delivery.Query, done func(delivery.SearchResult)) {

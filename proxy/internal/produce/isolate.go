@@ -27,7 +27,7 @@ func (h *host) SendIsolated(a delivery.Attempt, done func(o delivery.Outcome, si
 	batch.Stamp(a.Identity.Producer.ID, a.Identity.Producer.Epoch, a.Identity.Sequence)
 	attempt := isolatedAttempt{cluster: h.engine.cluster, topic: t, index: h.partition.Index, timeout: a.Timeout}
 	h.background(func(ctx context.Context) func() {
-		o, singledOut := attempt.run(ctx, batch)
+		o, singledOut := attempt.run(upstream.WithClientID(ctx, a.Client), batch)
 		return func() { done(o, singledOut) }
 	})
 }

@@ -100,7 +100,7 @@ func (r *request) topic(in *kmsg.ProduceRequestTopic) (*upstream.Topic, *kerr.Er
 	if ok || in.Topic == "" && in.TopicID == [16]byte{} {
 		return t, unknown
 	}
-	ctx, cancel := context.WithDeadline(r.engine.ctx, r.arrived.Add(askTimeout))
+	ctx, cancel := context.WithDeadline(upstream.WithClientID(r.engine.ctx, r.client.ID), r.arrived.Add(askTimeout))
 	defer cancel()
 	fresh, err := cluster.Resolve(ctx, in.Topic, in.TopicID)
 	if refusal, refused := errors.AsType[*kerr.Error](err); refused {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weirmq/weir/idempotency/delivery"
+	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/internal/kafka/wire"
 	"github.com/weirmq/weir/internal/store"
 )
@@ -20,11 +21,11 @@ const (
 var errDisplaced = errors.New("the log has other records under its identity")
 
 func (h *host) Search(s delivery.Query, done func(delivery.SearchResult)) {
-	h.look(s.Identity.Scope, done, func(ctx context.Context, r logReader) (wire.Batch, error) { return r.search(ctx, s) })
+	h.look(s.Client, s.Identity.Scope, done, func(ctx context.Context, r logReader) (wire.Batch, error) { return r.search(ctx, s) })
 }
 
-func (h *host) ReadBack(offset int64, done func(delivery.SearchResult)) {
-	h.look(h.Scope(), done, func(ctx context.Context, r logReader) (wire.Batch, error) {
+func (h *host) ReadBack(client string, offset int64, done func(delivery.SearchResult)) {
+	h.look(client, h.Scope(), done, func(ctx context.Context, r logReader) (wire.Batch, error) {
 		records, err := r.fetch(ctx, offset)
 		if err != nil {
 			return nil, err
@@ -38,8 +39,9 @@ func (h *host) ReadBack(offset int64, done func(delivery.SearchResult)) {
 }
 
 // look runs read in the background, and sorts its result: a nil batch with no error is absent.
-func (h *host) look(scope store.Scope, done func(delivery.SearchResult), read func(context.Context, logReader) (wire.Batch, error)) {
+func (h *host) look(client string, scope store.Scope, done func(delivery.SearchResult), read func(context.Context, logReader) (wire.Batch, error)) {
 	h.background(func(ctx context.Context) func() {
+		ctx = upstream.WithClientID(ctx, client)
 		var found wire.Batch
 		t, err := h.resolve(ctx, &scope)
 		if err == nil {

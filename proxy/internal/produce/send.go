@@ -113,7 +113,7 @@ func (h *host) Send(a delivery.Attempt, done func(delivery.Outcome)) {
 
 func (h *host) resolveAndSend(a delivery.Attempt, done func(delivery.Outcome)) {
 	h.background(func(ctx context.Context) func() {
-		t, err := h.resolve(ctx, &a.Identity.Scope)
+		t, err := h.resolve(upstream.WithClientID(ctx, a.Client), &a.Identity.Scope)
 		if err == nil {
 			return func() { h.produce(t, &a, done) }
 		}
@@ -208,8 +208,9 @@ func describe(response *kmsg.ProduceResponseTopicPartition) string {
 	return err.Error()
 }
 
-func (h *host) NewProducer(done func(store.Producer, delivery.Outcome)) {
+func (h *host) NewProducer(client string, done func(store.Producer, delivery.Outcome)) {
 	h.background(func(ctx context.Context) func() {
+		ctx = upstream.WithClientID(ctx, client)
 		var producer store.Producer
 		var err error
 		if _, ok := h.topicFor(nil); !ok {

@@ -34,7 +34,7 @@ type brokerLink struct {
 // forward sends a request and waits for its response to begin. It reads n bytes of
 // the response into buf, at least its size.
 func (c *conn) forward(r request, buf []byte) (size, n int, err error) {
-	if err := c.openLink(); err != nil {
+	if err := c.openLink(r); err != nil {
 		return 0, 0, err
 	}
 	socket, now := c.link.Socket, time.Now()
@@ -82,12 +82,12 @@ func patienceFor(h wire.RequestHeader, body []byte) time.Duration {
 	return time.Duration(max(int32(binary.BigEndian.Uint32(body)), 0))*time.Millisecond + silenceMargin
 }
 
-func (c *conn) openLink() error {
+func (c *conn) openLink(r request) error {
 	if c.link != nil && c.link.Ready(c.server.ctx) {
 		return nil
 	}
 	c.dropLink()
-	link, err := c.cluster.Dial(c.server.ctx, c.broker)
+	link, err := c.cluster.Dial(r.context(), c.broker)
 	if err != nil {
 		return err
 	}

@@ -1,10 +1,12 @@
 package server
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/internal/kafka/wire"
 	"github.com/weirmq/weir/policy"
 	"github.com/weirmq/weir/proxy/internal/produce"
@@ -36,6 +38,11 @@ func (r request) api() kmsg.Key { return kmsg.Key(r.Key) }
 
 func (r request) client() policy.Client {
 	return policy.Client{ID: r.ClientID, Principal: r.conn.producer.Principal}
+}
+
+// context is for what the sidecar asks of the cluster on this request's behalf.
+func (r request) context() context.Context {
+	return upstream.WithClientID(r.conn.server.ctx, r.ClientID)
 }
 
 // next passes the request on. Unless a step asks for it, the broker's response goes straight to the client, spliced

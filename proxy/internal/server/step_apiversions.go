@@ -17,11 +17,12 @@ func (apiVersionsStep) sees(api kmsg.Key) bool { return api == kmsg.ApiVersions 
 
 func (apiVersionsStep) handle(r request) (kmsg.Response, error) {
 	c := r.conn
-	if _, err := r.decode(); err != nil {
+	req, err := r.decode()
+	if err != nil {
 		return nil, err
 	}
 	// The sidecar's own connection would make it remember its own ports as the cluster.
-	if r.ClientID == upstream.OwnClientID && c.cluster.Dialling(c.tcp.RemoteAddr().String()) {
+	if req.(*kmsg.ApiVersionsRequest).ClientSoftwareName == upstream.OwnClientID && c.cluster.Dialling(c.tcp.RemoteAddr().String()) {
 		return nil, fault{"loop", errors.New("upstream.brokers leads back to this sidecar: point it at the cluster")}
 	}
 	start := time.Now()

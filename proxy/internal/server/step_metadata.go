@@ -59,7 +59,7 @@ func (s metadataStep) handle(r request) (kmsg.Response, error) {
 	}}
 	start, shared := time.Now(), view.sharesResponse(r.Version, req)
 	// In a known outage, a topic that was never seen must not keep the others of its response waiting.
-	resp, err := c.askMetadata(req, view.remembers(req) || shared && c.cluster.Health() != nil)
+	resp, err := c.askMetadata(r.context(), req, view.remembers(req) || shared && c.cluster.Health() != nil)
 	degraded := err != nil
 	if degraded {
 		resp = view.recall(req, c.cluster.Health() != nil)
@@ -79,7 +79,7 @@ func (s metadataStep) handle(r request) (kmsg.Response, error) {
 }
 
 // askMetadata gives up early if the memory would do instead.
-func (c *conn) askMetadata(req *kmsg.MetadataRequest, remembered bool) (*kmsg.MetadataResponse, error) {
+func (c *conn) askMetadata(ctx context.Context, req *kmsg.MetadataRequest, remembered bool) (*kmsg.MetadataResponse, error) {
 	if remembered && c.cluster.Health() != nil {
 		c.cluster.Refresh()
 		if err := c.pause(outagePace); err != nil {
@@ -97,7 +97,7 @@ func (c *conn) askMetadata(req *kmsg.MetadataRequest, remembered bool) (*kmsg.Me
 	asked := *req
 	// The request outlives a wait that is cut short, so that a slow cluster is still learnt from.
 	go func() {
-		ctx, cancel := context.WithTimeout(c.server.ctx, metadataTimeout)
+		ctx, cancel := context.WithTimeout(ctx, metadataTimeout)
 		defer cancel()
 		resp, err := c.cluster.Metadata(ctx, &asked)
 		done <- outcome{resp, err}

@@ -17,7 +17,13 @@ func (outageStep) sees(kmsg.Key) bool { return true }
 
 func (outageStep) handle(r request) (kmsg.Response, error) {
 	c, start := r.conn, time.Now()
-	resp, cause := r.next()
+	var resp kmsg.Response
+	cause := c.cluster.Health()
+	// In a known outage telemetry is not tried, since a producer's batches would wait behind it.
+	skipped := cause != nil && isTelemetry(r.api())
+	if !skipped {
+		resp, cause = r.next()
+	}
 	if cause == nil || errors.As(cause, new(fault)) || errors.Is(cause, errClientGone) || errors.Is(cause, errCutShort) {
 		return resp, cause
 	}
@@ -26,8 +32,10 @@ func (outageStep) handle(r request) (kmsg.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := c.pause(outagePace - time.Since(start)); err != nil {
-		return nil, err
+	if !isTelemetry(r.api()) { // whose responses say when to ask again
+		if err := c.pause(outagePace - time.Since(start)); err != nil {
+			return nil, err
+		}
 	}
 	resp = unavailable(req)
 	if resp == nil {
@@ -43,7 +51,7 @@ func (outageStep) handle(r request) (kmsg.Response, error) {
 // connection instead would make a producer that shares it send its batches again.
 func unavailable(req kmsg.Request) kmsg.Response {
 	resp := req.ResponseKind()
-	if partitionsUnavailable(req, resp) || coordinatorUnavailable(req, resp) {
+	if partitionsUnavailable(req, resp) || coordinatorUnavailable(req, resp) || telemetryUnavailable(req, resp) {
 		return resp
 	}
 	code := kerr.RequestTimedOut.Code

@@ -30,7 +30,7 @@ func (s producerIDStep) handle(r request) (kmsg.Response, error) {
 	if c.cluster.Health() != nil {
 		patience = outagePace
 	}
-	ctx, cancel := context.WithTimeout(c.server.ctx, patience)
+	ctx, cancel := context.WithTimeout(r.context(), patience)
 	defer cancel()
 	resp := kmsg.NewPtrInitProducerIDResponse()
 	resp.ProducerID, resp.ProducerEpoch, err = c.cluster.NewProducerID(ctx)

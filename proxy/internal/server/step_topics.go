@@ -31,7 +31,7 @@ func (topicStep) handle(r request) (kmsg.Response, error) {
 		return nil, err
 	}
 	req, _ := r.decode() // without it, the topics are only named
-	r.conn.cluster.CatchUp(mentionsOf(req, resp, r.conn.cluster))
+	r.conn.cluster.CatchUp(r.ClientID, mentionsOf(req, resp, r.conn.cluster))
 	return resp, nil
 }
 

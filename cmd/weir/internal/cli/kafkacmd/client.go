@@ -66,7 +66,7 @@ func (f *clusterFlags) security() (options []kgo.Opt, err error) {
 		options = append(options, kgo.DialTLSConfig(secure.Config(""))) // kgo fills in each broker's host
 	}
 	login := f.login
-	if login == (auth.Login{}) {
+	if login.Mechanism+login.Username+login.PasswordFile == "" {
 		return options, nil
 	}
 	login.Mechanism, login.Password = strings.ToUpper(cmp.Or(login.Mechanism, auth.ScramSHA256)), os.Getenv("WEIR_PASSWORD")
