@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"bufio"
 	"context"
 	"net"
 	"strconv"
@@ -23,9 +24,13 @@ type delayed struct {
 	due   time.Time
 }
 
-func (d delayed) arrives(ctx context.Context) bool {
+func (d *delayed) arrives(ctx context.Context) bool {
+	wait := time.Until(d.due)
+	if wait <= 0 {
+		return ctx.Err() == nil
+	}
 	select {
-	case <-time.After(time.Until(d.due)):
+	case <-time.After(wait):
 		return true
 	case <-ctx.Done():
 		return false
@@ -46,8 +51,8 @@ func (r *Relay) serve(up context.Context, client net.Conn, target string) {
 		broker.Close()
 	})
 
-	owed, answers := make(chan exchange, 1024), make(chan []byte)
-	travelling := make(chan delayed, 1024)
+	owed, answers := make(chan *exchange, 1024), make(chan []byte)
+	travelling := make(chan *delayed, 1024)
 	var clientLeft atomic.Bool
 	r.running.Go(func() {
 		defer close(answers)
@@ -59,12 +64,12 @@ func (r *Relay) serve(up context.Context, client net.Conn, target string) {
 	})
 	r.running.Go(func() {
 		defer close(travelling)
-		for {
-			frame, err := readFrame(broker)
+		for in := bufio.NewReader(broker); ; {
+			frame, err := readFrame(in)
 			if err != nil && ctx.Err() == nil && !clientLeft.Load() {
 				r.hangups.Add(1)
 			}
-			if err != nil || !offer(ctx, travelling, delayed{frame, time.Now().Add(time.Duration(r.delay.Load()))}) {
+			if err != nil || !offer(ctx, travelling, &delayed{frame, time.Now().Add(time.Duration(r.delay.Load()))}) {
 				return
 			}
 		}
@@ -82,14 +87,22 @@ func (r *Relay) serve(up context.Context, client net.Conn, target string) {
 }
 
 // relayRequests reports whether it ended because the client hung up.
-func (r *Relay) relayRequests(ctx context.Context, client, broker net.Conn, target string, owed chan<- exchange) bool {
+func (r *Relay) relayRequests(ctx context.Context, client, broker net.Conn, target string, owed chan<- *exchange) bool {
+	// Requests that came together go on together, so that the relay is quicker than a broker.
+	out := bufio.NewWriter(broker)
+	defer out.Flush()
+	in := bufio.NewReader(flushingReader{client, out})
 	for {
-		frame, err := readFrame(client)
+		frame, err := readFrame(in)
 		if err != nil {
-			return true
+			return out.Flush() == nil
 		}
 		request := decodeRequest(frame, target)
 		fault := r.decide(request)
+		mayWait := fault.holdRequest != nil || len(owed) == cap(owed)
+		if mayWait && out.Flush() != nil {
+			return false
+		}
 		if fault.refusal != nil && request.Produce == nil {
 			r.t.Errorf("relay: only Produce can be refused, not %s", request.Key.Name())
 			return false
@@ -98,22 +111,35 @@ func (r *Relay) relayRequests(ctx context.Context, client, broker net.Conn, targ
 		if fault.loseRequest || silent && fault.refusal != nil || !released(ctx, fault.holdRequest) {
 			return false
 		}
-		if !silent && !offer(ctx, owed, exchange{request, fault}) {
+		if !silent && !offer(ctx, owed, &exchange{request, fault}) {
 			return false
 		}
 		if fault.refusal == nil {
-			if _, err := broker.Write(frame); err != nil {
+			if _, err := out.Write(frame); err != nil {
 				return false
 			}
 		}
 	}
 }
 
+// flushingReader sends what has been written before it waits for more to read.
+type flushingReader struct {
+	from net.Conn
+	to   *bufio.Writer
+}
+
+func (f flushingReader) Read(p []byte) (int, error) {
+	if err := f.to.Flush(); err != nil {
+		return 0, err
+	}
+	return f.from.Read(p)
+}
+
 // relayResponses answers in request order, whether the broker or the relay made the answer.
-func (r *Relay) relayResponses(ctx context.Context, client net.Conn, owed <-chan exchange, answers <-chan []byte) {
+func (r *Relay) relayResponses(ctx context.Context, client net.Conn, owed <-chan *exchange, answers <-chan []byte) {
 	var early []byte // an answer that was taken before its exchange, which is queued by then
 	for {
-		var next exchange
+		var next *exchange
 		if early != nil {
 			select {
 			case next = <-owed:
@@ -170,7 +196,7 @@ func decodeRequest(frame []byte, target string) Request {
 }
 
 // rewrite points the broker addresses in an answer at the relay, and adds a throttle time.
-func (r *Relay) rewrite(request exchange, frame []byte) []byte {
+func (r *Relay) rewrite(request *exchange, frame []byte) []byte {
 	switch request.Key {
 	case kmsg.Metadata, kmsg.FindCoordinator, kmsg.DescribeCluster, kmsg.Produce, kmsg.Fetch:
 	default:
