@@ -18,7 +18,9 @@ const (
 	firstProduceByID           = 13
 	newestProduce              = 13 // the newest that encode knows
 
-	maxMergedBytes = 4 << 20
+	// A request that calls share stays under maxMergedBytes. Event Hubs closes the connection on one that
+	// is a little larger, which would leave all of them in doubt.
+	maxMergedBytes = 1_000_000
 	maxMergedCalls = 128
 	mergeLookahead = 512 // queued calls looked at for one request
 )
@@ -30,6 +32,8 @@ type request struct {
 	acks    int16
 	timeout time.Duration
 	calls   []*ProduceCall // those of one topic are adjacent
+	sent    time.Time
+	extra   bool // it does not count towards maxPipelined
 
 	framing []byte // everything but the batches' bodies
 	cuts    []int  // where in framing each body belongs
@@ -46,21 +50,16 @@ func (p *pipe) nextRequest() *request {
 	p.requests++
 	req.number, req.acks, req.timeout, req.calls = p.requests, first.Acks, first.Timeout, append(req.calls[:0], first)
 
-	size := len(first.Body)
+	plan := p.planRequest()
 	kept := p.queue[:0]
 	rest := p.queue[1:]
-	first.route.seen = req.number
 	for looked := 0; len(rest) > 0 && looked < mergeLookahead && len(req.calls) < maxMergedCalls; looked++ {
 		call := rest[0]
 		rest = rest[1:]
-		// Only a partition's oldest queued call may go, or its order would break.
-		oldest := call.route.seen != req.number
-		call.route.seen = req.number
-		if !oldest || !mergeable(first, call) || size+len(call.Body) > maxMergedBytes {
+		if !plan.add(call) {
 			kept = append(kept, call)
 			continue
 		}
-		size += len(call.Body)
 		req.timeout = min(req.timeout, call.Timeout)
 		at := slices.IndexFunc(req.calls, func(other *ProduceCall) bool { return other.Topic.Name == call.Topic.Name })
 		if at < 0 {
@@ -82,6 +81,48 @@ func (p *pipe) nextRequest() *request {
 		}
 	}
 	return req
+}
+
+// fitsOneRequest reports whether the next request would take all queued calls.
+func (p *pipe) fitsOneRequest() bool {
+	plan := p.planRequest()
+	return len(p.queue) <= maxMergedCalls && !slices.ContainsFunc(p.queue[1:], func(call *ProduceCall) bool { return !plan.add(call) })
+}
+
+// requestPlan decides which calls share a request with the oldest. It must be offered them in the queue's order.
+type requestPlan struct {
+	number uint64
+	first  *ProduceCall
+	bytes  int
+}
+
+func (p *pipe) planRequest() requestPlan {
+	const header = 32 // at most, beside the two IDs
+	first := p.queue[0]
+	p.r.plans++
+	first.route.seen = p.r.plans
+	bytes := header + max(len(first.ClientID), len(OwnClientID)) + first.encodedBytes()
+	if first.Pin != nil && first.Pin.TransactionalID != nil {
+		bytes += len(*first.Pin.TransactionalID)
+	}
+	return requestPlan{p.r.plans, first, bytes}
+}
+
+// add reports whether the call goes in the request. Only a partition's oldest queued call may, or its order would break.
+func (plan *requestPlan) add(call *ProduceCall) bool {
+	oldest := call.route.seen != plan.number
+	call.route.seen = plan.number
+	if !oldest || !mergeable(plan.first, call) || plan.bytes+call.encodedBytes() >= maxMergedBytes {
+		return false
+	}
+	plan.bytes += call.encodedBytes()
+	return true
+}
+
+// encodedBytes is the most that the call adds to a request.
+func (call *ProduceCall) encodedBytes() int {
+	const framing = 32 // a topic's ID, the partition, lengths and tags
+	return framing + len(call.Topic.Name) + len(call.Head) + len(call.Body)
 }
 
 // mergeable keeps apart calls whose timeouts differ much, since a request has only one.

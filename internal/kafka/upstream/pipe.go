@@ -16,9 +16,12 @@ import (
 )
 
 const (
-	// maxPipelined requests are on the wire at once. Calls behind them queue, and are merged.
-	maxPipelined  = 5
-	overdueMargin = time.Second
+	// Once maxPipelined requests are on the wire, calls queue so that they can share the next one. They go in an extra
+	// request, up to maxInFlight in all, if they could not share it or none has left for a share of the round trip.
+	roundTripShare = 8
+	maxPipelined   = 5
+	maxInFlight    = 256
+	overdueMargin  = time.Second
 	// suspectAfter is how long a call waits before the metadata is checked for a new leader.
 	suspectAfter = time.Second
 	redialPause  = 20 * time.Millisecond
@@ -44,18 +47,20 @@ type pipe struct {
 	conn *Conn // nil while dialling
 	err  error // why the pipe ended
 
-	renewing bool // the reader has the connection to itself, to authenticate again
+	renewing   bool // the reader has the connection to itself, to authenticate again
+	delivering bool // the reader is ending several calls, and will send together those that follow from them
 
 	queue    []*ProduceCall
 	inFlight []*request // awaiting a response, oldest first
 	writing  *request   // its bytes are being read, so its calls must not end yet
 	spare    []*request
-	pinned   int // of inFlight, those that go on as they came
+	extra    int // of inFlight, those that do not count towards maxPipelined
 
 	requests, lastResponded uint64    // numbers of the last request sent, and responded to
 	waitingSince            time.Time // the last progress, the first call after a rest, or the end of a throttle
 	responded               time.Time
-	client                  string // of the last call
+	roundTrip               time.Duration // of the last request that was responded to
+	client                  string        // of the last call
 
 	// A broker reads nothing from a connection that it has throttled, so nothing is sent before throttledUntil.
 	throttledUntil time.Time
@@ -78,6 +83,9 @@ func (p *pipe) stalled(now time.Time) bool {
 	waitsForBroker := p.conn == nil || p.writing != nil || len(p.inFlight) > 0
 	return waitsForBroker && now.Sub(p.waitingSince) >= stallAfter
 }
+
+// crowded reports whether another connection would serve a call sooner, at a broker that takes one request at a time from each.
+func (p *pipe) crowded() bool { return len(p.inFlight) > maxPipelined+roundTripShare }
 
 func (p *pipe) enqueue(call *ProduceCall, now time.Time) {
 	if p.idle() {
@@ -165,13 +173,29 @@ func (p *pipe) resume() {
 // hasRoom reports whether the oldest queued call may go. Requests that go on as they came cannot be merged,
 // so they are pipelined as deeply as their clients do it.
 func (p *pipe) hasRoom() bool {
-	return p.queue[0].Pin != nil || len(p.inFlight)-p.pinned < maxPipelined
+	return p.queue[0].Pin != nil || !p.full() || len(p.inFlight) < maxInFlight && (!p.fitsOneRequest() || p.waitedEnough())
 }
+
+// waitedEnough reports whether an extra request is due, and otherwise sees to it that the pipe goes on when it is.
+func (p *pipe) waitedEnough() bool {
+	if p.roundTrip == 0 || p.crowded() {
+		return false
+	}
+	now := time.Now()
+	due := p.inFlight[len(p.inFlight)-1].sent.Add(p.roundTrip / roundTripShare)
+	if now.Before(due) {
+		p.watchBy(now, due)
+		return false
+	}
+	return true
+}
+
+func (p *pipe) full() bool { return len(p.inFlight)-p.extra >= maxPipelined }
 
 // flush writes queued calls. It is called with the lock held, and releases it
 // meanwhile. Unless mayWait, a write that cannot finish at once goes on in the background.
 func (p *pipe) flush(mayWait bool) {
-	for p.conn != nil && p.err == nil && p.writing == nil && len(p.queue) > 0 && p.hasRoom() && !p.throttled() {
+	for p.conn != nil && p.err == nil && p.writing == nil && !p.delivering && len(p.queue) > 0 && p.hasRoom() && !p.throttled() {
 		if p.renewing || p.conn.renewalDue() {
 			if !p.renewing && len(p.inFlight) == 0 {
 				p.renewing = true
@@ -182,10 +206,11 @@ func (p *pipe) flush(mayWait bool) {
 		req := p.nextRequest()
 		p.writing = req
 		if req.acks != 0 {
-			p.inFlight = append(p.inFlight, req)
-			if req.calls[0].Pin != nil {
-				p.pinned++
+			req.sent, req.extra = time.Now(), req.calls[0].Pin != nil || p.full()
+			if req.extra {
+				p.extra++
 			}
+			p.inFlight = append(p.inFlight, req)
 		}
 		p.r.mu.Unlock()
 		p.r.cluster.metrics.requests.Inc()
@@ -223,7 +248,7 @@ func (p *pipe) wrote(req *request, err error) {
 		calls := req.calls
 		req.calls = nil
 		for _, call := range calls {
-			call.route.calls--
+			call.route.remove(call)
 			call.route.unconfirmed = req.number
 		}
 		p.progress(time.Now())
@@ -277,7 +302,7 @@ func (p *pipe) run(pause time.Duration) {
 	calls = append(calls, p.queue...)
 	p.inFlight, p.queue, p.spare = nil, nil, nil
 	for _, call := range calls {
-		call.route.calls--
+		call.route.remove(call)
 	}
 	err = p.err
 	p.r.mu.Unlock()
@@ -352,17 +377,19 @@ func (p *pipe) deliver(req *request, resp *kmsg.ProduceResponse) {
 		p.r.written.Wait()
 	}
 	p.inFlight = slices.Delete(p.inFlight, 0, 1)
-	if req.calls[0].Pin != nil {
-		p.pinned--
+	if req.extra {
+		p.extra--
 	}
+	p.delivering = len(req.calls) > 1
 	p.lastResponded, p.responded = req.number, time.Now()
+	p.roundTrip = p.responded.Sub(req.sent)
 	p.progress(p.responded)
 	throttle := min(time.Duration(resp.ThrottleMillis)*time.Millisecond, maxThrottle)
 	if throttle > 0 && req.version >= firstProduceThrottledLater {
 		p.r.obey(p, req.calls[0].ClientID, p.responded.Add(throttle))
 	}
 	for _, call := range req.calls {
-		call.route.calls--
+		call.route.remove(call)
 	}
 	p.r.mu.Unlock()
 
@@ -384,6 +411,7 @@ func (p *pipe) deliver(req *request, resp *kmsg.ProduceResponse) {
 	}
 
 	p.r.mu.Lock()
+	p.delivering = false
 	clear(req.vectors)
 	if len(p.spare) < maxPipelined {
 		p.spare = append(p.spare, req)

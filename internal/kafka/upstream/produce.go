@@ -17,10 +17,11 @@ import (
 // that share a connection wait for each other. A partition with nothing in flight
 // therefore takes a free connection if it can, and never a stalled one if it can help it.
 const (
-	eagerPipes = 4  // to a broker, opened whenever all are busy
-	maxPipes   = 16 // to a broker, opened when all are stalled
-	stallAfter = 100 * time.Millisecond
-	routeLife  = 10 * time.Minute
+	eagerPipes   = 4  // to a broker, opened whenever all are busy
+	crowdedPipes = 12 // to a broker, opened when all are crowded
+	maxPipes     = 16 // to a broker, opened when all are stalled
+	stallAfter   = 100 * time.Millisecond
+	routeLife    = 10 * time.Minute
 )
 
 var errBrokerLost = errors.New("the broker has left the cluster")
@@ -37,6 +38,8 @@ type ProduceCall struct {
 	Head, Body []byte
 
 	Pin *Pin // nil: the newest version, and no transaction
+	// OwnProducer says that the batch has its client's own producer ID, and owes an order only to other such batches with that ID.
+	OwnProducer bool
 
 	ClientID string // as the broker sees it, for its quotas and logs
 
@@ -74,22 +77,6 @@ type ProduceResult struct {
 	Throttle time.Duration
 }
 
-type routeKey struct {
-	topic     string
-	partition int32
-}
-
-// route ties a partition to one connection while it has calls in flight.
-type route struct {
-	pipe  *pipe
-	calls int
-	// unconfirmed is the number of the last acks=0 request. The broker may not have
-	// read it until a later request on the pipe is responded to.
-	unconfirmed uint64
-	seen        uint64 // the last request that considered one of its calls
-	used        time.Time
-}
-
 // router gives each call to a connection. Its lock guards all routes and pipes,
 // and is never held during I/O or a callback.
 type router struct {
@@ -101,6 +88,7 @@ type router struct {
 	pipes   map[int32][]*pipe // by broker
 	refused map[int32]time.Time
 	unsent  []*pipe // those that Queue has given calls since the last Flush
+	plans   uint64  // counts requestPlans
 	closed  bool
 	running sync.WaitGroup
 
@@ -113,7 +101,7 @@ func (r *router) init(c *Cluster) {
 }
 
 // Produce makes one attempt for a call, at its partition's leader. It never waits.
-// Calls for one partition go out in order, on one connection while any is in flight.
+// Calls for one partition go out in order, on one connection while any is in flight; but see OwnProducer.
 func (c *Cluster) Produce(call *ProduceCall) {
 	r := &c.router
 	r.mu.Lock()
@@ -171,33 +159,27 @@ func (r *router) assign(call *ProduceCall, now time.Time) (*pipe, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := rt.pipe
-	switch {
-	case rt.calls > 0 && p.err != nil:
-		return nil, p.err
-	case rt.calls > 0 && p.broker != leader:
-		return nil, errLeaderMoved
-	case rt.calls > 0:
-	case p != nil && p.err == nil && p.broker == leader && rt.unconfirmed > p.lastResponded:
-	default:
+	p, err := rt.follow(call, leader)
+	if err != nil {
+		return nil, err
+	}
+	if p == nil {
 		p = r.pick(leader, call.ClientID, now)
-		rt.pipe, rt.unconfirmed, rt.seen = p, 0, 0
 	}
 	if p.clusterID != call.Topic.ClusterID {
 		return nil, errTopicGone
 	}
-	rt.calls++
-	call.route = rt
+	rt.add(call, p)
 	p.enqueue(call, now)
 	return p, nil
 }
 
 // pick chooses a connection for a partition that has nothing in flight: the least busy of the first few that are
-// not stalled, so that those opened during a stall fall out of use again. A client that is throttled waits where
+// neither stalled nor crowded, so that those opened for that reason fall out of use again. A client that is throttled waits where
 // it was told to, rather than get round that, and other clients keep away from there.
 func (r *router) pick(broker int32, client string, now time.Time) *pipe {
 	pipes := r.pipes[broker]
-	var best *pipe
+	var best, leastCrowded *pipe
 	usable := 0
 	for _, p := range pipes {
 		throttled := now.Before(p.throttledUntil)
@@ -205,6 +187,12 @@ func (r *router) pick(broker int32, client string, now time.Time) *pipe {
 			return p
 		}
 		if throttled || p.stalled(now) || usable == eagerPipes {
+			continue
+		}
+		if p.crowded() {
+			if leastCrowded == nil || len(p.inFlight) < len(leastCrowded.inFlight) {
+				leastCrowded = p
+			}
 			continue
 		}
 		usable++
@@ -215,6 +203,8 @@ func (r *router) pick(broker int32, client string, now time.Time) *pipe {
 	switch {
 	case best != nil && (best.idle() || len(pipes) >= eagerPipes):
 		return best
+	case leastCrowded != nil && len(pipes) >= crowdedPipes:
+		return leastCrowded
 	case len(pipes) >= maxPipes:
 		return slices.MinFunc(pipes, func(a, b *pipe) int { return cmp.Compare(now.Sub(a.waitingSince).Abs(), now.Sub(b.waitingSince).Abs()) })
 	}
@@ -248,10 +238,10 @@ func (c *Cluster) Progress(topic string, partition int32) Progress {
 	c.router.mu.Lock()
 	defer c.router.mu.Unlock()
 	rt := c.router.routes[routeKey{topic, partition}]
-	if rt == nil || rt.pipe == nil {
+	if rt == nil || rt.last == nil {
 		return Progress{}
 	}
-	return Progress{rt.pipe.responded, rt.pipe.throttledUntil, rt.calls > 0}
+	return Progress{rt.last.responded, rt.last.throttledUntil, rt.waiting()}
 }
 
 // abortIf ends the connections for which reason returns an error.
@@ -293,7 +283,7 @@ func (r *router) expire() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for key, rt := range r.routes {
-		if rt.calls == 0 && time.Since(rt.used) > routeLife {
+		if !rt.waiting() && time.Since(rt.used) > routeLife {
 			delete(r.routes, key)
 		}
 	}

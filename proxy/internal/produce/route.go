@@ -213,6 +213,7 @@ func (p part) passOn(topic *upstream.Topic, records []byte, acks int16, count in
 	p.engine.send(p.amongOthers(), &upstream.ProduceCall{
 		Topic: topic, Partition: p.out.Partition, Acks: acks, Timeout: time.Duration(p.TimeoutMillis) * time.Millisecond,
 		Body: records, Pin: p.pin, ClientID: p.client.ID,
+		OwnProducer: !wire.IsMessageSet(records) && wire.Batch(records).Idempotent(),
 		Done: func(result upstream.ProduceResult) {
 			p.frame.Release()
 			p.slowDown(result.Throttle)

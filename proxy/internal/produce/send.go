@@ -136,7 +136,7 @@ func (h *host) produce(t *upstream.Topic, a *delivery.Attempt, done func(deliver
 	}
 	c.ProduceCall = upstream.ProduceCall{
 		Topic: t, Partition: h.partition.Index, Acks: a.Acks, Timeout: a.Timeout, ClientID: a.Client,
-		Head: head, Body: a.Batch[wire.BatchHeaderSize:],
+		Head: head, Body: a.Batch[wire.BatchHeaderSize:], OwnProducer: batch.ProducerID() == id.Producer.ID,
 		Done: func(result upstream.ProduceResult) {
 			o := blameBatch(outcomeOf(&result), batch)
 			buffer.Release()
