@@ -49,7 +49,7 @@ func clusterStatus(cluster *upstream.Cluster) admin.ClusterStatus {
 		status.Others = append(status.Others, admin.OtherCluster{Address: seed.Addr, ClusterID: seed.ClusterID})
 	}
 	for _, b := range cluster.Brokers() {
-		status.Brokers = append(status.Brokers, admin.BrokerStatus{ID: b.ID, Address: b.Addr(), Live: b.Live && status.Error == ""})
+		status.Brokers = append(status.Brokers, admin.BrokerStatus{ID: b.ID, Address: b.Addr(), Live: cluster.BrokerUp(b)})
 	}
 	for _, topic := range cluster.Topics() {
 		status.Topics++

@@ -69,12 +69,15 @@ type Cluster struct {
 	memory   *memory
 	identity identity
 	saver    saver
-	idle     connPool
+	reach    reach
 	router   router
 	settings settingsWatch
 	greeting sync.Map // local addresses of the connections being set up
 
-	asking        chan struct{} // a slot for each request under way
+	// These belong to a principal.
+	pool    connPool
+	backoff setupBackoff
+
 	refreshWanted chan struct{}
 	reachable     atomic.Pointer[health] // nil until the first attempt ends
 	lastGood      atomic.Pointer[target] // where a request for any broker goes first
@@ -98,7 +101,6 @@ func New(opts Options) (*Cluster, error) {
 		opts:          opts,
 		log:           opts.Logger,
 		noisy:         logx.Limited(opts.Logger),
-		asking:        make(chan struct{}, maxAsking),
 		refreshWanted: make(chan struct{}, 1),
 	}
 	c.saver.wanted = make(chan struct{}, 1)
@@ -106,6 +108,8 @@ func New(opts Options) (*Cluster, error) {
 	c.router.init(c)
 	c.settings.init()
 	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.reach.addresses, c.reach.returned = map[string]*address{}, make(chan struct{}, 1)
+	c.pool = connPool{ctx: c.ctx, dial: c.dial, absent: c.reach.isAbsent, lines: map[line][]*sharedConn{}}
 	if err := c.recall(); err != nil {
 		c.cancel()
 		return nil, err
@@ -125,7 +129,6 @@ func (c *Cluster) Close() {
 	c.cancel()
 	c.router.close()
 	c.workers.Wait()
-	c.idle.close()
 	c.saveToDisk()
 }
 
@@ -159,6 +162,7 @@ func (c *Cluster) setHealth(err error) {
 		c.noisy.Warn("the cluster is unreachable", "error", err)
 	case err == nil && (before == nil || before.err != nil):
 		c.noisy.Info("the cluster is reachable", "cluster_id", c.ID())
+		signal(c.reach.returned)
 	}
 }
 

@@ -85,12 +85,17 @@ func (c *Cluster) respondingSeeds() (seeds []Seed) {
 
 // learn remembers a response that came from addr, unless it is another cluster's.
 func (c *Cluster) learn(addr string, resp *kmsg.MetadataResponse, before []*Topic) error {
+	var brokers []Broker
+	if c.reach.absent.Load() > 0 {
+		brokers = c.Brokers()
+	}
 	ch, err := c.learnIfOwn(addr, resp, before)
 	if err != nil {
 		return err
 	}
 	if ch != unchanged {
 		c.router.dropLostBrokers()
+		c.redialRelisted(brokers)
 	}
 	c.changed(ch)
 	return nil

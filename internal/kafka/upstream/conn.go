@@ -14,25 +14,16 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weirmq/weir/internal/kafka/wire"
-	"github.com/weirmq/weir/internal/sock"
 )
 
 const (
 	// OwnClientID is how the sidecar presents itself when it speaks for no client, and always its software's name.
 	OwnClientID = "weir"
-	// dialTimeout is for each step of a new connection, which takes many round trips in all: TCP, TLS, and each request.
-	dialTimeout = 5 * time.Second
 	// maxResponse bounds a response that is held whole. Relayed ones stream, and have no bound.
 	maxResponse = 128 << 20
 	// maxAPIVersions is the newest ApiVersions that needs no cluster or node ID.
 	maxAPIVersions = 4
 )
-
-// target is an address to dial: a broker's, or a seed (broker is AnyBroker).
-type target struct {
-	broker int32
-	addr   string
-}
 
 // Conn is a connection to a broker of the right cluster, ready for requests. It
 // is not safe for concurrent use. Nothing is buffered between requests, so its
@@ -43,115 +34,16 @@ type Conn struct {
 	cluster     *Cluster
 	clusterID   string // as the broker reported it
 	target      target
+	address     *address
 	versions    *kmsg.ApiVersionsResponse
 	correlation int32
 	step        *time.Timer // that each request starts anew, while the connection is being set up
 	renewAt     time.Time   // of the SASL session; zero: never
-	lastUsed    time.Time
 	closeOnce   sync.Once
 }
 
-// Dial opens a connection of the caller's own to a broker, or to AnyBroker.
-func (c *Cluster) Dial(ctx context.Context, broker int32) (*Conn, error) {
-	if broker == AnyBroker {
-		return c.dialFirst(ctx, c.candidates())
-	}
-	if _, known := c.Broker(broker); !known { // FindCoordinator may name a broker before Metadata has
-		if _, err := c.Metadata(ctx, brokersOnly()); err != nil {
-			return nil, err
-		}
-	}
-	to, err := c.targetFor(broker)
-	if err != nil {
-		return nil, err
-	}
-	conn, err := c.dial(ctx, to)
-	if err != nil {
-		c.Refresh()
-	}
-	return conn, err
-}
-
-func (c *Cluster) targetFor(broker int32) (target, error) {
-	addr, ok := c.memory.address(broker)
-	if !ok {
-		c.Refresh()
-		return target{}, fmt.Errorf("the address of broker %d is not known", broker)
-	}
-	return target{broker, addr}, nil
-}
-
-// dial makes sure of the broker's cluster. Producer IDs repeat from one cluster to the next, so no batch may reach another.
-func (c *Cluster) dial(ctx context.Context, to target) (*Conn, error) {
-	conn, metadata, err := c.dialUnchecked(ctx, to)
-	if err != nil {
-		return nil, err
-	}
-	if err := c.learn(to.addr, metadata, nil); err != nil {
-		conn.Close()
-		c.metrics.dialFailures.Inc()
-		return nil, err
-	}
-	c.changed(c.memory.learnVersions(conn.versions))
-	return conn, nil
-}
-
-// dialUnchecked returns a connection to whichever cluster is at the address, and that cluster's brokers.
-func (c *Cluster) dialUnchecked(ctx context.Context, to target) (*Conn, *kmsg.MetadataResponse, error) {
-	conn, metadata, err := c.connect(ctx, to)
-	if err != nil && ctx.Err() == nil {
-		c.metrics.dialFailures.Inc()
-		c.reportRefusal(to, err)
-	}
-	return conn, metadata, err
-}
-
-func (c *Cluster) connect(ctx context.Context, to target) (*Conn, *kmsg.MetadataResponse, error) {
-	limited, cancel := context.WithTimeout(ctx, dialTimeout)
-	defer cancel()
-	socket, err := sock.Dial(limited, to.addr)
-	if err != nil {
-		return nil, nil, err
-	}
-	ctx, cutOff := context.WithCancelCause(ctx)
-	defer cutOff(nil)
-	step := time.AfterFunc(dialTimeout, func() { cutOff(ErrOverdue) })
-	defer step.Stop()
-	failed := func(err error) error {
-		if errors.Is(context.Cause(ctx), ErrOverdue) { // the broker is there, and may only be slow
-			err = ErrOverdue
-		}
-		return fmt.Errorf("connecting to %s: %w", to.addr, err)
-	}
-	local := socket.LocalAddr().String()
-	c.greeting.Store(local, true)
-	defer c.greeting.Delete(local)
-	if c.opts.TLS != nil {
-		socket, err = c.opts.TLS.Secure(ctx, socket, to.addr)
-		if err != nil {
-			return nil, nil, failed(err)
-		}
-	}
-	c.metrics.connections.Inc()
-	conn := &Conn{Socket: socket, cluster: c, target: to, step: step}
-	metadata, err := conn.greet(ctx)
-	conn.step = nil
-	if err != nil {
-		conn.Close()
-		return nil, nil, failed(err)
-	}
-	conn.clusterID = clusterIDOf(metadata)
-	return conn, metadata, nil
-}
-
-// greet learns the broker's versions, authenticates, and asks for the cluster's ID and brokers.
+// greet authenticates, and asks for the cluster's ID and brokers.
 func (conn *Conn) greet(ctx context.Context) (*kmsg.MetadataResponse, error) {
-	if err := conn.askVersions(ctx); err != nil {
-		if conn.cluster.opts.TLS == nil && ctx.Err() == nil {
-			return nil, fmt.Errorf("no response in plaintext (if the broker asks for TLS, set upstream.tls): %w", err)
-		}
-		return nil, err
-	}
 	if err := conn.authenticate(ctx); err != nil {
 		return nil, err
 	}
@@ -201,23 +93,42 @@ func (conn *Conn) supported(key int16) (oldest, newest int16) {
 	return 0, -1
 }
 
-// request sends req at the newest version that both sides know.
-func (conn *Conn) request(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
+// chooseVersion gives req the newest version that both sides know.
+func (conn *Conn) chooseVersion(req kmsg.Request) error {
 	oldest, newest := conn.supported(req.Key())
 	version := min(newest, req.MaxVersion())
 	if version < oldest {
-		return nil, fmt.Errorf("the broker serves no version of %s that the sidecar knows", kmsg.NameForKey(req.Key()))
+		return fmt.Errorf("the broker serves no version of %s that the sidecar knows", kmsg.NameForKey(req.Key()))
 	}
 	req.SetVersion(version)
+	return nil
+}
+
+// request sends req at the newest version that both sides know.
+func (conn *Conn) request(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
+	if err := conn.chooseVersion(req); err != nil {
+		return nil, err
+	}
 	body, err := conn.roundTrip(ctx, req)
 	if err != nil {
 		return nil, err
 	}
 	resp := req.ResponseKind()
-	if err := resp.ReadFrom(body); err != nil {
-		return nil, fmt.Errorf("reading %s: %w", kmsg.NameForKey(req.Key()), err)
+	if err := decodeResponse(body, resp); err != nil {
+		return nil, err
 	}
 	return resp, nil
+}
+
+func decodeResponse(body []byte, resp kmsg.Response) error {
+	if err := resp.ReadFrom(body); err != nil {
+		return fmt.Errorf("reading %s: %w", kmsg.NameForKey(resp.Key()), err)
+	}
+	return nil
+}
+
+func noResponse(key int16, cause error) error {
+	return fmt.Errorf("no response to %s: %w", kmsg.NameForKey(key), cause)
 }
 
 // roundTrip returns the body of the response. After an error the connection is of no more use.
@@ -226,18 +137,38 @@ func (conn *Conn) roundTrip(ctx context.Context, req kmsg.Request) (body []byte,
 	stop := context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Unix(1, 0)) })
 	defer func() {
 		if !stop() {
-			body, err = nil, fmt.Errorf("no response to %s: %w", kmsg.NameForKey(req.Key()), ctx.Err())
+			body, err = nil, noResponse(req.Key(), ctx.Err())
 		}
 	}()
 	if conn.step != nil {
 		conn.step.Reset(dialTimeout)
 	}
-	conn.correlation++
-	if _, err := socket.Write(wire.AppendRequest(nil, conn.correlation, clientIDOf(ctx), req)); err != nil {
+	correlation, err := conn.send(encodeRequest(ctx, req))
+	if err != nil {
 		return nil, err
 	}
-	// The frame is never released, since the decoded response may point into it.
-	_, body, err = readResponse(socket, conn.correlation, req.Key(), req.GetVersion())
+	return conn.receive(correlation, req.Key(), req.GetVersion())
+}
+
+// encodeRequest leaves the correlation ID to send.
+func encodeRequest(ctx context.Context, req kmsg.Request) []byte {
+	return wire.AppendRequest(nil, 0, clientIDOf(ctx), req)
+}
+
+func (conn *Conn) send(frame []byte) (correlation int32, err error) {
+	const correlationAt = 8 // after the size, the API key and the version
+	conn.correlation++
+	binary.BigEndian.PutUint32(frame[correlationAt:], uint32(conn.correlation))
+	_, err = conn.Socket.Write(frame)
+	return conn.correlation, err
+}
+
+// receive returns the body of the next response. Its frame is never released, since a decoded response may point into it.
+func (conn *Conn) receive(correlation int32, key, version int16) ([]byte, error) {
+	_, body, err := readResponse(conn.Socket, correlation, key, version)
+	if err == nil {
+		conn.address.hear(time.Now())
+	}
 	return body, err
 }
 

@@ -127,15 +127,19 @@ func (c *Cluster) askSeeds(ctx context.Context) (responses []seedResponse, failu
 }
 
 func (c *Cluster) askSeed(ctx context.Context, addr string) seedResponse {
-	conn, metadata, err := c.dialUnchecked(ctx, target{AnyBroker, addr})
+	response := seedResponse{addr: addr}
+	conn, err := c.dialChecked(ctx, target{AnyBroker, addr}, func(metadata *kmsg.MetadataResponse) error {
+		if len(metadata.Brokers) == 0 {
+			return errNoBrokers
+		}
+		response.metadata = metadata
+		return nil
+	})
 	if err != nil {
 		return seedResponse{err: err}
 	}
 	conn.Close()
-	if len(metadata.Brokers) == 0 {
-		return seedResponse{err: errNoBrokers}
-	}
-	return seedResponse{addr: addr, metadata: metadata}
+	return response
 }
 
 // CheckSeeds asks each seed for its cluster, which must be known by now, so that OtherClusters

@@ -1,12 +1,15 @@
 package upstream
 
 import (
+	"strconv"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 )
 
 type metrics struct {
 	connections  prometheus.Gauge
+	dials        prometheus.Counter
 	dialFailures prometheus.Counter
 	authFailures prometheus.Counter
 	renewals     prometheus.Counter
@@ -27,9 +30,15 @@ func newMetrics(r prometheus.Registerer, c *Cluster) *metrics {
 	with.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "weir_upstream_other_cluster_addresses", Help: "Addresses in upstream.brokers that last responded for another cluster than the sidecar's.",
 	}, func() float64 { return float64(len(c.OtherClusters())) })
+	if r != nil {
+		r.MustRegister(brokerCollector{c})
+	}
 	return &metrics{
 		connections: with.NewGauge(prometheus.GaugeOpts{
 			Name: "weir_upstream_connections", Help: "Open connections to brokers.",
+		}),
+		dials: with.NewCounter(prometheus.CounterOpts{
+			Name: "weir_upstream_dials_total", Help: "Attempts to connect to brokers.",
 		}),
 		dialFailures: with.NewCounter(prometheus.CounterOpts{
 			Name: "weir_upstream_dial_failures_total", Help: "Connections to brokers that could not be set up.",
@@ -46,5 +55,22 @@ func newMetrics(r prometheus.Registerer, c *Cluster) *metrics {
 		overdue: with.NewCounter(prometheus.CounterOpts{
 			Name: "weir_upstream_overdue_total", Help: "Connections closed because a Produce response was overdue.",
 		}),
+	}
+}
+
+var brokerUp = prometheus.NewDesc("weir_upstream_broker_up",
+	"1 if the cluster lists the broker, and the sidecar has not failed to reach it.", []string{"broker"}, nil)
+
+type brokerCollector struct{ cluster *Cluster }
+
+func (brokerCollector) Describe(descs chan<- *prometheus.Desc) { descs <- brokerUp }
+
+func (b brokerCollector) Collect(metrics chan<- prometheus.Metric) {
+	for _, broker := range b.cluster.Brokers() {
+		up := 0.0
+		if b.cluster.BrokerUp(broker) {
+			up = 1
+		}
+		metrics <- prometheus.MustNewConstMetric(brokerUp, prometheus.GaugeValue, up, strconv.Itoa(int(broker.ID)))
 	}
 }

@@ -22,9 +22,8 @@ const (
 	maxPipelined   = 5
 	maxInFlight    = 256
 	overdueMargin  = time.Second
-	// suspectAfter is how long a call waits before the metadata is checked for a new leader.
+	// suspectAfter is how long a call waits before the metadata is checked for a new leader, and the broker for silence.
 	suspectAfter = time.Second
-	redialPause  = 20 * time.Millisecond
 	// maxThrottle bounds the pause that one response can ask for.
 	maxThrottle = 10 * time.Minute
 )
@@ -78,9 +77,10 @@ func newPipe(r *router, broker int32) *pipe {
 
 func (p *pipe) idle() bool { return len(p.queue) == 0 && len(p.inFlight) == 0 && p.writing == nil }
 
-// stalled reports whether the pipe has been waiting for its broker for a while. Calls that only wait for a Flush have not.
+// stalled reports whether the pipe has been waiting for its broker for a while. Calls that only wait for a Flush have
+// not, and nor has a pipe that is dialling, since another dial would be no faster.
 func (p *pipe) stalled(now time.Time) bool {
-	waitsForBroker := p.conn == nil || p.writing != nil || len(p.inFlight) > 0
+	waitsForBroker := p.writing != nil || len(p.inFlight) > 0
 	return waitsForBroker && now.Sub(p.waitingSince) >= stallAfter
 }
 
@@ -128,6 +128,7 @@ func (p *pipe) watch() {
 	}
 	if now.Sub(p.waitingSince) >= suspectAfter {
 		p.r.cluster.Refresh()
+		p.r.cluster.suspect(p.broker, p.waitingSince)
 	}
 	p.watchBy(now, now.Add(suspectAfter))
 	p.resume()
@@ -276,10 +277,7 @@ func (p *pipe) abort(err error) {
 	}
 }
 
-func (p *pipe) run(pause time.Duration) {
-	if pause > 0 {
-		sleep(p.ctx, pause, nil)
-	}
+func (p *pipe) run() {
 	conn, err := p.r.cluster.Dial(p.r.forWriters(p.ctx), p.broker)
 	if err == nil {
 		context.AfterFunc(p.ctx, conn.Close)
@@ -287,9 +285,6 @@ func (p *pipe) run(pause time.Duration) {
 	}
 
 	p.r.mu.Lock()
-	if conn == nil {
-		p.r.refused[p.broker] = time.Now()
-	}
 	p.abort(err)
 	for p.writing != nil {
 		p.r.written.Wait()
@@ -384,6 +379,7 @@ func (p *pipe) deliver(req *request, resp *kmsg.ProduceResponse) {
 	p.lastResponded, p.responded = req.number, time.Now()
 	p.roundTrip = p.responded.Sub(req.sent)
 	p.progress(p.responded)
+	p.conn.address.hear(p.responded)
 	throttle := min(time.Duration(resp.ThrottleMillis)*time.Millisecond, maxThrottle)
 	if throttle > 0 && req.version >= firstProduceThrottledLater {
 		p.r.obey(p, req.calls[0].ClientID, p.responded.Add(throttle))

@@ -1,71 +1,123 @@
 package upstream
 
 import (
+	"context"
 	"slices"
 	"sync"
 	"time"
 )
 
+// A principal has at most 16 connections of the sidecar's own to a broker: maxPipes for Produce,
+// two for an isolated attempt, and these.
 const (
-	maxIdleConns = 2               // for each address
+	maxShared    = 2
+	maxFetching  = 1
 	idleConnLife = 2 * time.Minute // well below the ten after which Kafka closes one
 )
 
-// connPool keeps a few idle connections for the sidecar's own requests.
-type connPool struct {
-	mu     sync.Mutex
-	conns  []*Conn
-	closed bool
+// line names connections that can stand in for each other. A broker serves a connection's
+// requests in order, so Fetch, which may be large or wait for records, has a line of its own.
+type line struct {
+	addr  string
+	fetch bool
 }
 
-func (p *connPool) take(to target) *Conn {
+func (l line) limit() int {
+	if l.fetch {
+		return maxFetching
+	}
+	return maxShared
+}
+
+// connPool holds one principal's connections for requests other than Produce.
+type connPool struct {
+	ctx  context.Context // ends all of them
+	dial func(context.Context, target) (*Conn, error)
+	// absent reports an address at which another connection is not worth a dial.
+	absent func(addr string) bool
+
+	mu    sync.Mutex
+	lines map[line][]*sharedConn
+}
+
+// get returns the least busy connection of a line. If even that one is busy and there is room, it opens another.
+func (p *connPool) get(ctx context.Context, to target, fetch bool) (*sharedConn, error) {
+	l := line{to.addr, fetch}
+	s := p.choose(ctx, l, to)
+	select {
+	case <-s.dialled:
+	case <-ctx.Done(): // the dial goes on, so that a caller in a hurry does not waste it
+		s.release()
+		return nil, ctx.Err()
+	}
+	if s.dialErr == nil {
+		return s, nil
+	}
+	if other := p.takeConnected(l); other != nil {
+		return other, nil
+	}
+	return nil, s.dialErr
+}
+
+func (p *connPool) choose(ctx context.Context, l line, to target) *sharedConn {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for i, conn := range slices.Backward(p.conns) {
-		if conn.target != to {
-			continue
+	conns := p.usable(l)
+	if len(conns) > 0 {
+		best := slices.MinFunc(conns, func(a, b *sharedConn) int { return a.users - b.users })
+		if best.users == 0 || len(conns) >= l.limit() || p.absent(l.addr) {
+			best.users++
+			return best
 		}
-		p.conns = slices.Delete(p.conns, i, i+1)
-		if conn.open() {
-			return conn
+	}
+	s := newSharedConn(ctx, p)
+	p.lines[l] = append(conns, s)
+	go s.connect(to)
+	return s
+}
+
+// takeConnected returns nil if the line has no connection that is set up.
+func (p *connPool) takeConnected(l line) *sharedConn {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, s := range p.usable(l) {
+		if s.conn != nil {
+			s.users++
+			return s
 		}
-		conn.Close()
 	}
 	return nil
 }
 
-func (p *connPool) put(conn *Conn) {
+// hasConnected reports whether a request other than Fetch may find a connection that is set up.
+func (p *connPool) hasConnected(addr string) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	same := 0
-	for _, other := range p.conns {
-		if other.target == conn.target {
-			same++
+	return slices.ContainsFunc(p.lines[line{addr: addr}], func(s *sharedConn) bool { return s.conn != nil })
+}
+
+// usable drops a line's connections that can take no more requests, and returns the others. It needs the lock.
+func (p *connPool) usable(l line) []*sharedConn {
+	p.lines[l] = slices.DeleteFunc(p.lines[l], func(s *sharedConn) bool {
+		if s.conn != nil && (s.users == 0 && !s.conn.open() || s.conn.clusterID != s.conn.cluster.ID()) {
+			s.close()
 		}
-	}
-	if p.closed || same >= maxIdleConns {
-		conn.Close()
-		return
-	}
-	conn.lastUsed = time.Now()
-	p.conns = append(p.conns, conn)
+		return s.ctx.Err() != nil
+	})
+	return p.lines[l]
 }
 
 func (p *connPool) expire() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.conns = slices.DeleteFunc(p.conns, func(conn *Conn) bool {
-		old := p.closed || time.Since(conn.lastUsed) > idleConnLife
-		if old {
-			conn.Close()
+	for l, conns := range p.lines {
+		for _, s := range conns {
+			if s.users == 0 && time.Since(s.lastUsed) > idleConnLife {
+				s.close()
+			}
 		}
-		return old
-	})
-}
-
-func (p *connPool) close() {
-	p.mu.Lock()
-	p.closed = true
-	p.mu.Unlock()
-	p.expire()
+		if len(p.usable(l)) == 0 {
+			delete(p.lines, l)
+		}
+	}
 }

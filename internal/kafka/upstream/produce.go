@@ -18,8 +18,8 @@ import (
 // therefore takes a free connection if it can, and never a stalled one if it can help it.
 const (
 	eagerPipes   = 4  // to a broker, opened whenever all are busy
-	crowdedPipes = 12 // to a broker, opened when all are crowded
-	maxPipes     = 16 // to a broker, opened when all are stalled
+	crowdedPipes = 10 // to a broker, opened when all are crowded
+	maxPipes     = 11 // to a broker, opened when all are stalled
 	stallAfter   = 100 * time.Millisecond
 	routeLife    = 10 * time.Minute
 )
@@ -86,9 +86,8 @@ type router struct {
 	written sync.Cond // a pipe has finished a write
 	routes  map[routeKey]*route
 	pipes   map[int32][]*pipe // by broker
-	refused map[int32]time.Time
-	unsent  []*pipe // those that Queue has given calls since the last Flush
-	plans   uint64  // counts requestPlans
+	unsent  []*pipe           // those that Queue has given calls since the last Flush
+	plans   uint64            // counts requestPlans
 	closed  bool
 	running sync.WaitGroup
 
@@ -97,7 +96,7 @@ type router struct {
 
 func (r *router) init(c *Cluster) {
 	r.cluster, r.written.L = c, &r.mu
-	r.routes, r.pipes, r.refused = map[routeKey]*route{}, map[int32][]*pipe{}, map[int32]time.Time{}
+	r.routes, r.pipes = map[routeKey]*route{}, map[int32][]*pipe{}
 }
 
 // Produce makes one attempt for a call, at its partition's leader. It never waits.
@@ -201,7 +200,7 @@ func (r *router) pick(broker int32, client string, now time.Time) *pipe {
 		}
 	}
 	switch {
-	case best != nil && (best.idle() || len(pipes) >= eagerPipes):
+	case best != nil && (best.idle() || len(pipes) >= eagerPipes || !r.cluster.BrokerAbsence(broker).Since.IsZero()):
 		return best
 	case leastCrowded != nil && len(pipes) >= crowdedPipes:
 		return leastCrowded
@@ -210,8 +209,7 @@ func (r *router) pick(broker int32, client string, now time.Time) *pipe {
 	}
 	p := newPipe(r, broker)
 	r.pipes[broker] = append(pipes, p)
-	pause := redialPause - now.Sub(r.refused[broker])
-	r.running.Go(func() { p.run(pause) })
+	r.running.Go(p.run)
 	return p
 }
 

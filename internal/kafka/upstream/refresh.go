@@ -15,7 +15,7 @@ import (
 
 const (
 	refreshPause    = 100 * time.Millisecond // between refreshes, however many are asked for
-	outagePause     = time.Second            // the longest between attempts to reach a lost cluster
+	outagePause     = time.Second            // the longest between attempts to ask a lost cluster
 	refreshInterval = 30 * time.Second       // topics being written to
 	surveyInterval  = 5 * time.Minute        // all topics
 	calmAfter       = 5 * time.Second
@@ -37,12 +37,12 @@ func (c *Cluster) Metadata(ctx context.Context, req *kmsg.MetadataRequest) (*kms
 		before = c.Topics()
 	}
 	var resp *kmsg.MetadataResponse
-	err := c.onAnyBroker(ctx, func(ctx context.Context, conn *Conn) error {
+	err := c.onAnyBroker(ctx, func(s *sharedConn) error {
 		var asked kmsg.Request = req
 		if req.IncludeClusterAuthorizedOperations {
 			asked = metadataUpTo10{req}
 		}
-		response, err := conn.request(ctx, asked)
+		response, err := s.request(ctx, asked, anyTimeout)
 		if err != nil {
 			return err
 		}
@@ -53,7 +53,7 @@ func (c *Cluster) Metadata(ctx context.Context, req *kmsg.MetadataRequest) (*kms
 		if len(resp.Brokers) == 0 {
 			return errNoBrokers
 		}
-		return c.learn(conn.target.addr, resp, before)
+		return c.learn(s.conn.target.addr, resp, before)
 	})
 	// A caller that gave up early says nothing about the cluster.
 	if err != nil && ctx.Err() != nil {
@@ -130,7 +130,7 @@ func (c *Cluster) keepFresh() {
 				c.workers.Go(func() { c.CheckSeeds(c.ctx) })
 			}
 		}
-		c.idle.expire()
+		c.pool.expire()
 		c.router.expire()
 		pause := refreshPause
 		if auth.Refused(err) {

@@ -16,82 +16,64 @@ const (
 	requestTimeout = 30 * time.Second       // for one broker, unless the caller's context ends first
 	anyTimeout     = 5 * time.Second        // for one broker, when another could respond instead
 	dialStagger    = 200 * time.Millisecond // before the next address is tried as well
-	maxAsking      = 32                     // requests for any broker at one time
+
 )
 
 // Request sends req to a broker, or to AnyBroker, at the newest version that both
 // sides know. With AnyBroker it may be sent to several in turn. The response's
 // error codes are the caller's to check.
 func (c *Cluster) Request(ctx context.Context, broker int32, req kmsg.Request) (kmsg.Response, error) {
-	var resp kmsg.Response
-	ask := func(ctx context.Context, conn *Conn) (err error) {
-		resp, err = conn.request(ctx, req)
-		return err
-	}
 	if broker == AnyBroker {
-		err := c.onAnyBroker(ctx, ask)
+		var resp kmsg.Response
+		err := c.onAnyBroker(ctx, func(s *sharedConn) (err error) {
+			resp, err = s.request(ctx, req, anyTimeout)
+			return err
+		})
 		return resp, err
 	}
 	to, err := c.targetFor(broker)
 	if err != nil {
 		return nil, err
 	}
-	conn := c.idle.take(to)
-	if conn == nil {
-		conn, err = c.Dial(ctx, broker)
-		if err != nil {
-			return nil, err
-		}
-	}
-	err = c.use(ctx, conn, requestTimeout, ask)
-	return resp, err
-}
-
-// use runs ask on conn, and keeps conn for later if all went well.
-func (c *Cluster) use(ctx context.Context, conn *Conn, limit time.Duration, ask func(context.Context, *Conn) error) error {
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	defer context.AfterFunc(c.ctx, cancel)()
-	err := conn.renew(ctx)
-	if err == nil {
-		err = ask(ctx, conn)
-	}
+	s, err := c.pool.get(ctx, to, req.Key() == kmsg.Fetch.Int16())
 	if err != nil {
-		conn.Close()
-		return err
+		c.Refresh()
+		return nil, err
 	}
-	c.idle.put(conn)
-	return nil
+	defer s.release()
+	return s.request(ctx, req, requestTimeout)
 }
 
 // onAnyBroker runs ask on one broker after another until it succeeds.
-func (c *Cluster) onAnyBroker(ctx context.Context, ask func(context.Context, *Conn) error) error {
-	select {
-	case c.asking <- struct{}{}:
-		defer func() { <-c.asking }()
-	case <-ctx.Done():
-		return ctx.Err()
+func (c *Cluster) onAnyBroker(ctx context.Context, ask func(*sharedConn) error) error {
+	if err := c.firstContact(ctx); err != nil {
+		return err
 	}
+	get := func(ctx context.Context, to target) (*sharedConn, error) { return c.pool.get(ctx, to, false) }
 	candidates := c.candidates()
-	if conn := c.idle.take(candidates[0]); conn != nil {
-		if c.use(ctx, conn, anyTimeout, ask) == nil {
-			return nil
-		}
-		c.lastGood.Store(nil)
-		candidates = append(candidates[1:], candidates[0])
-	}
+	// A connection that was open already may have been lost unnoticed, so its address gets a second try.
+	again := c.pool.hasConnected(candidates[0].addr)
 	for {
-		conn, err := c.dialFirst(ctx, candidates)
+		s, err := firstToConnect(ctx, candidates, get, (*sharedConn).release)
 		if err != nil {
 			return err
 		}
-		err = c.use(ctx, conn, anyTimeout, ask)
+		err = ask(s)
+		s.release()
+		to := s.conn.target
 		if err == nil {
-			c.lastGood.Store(&conn.target)
+			c.lastGood.Store(&to)
 			return nil
 		}
-		candidates = slices.DeleteFunc(candidates, func(t target) bool { return t == conn.target })
-		if len(candidates) == 0 || ctx.Err() != nil {
+		if ctx.Err() != nil {
+			return err
+		}
+		c.lastGood.Store(nil)
+		candidates = slices.DeleteFunc(candidates, func(t target) bool { return t.addr == to.addr })
+		if again {
+			candidates, again = append(candidates, to), false
+		}
+		if len(candidates) == 0 {
 			return err
 		}
 	}
@@ -123,30 +105,28 @@ func (c *Cluster) candidates() []target {
 			all[0], all[i] = all[i], all[0]
 		}
 	}
-	return all
+	absent := slices.DeleteFunc(slices.Clone(all), func(t target) bool { return !c.reach.isAbsent(t.addr) })
+	present := slices.DeleteFunc(all, func(t target) bool { return slices.Contains(absent, t) })
+	return append(present, absent...)
 }
 
-// dialFirst returns the first connection that comes up. An address that stays
+// firstToConnect returns the first connection that comes up, and discards any other. An address that stays
 // silent holds up the next one only briefly.
-func (c *Cluster) dialFirst(ctx context.Context, candidates []target) (*Conn, error) {
+func firstToConnect[C any](ctx context.Context, candidates []target, connect func(context.Context, target) (*C, error), discard func(*C)) (*C, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(c.ctx, cancel)()
-	if err := c.firstContact(ctx); err != nil {
-		return nil, err
-	}
 	type outcome struct {
-		conn *Conn
+		conn *C
 		err  error
 	}
 	outcomes := make(chan outcome)
-	var winner *Conn
+	var winner *C
 	var failure error
 	for dialling := 0; dialling > 0 || (len(candidates) > 0 && ctx.Err() == nil); {
 		var stagger <-chan time.Time
 		if len(candidates) > 0 && ctx.Err() == nil {
 			go func(to target) {
-				conn, err := c.dial(ctx, to)
+				conn, err := connect(ctx, to)
 				outcomes <- outcome{conn, err}
 			}(candidates[0])
 			candidates, stagger = candidates[1:], time.After(dialStagger)
@@ -160,7 +140,7 @@ func (c *Cluster) dialFirst(ctx context.Context, candidates []target) (*Conn, er
 			case o.err != nil:
 				failure = mostTelling(failure, o.err)
 			case winner != nil:
-				o.conn.Close()
+				discard(o.conn)
 			default:
 				winner = o.conn
 				cancel()

@@ -1,0 +1,209 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// The pause between two dials of an address that fails doubles as a Kafka client's does, and up to a quarter is added.
+const (
+	firstDialPause = 50 * time.Millisecond
+	maxDialPause   = time.Second
+)
+
+func dialPause(failures int) time.Duration {
+	pause := min(firstDialPause<<min(failures-1, 10), maxDialPause)
+	return pause + rand.N(pause/4)
+}
+
+// Absence describes a broker, or a cluster, that cannot be reached. It is zero for one that can.
+type Absence struct {
+	Since  time.Time // nothing has been heard from it since
+	Silent bool      // it does not refuse, and so may only be slow
+}
+
+// reach knows which addresses respond. That takes no credentials, so it holds for every principal.
+type reach struct {
+	mu        sync.RWMutex
+	addresses map[string]*address
+	absent    atomic.Int32 // counts absences, which keeps the lock off the healthy path
+	returned  chan struct{}
+}
+
+// address is in one of three states:
+//
+//	present   anybody may dial it.
+//	refusing  a dial has failed before the broker's first response. Only the watcher dials (watch.go), and
+//	          everybody else gets its last error at once.
+//	silent    a dial has timed out, or a check has gone without a response. Only the watcher dials, and
+//	          everybody else waits for that, as long as their own dial would have taken to time out.
+//
+// A response to the watcher leads back to present. Connections that are open stay in use throughout: a broker at its
+// limit of connections refuses new ones and serves the old.
+type address struct {
+	addr     string
+	heard    atomic.Int64 // when it last responded on any connection, as time since started
+	checking atomic.Bool
+	absence  *absence // nil if present; guarded by reach.mu
+}
+
+type absence struct {
+	since   time.Time
+	err     error
+	changed chan struct{} // closed and replaced when err changes, and closed at the end
+	wanted  atomic.Bool   // somebody has asked for a connection since the watcher's last dial
+	listed  chan struct{} // the cluster has begun to list the broker again
+}
+
+// started makes times fit an atomic integer without losing their monotonic reading.
+var started = time.Now()
+
+func (a *address) hear(at time.Time)    { a.heard.Store(int64(at.Sub(started))) }
+func (a *address) lastHeard() time.Time { return started.Add(time.Duration(a.heard.Load())) }
+
+func isSilence(err error) bool {
+	timeout, ok := errors.AsType[net.Error](err)
+	return errors.Is(err, ErrOverdue) || ok && timeout.Timeout()
+}
+
+func (r *reach) address(addr string) *address {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	a := r.addresses[addr]
+	if a == nil {
+		a = &address{addr: addr}
+		r.addresses[addr] = a
+	}
+	return a
+}
+
+func (r *reach) absenceOf(addr string) Absence {
+	if r.absent.Load() == 0 {
+		return Absence{}
+	}
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	a := r.addresses[addr]
+	if a == nil || a.absence == nil {
+		return Absence{}
+	}
+	away := Absence{Since: a.absence.since, Silent: isSilence(a.absence.err)}
+	if heard := a.lastHeard(); heard.After(away.Since) {
+		away.Since = heard
+	}
+	return away
+}
+
+func (r *reach) isAbsent(addr string) bool { return !r.absenceOf(addr).Since.IsZero() }
+
+// state returns why the address is absent, if it is, and a channel that is closed when that changes.
+func (r *reach) state(a *address) (<-chan struct{}, error) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	if a.absence == nil {
+		return nil, nil
+	}
+	a.absence.wanted.Store(true)
+	return a.absence.changed, a.absence.err
+}
+
+// admit returns nil once the address may be dialled, or else the error that a dial would have met.
+func (r *reach) admit(ctx context.Context, a *address) error {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	for {
+		changed, err := r.state(a)
+		if !isSilence(err) {
+			return err
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return err
+		}
+	}
+}
+
+// begin starts an absence. It returns nil if there is one already.
+func (r *reach) begin(a *address, since time.Time, err error) *absence {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if a.absence != nil {
+		return nil
+	}
+	a.absence = &absence{since: since, err: err, changed: make(chan struct{}), listed: make(chan struct{}, 1)}
+	r.absent.Add(1)
+	return a.absence
+}
+
+// update takes in the outcome of one of the watcher's dials, unless its absence is over. It reports whether this ends it.
+func (r *reach) update(a *address, away *absence, err error) (ended bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if a.absence != away {
+		return false
+	}
+	close(away.changed)
+	if err != nil {
+		away.err, away.changed = err, make(chan struct{})
+		return false
+	}
+	a.absence = nil
+	r.absent.Add(-1)
+	return true
+}
+
+// relisted cuts the watcher's pause short, since clients are about to be sent to the broker.
+func (r *reach) relisted(addr string) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	if a := r.addresses[addr]; a != nil && a.absence != nil {
+		signal(a.absence.listed)
+	}
+}
+
+// BrokerAbsence tells whether a broker can be reached. It never waits.
+func (c *Cluster) BrokerAbsence(id int32) Absence {
+	if c.reach.absent.Load() == 0 {
+		return Absence{}
+	}
+	addr, _ := c.memory.address(id)
+	return c.reach.absenceOf(addr)
+}
+
+// BrokerUp reports whether the cluster lists a broker, and neither is known to be out of reach.
+func (c *Cluster) BrokerUp(b Broker) bool {
+	return b.Live && c.Health() == nil && !c.reach.isAbsent(b.Addr())
+}
+
+// LeaderAbsence tells whether a partition's leader, or its last one, can be reached. While the whole cluster
+// cannot, which includes one that refuses the sidecar's credentials, no leader can. It never waits.
+func (c *Cluster) LeaderAbsence(topic string, partition int32) Absence {
+	var away Absence
+	if h := c.reachable.Load(); h != nil {
+		away.Since = h.since
+	}
+	if c.reach.absent.Load() == 0 {
+		return away
+	}
+	t, known := c.Topic(topic)
+	if !known || int(partition) >= len(t.Partitions) {
+		return away
+	}
+	leader := c.BrokerAbsence(t.Partitions[partition].LastLeader)
+	if leader.Since.IsZero() {
+		return away
+	}
+	if !away.Since.IsZero() && away.Since.Before(leader.Since) {
+		leader.Since = away.Since
+	}
+	return leader
+}
+
+// Returned receives when a broker, or the cluster, can be reached again. It is for one reader.
+func (c *Cluster) Returned() <-chan struct{} { return c.reach.returned }
