@@ -139,6 +139,7 @@ var keyCases = map[string]keyCase{
 	"store.namespace":  {"checkout", func(c *Config) any { return c.Store.Namespace }, "checkout", "'a}b'", "is not a name"},
 	"store.max_bytes":  {"1GB", func(c *Config) any { return c.Store.MaxBytes }, int64(1e9), "10", "out of range"},
 	"store.persistent": {"yes", func(c *Config) any { return c.Store.Persistent }, true, "1", "neither true nor false"},
+	"store.key_file":   pathKey(func(c *Config) string { return c.Store.KeyFile }),
 
 	"store.replayed_retention": {"2d", func(c *Config) any { return c.Store.ReplayedRetention }, 48 * time.Hour, "2", "has no unit"},
 

@@ -30,6 +30,7 @@ func (s *Sidecar) serveAdmin(ctx context.Context) error {
 	api.HandlePolicy(&report.Service{Reloader: s.reloader, Cluster: s.cluster, Traffic: s.server.Traffic})
 	api.HandleFailures(s.server.ReportFailure)
 	api.HandleStoreFormat(s.store)
+	api.HandleStoreKeys(s.store)
 	if own := s.options.OwnBrokers; own != nil {
 		for pattern, handler := range own.Routes {
 			needs := admin.Operator

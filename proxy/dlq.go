@@ -16,7 +16,6 @@ import (
 	"github.com/weirmq/weir/dlq/manager"
 	"github.com/weirmq/weir/internal/fsutil"
 	"github.com/weirmq/weir/internal/kafka/upstream"
-	"github.com/weirmq/weir/internal/store/redis"
 	"github.com/weirmq/weir/policy/reload"
 	"github.com/weirmq/weir/proxy/internal/announce"
 	"github.com/weirmq/weir/proxy/internal/server"
@@ -72,8 +71,7 @@ func OpenDLQ(ctx context.Context, cfg *config.Config, options DLQOptions) (*dlq.
 
 func (s *Sidecar) openWithoutPorts(ctx context.Context, deliver bool) (err error) {
 	if s.cfg.Store.Redis != nil && !deliver {
-		// Without a folder it takes no lease and adopts nothing, so sidecars may be running.
-		s.store, err = redis.Open(ctx, RedisSettings(s.cfg.Store), redis.Options{Logger: s.log})
+		err = s.openStore(ctx, asRedisTool)
 		if err == nil {
 			s.closeAtEnd(s.store)
 		}
@@ -90,7 +88,7 @@ func (s *Sidecar) openWithoutPorts(ctx context.Context, deliver bool) (err error
 	if deliver {
 		return s.startServer(ctx)
 	}
-	s.store, err = openStore(ctx, s.cfg, s.log, s.registry)
+	err = s.openStore(ctx, asOwner)
 	if err == nil {
 		s.closeAtEnd(s.store)
 	}

@@ -19,7 +19,7 @@ import (
 	"github.com/weirmq/weir/internal/httpapi"
 	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/internal/sock"
-	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/internal/store/encrypted"
 	"github.com/weirmq/weir/policy"
 	"github.com/weirmq/weir/policy/reload"
 	"github.com/weirmq/weir/proxy/internal/announce"
@@ -69,7 +69,7 @@ type Sidecar struct {
 	clients, admin, metrics net.Listener // metrics may be nil
 	security                security
 	reloader                *reload.Reloader
-	store                   store.Store
+	store                   *encrypted.Store
 	cluster                 *upstream.Cluster
 	replays                 *manager.ReplayGuard
 	server                  *server.Server
@@ -191,8 +191,7 @@ func (s *Sidecar) startServer(ctx context.Context) (err error) {
 		return &ConfigError{err}
 	}
 
-	s.store, err = openStore(ctx, s.cfg, s.log, s.registry)
-	if err != nil {
+	if err := s.openStore(ctx, asOwner); err != nil {
 		return err
 	}
 	s.atEnd(func() {
@@ -200,6 +199,7 @@ func (s *Sidecar) startServer(ctx context.Context) (err error) {
 			s.log.Error("closing the store", "error", err)
 		}
 	})
+	s.work(ctx, s.store.Run)
 
 	s.cluster, err = s.openCluster(ctx)
 	if err != nil {

@@ -10,25 +10,58 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/weirmq/weir/config"
+	"github.com/weirmq/weir/internal/fsutil"
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/internal/store/bolt"
+	"github.com/weirmq/weir/internal/store/encrypted"
 	"github.com/weirmq/weir/internal/store/redis"
 )
 
 func embeddedStoreDir(cfg *config.Config) string { return filepath.Join(cfg.DataDir, "store") }
 
-// openStore opens the configured store for the owner of the data folder, who has locked it.
+// openStore opens the configured store. Unless it is for a tool on Redis, the caller has locked the data folder.
 // No change of the store's settings strands a record: it moves, or the start is refused.
-func openStore(ctx context.Context, cfg *config.Config, log *slog.Logger, metrics prometheus.Registerer) (opened store.Store, err error) {
-	if cfg.Store.Redis == nil {
-		opened, err = openEmbedded(cfg, log)
-	} else {
-		opened, err = openRedis(ctx, cfg, log, metrics)
+func (s *Sidecar) openStore(ctx context.Context, open storeOpener) error {
+	keys, err := encrypted.LoadKeys(s.cfg.Store.KeyFile)
+	if err == nil {
+		s.store, err = open(ctx, s.cfg, encrypted.Options{Keys: keys, Logger: s.log}, s.registry)
 	}
-	if errors.Is(err, redis.ErrUnsuitable) {
-		return nil, &ConfigError{err}
+	if errors.Is(err, redis.ErrUnsuitable) || errors.Is(err, encrypted.ErrKey) {
+		return &ConfigError{err}
 	}
-	return opened, err
+	return err
+}
+
+type storeOpener func(context.Context, *config.Config, encrypted.Options, prometheus.Registerer) (*encrypted.Store, error)
+
+// asOwner opens the store of the data folder's own sidecar.
+func asOwner(ctx context.Context, cfg *config.Config, options encrypted.Options, metrics prometheus.Registerer) (*encrypted.Store, error) {
+	if cfg.Store.Redis != nil {
+		return openRedis(ctx, cfg, options, metrics)
+	}
+	embedded, err := openEmbedded(cfg, options.Logger)
+	if err != nil {
+		return nil, err
+	}
+	return encrypt(ctx, embedded, options)
+}
+
+// asRedisTool takes no lease and adopts nothing, so sidecars may be running.
+func asRedisTool(ctx context.Context, cfg *config.Config, options encrypted.Options, _ prometheus.Registerer) (*encrypted.Store, error) {
+	shared, err := redis.Open(ctx, RedisSettings(cfg.Store), redis.Options{Logger: options.Logger})
+	if err != nil {
+		return nil, err
+	}
+	return encrypt(ctx, shared, options)
+}
+
+// encrypt closes the back end if the keys do not fit it.
+func encrypt(ctx context.Context, backend store.Store, options encrypted.Options) (*encrypted.Store, error) {
+	layered, err := encrypted.Open(ctx, backend, options)
+	if err != nil {
+		return nil, errors.Join(err, backend.Close())
+	}
+	return layered, nil
 }
 
 func openEmbedded(cfg *config.Config, log *slog.Logger) (store.Store, error) {
@@ -54,15 +87,20 @@ func RedisSettings(cfg config.Store) redis.Settings {
 	}}
 }
 
-func openRedis(ctx context.Context, cfg *config.Config, log *slog.Logger, metrics prometheus.Registerer) (store.Store, error) {
-	shared, err := redis.Open(ctx, RedisSettings(cfg.Store), redis.Options{Dir: cfg.DataDir, Logger: log, Metrics: metrics})
+func openRedis(ctx context.Context, cfg *config.Config, options encrypted.Options, metrics prometheus.Registerer) (*encrypted.Store, error) {
+	log := options.Logger
+	backend, err := redis.Open(ctx, RedisSettings(cfg.Store), redis.Options{Dir: cfg.DataDir, Logger: log, Metrics: metrics})
+	if err != nil {
+		return nil, err
+	}
+	shared, err := encrypt(ctx, backend, encrypted.Options{Keys: options.Keys, Logger: log, Unreached: !backend.Leased()})
 	if err != nil {
 		return nil, err
 	}
 	if cfg.Store.Namespace == config.Default().Store.Namespace {
 		log.Warn("store.namespace is not set; all sidecars on this redis without one share their dead letters, message IDs and limit, and deliver each other's records with their own credentials")
 	}
-	if err := moveEmbeddedStore(ctx, cfg, shared, log); err != nil {
+	if err := moveEmbeddedStore(ctx, cfg, shared, options); err != nil {
 		return nil, errors.Join(err, shared.Close())
 	}
 	return shared, nil
@@ -74,4 +112,18 @@ func (s *Sidecar) custodyRefusal() string {
 		return err.Error()
 	}
 	return ""
+}
+
+// CheckStoreKeys reads store.key_file, and returns the error with which a start would refuse it. It changes nothing.
+// shared is the sidecar's Redis, or nil. An embedded store that a sidecar has open is not looked at.
+func CheckStoreKeys(ctx context.Context, cfg *config.Config, shared store.Store) error {
+	keys, err := encrypted.LoadKeys(cfg.Store.KeyFile)
+	if err == nil && shared != nil {
+		err = encrypted.Check(ctx, shared, keys)
+	}
+	dir := embeddedStoreDir(cfg)
+	if _, absent := os.Stat(dir); err != nil || absent != nil || fsutil.Locked(cfg.DataDir) {
+		return err
+	}
+	return bolt.Inspect(dir, func(embedded store.Store) error { return encrypted.Check(ctx, embedded, keys) })
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"log/slog"
 	"os"
 	"slices"
 	"time"
@@ -15,6 +14,7 @@ import (
 	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/internal/store/bolt"
+	"github.com/weirmq/weir/internal/store/encrypted"
 )
 
 // Bounds on one commit of a move.
@@ -25,7 +25,8 @@ const (
 )
 
 // moveEmbeddedStore moves all that an embedded store holds to Redis, and removes it. It can be interrupted at any point and run again.
-func moveEmbeddedStore(ctx context.Context, cfg *config.Config, shared store.Store, log *slog.Logger) error {
+func moveEmbeddedStore(ctx context.Context, cfg *config.Config, shared store.Store, options encrypted.Options) error {
+	log := options.Logger
 	dir := embeddedStoreDir(cfg)
 	emptied := dir + ".moved" // so that half a store is never opened
 	if err := os.RemoveAll(emptied); err != nil {
@@ -37,12 +38,16 @@ func moveEmbeddedStore(ctx context.Context, cfg *config.Config, shared store.Sto
 	if err := checkSameCluster(ctx, cfg, shared); err != nil {
 		return err
 	}
-	embedded, err := bolt.Open(dir, bolt.Options{MaxBytes: cfg.Store.MaxBytes, Logger: log})
+	backend, err := bolt.Open(dir, bolt.Options{MaxBytes: cfg.Store.MaxBytes, Logger: log})
+	if err != nil {
+		return err
+	}
+	embedded, err := encrypt(ctx, backend, options)
 	if err != nil {
 		return err
 	}
 	log.Info("moving the embedded store to redis", "path", dir)
-	m := &move{from: embedded, to: shared}
+	m := &move{from: embedded, backend: backend, to: shared}
 	if err := errors.Join(m.run(ctx), embedded.Close()); err != nil {
 		return fmt.Errorf("cannot move the embedded store in %s to redis: %w. Nothing is lost: mend that and start again, and the move goes on", dir, err)
 	}
@@ -75,7 +80,8 @@ func checkSameCluster(ctx context.Context, cfg *config.Config, shared store.Valu
 }
 
 type move struct {
-	from    *bolt.Store
+	from    *encrypted.Store
+	backend *bolt.Store // of from
 	to      store.Store
 	records int64
 }
@@ -128,11 +134,15 @@ func (m *move) someLanes(ctx context.Context, keys []store.LaneKey) error {
 func (m *move) claims(ctx context.Context) error {
 	var after store.MessageID
 	for {
-		claims, err := m.from.Claims(ctx, after, 16*moveItems)
+		claims, err := m.backend.Claims(ctx, after, 16*moveItems)
 		if err != nil || len(claims) == 0 {
 			return err
 		}
 		after = claims[len(claims)-1].ID
+		claims, err = m.from.OpenClaims(ctx, claims)
+		if err != nil {
+			return err
+		}
 		if err := m.claim(ctx, claims); err != nil {
 			return err
 		}

@@ -60,11 +60,23 @@ services:
     command: [redis-server, --appendonly, 'yes', --appendfsync, always, --maxmemory-policy, noeviction]
     volumes: ['redis:/data']
 
+  # Makes the key that encrypts the sidecar's records in Redis, the first time.
+  store-key:
+    <<: *weir
+    restart: 'no'
+    command: [store, keygen, /var/lib/weir/store.key]
+    volumes: ['store-key:/var/lib/weir']
+
   sidecar:
     <<: *weir
     command: [proxy, --config=/etc/weir/proxy.yaml]
-    volumes: ['sidecar:/var/lib/weir', './proxy.yaml:/etc/weir/proxy.yaml:ro', '../policies:/etc/weir/policies:ro']
-    depends_on: [weir-1, weir-2, weir-3, redis]
+    volumes: ['sidecar:/var/lib/weir', 'store-key:/etc/weir-keys:ro', './proxy.yaml:/etc/weir/proxy.yaml:ro', '../policies:/etc/weir/policies:ro']
+    depends_on:
+      weir-1: {condition: service_started}
+      weir-2: {condition: service_started}
+      weir-3: {condition: service_started}
+      redis: {condition: service_started}
+      store-key: {condition: service_completed_successfully}
 
   checkout:
     build: {context: ../.., dockerfile: deploy/Dockerfile, target: checkout}
@@ -86,4 +98,4 @@ services:
       - ./grafana-dashboards.yaml:/etc/grafana/provisioning/dashboards/weir.yaml:ro
       - ../monitoring/dashboard.json:/etc/grafana/dashboards/weir.json:ro
 
-volumes: {weir-1: {}, weir-2: {}, weir-3: {}, redis: {}, sidecar: {}}
+volumes: {weir-1: {}, weir-2: {}, weir-3: {}, redis: {}, sidecar: {}, store-key: {}}

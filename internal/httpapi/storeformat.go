@@ -11,3 +11,6 @@ type StoreFormat struct {
 	Format int `json:"format"`
 	Newest int `json:"newest"`
 }
+
+// StoreKeysPath is the route that says which keys the store needs.
+const StoreKeysPath = "/api/v1/store/keys"

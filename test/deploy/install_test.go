@@ -124,6 +124,7 @@ func checkUnits(t *testing.T, root string) {
 		return text
 	}
 	localized("etc/weir/proxy.yaml")
+	harness.MustWeir(t, "store", "keygen", filepath.Join(root, "etc/weir/store.key")) // as postinst does
 	environment := localized("etc/weir/broker.env")
 	for _, name := range []string{"weir-broker", "weir-proxy"} {
 		line := regexp.MustCompile(`ExecStart=(.*)`).FindStringSubmatch(localized("lib/systemd/system/" + name + ".service"))[1]

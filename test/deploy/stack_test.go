@@ -88,9 +88,16 @@ func TestCompose(t *testing.T) {
 	}
 	services := documents[file](t, read(t, "deploy/compose/compose.yaml"))[0].Services
 	s := newStack(t, services["redis"].Command[1:]...)
+	keygen := s.command("store-key", services["store-key"].Command, map[string]string{"/var/lib/weir/.volume": ""})
+	harness.MustRun(t, keygen)
+	key, err := os.ReadFile(filepath.Join(keygen.Dir, "var/lib/weir/store.key"))
+	must(t, err)
 	for name, service := range services {
 		files := map[string]string{}
 		for _, volume := range service.Volumes {
+			if parts := strings.Split(volume, ":"); parts[0] == "store-key" {
+				files[parts[1]+"/store.key"] = string(key)
+			}
 			if parts := strings.Split(volume, ":"); strings.HasPrefix(volume, ".") {
 				source := harness.Path(t, "deploy/compose", parts[0])
 				must(t, filepath.WalkDir(source, func(path string, entry os.DirEntry, err error) error {
@@ -135,6 +142,7 @@ type pod struct {
 	Volumes    []struct {
 		Name      string
 		ConfigMap struct{ Name string } `yaml:"configMap"`
+		Secret    *struct{}
 	}
 }
 
@@ -158,6 +166,9 @@ func render(t *testing.T, folder string) (p pod, volumes map[string]map[string]s
 	volumes = map[string]map[string]string{}
 	for _, volume := range p.Volumes {
 		volumes[volume.Name] = configMaps[volume.ConfigMap.Name]
+		if volume.Secret != nil { // which an operator makes
+			volumes[volume.Name] = map[string]string{"store.key": strings.Repeat("5a", 32)}
+		}
 	}
 	return p, volumes
 }

@@ -45,6 +45,7 @@ spec:
           volumeMounts:
             - {name: weir-config, mountPath: /etc/weir, readOnly: true}
             - {name: weir-policies, mountPath: /etc/weir-policies, readOnly: true}
+            - {name: weir-keys, mountPath: /etc/weir-keys, readOnly: true}
             - {name: weir-data, mountPath: /var/lib/weir}
       containers:
         # Your service, with 127.0.0.1:9092 as its bootstrap address.
@@ -60,4 +61,6 @@ spec:
       volumes:
         - {name: weir-config, configMap: {name: weir-config}}
         - {name: weir-policies, configMap: {name: weir-policies}}
+        # Make it first:  weir store keygen store.key && kubectl create secret generic weir-keys --from-file=store.key
+        - {name: weir-keys, secret: {secretName: weir-keys, defaultMode: 288}} # 0440
         - {name: weir-data, emptyDir: {}}

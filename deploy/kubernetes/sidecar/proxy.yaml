@@ -10,3 +10,4 @@ store:
   redis: redis://redis:6379
   namespace: checkout
   max_bytes: 1GiB
+  key_file: /etc/weir-keys/store.key

@@ -16,6 +16,7 @@ import (
 // model is what a store should hold.
 type model struct {
 	format   int
+	keyID    uint64                       // of some entries
 	entries  map[store.EntryID]store.Meta // without positions
 	batches  map[store.EntryID]wire.Batch
 	earlier  map[store.EntryID][]store.Version
@@ -92,7 +93,7 @@ func pick[T any](r *rapid.T, what string, from ...T) T { return rapid.SampledFro
 // varyPayload gives some entries what only format 2 keeps beside a batch.
 func (m *model) varyPayload(r *rapid.T, e *store.Entry) {
 	if m.format >= store.Format2 {
-		e.KeyID = pick[uint64](r, "key ID", 0, 0, 7)
+		e.KeyID = pick[uint64](r, "key ID", 0, 0, m.keyID)
 		e.SetEarlier(pick(r, "earlier versions", nil, nil, []store.Version{version(0, "was")}))
 	}
 }
@@ -156,10 +157,16 @@ func (m *model) anyTx(r *rapid.T) (tx store.Tx) {
 	return tx
 }
 
+// Layer marks a store that chooses its entries' KeyIDs itself, and does not show them.
+type Layer struct{ store.Store }
+
 func anyChangesMatchTheModel(r *rapid.T, s *suite) {
 	m := &model{
 		entries: map[store.EntryID]store.Meta{}, batches: map[store.EntryID]wire.Batch{}, format: s.format(), earlier: map[store.EntryID][]store.Version{}, outboxes: map[store.OutboxKey][]store.EntryID{},
 		lanes: map[int64]store.Lane{}, claims: map[store.MessageID]bool{}, notes: map[string][]byte{},
+	}
+	if _, isLayer := s.store.(Layer); !isLayer {
+		m.keyID = 7
 	}
 	steps := rapid.IntRange(2, 12).Draw(r, "steps")
 	reopenAfter := rapid.IntRange(0, 2*steps).Draw(r, "reopen after")

@@ -30,6 +30,10 @@ admin: %q
 # Records wait here while the cluster is away, so keep it on a disk that lasts.
 data_dir: data
 
+# They are encrypted with this key. Keep a copy of it, since nothing else can read them.
+store:
+  key_file: store.key
+
 # One file per team, reloaded when they change.
 policies: policies
 
@@ -66,7 +70,7 @@ func initCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "init [FOLDER] --brokers HOST:PORT",
 		Short:   "Write a starting proxy.yaml and team file",
-		Long:    "Write proxy.yaml and policies/TEAM.yaml into a folder, by default this one. No file is overwritten.",
+		Long:    "Write proxy.yaml and policies/TEAM.yaml into a folder, by default this one. No file is overwritten.\nA new key for the store goes into store.key, which is added to the folder's .gitignore.",
 		Example: "  weir init --brokers kafka-1:9092,kafka-2:9092 --team payments --topics 'payments.*'",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -90,8 +94,11 @@ func initCommand() *cobra.Command {
 			if err := writeStarter(dir, files); err != nil {
 				return err
 			}
+			if err := writeStoreKey(dir); err != nil {
+				return err
+			}
 			path := ui.Printable(filepath.Join(dir, defaultConfigFile))
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "Wrote %s and %s. Next:\n  weir doctor --config %[1]s\n  weir proxy --config %[1]s\nThen give your service %[3]s as its bootstrap address.\n",
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "Wrote %s and %s. Keep a copy of store.key beside them. Next:\n  weir doctor --config %[1]s\n  weir proxy --config %[1]s\nThen give your service %[3]s as its bootstrap address.\n",
 				path, ui.Printable(filepath.Join(dir, files[1].path)), listen)
 			return err
 		},

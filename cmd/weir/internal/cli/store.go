@@ -11,10 +11,10 @@ import (
 )
 
 func storeCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "store", Short: "Show and upgrade the format of a sidecar's store"}
+	cmd := &cobra.Command{Use: "store", Short: "Look after the format and the keys of a sidecar's store"}
 	var admin adminflag.Flags
 	admin.Register(cmd)
-	cmd.AddCommand(storeFormatCommand(&admin), storeUpgradeCommand(&admin))
+	cmd.AddCommand(storeFormatCommand(&admin), storeUpgradeCommand(&admin), storeKeysCommand(&admin), storeKeygenCommand())
 	return cmd
 }
 

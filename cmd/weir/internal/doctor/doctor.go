@@ -63,6 +63,8 @@ func Examine(ctx context.Context, cfg *config.Config, options Options) []Finding
 	d.dataDir()
 	if cfg.Store.Redis != nil {
 		d.redis(ctx)
+	} else {
+		d.storeKeys(ctx, nil)
 	}
 	if err := proxy.CheckDurability(cfg, set); err != nil {
 		d.add(Failure, "store", "records would be stored in a pod's own folder", err.Error())
@@ -160,6 +162,7 @@ func (d *doctor) redis(ctx context.Context) {
 		return
 	}
 	defer shared.Close()
+	d.storeKeys(ctx, shared)
 	switch advice, risk := shared.Weaknesses(); {
 	case risk != nil:
 		d.add(Failure, "redis", "it would not keep records safely", risk.Error())
