@@ -84,6 +84,7 @@ type Lane struct {
 	// No waiting batch has to leave or get its response before nextDue, and no commit is tried again before storeRetryAt.
 	nextDue, storeRetryAt time.Time
 	mergeBytes            int // the most that a stamped lane merges into one batch
+	gathering             gathering
 
 	floor, mark, next int32
 	position          position

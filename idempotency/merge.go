@@ -8,53 +8,52 @@ import (
 	"github.com/weirmq/weir/internal/kafka/wire"
 )
 
-// mergeLookahead is how many waiting batches are looked at for one merge.
-const mergeLookahead = 2048
+// maxMergedParts bounds the work of one merge.
+const maxMergedParts = 4096
 
-// merge returns the batch at index i, which is about to be sent, having merged its client's waiting batches into it.
+// merge returns the batch at index i, which is about to be sent, having merged the batches behind it into it.
 //
 // A broker takes five batches at a time from one producer, while a non-idempotent client alone may have any number
-// in flight. So once more than another five wait, they travel together. Other clients' batches may be overtaken,
-// since none of them has been acknowledged.
+// in flight. So in a lane that has had more than five at once, those that wait travel together.
 func (l *Lane) merge(i int, now time.Time) *batch {
 	first, waiting := l.queue[i], l.queue[i:]
-	if !l.stamped || len(waiting) <= delivery.MaxOut || slices.ContainsFunc(waiting[:delivery.MaxOut], hasIdentity) {
+	if !l.gathering.crowded() || len(waiting) < 2 || slices.ContainsFunc(waiting[:min(len(waiting), delivery.MaxOut)], hasIdentity) {
 		return first
 	}
-	var parts []*batch
-	room := l.mergeBytes
-	for _, b := range waiting[:min(len(waiting), mergeLookahead)] {
-		if b.Client != first.Client {
-			continue
-		}
-		if !mergeable(first, b, now) {
+	n, room, codec := 0, l.mergeRoom(first), wire.CodecNone
+	for _, b := range waiting[:min(len(waiting), maxMergedParts)] {
+		if !mergeable(first, b, now) || codec != wire.CodecNone && b.Batch.Codec() != wire.CodecNone && b.Batch.Codec() != codec {
 			break
 		}
 		size := delivery.MergedSize(b.Batch, room)
 		if size < 0 {
 			break
 		}
-		parts, room = append(parts, b), room-size
+		n, room, codec = n+1, room-size, max(codec, b.Batch.Codec())
 	}
-	if len(parts) < 2 {
+	if n < 2 {
 		return first
 	}
-	merged, left := mergedBatch(parts), parts[1:]
-	waiting[0] = merged
-	l.replaceFrom(i, slices.DeleteFunc(waiting, func(b *batch) bool {
-		if len(left) == 0 || b != left[0] {
-			return false
-		}
-		left = left[1:]
-		return true
-	}))
+	merged := mergedBatch(slices.Clone(waiting[:n]))
+	merged.sequence = first.sequence
+	l.queue = slices.Replace(l.queue, i, i+n, merged)
 	return merged
+}
+
+// mergeRoom is the most that a merged batch which begins with first may hold. It leaves room under the topic's limit
+// for the header, and for a codec that makes the records larger.
+func (l *Lane) mergeRoom(first *batch) int {
+	room := l.mergeBytes
+	if first.BatchLimit > 0 {
+		room = min(room, first.BatchLimit)
+	}
+	return room - room/16 - 2*wire.BatchHeaderSize
 }
 
 func hasIdentity(b *batch) bool { return b.flight != nil }
 
 func mergeable(first, b *batch, now time.Time) bool {
-	return b.Rule == first.Rule && b.Acks == first.Acks && b.Batch.Attributes() == first.Batch.Attributes() &&
+	return b.Client == first.Client && b.Rule == first.Rule && b.Acks == first.Acks && b.Batch.Attributes()&^wire.AttrCodec == 0 &&
 		!b.alone && b.parts == nil && b.attempts == 0 && b.Callback != nil && b.Refusal == nil && !needsSifting(b.Submission) &&
 		delivery.Forgettable(b.Batch, now) == delivery.Forgettable(first.Batch, now)
 }
@@ -71,14 +70,18 @@ func mergedBatch(parts []*batch) *batch {
 		}
 	}
 	merged.Batch, merged.Buffer = delivery.Merge(batches), nil
+	records := int64(merged.Batch.Count())
 	merged.Callback = func(o delivery.Outcome) {
 		o.BadRecords = nil
-		for _, b := range parts {
-			records := int64(b.Batch.Count())
-			b.End(o)
+		if o.Offset >= 0 {
+			o.Offset += records
+		}
+		// A connection's responses wait for its oldest. Ending that one last lets them all leave in one write.
+		for _, b := range slices.Backward(parts) {
 			if o.Offset >= 0 {
-				o.Offset += records
+				o.Offset -= int64(b.Batch.Count())
 			}
+			b.End(o)
 		}
 	}
 	return &batch{Submission: &merged, parts: parts}

@@ -13,6 +13,9 @@ func (l *Lane) send(now time.Time) {
 	if len(l.queue) == 0 {
 		return
 	}
+	if l.stamped {
+		l.gathering.expected = max(l.gathering.expected, l.clientBatches(len(l.queue)))
+	}
 	oldest := l.queue[0]
 	if deadline := l.host.Deadline(oldest.Arrived, oldest.Budget()); now.Before(deadline) {
 		l.host.WakeAt(deadline)
@@ -46,6 +49,8 @@ func (l *Lane) send(now time.Time) {
 			return
 		case b.flight.Open() && b.flight != l.lookedFor && delivery.Forgettable(b.Batch, now):
 			l.lookFor(b)
+		case l.gathers(i, now):
+			return
 		default:
 			l.start(l.merge(i, now), i == 0)
 		}
@@ -75,14 +80,17 @@ func (l *Lane) start(b *batch, oldest bool) {
 		event.Code, event.Error = b.last.Code, b.last.Message
 		l.host.Emit(event)
 	}
-	flight := b.flight
-	id, forgettable := flight.Identity, delivery.Forgettable(b.Batch, l.host.Now())
+	flight, began := b.flight, l.host.Now()
+	id, forgettable := flight.Identity, delivery.Forgettable(b.Batch, began)
+	l.gathering.moved = began
 	flight.Start()
 	l.lookedFor, b.absent = nil, false
 	l.host.Send(attempt(b.Submission, id), func(o delivery.Outcome) {
 		// By now b may have left the lane, or taken another identity.
 		flight.Finish(o, oldest)
-		l.proof.Learn(id.Producer, o.Kind == delivery.Delivered && !forgettable, l.host.Now())
+		now := l.host.Now()
+		l.proof.Learn(id.Producer, o.Kind == delivery.Delivered && !forgettable, now)
+		l.gathering.ended(began, now, o)
 		if b.flight == flight && o.Kind != delivery.Delivered && (oldest || o.Kind != delivery.OutOfSequence) {
 			// A first sequence error is the identity's fault, and the next identity mends it at once.
 			stale := !o.Kind.Retriable() && b.last.Kind != o.Kind

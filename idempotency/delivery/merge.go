@@ -10,10 +10,15 @@ const (
 	mergeDecodedBytes    = 256 << 10
 )
 
+// WorthMerging reports whether b is uncompressed or small.
+func WorthMerging(b wire.Batch) bool {
+	return b.Codec() == wire.CodecNone || len(b) <= mergeCompressedBytes
+}
+
 // MergedSize is the most that b adds to a merged batch, or -1 if that is more than room or b cannot be merged.
 func MergedSize(b wire.Batch, room int) int {
 	const growth = 8 // of a record's offset and timestamp deltas
-	if len(b) > room || b.Codec() != wire.CodecNone && len(b) > mergeCompressedBytes {
+	if len(b) > room || !WorthMerging(b) {
 		return -1
 	}
 	size := 0
@@ -26,9 +31,14 @@ func MergedSize(b wire.Batch, room int) int {
 	return size
 }
 
-// Merge returns one batch with the records of batches, which share a codec and have each passed MergedSize.
+// Merge returns one batch with the records of batches, which have each passed MergedSize. Those that are compressed
+// share a codec, and the result has it: clients leave a batch uncompressed if it would not shrink.
 func Merge(batches []wire.Batch) wire.Batch {
-	var records []wire.Record
+	count, codec := 0, wire.CodecNone
+	for _, b := range batches {
+		count, codec = count+int(b.Count()), max(codec, b.Codec())
+	}
+	records := make([]wire.Record, 0, count)
 	for _, b := range batches {
 		more, err := b.Records(wire.MaxDecompressed)
 		if err != nil {
@@ -36,5 +46,5 @@ func Merge(batches []wire.Batch) wire.Batch {
 		}
 		records = append(records, more...)
 	}
-	return wire.NewBatch(batches[0].Codec(), records)
+	return wire.NewBatch(codec, records)
 }

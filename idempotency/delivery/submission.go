@@ -16,6 +16,8 @@ type Submission struct {
 	Client string
 	Rule   *policy.Rule
 	Acks   int16
+	// BatchLimit is the topic's max.message.bytes, or 0 if that is not known. Only non-idempotent batches need it.
+	BatchLimit int
 
 	Refusal    *Outcome          // if the rule fails the whole batch
 	Invalid    []Fault           // in order

@@ -141,8 +141,8 @@ func TestFlowThrottleIsObeyedAndPassedOn(t *testing.T) {
 func TestFlowMergedBatchesKeepTheirRecordsAndOffsets(t *testing.T) {
 	t.Parallel()
 	harness.EachUpstream(t, func(t *testing.T, cluster *harness.Cluster) {
-		for _, codec := range []string{"", "zstd"} {
-			// The topic's limit refuses a merged batch of them all, and the one record that is too large by itself.
+		for _, codec := range []string{"", "gzip", "snappy", "lz4", "zstd"} {
+			// The topic's limit is below a merged batch of them all, and refuses the one record that is too large by itself.
 			r := newFlowRig(t, cluster, "", "max.message.bytes=4000")
 			r.relay.Delay(20 * time.Millisecond)
 			const count, tooLarge = 120, 77

@@ -58,6 +58,7 @@ type savedSettings struct {
 	WriteCaching      bool    `json:"write_caching,omitempty"`
 	CleanupPolicy     string  `json:"cleanup_policy,omitempty"`
 	RetentionMillis   int64   `json:"retention_ms,omitempty"`
+	MaxBatchBytes     int     `json:"max_message_bytes,omitempty"`
 	Reading           reading `json:"reading,omitempty"`
 }
 
@@ -77,6 +78,8 @@ func parseSettings(resource kmsg.DescribeConfigsResponseResource, replicas int) 
 			settings.UncleanElection, err = strconv.ParseBool(*config.Value)
 		case config.Name == cleanupConfig:
 			settings.CleanupPolicy = *config.Value
+		case config.Name == maxBatchConfig:
+			settings.MaxBatchBytes, _ = strconv.Atoi(*config.Value) // only a hint
 		case config.Name == redpandaConfig:
 			raft = true
 		case config.Name == writeCachingConfig:

@@ -215,7 +215,7 @@ func (c *Cluster) readSettings(ctx context.Context, names []string) error {
 				asked[name] = topic
 				req.Resources = append(req.Resources, kmsg.DescribeConfigsRequestResource{
 					ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name,
-					ConfigNames: []string{minISRConfig, uncleanConfig, cleanupConfig, redpandaConfig, writeCachingConfig, retentionConfig, timestampTypeConfig},
+					ConfigNames: []string{minISRConfig, uncleanConfig, cleanupConfig, redpandaConfig, writeCachingConfig, retentionConfig, timestampTypeConfig, maxBatchConfig},
 				})
 			}
 		}

@@ -41,6 +41,9 @@ func NewBudget(limit int64) *Budget {
 // Exhausted reports whether whole frames alone fill the budget.
 func (b *Budget) Exhausted() bool { return b.whole.Load() >= b.limit }
 
+// HalfFree reports whether whole frames fill less than half of the budget.
+func (b *Budget) HalfFree() bool { return b.whole.Load() < b.limit/2 }
+
 // Used returns the bytes held.
 func (b *Budget) Used() int64 {
 	b.mu.Lock()
@@ -112,7 +115,7 @@ func (m *meter) take(bytes int) error {
 	b.mu.Lock()
 	b.waiting.Add(1)
 	for !m.overdraws && !b.closed && b.whole.Load()+b.partial >= b.limit {
-		if !b.overdrawn && b.whole.Load() < b.limit/2 {
+		if !b.overdrawn && b.HalfFree() {
 			b.overdrawn, m.overdraws = true, true
 		} else {
 			b.changed.Wait()

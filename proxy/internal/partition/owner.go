@@ -45,12 +45,13 @@ type Owner struct {
 	told     idempotency.Condition // what the lanes last acted on
 }
 
-// laneKey names an idempotent producer's lane, or a stamped lane of a team. Clients under acks=0 have
-// one of their own, since their batches must outwait what would give the others an error.
+// laneKey names an idempotent producer's lane, or the stamped lane of a team and client ID, whose batches can be merged.
+// Clients under acks=0 have one of their own, since their batches must outwait what would give the others an error.
 type laneKey struct {
 	producer store.LaneKey
 	stamped  bool
 	team     string
+	client   string
 	unheard  bool
 }
 
@@ -71,7 +72,7 @@ func New(opts Options) *Owner {
 
 // Submit hands a batch to its lane, which will respond to it.
 func (o *Owner) Submit(s *delivery.Submission) {
-	key := laneKey{stamped: true, team: s.Rule.Team, unheard: s.Unheard}
+	key := laneKey{stamped: true, team: s.Rule.Team, client: s.Client, unheard: s.Unheard}
 	if s.Batch.Idempotent() {
 		key = o.keyOf(s.Batch)
 	}

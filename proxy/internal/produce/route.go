@@ -183,6 +183,9 @@ func (p part) submission(h *host, batch wire.Batch, v *admission.Verdict) *deliv
 			p.respond(o)
 		},
 	}
+	if !batch.Idempotent() {
+		s.BatchLimit = p.engine.cluster.KnownBatchLimit(h.partition.Topic)
+	}
 	if v.Rule == nil {
 		s.Rule, s.Acks = unruled, -1
 	}

@@ -14,6 +14,9 @@ const (
 	// What one connection may have in flight. Past it, the sidecar stops reading.
 	maxRequestsInFlight = 1024
 	maxBytesInFlight    = 8 << 20
+	// A client under acks=0 never gives up on a request, and sends all that a round trip holds. It may have this
+	// many, and more bytes, for as long as that leaves half of the memory for frames to others.
+	maxUnheardRequests = 16384
 
 	// writeTimeout is how long a client may take to read one response.
 	writeTimeout = 2 * time.Minute
@@ -35,6 +38,7 @@ type responseQueue struct {
 	bytes       int
 	pauseUntil  time.Time
 	writing     bool // somebody owns encoded and vector, and the socket's sending side
+	unheard     bool // the last request to end was under acks=0
 	closed      bool
 
 	encoded []byte
@@ -86,6 +90,7 @@ func (q *responseQueue) complete(s *slot, result produce.Result) {
 	defer q.mu.Unlock()
 	s.ready, s.result = true, result
 	q.bytes -= s.size
+	q.unheard = result.Response == nil
 	if result.Throttle > 0 {
 		if until := time.Now().Add(result.Throttle); until.After(q.pauseUntil) {
 			q.pauseUntil = until
@@ -166,10 +171,20 @@ func (q *responseQueue) wrote(hangUp bool) {
 func (q *responseQueue) awaitRoom() (open bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for !q.closed && (q.requests >= maxRequestsInFlight || q.bytes >= maxBytesInFlight || (q.bytes > 0 && q.budget.Exhausted())) {
+	for !q.closed && q.full() {
 		q.changed.Wait()
 	}
 	return !q.closed
+}
+
+func (q *responseQueue) full() bool {
+	switch {
+	case q.bytes > 0 && q.budget.Exhausted():
+		return true
+	case q.unheard && q.budget.HalfFree():
+		return q.requests >= maxUnheardRequests
+	}
+	return q.requests >= maxRequestsInFlight || q.bytes >= maxBytesInFlight
 }
 
 // takePause returns how long the next request must wait, for a throttle in an earlier response.
