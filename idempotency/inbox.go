@@ -81,7 +81,10 @@ func (l *Lane) beginEpoch(epoch int16) {
 // batches leave no record, so it may lie past the mark, unless the lane is retired:
 // then nothing was sent since its record was written.
 func (l *Lane) join(sequence int32) {
-	l.position = following
+	if l.fresh && sequence == 0 { // at any other sequence it has been writing by another way
+		l.inherit = 0
+	}
+	l.position, l.fresh = following, false
 	if sequence == l.mark || l.saved != nil && l.binding.retired {
 		return
 	}

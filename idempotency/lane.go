@@ -88,7 +88,8 @@ type Lane struct {
 
 	floor, mark, next int32
 	position          position
-	inherit           int // how many more batches an earlier run of the sidecar may have sent
+	inherit           int  // how many more batches an earlier run of the sidecar may have sent
+	fresh             bool // no batch has come yet, to this lane or to an earlier one
 	recent            history
 	returned          []returnedBatch
 	uncompared        delivery.Hold // behind a batch that was refused before it could be told from a resend
@@ -165,6 +166,13 @@ func New(host Host, key store.LaneKey, saved *store.Lane, foreign bool) *Lane {
 		l.epoch = saved.Epoch
 	}
 	l.load()
+	return l
+}
+
+// NewFresh returns the lane of a producer that is known to have sent nothing to the partition, so that none of its batches starts in doubt.
+func NewFresh(host Host, key store.LaneKey, foreign bool) *Lane {
+	l := New(host, key, nil, foreign)
+	l.fresh = true
 	return l
 }
 

@@ -74,16 +74,12 @@ func (o *Outbox) locate(now time.Time) {
 // abandonWindow makes dead letters of all entries in the window if the partition is gone for good, and reports
 // whether it has begun to. What was sent to a log that no longer exists is in no doubt, unless that was another cluster's.
 func (o *Outbox) abandonWindow(now time.Time) bool {
-	busy := func(p *outgoing) bool { return p.flight.Out || p.flight.Ended() == delivery.Delivered }
-	if !o.absence.final() || o.absence.due(now) || o.stale || o.searching || slices.ContainsFunc(o.batches, busy) {
+	if !o.absence.final() || o.absence.due(now) || o.stale || o.searching {
 		return false
 	}
-	var entries []*store.Entry
-	for _, p := range o.batches {
-		entries = append(entries, p.entries...)
-	}
-	entries = append(entries, o.loaded...)
-	if len(entries) == 0 {
+	busy := func(p *outgoing) bool { return p.flight.Out || p.flight.Ended() == delivery.Delivered }
+	entries := slices.Collect(o.entries)
+	if len(entries) == 0 || slices.ContainsFunc(o.batches, busy) || o.early.out > 0 || o.early.delivered {
 		return false
 	}
 	c := &change{host: o.host, now: now}

@@ -3,6 +3,7 @@ package outbox
 
 import (
 	"errors"
+	"maps"
 	"time"
 
 	"github.com/weirmq/weir/idempotency/delivery"
@@ -36,6 +37,7 @@ const (
 //	in flight  its batch has been sent, and perhaps written (send.go)
 //	delivered  the broker has it, and the commit that removes it is still to come
 //
+// A batch in doubt that owes no order to those ahead of it may go before its turn (early.go).
 // A batch that the broker refuses leaves a hole. Its entries lose their identity, or become dead letters (refusal.go).
 //
 // Invariants:
@@ -43,7 +45,7 @@ const (
 //   - Nothing is sent before its identity is in the store, so after a crash it goes out as the same batch.
 //   - An entry that is read with an identity is in doubt. It loses that identity only once the broker's
 //     verdict or a search of the log shows that it was not written.
-//   - At most five batches are in flight or delivered, since a broker knows only the last five for duplicates.
+//   - At most five batches of a producer are in flight or delivered, since a broker knows only the last five for duplicates.
 //   - Nothing is sent without the store's lease.
 //
 // For example, entries A, B and C hold 2, 3 and 400 records. One commit names A and B as producer 512's sequences
@@ -79,11 +81,15 @@ type Outbox struct {
 	producers delivery.Producers
 	proof     delivery.Proof
 	packing   packing
+	early     early
 }
 
 // New returns the outbox of a partition for which the store holds backlog.
 func New(host Host, backlog store.Backlog) *Outbox {
-	return &Outbox{host: host, backlog: backlog, unread: backlog.Entries > 0, flights: map[store.Identity]*delivery.Flight{}}
+	return &Outbox{
+		host: host, backlog: backlog, unread: backlog.Entries > 0,
+		flights: map[store.Identity]*delivery.Flight{}, early: early{tries: map[store.Identity]int{}},
+	}
 }
 
 // Backlog is what the outbox holds. It may lag, but never shows no live entry while a lane's is there.
@@ -147,11 +153,36 @@ func (o *Outbox) Step() {
 		o.advance(now)
 	}
 	o.send(now)
+	o.sendEarly(now)
 	o.read()
 }
 
+// entries yields the window's entries, oldest first.
+func (o *Outbox) entries(yield func(*store.Entry) bool) {
+	for _, p := range o.batches {
+		for _, e := range p.entries {
+			if !yield(e) {
+				return
+			}
+		}
+	}
+	for _, e := range o.loaded {
+		if !yield(e) {
+			return
+		}
+	}
+}
+
+// flightOf returns the flight of a stored identity. One that this outbox has not seen yet is in doubt.
+func (o *Outbox) flightOf(id store.Identity) *delivery.Flight {
+	if o.flights[id] == nil {
+		o.flights[id] = &delivery.Flight{Identity: id, Inherited: true}
+	}
+	return o.flights[id]
+}
+
 func (o *Outbox) dropWindow() {
-	o.flights = make(map[store.Identity]*delivery.Flight, len(o.batches))
+	maps.DeleteFunc(o.flights, func(id store.Identity, _ *delivery.Flight) bool { return o.early.tries[id] == 0 })
 	for _, p := range o.batches {
 		o.flights[p.flight.Identity] = p.flight
 	}
@@ -187,6 +218,7 @@ func (o *Outbox) take(page store.OutboxPage, current bool) {
 		e := new(page.Entries[i]) // a copy, so that one entry does not keep its whole page alive
 		o.loaded, o.after, o.held = append(o.loaded, e), e.Position, o.held+int(e.Cost())
 	}
+	o.early.due = true
 	if current {
 		held := len(o.loaded)
 		for _, p := range o.batches {
@@ -199,11 +231,13 @@ func (o *Outbox) take(page store.OutboxPage, current bool) {
 	if o.backlog.Entries == 0 && len(o.batches)+len(o.loaded) == 0 {
 		o.failures, o.absence = 0, absence{}
 		clear(o.flights)
+		clear(o.early.tries)
 	}
 }
 
 func (o *Outbox) pause() {
 	o.failures++
+	o.early.allowed = false
 	o.pausedUntil = o.host.Now().Add(delivery.Backoff(o.failures, firstPause, maxPause, o.host.Random()))
 	o.host.WakeAt(o.pausedUntil)
 }

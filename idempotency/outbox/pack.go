@@ -42,11 +42,7 @@ func (o *Outbox) pack() {
 			return
 		}
 		id := *o.loaded[0].Identity
-		p := &outgoing{entries: o.loaded[:n:n], flight: o.flights[id]}
-		if p.flight == nil {
-			p.flight = &delivery.Flight{Identity: id, Inherited: true}
-			o.flights[id] = p.flight
-		}
+		p := &outgoing{entries: o.loaded[:n:n], flight: o.flightOf(id)}
 		if whole {
 			p.batch = buildBatch(p.entries, id.Records)
 		}
@@ -99,6 +95,14 @@ func buildBatch(entries []*store.Entry, count int32) wire.Batch {
 	return wire.NewBatch(entries[0].Batch.Codec(), records[:count])
 }
 
+// maxUnlikeBytes bounds the records of a batch that came with another client ID or codec than its first. A spool from many
+// clients would otherwise drain at five entries a round trip. The bound keeps small what one's quota is charged for the others.
+const maxUnlikeBytes = 64 << 10
+
+func fromOutage(e *store.Entry) bool {
+	return !e.Replay && (e.Reason == store.ReasonSpooled || e.Reason == store.ReasonInDoubt)
+}
+
 // nextBatch says how many of entries, which begin with one that has no identity,
 // make the next batch, and how many records that has.
 func (o *Outbox) nextBatch(entries []*store.Entry) (n int, records int32) {
@@ -107,17 +111,25 @@ func (o *Outbox) nextBatch(entries []*store.Entry) (n int, records int32) {
 		return 1, min(first.Records, o.packing.span)
 	}
 	limit := min(delivery.MergeBytes>>o.packing.shrink, o.host.WindowBytes()/4)
-	bytes := 0
+	bytes, unlikeBytes := 0, 0
 	for _, e := range entries {
-		if e.Identity != nil || e.Position <= o.packing.alone || e.Client != first.Client || e.KeepsNewer != first.KeepsNewer ||
-			e.Batch.Codec() != first.Batch.Codec() {
+		unlike := e.Client != first.Client || e.Batch.Codec() != first.Batch.Codec()
+		mayMix := len(entries) > namedAhead && fromOutage(first) && fromOutage(e)
+		if e.Identity != nil || e.Position <= o.packing.alone || e.KeepsNewer != first.KeepsNewer || unlike && !mayMix {
 			break
 		}
-		size := delivery.MergedSize(e.Batch, limit-bytes)
+		room := limit - bytes
+		if unlike {
+			room = min(room, maxUnlikeBytes-unlikeBytes)
+		}
+		size := delivery.MergedSize(e.Batch, room)
 		if size < 0 {
 			break
 		}
 		n, records, bytes = n+1, records+e.Records, bytes+size
+		if unlike {
+			unlikeBytes += size
+		}
 	}
 	if n == 0 {
 		return 1, first.Records

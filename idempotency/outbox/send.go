@@ -102,6 +102,7 @@ func (o *Outbox) stall(e *store.Entry, why string) {
 // delivered tells those who wait. They need not wait for the confirmation, since the records are stored either way.
 func (o *Outbox) delivered(p *outgoing) {
 	o.failures, o.pausedUntil, o.absence = 0, time.Time{}, absence{}
+	o.early.allowed, o.early.due = true, true
 	outcome := p.flight.Verdict
 	for _, e := range p.entries {
 		o.host.Dealt(e.Source(), min(e.Records, p.identity().Records), outcome)
@@ -153,12 +154,12 @@ func (o *Outbox) advance(now time.Time) {
 			return
 		}
 	}
-	c := &change{host: o.host, now: now}
-	for _, p := range o.batches[:confirmed] {
+	c, deliveredEarly := &change{host: o.host, now: now}, o.deliveredEarly()
+	for _, p := range slices.Concat(o.batches[:confirmed], deliveredEarly) {
 		c.confirm(p)
 	}
 	named, next := o.name(&c.tx, confirmed)
-	if confirmed+len(named) == 0 {
+	if confirmed+len(deliveredEarly)+len(named) == 0 {
 		return
 	}
 	o.commit(&c.tx, func() {
@@ -169,6 +170,7 @@ func (o *Outbox) advance(now time.Time) {
 			o.flights[*id] = &delivery.Flight{Identity: *id}
 		}
 		o.identity.Sequence = next
+		o.forgetEarly(deliveredEarly)
 		if o.stale { // keep the new flights, which are known to be unwritten
 			o.pack()
 		}
@@ -236,14 +238,21 @@ func (o *Outbox) bind() bool {
 // forget drops the oldest batches, whose confirmation is durable.
 func (o *Outbox) forget(confirmed int) {
 	for _, p := range o.batches[:confirmed] {
-		delete(o.flights, p.identity())
-		for _, e := range p.entries {
-			o.held -= int(e.Cost())
-		}
+		o.release(p)
 		if p.partial() { // its entry was rewritten
 			o.packing.span, o.packing.strikes, o.stale = 2*p.identity().Records, 0, true
 		}
 	}
 	clear(o.batches[:confirmed])
 	o.batches = o.batches[confirmed:]
+}
+
+// release lets go of a confirmed batch, which may have held back its producer's next.
+func (o *Outbox) release(p *outgoing) {
+	delete(o.flights, p.identity())
+	delete(o.early.tries, p.identity())
+	o.early.due = true
+	for _, e := range p.entries {
+		o.held -= int(e.Cost())
+	}
 }

@@ -50,8 +50,8 @@ func (s *drainStack) knownTopic(t *testing.T, partitions int32) string {
 	return topic
 }
 
-// crowd is idempotent producers of one partition, each with a client ID of its own.
-type crowd struct {
+// drainCrowd is idempotent producers of one partition, each with a client ID of its own.
+type drainCrowd struct {
 	*drainStack
 	topic string
 	ids   []int64
@@ -59,8 +59,8 @@ type crowd struct {
 }
 
 // newCrowd gets producer IDs from issuer. Those that the sidecar has not issued are like those from before its restart.
-func (s *drainStack) newCrowd(t *testing.T, producers int, issuer string) *crowd {
-	c := &crowd{drainStack: s, topic: s.knownTopic(t, 1), ids: make([]int64, producers), acked: []string{"first"}}
+func (s *drainStack) newCrowd(t *testing.T, producers int, issuer string) *drainCrowd {
+	c := &drainCrowd{drainStack: s, topic: s.knownTopic(t, 1), ids: make([]int64, producers), acked: []string{"first"}}
 	s.relay.Delay(0)
 	defer s.relay.Delay(s.roundTrip)
 	conn := harness.Dial(t, issuer)
@@ -71,7 +71,7 @@ func (s *drainStack) newCrowd(t *testing.T, producers int, issuer string) *crowd
 }
 
 // spool has each producer send one batch, all at once or each after the last one's response.
-func (c *crowd) spool(t *testing.T, atOnce bool) {
+func (c *drainCrowd) spool(t *testing.T, atOnce bool) {
 	var waiting []func()
 	for i, id := range c.ids {
 		conn, value := harness.Dial(t, c.sidecar.Addr), fmt.Sprintf("%0100d", i)
@@ -99,7 +99,7 @@ func (c *crowd) spool(t *testing.T, atOnce bool) {
 }
 
 // drain ends the outage, and times the spool from the first write that reaches the cluster until the log has all of it.
-func (c *crowd) drain(t *testing.T, target string) {
+func (c *drainCrowd) drain(t *testing.T, target string) {
 	var began atomic.Pointer[time.Time]
 	c.relay.OnProduce(func(harness.Request) harness.Fault {
 		began.CompareAndSwap(nil, new(time.Now()))

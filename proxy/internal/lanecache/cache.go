@@ -27,6 +27,7 @@ type Cache struct {
 
 	// Every record of these producers is in used.
 	issued, issuedEarlier map[int64]bool
+	asked                 filter // of their keys that Get was asked for, as inPartition gives them
 }
 
 // New returns a cache that keeps about maxBytes of the records last used, and as much of the newest that were listed.
@@ -56,7 +57,23 @@ func (c *Cache) Issued(producerID int64) {
 func (c *Cache) WasIssued(producerID int64) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	return c.wasIssued(producerID)
+}
+
+// Fresh reports whether the producer's ID was issued in this run, and it has sent nothing to the partition. Get is asked
+// before anything is sent there, under a rule or not, and ends that.
+func (c *Cache) Fresh(key store.LaneKey) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.wasIssued(key.ProducerID) && !c.asked.mayHave(inPartition(key))
+}
+
+func (c *Cache) wasIssued(producerID int64) bool {
 	return c.issued[producerID] || c.issuedEarlier[producerID]
+}
+
+func inPartition(key store.LaneKey) store.LaneKey {
+	return store.LaneKey{Partition: key.Partition, ProducerID: key.ProducerID}
 }
 
 // Get returns a lane's record, or nil if it has none. Unless known, the store has to be read.
@@ -64,7 +81,11 @@ func (c *Cache) Get(key store.LaneKey, now time.Time) (record *store.Lane, known
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	record, known = c.used.get(key)
-	return unlessExpired(record, now), known || c.issued[key.ProducerID] || c.issuedEarlier[key.ProducerID]
+	issued := c.wasIssued(key.ProducerID)
+	if issued {
+		c.asked.add(inPartition(key))
+	}
+	return unlessExpired(record, now), known || issued
 }
 
 func unlessExpired(record *store.Lane, now time.Time) *store.Lane {

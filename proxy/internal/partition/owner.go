@@ -27,12 +27,16 @@ type Options struct {
 	Backlog store.Backlog
 	// Foreign reports whether a producer ID is one that the cluster never issued.
 	Foreign func(producerID int64) bool
+	// Fresh reports whether the producer got its ID through this run of the sidecar, and has sent nothing to the
+	// partition yet. If it is nil, none is known to.
+	Fresh func(store.LaneKey) bool
 }
 
 // Owner is the only writer to a partition under any rule. It is not safe for concurrent use.
 type Owner struct {
 	host    host
 	foreign func(int64) bool
+	fresh   func(store.LaneKey) bool
 	outbox  *outbox.Outbox
 
 	lanes map[laneKey]*lane
@@ -63,7 +67,7 @@ type lane struct {
 
 // New returns an owner. Call Step to start its outbox.
 func New(opts Options) *Owner {
-	o := &Owner{foreign: opts.Foreign, lanes: map[laneKey]*lane{}}
+	o := &Owner{foreign: opts.Foreign, fresh: opts.Fresh, lanes: map[laneKey]*lane{}}
 	o.host = host{Host: opts.Host, owner: o, partition: opts.Backlog.Partition}
 	o.health.breaker = opts.Breaker
 	o.outbox = outbox.New(&o.host, opts.Backlog)
@@ -137,10 +141,15 @@ func (o *Owner) newLane(key laneKey) *idempotency.Lane {
 		return idempotency.NewStamped(&o.host, o.host.partition)
 	}
 	foreign := o.foreign(key.producer.ProducerID)
-	if record, known := o.host.CachedLane(key.producer); known {
-		return idempotency.New(&o.host, key.producer, record, foreign)
+	fresh := o.fresh != nil && o.fresh(key.producer) // which it is no longer, once its record has been asked for
+	record, known := o.host.CachedLane(key.producer)
+	switch {
+	case !known:
+		return idempotency.NewUnread(&o.host, key.producer, foreign)
+	case fresh && record == nil:
+		return idempotency.NewFresh(&o.host, key.producer, foreign)
 	}
-	return idempotency.NewUnread(&o.host, key.producer, foreign)
+	return idempotency.New(&o.host, key.producer, record, foreign)
 }
 
 func (o *Owner) forgetIdle(unusedSince time.Time) {

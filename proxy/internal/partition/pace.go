@@ -25,7 +25,7 @@ func (p *pace) drained(bytes int, backlog store.Backlog) {
 
 func (p *pace) spooled(tx *store.Tx) {
 	for i := range tx.Add {
-		if m := &tx.Add[i].Meta; m.Live() && m.Reason == store.ReasonSpooled {
+		if m := &tx.Add[i].Meta; m.Live() && (m.Reason == store.ReasonSpooled || m.Reason == store.ReasonInDoubt) {
 			p.credit = max(p.credit-int(m.Bytes), -2*nearlyDrained)
 		}
 	}

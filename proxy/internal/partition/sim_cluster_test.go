@@ -210,6 +210,9 @@ func (s *simSidecar) Send(a delivery.Attempt, done func(delivery.Outcome)) {
 	if s.knowsFenced && w.store.names(id) {
 		w.fail("batch %s left the outbox of a sidecar that knows its lease to be lost", describeBatch(batch))
 	}
+	if w.store.overtakes(id) {
+		w.reached["sent before its turn"]++
+	}
 	if s != w.sidecar {
 		w.reached["sent by an adopter"]++
 	}

@@ -65,4 +65,5 @@ func (w *world) check() {
 	for _, breach := range history.Check(w.history) {
 		w.fail("%v", breach)
 	}
+	w.checkOrderAcrossProducers()
 }

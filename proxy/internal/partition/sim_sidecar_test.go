@@ -36,16 +36,18 @@ type simSidecar struct {
 
 func (w *world) newSidecar() *simSidecar {
 	s := &simSidecar{w: w, window: pick(w, 400, 2000, 1<<20), lanes: lanecache.New(pick(w, 0, 1500, 1<<20))}
-	s.owner = New(Options{Host: s, Breaker: s, Backlog: w.store.backlog(), Foreign: func(id int64) bool { return id >= foreignID }})
+	options := Options{Host: s, Breaker: s, Backlog: w.store.backlog(), Foreign: func(id int64) bool { return id >= foreignID }, Fresh: s.lanes.Fresh}
 	switch {
 	case len(w.idleCaches) > 1 && w.oneIn(2):
 		// It has been running all along, and served these clients before. Now it adopts them again.
 		w.reached["lane records changed by another sidecar"]++
 		s.lanes, w.idleCaches = w.idleCaches[0], w.idleCaches[1:]
+		options.Fresh = nil // a stated limit: it cannot know what its producers have sent to another
 		s.listLanes()
 	case w.oneIn(2):
 		s.listLanes()
 	}
+	s.owner = New(options)
 	return s
 }
 

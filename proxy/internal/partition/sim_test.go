@@ -36,7 +36,7 @@ var mustReach = []string{
 	"sequence reused", "sequence reused across a kill", "sequence skipped", "sequence wrap",
 	"forgotten producer's batch in doubt", "limit lowered after a write", "more than five in flight across a kill",
 	"ID issued in an outage", "flood of holes", "unclean truncation", "known message ID", "resent under another rule",
-	"sent by an adopter", "commit fenced", "lease known to be lost", "singled out",
+	"sent by an adopter", "commit fenced", "lease known to be lost", "singled out", "sent before its turn",
 	"lane record read", "slow read of a lane record", "failed read of a lane record", "kill during a read of a lane record",
 	"lane record from a listing", "lane records changed by another sidecar",
 }

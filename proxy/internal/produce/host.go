@@ -43,7 +43,9 @@ type host struct {
 func newHost(e *Engine, backlog store.Backlog) *host {
 	h := &host{engine: e, partition: backlog.Partition}
 	h.breaker.host = h
-	h.owner = partition.New(partition.Options{Host: guardedHost{h}, Breaker: &h.breaker, Backlog: backlog, Foreign: upstream.IssuedLocally})
+	h.owner = partition.New(partition.Options{
+		Host: guardedHost{h}, Breaker: &h.breaker, Backlog: backlog, Foreign: upstream.IssuedLocally, Fresh: e.lanes.Fresh,
+	})
 	return h
 }
 
