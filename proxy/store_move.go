@@ -254,7 +254,7 @@ func (m *move) handOver(ctx context.Context, entries []store.Entry) error {
 			return err
 		}
 		notes = []store.Note{note}
-		if err := m.commit(ctx, &store.Tx{Add: entries, Notes: notes}); err != nil {
+		if err := m.commit(ctx, &store.Tx{Add: entries, Notes: notes, Moved: true}); err != nil {
 			return err
 		}
 	}

@@ -109,6 +109,8 @@ type Tx struct {
 	Leases []Lease
 	// Notes are written whole, replacing any with the same Key. One with a nil Body is deleted.
 	Notes []Note
+	// Moved says that the entries come from another store, which has taken custody of them. No Share limits them.
+	Moved bool
 }
 
 // Written yields the entries whose batches tx writes: those of Rewrite, then those of Add.
@@ -203,7 +205,7 @@ func (b *Backlog) Key() OutboxKey { return OutboxKey{Partition: b.Partition, Pri
 
 // The ways in which a commit fails, besides SeenError, ErrLeaseHeld, ErrNeedsFormat2 and a failing back end.
 var (
-	// ErrFull refuses a transaction that Usage.CheckRoom finds no room for, or that the disk has no room for.
+	// ErrFull refuses a transaction that Usage.CheckRoom or CheckShare finds no room for, or that the disk has no room for.
 	ErrFull = errors.New("the store is full")
 	// ErrConflict says that an entry to update or delete has changed or gone, or one to add exists.
 	ErrConflict = errors.New("an entry was changed by someone else")

@@ -145,7 +145,8 @@ func TestFullDiskRefusesDrainsAndRecovers(t *testing.T) {
 	s := open(t, filepath.Join(disk, "store"), 0)
 	fill := func() (stored int) {
 		for ; ; stored++ {
-			err := s.Commit(t.Context(), &store.Tx{Add: []store.Entry{storetest.Entry(store.Outbox, orders, strings.Repeat("x", 100<<10))}})
+			entry := storetest.Entry(store.Outbox, orders, strings.Repeat("x", 100<<10))
+			err := s.Commit(t.Context(), &store.Tx{Add: []store.Entry{entry}, Moved: true}) // so that no share stops it first
 			if errors.Is(err, store.ErrFull) {
 				return stored
 			}
@@ -177,6 +178,22 @@ func TestFullDiskRefusesDrainsAndRecovers(t *testing.T) {
 	if fill() < 100 {
 		t.Fatal("the store did not recover")
 	}
+}
+
+func TestStuckTopicLeavesRoomOnADiskThatIsSmallerThanTheLimit(t *testing.T) {
+	t.Parallel()
+	s := open(t, filepath.Join(smallDisk(t, 16<<20), "store"), 0)
+	add := func(p store.Partition) error {
+		return s.Commit(t.Context(), &store.Tx{Add: []store.Entry{storetest.Entry(store.Outbox, p, strings.Repeat("x", 100<<10))}})
+	}
+	stored := 0
+	for add(orders) == nil {
+		stored++
+	}
+	if stored < 100 {
+		t.Errorf("the stuck topic got only %d entries", stored)
+	}
+	must(t, add(store.Partition{Topic: "healthy"}))
 }
 
 // closedStore returns the folder of a store with two outbox entries, and its payload file.

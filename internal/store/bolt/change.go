@@ -20,6 +20,8 @@ type change struct {
 	err      error // the first fault, which spoils the transaction
 
 	usage      store.Usage
+	diskLimit  int64                 // what usage.Used would be with the disk full
+	shares     map[store.Share]int64 // nil until they are needed
 	position   uint64
 	groups     map[store.GroupKey]*listing
 	outboxes   map[store.OutboxKey]*listing
@@ -184,7 +186,10 @@ func (c *change) check(tx *store.Tx, intake store.Intake) (updated, deleted []st
 	case !c.hasRoom:
 		return nil, nil, errDiskFull
 	}
-	return updated, deleted, c.usage.CheckRoom(intake)
+	if err := c.usage.CheckRoom(intake); err != nil {
+		return nil, nil, err
+	}
+	return updated, deleted, c.checkShares(tx, intake)
 }
 
 func (f *finder) current(ref store.Ref) (stored, error) {
@@ -276,6 +281,9 @@ func (c *change) list(m *store.Meta, sign int64) {
 	}
 	place := m.Place()
 	group.add(m, sign)
+	if c.shares != nil {
+		c.shares[key.Share()] += sign * (int64(m.Bytes) + store.EntryOverhead)
+	}
 	c.set(group.members, place[:], present(sign))
 	if m.State != store.Outbox {
 		return

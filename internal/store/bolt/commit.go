@@ -160,11 +160,16 @@ func (s *Store) commit(shared []*request, hasRoom bool) error {
 		}
 		s.renamed = false
 	}
+	free, _, err := DiskSpace(s.dir)
+	if err != nil {
+		return err
+	}
 	tx, err := s.db.Begin(true)
 	if err != nil {
 		return err
 	}
 	c, applied := newChange(tx, s.payloads, s.limit, hasRoom), false
+	c.diskLimit = c.usage.Used + min(free, s.limit)
 	for _, r := range shared {
 		if c.err == nil {
 			r.refusal = r.apply(c)

@@ -195,6 +195,12 @@ func (s *Store) resultOf(outcome any, r *request) error {
 			return err
 		}
 		return store.ErrFull
+	case "share":
+		usage := store.Usage{Limit: s.cfg.MaxBytes}
+		usage.Used, _ = parts[1].(int64)
+		topic, _ := parts[2].(string)
+		held, _ := parts[3].(int64)
+		return cmp.Or(usage.CheckShare(store.Share{Topic: topic}, held), store.ErrFull)
 	}
 	return fmt.Errorf("%w: the script stopped halfway: %v", store.ErrUnknown, outcome)
 }

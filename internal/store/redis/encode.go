@@ -36,7 +36,8 @@ func (a *arguments) appendTx(tx change, now time.Time) {
 		head = binary.BigEndian.AppendUint64(head, uint64(n))
 	}
 	changes := len(tx.Delete) + len(tx.Update) + len(tx.Rewrite) + len(tx.Add)
-	for _, n := range []int{changes, len(tx.Lanes), len(tx.Leases), len(tx.Notes), len(tx.values)} {
+	shares := tx.Shares()
+	for _, n := range []int{changes, len(tx.Lanes), len(tx.Leases), len(tx.Notes), len(tx.values), len(shares)} {
 		head = binary.BigEndian.AppendUint32(head, uint32(n))
 	}
 	head = append(head, byte(tx.Format()), tx.raiseTo)
@@ -49,6 +50,9 @@ func (a *arguments) appendTx(tx change, now time.Time) {
 		claims = binary.BigEndian.AppendUint64(append(claims, id[:]...), math.MaxUint64) // the lifetime -1
 	}
 	a.add(head, claims)
+	for _, share := range shares {
+		a.add(append([]byte{byte(share.State)}, share.Topic...))
+	}
 
 	for _, ref := range tx.Delete {
 		a.appendChange('d', ref, store.Format1)

@@ -313,14 +313,14 @@ func (s *suite) overfill() {
 func fullStoreDrainsAndRecovers(s *suite) {
 	m := s.fill(store.Outbox, store.ReasonSpooled)
 	equal(s, "usage", s.usage(), store.Usage{Limit: limit, Used: int64(len(m)) * m[0].Cost()})
-	equal(s, "entries that fit", int64(len(m)), limit/m[0].Cost())
+	equal(s, "entries that fit", int64(len(m)), limit*7/8/m[0].Cost())
 
 	// Whatever draining takes still passes: identities, splits, copies, lanes, notes, values.
 	m[0].Identity = &store.Identity{}
 	whole := s.entry(m[1].ID)
 	records, err := whole.Batch.Records(wire.MaxDecompressed)
 	s.must(err)
-	copied := Entry(store.Outbox, clicks, strings.Repeat("x", limit/16))
+	copied := Entry(store.Outbox, clicks, strings.Repeat("x", limit/4))
 	copied.Copy = true
 	s.must(s.commit(store.Tx{
 		Update: m[:1], Delete: []store.Ref{whole.Ref()},
@@ -342,7 +342,7 @@ func badRecordsLeaveRoom(s *suite) {
 	bad := s.fill(store.Dead, store.ReasonInvalid)
 	equal(s, "invalid entries that fit", int64(len(bad)), limit/2/bad[0].Cost())
 	equal(s, "poison entries that fit", len(s.fill(store.Dead, store.ReasonPoison)), 0)
-	if outage := s.fill(store.Dead, store.ReasonExhausted); len(outage) < len(bad) {
+	if outage := s.fill(store.Dead, store.ReasonExhausted); len(outage) < len(bad)*3/4 {
 		s.Fatalf("an outage got %d entries after %d invalid ones", len(outage), len(bad))
 	}
 }
@@ -370,8 +370,8 @@ func copiesCountWithBadRecords(s *suite) {
 	if usage := s.usage(); usage.Bad != usage.Used || usage.Used > limit/2 {
 		s.Fatalf("with only copies and an invalid entry, the usage is %+v", usage)
 	}
-	if outage := s.fill(store.Outbox, store.ReasonSpooled); len(outage) < len(bad) {
-		s.Fatalf("an outage got %d entries after the copies, want %d", len(outage), len(bad))
+	if outage := s.fill(store.Outbox, store.ReasonSpooled); len(outage) < len(bad)*3/4 {
+		s.Fatalf("an outage got %d entries after the copies, want %d", len(outage), len(bad)*3/4)
 	}
 }
 

@@ -40,6 +40,8 @@ func Run(t *testing.T, backend Backend) {
 		"NotesComeInOrder":                  notesComeInOrder,
 		"ValuesAreKept":                     valuesAreKept,
 		"FullStoreDrainsAndRecovers":        fullStoreDrainsAndRecovers,
+		"StuckTopicsLeaveRoom":              stuckTopicsLeaveRoom,
+		"RivalsStayWithinTheirShare":        rivalsStayWithinTheirShare,
 		"BadRecordsLeaveRoom":               badRecordsLeaveRoom,
 		"CopiesCountWithBadRecords":         copiesCountWithBadRecords,
 		"CommitKeepsNoCallersMemory":        commitKeepsNoCallersMemory,

@@ -45,6 +45,37 @@ local function get_group(hash, key)
   return g
 end
 
+-- A share is named by its state, as a byte, and its topic. A group's key has both: see store.AppendGroupKey.
+local SHARE_DIVISOR = 8 -- store.ShareDivisor
+local shares -- their costs; nil until they are needed, which is only in a crowded store
+
+local function share_of(group_key)
+  local zigzag, scale, at = 0, 1, 4
+  repeat
+    local byte = string.byte(group_key, at)
+    zigzag, scale, at = zigzag + byte % 128 * scale, scale * 128, at + 1
+  until byte < 128
+  return string.sub(group_key, 2, 2) .. string.sub(group_key, at, at + zigzag / 2 - 1)
+end
+
+local function add_to_share(group_key, entries, bytes)
+  local share = share_of(group_key)
+  shares[share] = (shares[share] or 0) + bytes + entries * entry_overhead
+end
+
+local function held_by(share)
+  if not shares then
+    shares = {}
+    for _, g in pairs(groups) do add_to_share(g.key, g.entries, g.bytes) end
+    local stored = call('HGETALL', GROUPS)
+    for i = 1, #stored, 2 do
+      local _, entries, _, bytes, rest = struct.unpack(GROUP, stored[i + 1])
+      if not groups[stored[i]] then add_to_share(string.sub(stored[i + 1], rest), entries, bytes) end
+    end
+  end
+  return shares[share] or 0
+end
+
 local function get_box(id)
   boxes[id] = boxes[id] or read_box(id)
   return boxes[id]
@@ -94,6 +125,7 @@ local function count(e, sign, group_key)
   used, bad = used + cost, bad + e.bad * cost
   local g = get_group(e.group, group_key)
   g.entries, g.records, g.bytes = g.entries + sign, g.records + sign * e.records, g.bytes + sign * e.bytes
+  if shares then add_to_share(g.key, sign, sign * e.bytes) end
   if e.box ~= NO_BOX then
     local b = get_box(e.box)
     b.entries, b.live, b.records, b.bytes = b.entries + sign, b.live + sign * e.live, b.records + sign * e.records, b.bytes + sign * e.bytes
@@ -143,10 +175,12 @@ end
 
 -- read_tx takes one transaction off the arguments, as appendTx in encode.go put it there.
 local function read_tx()
-  local tx = { changes = {}, lanes = {}, leases = {}, notes = {}, values = {} }
-  local changes, lanes, leases, notes, values
-  tx.records, tx.cost, tx.bad, changes, lanes, leases, notes, values, tx.format, tx.raise_to = struct.unpack('>I8I8I8I4I4I4I4I4BB', take())
+  local tx = { changes = {}, lanes = {}, leases = {}, notes = {}, values = {}, shares = {} }
+  local changes, lanes, leases, notes, values, share_count
+  tx.records, tx.cost, tx.bad, changes, lanes, leases, notes, values, share_count, tx.format, tx.raise_to =
+    struct.unpack('>I8I8I8I4I4I4I4I4I4BB', take())
   tx.claims = take()
+  for i = 1, share_count do tx.shares[i] = take() end
   for i = 1, changes do
     local c = {}
     c.kind, c.id, c.revision, c.version = struct.unpack('>c1c12I4B', take())
@@ -241,6 +275,10 @@ local function refusal(tx)
     if out_of_memory then return { 'memory' } end
     local total = used + claim_cost * call('ZCOUNT', CLAIMS, now + 1, '+inf')
     if total + tx.cost > limit or tx.bad > 0 and bad + tx.bad > math.floor(limit / 2) then return { 'full', total, bad } end
+    if total + tx.cost <= limit - math.floor(limit / SHARE_DIVISOR) then return end -- store.Usage.Crowded, then CheckShare
+    for _, share in ipairs(tx.shares) do
+      if held_by(share) > (limit - total) / SHARE_DIVISOR then return { 'share', total, string.sub(share, 2), held_by(share) } end
+    end
   end
 end
 
