@@ -32,10 +32,11 @@ func loadSecurity(cfg *Config, settings *meta.BrokerConfig, log *slog.Logger) (s
 		}
 	}
 	if settings.UsersFile != "" {
-		s.clients.Users, err = auth.UsersFile(settings.UsersFile, log)
+		users, err := auth.UsersFile(settings.UsersFile, log)
 		if err != nil {
 			return s, fmt.Errorf("sasl.users.location: %w", err)
 		}
+		s.clients.Users = users.Credentials
 	}
 	s.clients.Mechanisms, s.clients.SessionLifetime = settings.Mechanisms, settings.MaxReauth
 	if settings.PeerCAFile != "" {

@@ -34,6 +34,7 @@ type Filter struct {
 	IDs          []RecordID
 	Topics       []string // globs
 	Teams        []string
+	Principals   []string
 	Reasons      []string
 	States       []string // none: dead and outbox
 	Key          []byte   // nil: any
@@ -48,14 +49,14 @@ type Filter struct {
 
 // Narrows reports whether a user has chosen anything less than all pending records.
 func (f *Filter) Narrows() bool {
-	terms := len(f.IDs) + len(f.Topics) + len(f.Teams) + len(f.Reasons) + len(f.States)
+	terms := len(f.IDs) + len(f.Topics) + len(f.Teams) + len(f.Principals) + len(f.Reasons) + len(f.States)
 	return terms > 0 || f.Key != nil || !f.Since.IsZero() || !f.Until.IsZero()
 }
 
 // Query spells the filter as ParseFilter reads it.
 func (f *Filter) Query() url.Values {
 	q := url.Values{}
-	for name, list := range map[string][]string{"topic": f.Topics, "team": f.Teams, "reason": f.Reasons, "state": f.States} {
+	for name, list := range map[string][]string{"topic": f.Topics, "team": f.Teams, "principal": f.Principals, "reason": f.Reasons, "state": f.States} {
 		if len(list) > 0 {
 			q[name] = list
 		}
@@ -125,6 +126,8 @@ func (f *Filter) set(name, value string, now time.Time) (err error) {
 		f.Topics = append(f.Topics, value)
 	case "team":
 		f.Teams = append(f.Teams, value)
+	case "principal":
+		f.Principals = append(f.Principals, value)
 	case "reason":
 		err = oneOf(&f.Reasons, Reasons())
 	case "state":

@@ -80,6 +80,7 @@ type Details struct {
 	Partition int32     `json:"partition"`
 	Team      string    `json:"team"`
 	Client    string    `json:"client"`
+	Principal string    `json:"principal,omitempty"` // who wrote it, or failed on it
 	Reason    string    `json:"reason"`
 	Error     string    `json:"error"`
 	Attempts  int32     `json:"attempts"`

@@ -71,6 +71,7 @@ type StoreInfo struct {
 type OutboxInfo struct {
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`
+	Principal string `json:"principal,omitempty"` // whose credential it needs, if not the sidecar's
 	Records   int64  `json:"records"`
 	Bytes     int64  `json:"bytes"`
 	Obstacle  string `json:"obstacle,omitempty"`

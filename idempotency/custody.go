@@ -63,6 +63,7 @@ func (l *Lane) plan(t *taking, b *batch, r ruling, now time.Time) {
 		Team: b.Rule.Team, Client: b.Client, Reason: r.reason, Error: r.cause.Message, Attempts: b.attempts,
 		Time: now, Changed: now,
 	}}
+	entry.SetPrincipal(b.Principal, l.key.Principal != "")
 	t.hole = t.hole || r.fate != outboxInDoubt
 	queued := int32(0)
 	switch r.fate {

@@ -154,8 +154,9 @@ type batch struct {
 func (b *batch) end() int32 { return wire.AddSequence(b.sequence, b.Batch.Count()) }
 
 // NewStamped returns a lane for non-idempotent clients' batches.
-func NewStamped(host Host, p store.Partition) *Lane {
-	return &Lane{host: host, key: store.LaneKey{Partition: p}, stamped: true, binding: binding{retired: true}, mergeBytes: delivery.MergeBytes}
+func NewStamped(host Host, outbox store.OutboxKey) *Lane {
+	key := store.LaneKey{Partition: outbox.Partition, Principal: outbox.Principal}
+	return &Lane{host: host, key: key, stamped: true, binding: binding{retired: true}, mergeBytes: delivery.MergeBytes}
 }
 
 // New returns the lane of an idempotent producer. saved is its record, if it has one.

@@ -52,7 +52,7 @@ func TestMergingKeepsRecordsAndOffsets(t *testing.T) {
 	merges := map[wire.Codec]int{}
 	rapid.Check(t, func(t *rapid.T) {
 		h := newHeldHost()
-		lane, rules := NewStamped(h, store.Partition{}), []*policy.Rule{policy.DefaultRule("a"), policy.DefaultRule("a")}
+		lane, rules := NewStamped(h, store.OutboxKey{}), []*policy.Rule{policy.DefaultRule("a"), policy.DefaultRule("a")}
 		codecs := rapid.SliceOfN(rapid.SampledFrom([]wire.Codec{wire.CodecNone, wire.CodecGzip, wire.CodecSnappy, wire.CodecLZ4, wire.CodecZstd}), 1, 2).Draw(t, "codecs")
 		limit := rapid.SampledFrom([]int{0, 1500, 4000}).Draw(t, "limit")
 		sent := make([]delivery.Submission, rapid.IntRange(6, 16).Draw(t, "batches"))

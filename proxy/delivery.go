@@ -14,7 +14,7 @@ type delivery struct {
 	cluster *upstream.Cluster
 }
 
-func (d delivery) Obstacles() func(store.Partition) string {
+func (d delivery) Obstacles() func(store.OutboxKey) string {
 	troubles, outage := map[store.Partition]string{}, ""
 	for _, status := range d.Status() {
 		troubles[status.Partition] = status.Trouble
@@ -22,5 +22,5 @@ func (d delivery) Obstacles() func(store.Partition) string {
 	if err := d.cluster.Health(); err != nil {
 		outage = err.Error()
 	}
-	return func(p store.Partition) string { return cmp.Or(troubles[p], outage) }
+	return func(outbox store.OutboxKey) string { return cmp.Or(troubles[outbox.Partition], outage) }
 }

@@ -28,11 +28,11 @@ func loadSecurity(cfg *config.Config, log *slog.Logger) (s security, err error) 
 		}
 	}
 	if cfg.SASL != nil {
-		s.sasl = &auth.Server{Mechanisms: cfg.SASL.Mechanisms}
-		s.sasl.Users, err = auth.UsersFile(cfg.SASL.UsersFile, log)
+		users, err := auth.UsersFile(cfg.SASL.UsersFile, log)
 		if err != nil {
 			return s, fmt.Errorf("sasl.users_file: %w", err)
 		}
+		s.sasl = &auth.Server{Mechanisms: cfg.SASL.Mechanisms, Users: users.Credentials}
 		if host, _, _ := net.SplitHostPort(cfg.Listen); cfg.TLS == nil && !sock.IsLoopback(host) {
 			log.Warn("clients authenticate over a network without encryption; set tls")
 		}

@@ -18,7 +18,8 @@ func matchesGroup(f *dlq.Filter, k store.GroupKey) bool {
 	among := func(list []string, item string) bool { return len(list) == 0 || slices.Contains(list, item) }
 	matchesTopic := func(glob string) bool { matched, _ := path.Match(glob, k.Topic); return matched }
 	return among(f.States, stateNames[k.State]) && (len(f.States) > 0 || k.State != store.Replayed) &&
-		among(f.Teams, k.Team) && (among(f.Reasons, string(k.Reason)) || k.InDoubt && among(f.Reasons, string(store.ReasonInDoubt))) &&
+		among(f.Teams, k.Team) && among(f.Principals, k.Principal) &&
+		(among(f.Reasons, string(k.Reason)) || k.InDoubt && among(f.Reasons, string(store.ReasonInDoubt))) &&
 		(len(f.Topics) == 0 || slices.ContainsFunc(f.Topics, matchesTopic))
 }
 

@@ -225,6 +225,7 @@ func (l *importLine) inherit(stored *dlq.Record) {
 		l.Compression, l.codec = stored.Compression, codecs[stored.Compression]
 	}
 	l.Team, l.Reason = cmp.Or(l.Team, stored.Team), stored.Reason
+	l.Principal = cmp.Or(l.Principal, stored.Principal)
 	l.Client = stored.Client
 	l.Error = stored.Error
 	l.Attempts = stored.Attempts
@@ -263,7 +264,8 @@ func (l *importLine) inheritContents(stored *dlq.Record) {
 func sameData(a, b dlq.Data) bool { return bytes.Equal(a, b) && (a == nil) == (b == nil) }
 
 func (l *importLine) sameAs(stored *dlq.Record) bool {
-	return l.Topic == stored.Topic && l.Partition == stored.Partition && l.Team == stored.Team && l.Timestamp == stored.Timestamp &&
+	return l.Topic == stored.Topic && l.Partition == stored.Partition && l.Team == stored.Team && l.Principal == stored.Principal &&
+		l.Timestamp == stored.Timestamp &&
 		l.codec == codecs[stored.Compression] && sameData(l.Key, stored.Key) && sameData(l.Value, stored.Value) && bytes.Equal(l.Batch, stored.Batch) &&
 		slices.EqualFunc(l.Headers, stored.Headers, func(a, b dlq.Header) bool { return sameData(a.Key, b.Key) && sameData(a.Value, b.Value) })
 }

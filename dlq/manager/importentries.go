@@ -58,6 +58,7 @@ func newImportedMeta(line *importLine, now time.Time) store.Meta {
 		Attempts: line.Attempts, Replays: line.Replays, Time: line.Time, Changed: now,
 		Copy: line.Reason == string(store.ReasonCopy), Superseded: line.Superseded, Rekeyed: line.Rekeyed,
 	}
+	m.SetPrincipal(line.Principal, false) // a replay decides whose credential it takes
 	// Filters by time seek by ID, so the two must agree.
 	if m.Time.Sub(m.Source().Time()).Abs() >= idSlack {
 		m.Time = m.Source().Time()

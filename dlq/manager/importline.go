@@ -151,8 +151,8 @@ func (l *importLine) check() error {
 		return fmt.Errorf(`"reason" is %.20q, not one of %s`, l.Reason, strings.Join(dlq.Reasons(), ", "))
 	case l.State != "" && !slices.Contains(dlq.States(), l.State):
 		return fmt.Errorf(`"state" is %.20q, not one of %s`, l.State, strings.Join(dlq.States(), ", "))
-	case len(l.Team) > 255 || len(l.Client) > 1<<15 || len(l.Group) > 1<<15:
-		return errors.New(`"team", "client" or "group" is too long`)
+	case len(l.Team) > 255 || len(l.Principal) > 1024 || len(l.Client) > 1<<15 || len(l.Group) > 1<<15:
+		return errors.New(`"team", "principal", "client" or "group" is too long`)
 	case len(l.Headers) > wire.MaxRecordHeaders:
 		return fmt.Errorf("it has more than %d headers", wire.MaxRecordHeaders)
 	case slices.ContainsFunc(l.Headers, func(h dlq.Header) bool { return h.Key == nil }):

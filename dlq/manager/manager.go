@@ -38,9 +38,9 @@ type Options struct {
 // Delivery is what a Manager needs of the sidecar that empties the outboxes.
 type Delivery interface {
 	// Wake says that an outbox has changed.
-	Wake(p store.Partition)
-	// Obstacles looks at all partitions once. Its result says why one is not being written to, if that is known.
-	Obstacles() func(store.Partition) string
+	Wake(outbox store.OutboxKey)
+	// Obstacles looks at all outboxes once. Its result says why one is not being delivered, if that is known.
+	Obstacles() func(store.OutboxKey) string
 }
 
 // Manager works on stored records, one by one or by filter. It changes entries only on
@@ -83,12 +83,14 @@ func (mgr *Manager) Info(ctx context.Context) (dlq.StoreInfo, error) {
 	backlogs, err := mgr.store.Outboxes(ctx)
 	backlogs = slices.DeleteFunc(backlogs, func(b store.Backlog) bool { return b.Behind && b.Records == 0 }) // another sidecar's to drain
 	info := dlq.StoreInfo{ID: id, UsedBytes: usage.Used, LimitBytes: usage.Limit, Outboxes: make([]dlq.OutboxInfo, len(backlogs))}
-	obstacle := func(store.Partition) string { return "" }
+	obstacle := func(store.OutboxKey) string { return "" }
 	if mgr.delivery != nil {
 		obstacle = mgr.delivery.Obstacles()
 	}
 	for i, b := range backlogs {
-		info.Outboxes[i] = dlq.OutboxInfo{Topic: b.Partition.Topic, Partition: b.Partition.Index, Records: b.Records, Bytes: b.Bytes, Obstacle: obstacle(b.Partition)}
+		info.Outboxes[i] = dlq.OutboxInfo{
+			Topic: b.Partition.Topic, Partition: b.Partition.Index, Principal: b.Principal, Records: b.Records, Bytes: b.Bytes, Obstacle: obstacle(b.Key()),
+		}
 		if b.Behind && info.Outboxes[i].Obstacle == "" {
 			info.Outboxes[i].Obstacle = "an older spool of another sidecar goes first"
 		}
@@ -124,7 +126,7 @@ func (mgr *Manager) storeID(ctx context.Context) (string, error) {
 }
 
 // changeOutboxes commits tx, and wakes the outboxes that it changes even if the outcome is unknown.
-func (mgr *Manager) changeOutboxes(ctx context.Context, tx *store.Tx, changed map[store.Partition]bool) error {
+func (mgr *Manager) changeOutboxes(ctx context.Context, tx *store.Tx, changed map[store.OutboxKey]bool) error {
 	err := mgr.store.Commit(ctx, tx)
 	if mgr.delivery != nil {
 		for p := range changed {

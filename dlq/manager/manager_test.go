@@ -56,11 +56,11 @@ func (f *fixture) must(err error) {
 	}
 }
 
-func (f *fixture) Obstacles() func(store.Partition) string {
+func (f *fixture) Obstacles() func(store.OutboxKey) string {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.looks++
-	return func(store.Partition) string { return "no leader" }
+	return func(store.OutboxKey) string { return "no leader" }
 }
 
 func (f *fixture) Topic(_ context.Context, name string) (TopicFacts, error) {
@@ -89,12 +89,12 @@ func (f *fixture) Fetch(context.Context, store.Partition, int64, bool) (*kmsg.Fe
 	return nil, kerr.OffsetOutOfRange
 }
 
-func (f *fixture) Wake(p store.Partition) {
+func (f *fixture) Wake(outbox store.OutboxKey) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	page, err := f.store.ReadOutbox(context.Background(), store.OutboxKey{Partition: p}, 0, 1<<20, 1<<30)
+	page, err := f.store.ReadOutbox(context.Background(), outbox, 0, 1<<20, 1<<30)
 	f.must(err)
-	if f.down[p.Topic] {
+	if f.down[outbox.Partition.Topic] {
 		return
 	}
 	var tx store.Tx
@@ -108,7 +108,7 @@ func (f *fixture) Wake(p store.Partition) {
 			if strings.HasPrefix(string(r.Value), f.refuse) {
 				part.State, part.Error = store.Dead, "too large"
 			} else {
-				f.topics[p] = append(f.topics[p], string(r.Value))
+				f.topics[outbox.Partition] = append(f.topics[outbox.Partition], string(r.Value))
 			}
 			tx.Add = append(tx.Add, part)
 		}
@@ -292,7 +292,7 @@ type wakeLog struct {
 	woken []store.Partition
 }
 
-func (w *wakeLog) Wake(p store.Partition) { w.woken = append(w.woken, p) }
+func (w *wakeLog) Wake(outbox store.OutboxKey) { w.woken = append(w.woken, outbox.Partition) }
 
 // An outbox that is stuck on a batch would go on sending it from memory.
 func TestPurgeInDoubtWakesTheOutbox(t *testing.T) {

@@ -212,7 +212,7 @@ func (p *purger) purgeMerged(ctx context.Context, f *dlq.Filter) error {
 func (p *purger) remove(ctx context.Context, step []*selection, counted *dlq.Progress) error {
 	var tx store.Tx
 	var removed dlq.Progress
-	outboxes := map[store.Partition]bool{}
+	outboxes := map[store.OutboxKey]bool{}
 	for _, s := range step {
 		switch {
 		case s.picks == nil:
@@ -227,7 +227,7 @@ func (p *purger) remove(ctx context.Context, step []*selection, counted *dlq.Pro
 			removed.Warnings = []string{"some of the purged records were being sent, and may reach their topic all the same"}
 		}
 		if s.State == store.Outbox {
-			outboxes[s.Partition] = true
+			outboxes[s.OutboxKey()] = true
 		}
 		removed.Done += s.count()
 	}

@@ -23,7 +23,7 @@ func newDetails(m *store.Meta, index int) dlq.Details {
 	own := m.Own()
 	s := dlq.Details{
 		ID: recordID(m, index), State: stateNames[m.State], Topic: own.Topic, Partition: own.Index,
-		Team: m.Team, Client: m.Client, Reason: string(m.Reason), Error: m.Error, Attempts: m.Attempts,
+		Team: m.Team, Client: m.Client, Principal: m.Principal, Reason: string(m.Reason), Error: m.Error, Attempts: m.Attempts,
 		Time: m.Time.UTC(), InDoubt: m.InDoubt, Replays: m.Replays,
 		Superseded: m.Superseded, Rekeyed: m.Rekeyed,
 	}

@@ -39,12 +39,6 @@ func (mgr *Manager) Replay(ctx context.Context, f dlq.Filter, options dlq.Replay
 		return dlq.Progress{}, err
 	}
 	r := newReplayer(mgr, options, watch)
-	if options.ToTopic != "" {
-		err := r.checks.learn(ctx, []string{options.ToTopic})
-		if err := cmp.Or(err, r.checks.topics[options.ToTopic].err); err != nil {
-			return dlq.Progress{}, fmt.Errorf("cannot replay to topic %s: %w", options.ToTopic, err)
-		}
-	}
 	var through store.EntryID
 	for _, g := range groups {
 		r.Total += g.Records
@@ -56,18 +50,45 @@ func (mgr *Manager) Replay(ctx context.Context, f dlq.Filter, options dlq.Replay
 	request := f.Query()
 	maps.Copy(request, options.Query())
 	f.Through = dlq.SourceID(through)
+	passes := r.passes(f, groups)
+	for _, p := range passes {
+		if err := p.checks.learnTarget(ctx); err != nil {
+			return dlq.Progress{}, err
+		}
+	}
 	if options.DryRun {
-		err = cmp.Or(r.planOutbox(ctx, groups), r.plan(ctx, f))
-		return r.Progress, err
+		for _, p := range passes {
+			r.begin(p)
+			if err := cmp.Or(r.planOutbox(ctx, p.groups), r.plan(ctx, p.filter)); err != nil {
+				return r.Progress, err
+			}
+		}
+		return r.Progress, nil
 	}
 	r.report()
 	err = mgr.audited(ctx, "replay", request, func() (_ string, err error) {
-		if len(groups) > 0 {
-			err = r.run(ctx, f)
+		for _, p := range passes {
+			if err == nil && len(p.groups) > 0 {
+				r.begin(p)
+				err = r.run(ctx, p.filter)
+			}
 		}
 		return describeOutcome(&r.Progress, "replayed"), err
 	})
 	return r.Progress, err
+}
+
+// learnTarget fails if the replay is to go to another topic, and that cannot be described.
+func (c *replayChecks) learnTarget(ctx context.Context) error {
+	name := c.options.ToTopic
+	if name == "" {
+		return nil
+	}
+	err := c.learn(ctx, []string{name})
+	if err := cmp.Or(err, c.topics[name].err); err != nil {
+		return fmt.Errorf("cannot replay to topic %s: %w", name, err)
+	}
+	return nil
 }
 
 func isOutbox(g store.Group) bool { return g.State == store.Outbox }

@@ -59,9 +59,9 @@ type replayTopic struct {
 	sampleErr error
 }
 
-func newReplayChecks(mgr *Manager, options *dlq.ReplayOptions) *replayChecks {
+func newReplayChecks(mgr *Manager, guard *ReplayGuard, options *dlq.ReplayOptions) *replayChecks {
 	c := &replayChecks{
-		manager: mgr, guard: mgr.guard, options: options, patience: options.Timeout,
+		manager: mgr, guard: guard, options: options, patience: options.Timeout,
 		topics: map[string]*replayTopic{}, unreadable: map[store.Partition]error{},
 	}
 	if options.DryRun {

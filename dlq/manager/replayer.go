@@ -3,6 +3,7 @@ package manager
 import (
 	"cmp"
 	"context"
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -51,12 +52,42 @@ func newReplayer(mgr *Manager, options dlq.ReplayOptions, watch func(dlq.Progres
 		burst: math.MaxInt32, limiter: rate.NewLimiter(rate.Inf, 0), stuck: map[store.Partition]string{}, doneAtStall: -1,
 	}
 	r.options.Timeout = cmp.Or(options.Timeout, dlq.DefaultReplayTimeout)
-	r.checks = newReplayChecks(mgr, &r.options)
 	if options.Rate > 0 {
 		r.burst = max(int(options.Rate/10), 1)
 		r.limiter = rate.NewLimiter(rate.Limit(options.Rate), r.burst)
 	}
 	return r
+}
+
+// A pass is the part of a replay that goes under one credential, and reads the cluster with no other.
+type pass struct {
+	filter dlq.Filter
+	groups []store.Group
+	checks *replayChecks
+}
+
+// passes has one for each principal of the chosen groups, or one for all under a shared credential.
+func (r *replayer) passes(f dlq.Filter, groups []store.Group) (passes []pass) {
+	guard := r.manager.guard
+	if guard.clusterOf == nil {
+		return []pass{{f, groups, newReplayChecks(r.manager, guard, &r.options)}}
+	}
+	byPrincipal := map[string][]store.Group{}
+	for _, g := range groups {
+		byPrincipal[g.Principal] = append(byPrincipal[g.Principal], g)
+	}
+	for _, name := range slices.Sorted(maps.Keys(byPrincipal)) {
+		f.Principals = []string{name}
+		passes = append(passes, pass{f, byPrincipal[name], newReplayChecks(r.manager, guard.For(name), &r.options)})
+	}
+	return passes
+}
+
+// begin starts a pass. What has held up another principal says nothing of this one.
+func (r *replayer) begin(p pass) {
+	r.checks, r.hopeless, r.doneAtStall = p.checks, "", -1
+	clear(r.stuck)
+	clear(r.compacted)
 }
 
 // run waits for the outbox first, since what it refuses joins the dead letters.
@@ -126,7 +157,7 @@ func (r *replayer) plan(ctx context.Context, f dlq.Filter) error {
 	if err := r.checks.prepare(ctx, dead); err != nil {
 		return err
 	}
-	r.Compacted = r.checks.compacted
+	r.Compacted = slices.Compact(slices.Sorted(slices.Values(append(r.Compacted, r.checks.compacted...))))
 	return r.manager.walk(ctx, walk{filter: dead, withBatches: true}, func(step []*selection) error {
 		verdicts, err := r.checks.decide(ctx, step)
 		if err == nil {
@@ -154,7 +185,7 @@ func countVerdicts(step []*selection, verdicts map[*selection][]verdict) (counte
 // await watches the chosen records of the outbox until they have left it.
 func (r *replayer) await(ctx context.Context, f dlq.Filter, kind awaitedKind) error {
 	counted := r.stuckSoFar()
-	woken := map[store.Partition]bool{}
+	woken := map[store.OutboxKey]bool{}
 	err := r.manager.walk(ctx, walk{filter: f}, func(step []*selection) error {
 		for _, s := range step {
 			if counted(s.Partition) {
@@ -163,9 +194,9 @@ func (r *replayer) await(ctx context.Context, f dlq.Filter, kind awaitedKind) er
 				leave(&r.Progress, s.Own().Topic, why+stayInOutbox, s.count())
 				continue
 			}
-			if !woken[s.Partition] {
-				woken[s.Partition] = true
-				r.manager.delivery.Wake(s.Partition)
+			if !woken[s.OutboxKey()] {
+				woken[s.OutboxKey()] = true
+				r.manager.delivery.Wake(s.OutboxKey())
 			}
 			r.window = append(r.window, newAwaited(s, kind))
 		}
@@ -254,11 +285,12 @@ func (r *replayer) enqueue(ctx context.Context, entries []routedEntry, records i
 	if err := r.limiter.WaitN(ctx, min(records, r.burst)); err != nil {
 		return err
 	}
-	now, outboxes, restamped := time.Now(), map[store.Partition]bool{}, false
+	now, outboxes, restamped := time.Now(), map[store.OutboxKey]bool{}, false
 	for i := range entries {
 		e := &entries[i]
 		e.enterOutbox(now)
-		outboxes[e.to] = true
+		e.SetPrincipal(e.Principal, r.checks.guard.principal != "")
+		outboxes[e.OutboxKey()] = true
 		if e.compacted {
 			r.compacted[e.to] = true
 		}

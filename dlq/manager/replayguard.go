@@ -21,9 +21,14 @@ const keyLogLife = time.Minute
 type ReplayGuard struct {
 	store   store.Store
 	cluster Cluster
+	// principal is as whom it reads the cluster; "" is the sidecar itself.
+	principal string
+	clusterOf func(principal string) Cluster // nil under a shared credential
 
-	mu   sync.Mutex
-	logs map[store.Partition]*sharedKeyLog
+	mu sync.Mutex
+	// others has the guards of principals, so that none goes by what another has read.
+	others map[string]*ReplayGuard
+	logs   map[store.Partition]*sharedKeyLog
 	// counts has each topic's last partition count in the store.
 	counts map[string]int32
 	// endsDue is when to ask for a partition's end again, after the cluster did not say.
@@ -40,6 +45,25 @@ type sharedKeyLog struct {
 // NewReplayGuard returns the guard for a store and the cluster that its records go to.
 func NewReplayGuard(s store.Store, cluster Cluster) *ReplayGuard {
 	return &ReplayGuard{store: s, cluster: cluster, logs: map[store.Partition]*sharedKeyLog{}, counts: map[string]int32{}}
+}
+
+// PerPrincipal makes each record's replay go as its principal. Call it before the guard is used.
+func (g *ReplayGuard) PerPrincipal(clusterOf func(principal string) Cluster) {
+	g.clusterOf, g.others = clusterOf, map[string]*ReplayGuard{}
+}
+
+// For returns the guard for a principal's outboxes.
+func (g *ReplayGuard) For(principal string) *ReplayGuard {
+	if g.clusterOf == nil || principal == "" {
+		return g
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.others[principal] == nil {
+		guard := NewReplayGuard(g.store, g.clusterOf(principal))
+		guard.principal, g.others[principal] = principal, guard
+	}
+	return g.others[principal]
 }
 
 func (g *ReplayGuard) shared(p store.Partition) *sharedKeyLog {

@@ -101,6 +101,7 @@ func (g *ReplayGuard) writeAgain(ctx context.Context, log *keyLog, offset int64,
 	now := time.Now()
 	entry := store.Entry{Batch: batch, Meta: store.Meta{
 		ID: store.NewEntryID(now), State: store.Outbox, Partition: p, Records: 1, Bytes: int32(len(batch)), Replay: true, KeepsNewer: true,
+		Principal: replayed.Principal, SharedCredential: replayed.SharedCredential,
 		Team: replayed.Team, Client: replayed.Client, Reason: store.ReasonSpooled, Error: restoredValue, Replays: 1, Time: now, Changed: now,
 	}}
 	position, err := store.NewNote(logPositionPrefix+entry.ID.String(), logPosition{Scope: log.topic.Scope, Partition: p, End: offset + 1})
@@ -114,7 +115,7 @@ func (g *ReplayGuard) writeAgain(ctx context.Context, log *keyLog, offset int64,
 func (r *replayer) awaitRestored(ctx context.Context) error {
 	restoring := newReplayer(r.manager, r.options, nil)
 	for p := range r.compacted {
-		page, err := r.manager.store.ReadOutbox(ctx, store.OutboxKey{Partition: p}, 0, stepEntries, stepBytes)
+		page, err := r.manager.store.ReadOutbox(ctx, store.OutboxKey{Partition: p, Principal: r.checks.guard.principal}, 0, stepEntries, stepBytes)
 		if err != nil {
 			return err
 		}

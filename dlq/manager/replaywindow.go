@@ -38,13 +38,13 @@ const (
 
 // awaited is a run of records that a replay waits for. It follows them by name, because the outbox may split their entry.
 type awaited struct {
-	source    store.EntryID
-	ordinals  []int32 // ascending; nil: all below records
-	records   int64
-	partition store.Partition
-	topic     string // their own
-	bytes     int64  // counted in the window
-	kind      awaitedKind
+	source   store.EntryID
+	ordinals []int32 // ascending; nil: all below records
+	records  int64
+	outbox   store.OutboxKey
+	topic    string // their own
+	bytes    int64  // counted in the window
+	kind     awaitedKind
 
 	waiting, delivered int64
 	finished           bool // none is left in the outbox
@@ -53,7 +53,7 @@ type awaited struct {
 func newAwaited(s *selection, kind awaitedKind) *awaited {
 	a := &awaited{
 		source: s.Source(), ordinals: s.Ordinals, records: s.count(), waiting: s.count(),
-		partition: s.Partition, topic: s.Own().Topic, kind: kind,
+		outbox: s.OutboxKey(), topic: s.Own().Topic, kind: kind,
 	}
 	if kind == movedByReplay {
 		a.bytes = int64(s.Bytes)
@@ -133,11 +133,11 @@ func (r *replayer) pendingFamilies(ctx context.Context, runs []*awaited) (map[st
 // poll counts the records that have left the outbox, and reports whether any have. An outbox sends in
 // order, so the runs that this replay moved in behind one that still waits are not looked up.
 func (r *replayer) poll(ctx context.Context) (progressed bool, err error) {
-	blocked := map[store.Partition]bool{}
+	blocked := map[store.OutboxKey]bool{}
 	for rest, size := r.window, firstPoll; len(rest) > 0; size = min(2*size, stepEntries) {
 		var polled []*awaited
 		for ; len(rest) > 0 && len(polled) < size; rest = rest[1:] {
-			if a := rest[0]; a.kind != movedByReplay || !blocked[a.partition] {
+			if a := rest[0]; a.kind != movedByReplay || !blocked[a.outbox] {
 				polled = append(polled, a)
 			}
 		}
@@ -157,7 +157,7 @@ func (r *replayer) poll(ctx context.Context) (progressed bool, err error) {
 		for _, a := range polled {
 			progressed = r.count(a, families[a.source], purged) || progressed
 			if a.kind == movedByReplay && a.waiting > 0 {
-				blocked[a.partition] = true
+				blocked[a.outbox] = true
 			}
 		}
 	}
@@ -227,7 +227,7 @@ func (r *replayer) shrinkWindow(ctx context.Context, size int) error {
 		}
 		// Polling takes at most a quarter of the time, and slows down while nothing happens.
 		pause = max(3*time.Since(start), 5*time.Millisecond, min(time.Since(since)/4, 100*time.Millisecond))
-		if progressed || time.Since(since) > r.options.Timeout/4 && head.advanced(ctx, r.manager.store, r.window[0].partition) {
+		if progressed || time.Since(since) > r.options.Timeout/4 && head.advanced(ctx, r.manager.store, r.window[0].outbox) {
 			since = time.Now()
 		} else if time.Since(since) > r.options.Timeout {
 			return r.giveUp(ctx)
@@ -242,11 +242,11 @@ type outboxHead struct {
 	seen     time.Time
 }
 
-func (h *outboxHead) advanced(ctx context.Context, custody store.Custody, p store.Partition) bool {
+func (h *outboxHead) advanced(ctx context.Context, custody store.Custody, outbox store.OutboxKey) bool {
 	if time.Since(h.seen) < 250*time.Millisecond {
 		return false
 	}
-	page, err := custody.ReadOutbox(ctx, store.OutboxKey{Partition: p}, 0, 1, 1)
+	page, err := custody.ReadOutbox(ctx, outbox, 0, 1, 1)
 	h.seen = time.Now()
 	if err != nil || len(page.Entries) == 0 {
 		return false
@@ -260,13 +260,13 @@ func (h *outboxHead) advanced(ctx context.Context, custody store.Custody, p stor
 func (r *replayer) giveUp(ctx context.Context) error {
 	obstacle := r.manager.delivery.Obstacles()
 	for _, a := range r.window {
-		if r.stuck[a.partition] == "" {
-			why := cmp.Or(obstacle(a.partition), "the cluster does not take them")
-			r.stuck[a.partition] = fmt.Sprintf("not delivered for %s: %s", r.options.Timeout, why)
+		if r.stuck[a.outbox.Partition] == "" {
+			why := cmp.Or(obstacle(a.outbox), "the cluster does not take them")
+			r.stuck[a.outbox.Partition] = fmt.Sprintf("not delivered for %s: %s", r.options.Timeout, why)
 		}
 	}
 	if r.Done == r.doneAtStall {
-		r.hopeless = r.stuck[r.window[0].partition]
+		r.hopeless = r.stuck[r.window[0].outbox.Partition]
 	}
 	r.doneAtStall = r.Done
 	for {
@@ -288,11 +288,11 @@ func (r *replayer) takeBack(ctx context.Context) error {
 	}
 	var tx store.Tx
 	var counted dlq.Progress
-	outboxes, now := map[store.Partition]bool{}, time.Now()
+	outboxes, now := map[store.OutboxKey]bool{}, time.Now()
 	for _, a := range r.window {
 		pending := int64(0)
 		for _, m := range families[a.source] {
-			n, why := a.shared(m), r.stuck[a.partition]
+			n, why := a.shared(m), r.stuck[a.outbox.Partition]
 			pending += n
 			switch {
 			case n == 0 || m.State == store.Dead && a.kind == foundBeforeReplay:
@@ -300,7 +300,7 @@ func (r *replayer) takeBack(ctx context.Context) error {
 			case m.State == store.Dead:
 				why = refusedAgain(m.Error)
 			case a.kind == movedByReplay && m.Identity == nil:
-				outboxes[m.Partition] = true
+				outboxes[m.OutboxKey()] = true
 				m.State = store.Dead
 				m.Replay = false
 				m.Partition, m.Home = m.Own(), nil

@@ -16,6 +16,8 @@ type Submission struct {
 	Client string
 	Rule   *policy.Rule
 	Acks   int16
+	// Principal is who sent the batch, also where the lane serves several under one credential.
+	Principal string
 	// BatchLimit is the topic's max.message.bytes, or 0 if that is not known. Only non-idempotent batches need it.
 	BatchLimit int
 

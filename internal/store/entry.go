@@ -95,15 +95,15 @@ type Meta struct {
 	// EarlierBytes is the size of Earlier. SetEarlier sets both.
 	EarlierBytes int32
 
-	// Every back end keeps the five fields below, which the sidecar does not set yet.
-
 	// KeyID names the key that the payload is encrypted with. It is 0 if there is none.
 	KeyID uint64
 
 	// Cluster is the ID of the one cluster that the entry is for, or that its doubt is about. If it is "", any will do.
 	Cluster string
-	// Principal is who wrote the records. Each has outboxes of its own. It is "" for the sidecar's own credential.
+	// Principal is who wrote the records, or "" if that is not known. Each has outboxes of its own.
 	Principal string
+	// SharedCredential says that Principal is only a name. The entry goes by the outbox and the credential of the sidecar itself.
+	SharedCredential bool
 	// Due is when the entry is to move on. Those that have such a time are indexed by it.
 	Due time.Time
 	// Receipt is set once the records have been delivered.
@@ -161,12 +161,20 @@ type Receipt struct {
 // OutboxKey names an outbox.
 type OutboxKey struct {
 	Partition Partition
-	Principal string
+	Principal string // whose credential it is sent under; "": the sidecar's own
 }
 
 // OutboxKey names the outbox that the entry is in while its State is Outbox.
 func (m *Meta) OutboxKey() OutboxKey {
+	if m.SharedCredential {
+		return OutboxKey{Partition: m.Partition}
+	}
 	return OutboxKey{Partition: m.Partition, Principal: m.Principal}
+}
+
+// SetPrincipal says who wrote the records, and whether they are sent under that principal's own credential.
+func (m *Meta) SetPrincipal(name string, ownCredential bool) {
+	m.Principal, m.SharedCredential = name, name != "" && !ownCredential
 }
 
 // Consumed says who failed on a record, and where it lies in its partition.

@@ -71,3 +71,19 @@ func keyFormat(principal string) byte {
 	}
 	return Format2
 }
+
+// WithoutNames returns tx as format 1 can hold it, if all that it needs format 2 for is to name the principals of new
+// entries under a shared credential. Otherwise it returns nil. Custody matters more than the name.
+func (tx *Tx) WithoutNames() *Tx {
+	nameless := *tx
+	nameless.Add, nameless.Rewrite = slices.Clone(tx.Add), slices.Clone(tx.Rewrite)
+	for e := range nameless.Written {
+		if e.SharedCredential {
+			e.SetPrincipal("", false)
+		}
+	}
+	if nameless.Format() != Format1 {
+		return nil
+	}
+	return &nameless
+}

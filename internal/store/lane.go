@@ -7,7 +7,7 @@ type LaneKey struct {
 	Partition  Partition
 	Scope      Scope  // names the cluster
 	ProducerID int64  // the client's own
-	Principal  string // as in Meta
+	Principal  string // as in OutboxKey
 }
 
 // Lane is what must outlive the sidecar about a lane that has had a batch taken

@@ -53,7 +53,7 @@ type Custody interface {
 	Refusal() error
 	// SetProbe gives a shared store a way to ask whether this sidecar could write to a partition. With it, the
 	// store can tell an outage from another sidecar that is stuck, and stop queueing behind that one's spool.
-	SetProbe(writable func(context.Context, Partition) bool)
+	SetProbe(writable func(context.Context, OutboxKey) bool)
 }
 
 // Letters is what operators' tools need. In a shared store it covers the namespace.

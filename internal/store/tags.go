@@ -20,6 +20,8 @@ const (
 	tagDue          = 5 // time
 	tagKeyID        = 7 // u64
 	tagEarlierBytes = 9 // number
+
+	tagSharedCredential = 11 // empty
 )
 
 func appendTagged(b []byte, tag int64, value []byte) []byte {
@@ -46,6 +48,9 @@ func appendMetaTags(b []byte, m *Meta) []byte {
 	if m.EarlierBytes != 0 {
 		b = appendTagged(b, tagEarlierBytes, appendNumbers(nil, int64(m.EarlierBytes)))
 	}
+	if m.SharedCredential {
+		b = appendTagged(b, tagSharedCredential, nil)
+	}
 	return append(b, m.unknownFields...)
 }
 
@@ -68,6 +73,8 @@ func (f *fields) metaTags(m *Meta) {
 			m.KeyID = binary.BigEndian.Uint64(value.take(8))
 		case tagEarlierBytes:
 			m.EarlierBytes = value.int32()
+		case tagSharedCredential:
+			m.SharedCredential = true
 		default:
 			f.refuseIfOdd(tag)
 			unknown = appendTagged(unknown, tag, value.take(len(raw)))

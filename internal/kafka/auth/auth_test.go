@@ -37,7 +37,7 @@ func newServer(t testing.TB, usersFile string) *Server {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return &Server{Mechanisms: []string{Plain, ScramSHA256, ScramSHA512}, Users: users}
+	return &Server{Mechanisms: []string{Plain, ScramSHA256, ScramSHA512}, Users: users.Credentials}
 }
 
 func authenticate(t *testing.T, session *Session, login Login) (time.Duration, error) {

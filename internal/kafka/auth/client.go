@@ -18,7 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
 
-// The SASL mechanisms. Servers offer the first three.
+// The SASL mechanisms. Servers offer the first four.
 const (
 	Plain       = "PLAIN"
 	ScramSHA256 = "SCRAM-SHA-256"
@@ -106,11 +106,9 @@ func Authenticate(ctx context.Context, mechanism sasl.Mechanism, addr string,
 	ask func(context.Context, kmsg.Request) (kmsg.Response, error),
 ) (lifetime time.Duration, err error) {
 	// Kafka's codes are not wrapped, lest a caller take one for a verdict on its own request.
-	refused := func(reason string) error {
-		return fmt.Errorf("%w with %s: %s", ErrAuthentication, mechanism.Name(), reason)
-	}
+	refused := func(reason string, kinds ...error) error { return refusal{mechanism.Name(), reason, kinds} }
 
-	session, token, err := mechanism.Authenticate(ctx, addr)
+	session, first, err := mechanism.Authenticate(ctx, addr)
 	if err != nil {
 		return 0, fmt.Errorf("%w with %s: %w: %s", ErrAuthentication, mechanism.Name(), ErrNoCredentials, err.Error())
 	}
@@ -121,17 +119,17 @@ func Authenticate(ctx context.Context, mechanism sasl.Mechanism, addr string,
 	switch handshake := response.(*kmsg.SASLHandshakeResponse); handshake.ErrorCode {
 	case 0:
 	case kerr.UnsupportedSaslMechanism.Code:
-		return 0, refused("the broker offers only " + strings.Join(handshake.SupportedMechanisms, ", "))
+		return 0, refused("the broker offers only "+strings.Join(handshake.SupportedMechanisms, ", "), ErrMechanism)
 	case kerr.IllegalSaslState.Code:
 		return 0, refused("the broker does not take SASL on this port")
 	default:
 		return 0, refused(kerr.ErrorForCode(handshake.ErrorCode).Error())
 	}
-	done := false
+	token, done := first, false
 	for range maxSASLSteps {
 		response, err := ask(ctx, &kmsg.SASLAuthenticateRequest{SASLAuthBytes: token})
 		if errors.Is(err, io.EOF) {
-			return 0, refused("the broker closed the connection; check the credentials")
+			return 0, refused(ErrHungUp.Error(), ErrHungUp)
 		} else if err != nil {
 			return 0, err
 		}
@@ -139,10 +137,12 @@ func Authenticate(ctx context.Context, mechanism sasl.Mechanism, addr string,
 		if caching, ok := mechanism.(cachingMechanism); ok && resp.ErrorCode != 0 {
 			caching.refused()
 		}
-		if resp.ErrorCode != 0 && resp.ErrorMessage != nil {
-			return 0, refused(*resp.ErrorMessage)
-		} else if resp.ErrorCode != 0 {
-			return 0, refused(kerr.ErrorForCode(resp.ErrorCode).Error())
+		if err := kerr.ErrorForCode(resp.ErrorCode); err != nil {
+			reason := *cmp.Or(resp.ErrorMessage, new(err.Error()))
+			if errors.Is(err, kerr.SaslAuthenticationFailed) {
+				return 0, rejection(mechanism.Name(), first, reason)
+			}
+			return 0, refused(reason)
 		}
 		token = nil
 		if !done {

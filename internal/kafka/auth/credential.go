@@ -71,12 +71,28 @@ func saltFor(name, mechanism string) []byte {
 // maxPasswords is how many passwords one user may have at a time.
 const maxPasswords = 4
 
-// UsersFile follows a file of name:password lines. Empty lines and those that
+// UserList follows a file of name:password lines. Empty lines and those that
 // begin with # are skipped. A name may be listed again with another password.
-func UsersFile(path string, log *slog.Logger) (Users, error) {
+type UserList struct{ file *watched[*userTable] }
+
+// UsersFile fails unless the file lists a user now. Later, a file of nothing but comments removes the last one.
+func UsersFile(path string, log *slog.Logger) (*UserList, error) {
 	w, err := watch(log, func(contents [][]byte) (*userTable, error) { return parseUsers(string(contents[0])) }, path)
-	return func(name, mechanism string) []Credential { return w.get().credentials(name, mechanism) }, err
+	if err == nil && len(w.value.passwords) == 0 {
+		err = fmt.Errorf("%s: %w", path, errNoUsers)
+	}
+	return &UserList{w}, err
 }
+
+var errNoUsers = errors.New("the file lists no user: add a line name:password")
+
+// Credentials is the list as Users.
+func (l *UserList) Credentials(name, mechanism string) []Credential {
+	return l.file.get().credentials(name, mechanism)
+}
+
+// Passwords returns each user's passwords as the file has them now. The caller must not change them.
+func (l *UserList) Passwords() map[string][]string { return l.file.get().passwords }
 
 type userTable struct {
 	passwords map[string][]string
@@ -102,8 +118,8 @@ func parseUsers(text string) (*userTable, error) {
 			return nil, fmt.Errorf("line %d gives a user more than %d passwords", i+1, maxPasswords)
 		}
 	}
-	if len(t.passwords) == 0 {
-		return nil, errors.New("the file lists no user: add a line name:password")
+	if strings.TrimSpace(text) == "" { // as it is for a moment while it is written
+		return nil, errNoUsers
 	}
 	return t, nil
 }

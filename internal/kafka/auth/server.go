@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"cmp"
 	"crypto/hmac"
 	"crypto/rand"
 	"errors"
@@ -17,20 +18,52 @@ import (
 // errCredentials does not say which of the two was wrong.
 var errCredentials = errors.New("wrong user name or password")
 
+// ErrUnchecked says that a client's secret could be neither confirmed nor refuted. Its connection is closed with
+// no response, since clients take an authentication error as final.
+var ErrUnchecked = errors.New("the secret cannot be checked just now")
+
+// Presented is what a client has shown of itself by the end of an exchange.
+type Presented struct {
+	Mechanism string
+	User      string // under OAUTHBEARER, whom the client asks to act as, if anybody
+	Listed    bool   // the password is one that Server.Users has
+
+	Password   string // under PLAIN
+	Token      string // under OAUTHBEARER
+	Extensions map[string]string
+}
+
+// Admit has the last word on a client, and may wait. lifetime is how soon the client must authenticate again, or 0.
+type Admit func(Presented) (principal string, lifetime time.Duration, err error)
+
+// AdmitListed admits the users that the Server has, and no others.
+func AdmitListed(p Presented) (principal string, lifetime time.Duration, err error) {
+	if !p.Listed {
+		return "", 0, errCredentials
+	}
+	return p.User, 0, nil
+}
+
 // Server says how clients authenticate with SASL.
 type Server struct {
-	Mechanisms []string // of Plain, ScramSHA256 and ScramSHA512
-	Users      Users
+	Mechanisms []string // of Plain, ScramSHA256, ScramSHA512 and OAuthBearer
+	Users      Users    // may be nil unless SCRAM is offered
 	// Lifetime, if set, is how soon a client must authenticate again.
 	Lifetime time.Duration
 }
 
-// Session is the server's side of SASL on one connection. It does no I/O and is not
+// Session is the server's side of SASL on one connection. It does no I/O of its own and is not
 // safe for concurrent use. After any error, the caller sends the response that came
 // with it, if any, and closes the connection. Errors are fit for the log.
 type Session struct {
+	// Admit is AdmitListed at first.
+	Admit Admit
+	// Optional lets the client go without SASL.
+	Optional bool
+
 	server    *Server
 	principal string
+	lifetime  time.Duration
 	expires   time.Time
 
 	// The exchange under way.
@@ -40,12 +73,18 @@ type Session struct {
 }
 
 // NewSession begins a connection. A nil Server gives a session that needs no SASL, and refuses it.
-func (s *Server) NewSession() *Session { return &Session{server: s} }
+func (s *Server) NewSession() *Session { return &Session{Admit: AdmitListed, server: s} }
 
 // Ready reports whether requests other than ApiVersions and SASL's own may be served.
 func (s *Session) Ready() bool {
-	return s.server == nil || (s.principal != "" && s.mechanism == "" && (s.expires.IsZero() || time.Now().Before(s.expires)))
+	if s.server == nil {
+		return true
+	}
+	return (s.principal != "" || s.Optional) && s.mechanism == "" && (s.expires.IsZero() || time.Now().Before(s.expires))
 }
+
+// AwaitsToken reports whether the next frame is to bear an OAuth token, which may be longer than any password.
+func (s *Session) AwaitsToken() bool { return s.mechanism == OAuthBearer }
 
 // Principal is the name of the user who authenticated, or "".
 func (s *Session) Principal() string { return s.principal }
@@ -73,7 +112,7 @@ func (s *Session) Handshake(req *kmsg.SASLHandshakeRequest) (*kmsg.SASLHandshake
 	return resp, nil
 }
 
-// Authenticate responds to SaslAuthenticate.
+// Authenticate responds to SaslAuthenticate. With ErrUnchecked the response is not to be sent.
 func (s *Session) Authenticate(req *kmsg.SASLAuthenticateRequest) (*kmsg.SASLAuthenticateResponse, error) {
 	resp := &kmsg.SASLAuthenticateResponse{Version: req.Version}
 	if s.mechanism == "" {
@@ -85,57 +124,67 @@ func (s *Session) Authenticate(req *kmsg.SASLAuthenticateRequest) (*kmsg.SASLAut
 	if err != nil {
 		resp.ErrorCode, resp.ErrorMessage = kerr.SaslAuthenticationFailed.Code, kmsg.StringPtr("Authentication failed: "+err.Error())
 	} else if s.mechanism == "" {
-		resp.SessionLifetimeMillis = s.server.Lifetime.Milliseconds()
+		resp.SessionLifetimeMillis = s.lifetime.Milliseconds()
 	}
 	return resp, err
 }
 
 // Step takes the client's next token and returns the server's.
 func (s *Session) Step(token []byte) ([]byte, error) {
-	var response, user string
+	var response string
+	var presented Presented
 	var err error
-	if s.mechanism == Plain {
-		user, err = s.plain(string(token))
-	} else {
-		response, user, err = s.scram(string(token))
-	}
-	switch {
-	case err != nil:
-		return nil, err
-	case user == "": // more is to come
-	case s.principal != "" && user != s.principal:
-		return nil, errors.New("a connection cannot change its user")
+	switch s.mechanism {
+	case Plain:
+		presented, err = s.plain(string(token))
+	case OAuthBearer:
+		presented, err = parseBearer(string(token))
 	default:
-		*s = Session{server: s.server, principal: user}
-		if s.server.Lifetime > 0 {
-			s.expires = time.Now().Add(s.server.Lifetime)
+		response, presented.User, err = s.scram(string(token))
+		if err == nil && presented.User == "" { // more is to come
+			return []byte(response), nil
 		}
+		presented.Listed = true
+	}
+	if err != nil {
+		return nil, err
+	}
+	presented.Mechanism = s.mechanism
+	principal, lifetime, err := s.Admit(presented)
+	if err != nil {
+		return nil, err
+	}
+	if s.principal != "" && principal != s.principal {
+		return nil, errors.New("a connection cannot change its user")
+	}
+	*s = Session{Admit: s.Admit, server: s.server, principal: principal, lifetime: cmp.Or(lifetime, s.server.Lifetime)}
+	if s.lifetime > 0 {
+		s.expires = time.Now().Add(s.lifetime)
 	}
 	return []byte(response), nil
 }
 
-func (s *Session) plain(token string) (user string, err error) {
+func (s *Session) plain(token string) (Presented, error) {
 	parts := strings.Split(token, "\x00")
 	if len(parts) != 3 || parts[1] == "" {
-		return "", errors.New("malformed PLAIN message")
+		return Presented{}, errors.New("malformed PLAIN message")
 	}
-	actAs, user, password := parts[0], parts[1], parts[2]
-	if actAs != "" && actAs != user {
-		return "", errors.New("a user cannot act as another")
+	actAs, presented := parts[0], Presented{User: parts[1], Password: parts[2]}
+	if actAs != "" && actAs != presented.User {
+		return Presented{}, errors.New("a user cannot act as another")
+	}
+	if s.server.Users == nil {
+		return presented, nil
 	}
 	// Both kinds are always derived, so that the time taken does not tell who exists.
-	matched := false
 	for _, mechanism := range []string{ScramSHA256, ScramSHA512} {
-		credentials := s.credentials(user, mechanism)
-		given := newCredential(mechanism, password, credentials[0].Salt, credentials[0].Iterations)
+		credentials := s.credentials(presented.User, mechanism)
+		given := newCredential(mechanism, presented.Password, credentials[0].Salt, credentials[0].Iterations)
 		for _, known := range credentials {
-			matched = hmac.Equal(given.StoredKey, known.StoredKey) || matched
+			presented.Listed = hmac.Equal(given.StoredKey, known.StoredKey) || presented.Listed
 		}
 	}
-	if !matched {
-		return "", errCredentials
-	}
-	return user, nil
+	return presented, nil
 }
 
 // credentials gives an unknown user one that nothing matches.

@@ -172,4 +172,4 @@ func (s *Store) Leased() bool { return true }
 func (s *Store) Refusal() error { return nil }
 
 // SetProbe has no use here, where no spool of another sidecar can be ahead.
-func (s *Store) SetProbe(func(context.Context, store.Partition) bool) {}
+func (s *Store) SetProbe(func(context.Context, store.OutboxKey) bool) {}

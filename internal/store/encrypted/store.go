@@ -41,7 +41,7 @@ type unchanged interface {
 	LaneKeys(ctx context.Context, since time.Time, visit func([]store.LaneKey) error) error
 	Moves() <-chan struct{}
 	Leased() bool
-	SetProbe(writable func(context.Context, store.Partition) bool)
+	SetProbe(writable func(context.Context, store.OutboxKey) bool)
 	Groups(ctx context.Context) ([]store.Group, error)
 	Usage(ctx context.Context) (store.Usage, error)
 	Erase(ctx context.Context) (kept string, err error)

@@ -41,7 +41,13 @@ func (s *Store) Commit(ctx context.Context, tx *store.Tx) error {
 	if err := tx.Check(); err != nil {
 		return err
 	}
-	return s.submit(ctx, change{Tx: tx})
+	err := s.submit(ctx, change{Tx: tx})
+	if errors.Is(err, store.ErrNeedsFormat2) {
+		if nameless := tx.WithoutNames(); nameless != nil {
+			return s.submit(ctx, change{Tx: nameless})
+		}
+	}
+	return err
 }
 
 func (s *Store) submit(ctx context.Context, tx change) error {

@@ -19,7 +19,7 @@ import (
 // sidecar could write to its partition, is overtaken.
 type order struct {
 	waiting  atomic.Bool // as of the last renewal
-	writable atomic.Pointer[func(context.Context, store.Partition) bool]
+	writable atomic.Pointer[func(context.Context, store.OutboxKey) bool]
 }
 
 // A standstill is a spool ahead that has not changed, although its owner lives and the partition is writable.
@@ -29,7 +29,7 @@ type standstill struct {
 }
 
 // SetProbe implements store.Custody.
-func (s *Store) SetProbe(writable func(context.Context, store.Partition) bool) {
+func (s *Store) SetProbe(writable func(context.Context, store.OutboxKey) bool) {
 	s.order.writable.Store(&writable)
 }
 
@@ -71,7 +71,7 @@ func (s *Store) findStandstills(before map[store.OutboxKey]standstill) map[store
 			continue
 		}
 		probes.Go(func() {
-			if !(*writable)(s.ctx, p.Partition) {
+			if !(*writable)(s.ctx, p) {
 				return
 			}
 			still := before[p]

@@ -43,7 +43,7 @@ type Announcer struct {
 
 	mu     sync.Mutex
 	spools map[spoolKey]*spool
-	copied map[store.Partition]bool // outboxes that have new copies
+	copied map[store.OutboxKey]bool // outboxes that have new copies
 	kick   chan struct{}
 }
 
@@ -52,7 +52,7 @@ func New(options Options) *Announcer {
 	options.tick = cmp.Or(options.tick, time.Second)
 	a := &Announcer{
 		store: options.Store, options: options, log: logx.Limited(cmp.Or(options.Logger, slog.New(slog.DiscardHandler))),
-		spools: map[spoolKey]*spool{}, copied: map[store.Partition]bool{}, kick: make(chan struct{}, 1),
+		spools: map[spoolKey]*spool{}, copied: map[store.OutboxKey]bool{}, kick: make(chan struct{}, 1),
 		calls: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "weir_webhook_calls_total", Help: "Calls of rules' webhooks, by result: ok or failed.",
 		}, []string{"team", "result"}),
@@ -64,7 +64,7 @@ func New(options Options) *Announcer {
 }
 
 // wakeLater has Run wake an outbox that may have new copies.
-func (a *Announcer) wakeLater(outbox store.Partition) {
+func (a *Announcer) wakeLater(outbox store.OutboxKey) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.copied[outbox] = true
@@ -75,7 +75,7 @@ func (a *Announcer) wakeLater(outbox store.Partition) {
 }
 
 // Run calls the webhooks until ctx ends, and calls wake for each outbox that has new copies.
-func (a *Announcer) Run(ctx context.Context, wake func(store.Partition)) {
+func (a *Announcer) Run(ctx context.Context, wake func(store.OutboxKey)) {
 	hooks := newHooks(a)
 	defer hooks.running.Wait()
 	hooks.running.Go(func() { a.wakeOutboxes(ctx, wake) })
@@ -108,7 +108,7 @@ func (a *Announcer) Run(ctx context.Context, wake func(store.Partition)) {
 func makesCopies(r *policy.Rule) bool { return r.DeadLetterTopic != "" }
 
 // wakeOutboxes is apart from CommitWith, whose caller may be the very owner that is woken.
-func (a *Announcer) wakeOutboxes(ctx context.Context, wake func(store.Partition)) {
+func (a *Announcer) wakeOutboxes(ctx context.Context, wake func(store.OutboxKey)) {
 	for {
 		select {
 		case <-ctx.Done():
@@ -117,7 +117,7 @@ func (a *Announcer) wakeOutboxes(ctx context.Context, wake func(store.Partition)
 		}
 		a.mu.Lock()
 		copied := a.copied
-		a.copied = map[store.Partition]bool{}
+		a.copied = map[store.OutboxKey]bool{}
 		a.mu.Unlock()
 		for p := range copied {
 			wake(p)

@@ -94,7 +94,7 @@ func newFixture(t *testing.T) *fixture {
 	return f
 }
 
-func (f *fixture) run(s *Announcer, wake func(store.Partition)) (stop func()) {
+func (f *fixture) run(s *Announcer, wake func(store.OutboxKey)) (stop func()) {
 	ctx, cancel := context.WithCancel(f.Context())
 	var running sync.WaitGroup
 	running.Go(func() { s.Run(ctx, wake) })
@@ -247,7 +247,7 @@ func TestCopiesJoinTheCommitOfTheirDeadLetters(t *testing.T) {
 	rule.DeadLetterTopic = "dead"
 	f.options.Policies.Store(policy.Everything(rule))
 	s, woken := New(f.options), make(chan store.Partition, 9)
-	f.run(s, func(p store.Partition) { woken <- p })
+	f.run(s, func(p store.OutboxKey) { woken <- p.Partition })
 
 	sent := storetest.Entry(store.Outbox, orders, "")
 	sent.Batch = wire.NewBatch(wire.CodecGzip, []wire.Record{{Value: []byte("v"), Headers: []wire.Header{header("trace", "1"), header(connectPrefix+"topic", "older")}}})

@@ -112,7 +112,7 @@ func (n *Announcements) commitCopies(ctx context.Context, to store.Committer, tx
 	whole.Notes = slices.Concat(tx.Notes, n.Notices)
 	err := to.Commit(ctx, &whole)
 	for i := range n.Copies { // a commit whose outcome is unknown may have added them too
-		n.announcer.wakeLater(n.Copies[i].Partition)
+		n.announcer.wakeLater(n.Copies[i].OutboxKey())
 	}
 	return err
 }

@@ -47,6 +47,7 @@ func copies(e *store.Entry, to store.Partition) (entries []store.Entry) {
 		copied := store.Entry{Batch: wire.NewBatch(codec, batch), Meta: store.Meta{
 			ID: store.NewEntryID(now), State: store.Outbox, Partition: to, Records: int32(len(batch)),
 			Copy: true, DropInvalid: true, // the dead letter itself stays
+			Principal: e.Principal, SharedCredential: e.SharedCredential,
 			Team: e.Team, Client: e.Client, Reason: store.ReasonCopy, Time: now, Changed: now,
 		}}
 		copied.Bytes = int32(len(copied.Batch))

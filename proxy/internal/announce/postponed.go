@@ -63,7 +63,7 @@ func (a *Announcer) copyNow(ctx context.Context, note store.Note) error {
 	if err := a.checkRoom(ctx, tx.Add); err != nil {
 		return err
 	}
-	defer a.wakeLater(to)
+	defer a.wakeLater(store.OutboxKey{Partition: to, Principal: found[0].OutboxKey().Principal})
 	return a.store.Commit(ctx, &tx)
 }
 

@@ -32,12 +32,14 @@ type Options struct {
 	Fresh func(store.LaneKey) bool
 }
 
-// Owner is the only writer to a partition under any rule. It is not safe for concurrent use.
+// Owner is one credential's only writer to a partition under any rule. It is not safe for concurrent use.
 type Owner struct {
 	host    host
 	foreign func(int64) bool
 	fresh   func(store.LaneKey) bool
 	outbox  *outbox.Outbox
+	// principal is whose credential it writes under; "" is the sidecar's own. Each has an owner of its own.
+	principal string
 
 	lanes map[laneKey]*lane
 	// active holds every lane that is not idle, and some that have become so, in a repeatable order.
@@ -49,13 +51,14 @@ type Owner struct {
 	told     idempotency.Condition // what the lanes last acted on
 }
 
-// laneKey names an idempotent producer's lane, or the stamped lane of a team and client ID, whose batches can be merged.
+// laneKey names an idempotent producer's lane, or the stamped lane of a team, client ID and principal, whose batches can be merged.
 // Clients under acks=0 have one of their own, since their batches must outwait what would give the others an error.
 type laneKey struct {
 	producer store.LaneKey
 	stamped  bool
 	team     string
 	client   string
+	sender   string // its principal, which under a shared credential is not the owner's
 	unheard  bool
 }
 
@@ -69,6 +72,7 @@ type lane struct {
 func New(opts Options) *Owner {
 	o := &Owner{foreign: opts.Foreign, fresh: opts.Fresh, lanes: map[laneKey]*lane{}}
 	o.host = host{Host: opts.Host, owner: o, partition: opts.Backlog.Partition}
+	o.principal = opts.Backlog.Principal
 	o.health.breaker = opts.Breaker
 	o.outbox = outbox.New(&o.host, opts.Backlog)
 	return o
@@ -76,7 +80,7 @@ func New(opts Options) *Owner {
 
 // Submit hands a batch to its lane, which will respond to it.
 func (o *Owner) Submit(s *delivery.Submission) {
-	key := laneKey{stamped: true, team: s.Rule.Team, client: s.Client, unheard: s.Unheard}
+	key := laneKey{stamped: true, team: s.Rule.Team, client: s.Client, sender: s.Principal, unheard: s.Unheard}
 	if s.Batch.Idempotent() {
 		key = o.keyOf(s.Batch)
 	}
@@ -117,7 +121,7 @@ func (o *Owner) Diverts(b wire.Batch) (diverted, known bool) {
 }
 
 func (o *Owner) keyOf(b wire.Batch) laneKey {
-	return laneKey{producer: store.LaneKey{Partition: o.host.partition, Scope: o.host.Scope(), ProducerID: b.ProducerID()}}
+	return laneKey{producer: store.LaneKey{Partition: o.host.partition, Scope: o.host.Scope(), ProducerID: b.ProducerID(), Principal: o.principal}}
 }
 
 // lane returns nil if there is no room for another.
@@ -138,7 +142,7 @@ func (o *Owner) lane(key laneKey) *lane {
 
 func (o *Owner) newLane(key laneKey) *idempotency.Lane {
 	if key.stamped {
-		return idempotency.NewStamped(&o.host, o.host.partition)
+		return idempotency.NewStamped(&o.host, store.OutboxKey{Partition: o.host.partition, Principal: o.principal})
 	}
 	foreign := o.foreign(key.producer.ProducerID)
 	fresh := o.fresh != nil && o.fresh(key.producer) // which it is no longer, once its record has been asked for

@@ -119,8 +119,8 @@ func (e *Engine) each(f func(*host)) {
 }
 
 // Wake says that somebody else has changed a partition's outbox. It tries at once, even in an outage.
-func (e *Engine) Wake(p store.Partition) {
-	e.with(store.Backlog{Partition: p}, func(h *host) { h.owner.OutboxChanged(false) })
+func (e *Engine) Wake(outbox store.OutboxKey) {
+	e.with(store.Backlog{Partition: outbox.Partition}, func(h *host) { h.owner.OutboxChanged(false) })
 }
 
 // PartitionStatus describes a partition that is not simply healthy.

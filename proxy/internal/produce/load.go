@@ -40,7 +40,8 @@ func (e *Engine) startOnSharedStore() {
 }
 
 // writable reports whether a partition's leader responds, and none of its replicas is missing.
-func (e *Engine) writable(ctx context.Context, p store.Partition) bool {
+func (e *Engine) writable(ctx context.Context, outbox store.OutboxKey) bool {
+	p := outbox.Partition
 	h := e.find(p)
 	if h == nil || !h.leaderResponds(ctx) {
 		return false

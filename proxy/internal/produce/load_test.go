@@ -22,7 +22,7 @@ type endlessStore struct {
 
 func (s endlessStore) Moves() <-chan struct{} { return s.moves }
 
-func (endlessStore) SetProbe(func(context.Context, store.Partition) bool) {}
+func (endlessStore) SetProbe(func(context.Context, store.OutboxKey) bool) {}
 
 func (endlessStore) Outboxes(context.Context) ([]store.Backlog, error) { return nil, nil }
 

@@ -90,7 +90,7 @@ func (h *host) sendShared(a delivery.Attempt, done isolatedDone) {
 func (h *host) restoreNewer(ctx context.Context, a *delivery.Attempt, o delivery.Outcome) delivery.Outcome {
 	restored, err := h.engine.replays.Restore(ctx, h.partition, a)
 	if restored {
-		h.engine.Wake(h.partition)
+		h.engine.Wake(store.OutboxKey{Partition: h.partition})
 		h.engine.log.Warn("a value was written while a replay of an older one was on its way; writing it again, so that it stays its key's last",
 			"topic", h.partition.Topic, "partition", h.partition.Index)
 	}

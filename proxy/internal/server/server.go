@@ -119,7 +119,7 @@ func New(opts Options) (*Server, error) {
 func (s *Server) Traffic() (seen []guarantee.Traffic, unlisted int64) { return s.gate.Traffic() }
 
 // Wake says that somebody else, such as a replay, has changed a partition's outbox.
-func (s *Server) Wake(partition store.Partition) { s.engine.Wake(partition) }
+func (s *Server) Wake(outbox store.OutboxKey) { s.engine.Wake(outbox) }
 
 // ReportFailure stores a record that a service failed on as a dead letter. The ID is zero for a repeated report.
 func (s *Server) ReportFailure(ctx context.Context, failure dlq.Failure) (dlq.RecordID, error) {

@@ -8,6 +8,7 @@
  * @property {string} topic
  * @property {number} partition
  * @property {string} team
+ * @property {string} [principal]
  * @property {string} client
  * @property {string} reason
  * @property {string} error

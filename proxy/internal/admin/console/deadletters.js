@@ -61,7 +61,7 @@ function filterForm(filter, go) {
   const choice = (name, any, choices) => element('select', {name, id: name}, element('option', {value: ''}, any),
     ...choices.map(value => element('option', {value, selected: filter.get(name) === value}, value)));
   const form = element('form', {className: 'card filters', role: 'search'},
-    labelled('Topic', text('topic', 'payments.*')), labelled('Team', text('team')),
+    labelled('Topic', text('topic', 'payments.*')), labelled('Team', text('team')), labelled('Principal', text('principal')),
     labelled('Reason', choice('reason', 'any', Object.keys(reasons))), labelled('State', choice('state', 'pending', ['dead', 'outbox', 'replayed'])),
     labelled('Key', text('key')), labelled('Since', text('since', '2h, or a time')), labelled('Until', text('until', '15m, or a time')),
     box('row', element('button', {className: 'primary', id: 'apply'}, 'Filter'), button('Clear', () => go('#/letters'))));

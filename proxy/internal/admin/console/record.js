@@ -22,7 +22,8 @@ export async function record({id, go}) {
   const details = card('Details', facts([
     ['State', span('', stateBadge(r), ' ', stateMeanings[r.state])],
     ['Topic', `${r.topic}, partition ${r.partition}`], ['Reason', `${r.reason}: ${reasons[r.reason] ?? ''}`], ['Error', r.error],
-    ['Team', r.team], ['Client', r.client], ['Consumer', r.offset !== undefined && `group ${r.group}, at offset ${r.offset}`],
+    ['Team', r.team], ['Client', r.client], ['Principal', r.principal],
+    ['Consumer', r.offset !== undefined && `group ${r.group}, at offset ${r.offset}`],
     ['Attempts', String(r.attempts)], ['Stored', when(r.time)],
     ['Replays', !!r.replays && `${r.replays}, to ${r.sent_to ?? 'its own topic'}${r.sent_to_partition === undefined ? '' : `, partition ${r.sent_to_partition}`}`], ['Changed', r.changed && when(r.changed)],
   ]));

@@ -105,6 +105,7 @@ func describeRecord(r *dlq.Record, format string) string {
 	field("Error", r.Error)
 	field("Team", ui.Printable(r.Team))
 	field("Client", ui.Printable(r.Client))
+	field("Principal", ui.Printable(r.Principal))
 	if r.Offset != nil {
 		field("Consumer", fmt.Sprintf("group %s, at offset %d", ui.Printable(r.Group), *r.Offset))
 	}

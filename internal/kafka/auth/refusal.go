@@ -1,0 +1,62 @@
+package auth
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+)
+
+// An error of Authenticate that wraps ErrAuthentication may wrap these as well.
+var (
+	// ErrRejected says that the broker has looked at the credentials, and said no.
+	ErrRejected = errors.New("the broker rejects the credentials")
+	// ErrRevoked comes with ErrRejected, unless the credentials may only have expired.
+	ErrRevoked = errors.New("the credentials are wrong or revoked")
+	// ErrHungUp says that the broker closed the connection in place of a verdict. Some say no like that, and any may be stopping.
+	ErrHungUp = errors.New("the broker closed the connection; check the credentials")
+	// ErrMechanism says that the broker does not offer the mechanism.
+	ErrMechanism = errors.New("the broker does not offer the mechanism")
+)
+
+// refusal has the broker's own words for a message, and its kinds for errors.Is.
+type refusal struct {
+	mechanism, reason string
+	kinds             []error
+}
+
+func (r refusal) Error() string {
+	return fmt.Sprintf("%v with %s: %s", ErrAuthentication, r.mechanism, r.reason)
+}
+
+func (r refusal) Unwrap() []error { return append([]error{ErrAuthentication}, r.kinds...) }
+
+// Reason returns the broker's own words in an error of Authenticate, or "".
+func Reason(err error) string {
+	r, _ := errors.AsType[refusal](err)
+	return strings.TrimPrefix(r.reason, "Authentication failed: ")
+}
+
+// Persistent returns an ErrHungUp that has come too often to be chance as the rejection that it stands for.
+func Persistent(hungUp error) error {
+	r, _ := errors.AsType[refusal](hungUp)
+	return rejection(r.mechanism, nil, r.reason)
+}
+
+// rejection sorts SASL_AUTHENTICATION_FAILED, which brokers send for any cause. first is the client's first message.
+func rejection(mechanism string, first []byte, reason string) error {
+	words := strings.ToLower(reason)
+	lapsed := strings.Contains(words, "expired") || strings.Contains(words, "too many connects") // the second is MSK's limit
+	switch mechanism {
+	case OAuthBearer:
+		presented, _ := parseBearer(string(first))
+		claims, _ := ReadClaims(presented.Token)
+		lapsed = lapsed || !claims.Expires.After(time.Now())
+	case GSSAPI: // the KDC has just vouched for the principal, so the fault lies with a clock or the broker's key
+		lapsed = true
+	}
+	if lapsed {
+		return refusal{mechanism, reason, []error{ErrRejected}}
+	}
+	return refusal{mechanism, reason, []error{ErrRejected, ErrRevoked}}
+}
