@@ -22,7 +22,8 @@ const (
 	Unknown      Risk = "unknown"       // the topic's settings could not be read, or leave something out
 )
 
-const grantDescribeConfigs = "grant the sidecar's principal DescribeConfigs on the topic"
+// GrantDescribeConfigs is the remedy for settings that the sidecar may not read.
+const GrantDescribeConfigs = "grant the sidecar's principal DescribeConfigs on the topic"
 
 // Finding is one cause of a risk, and the line that would remove it.
 type Finding struct {
@@ -115,7 +116,7 @@ func (a *assessment) refusals() {
 		a.add(Refused, "the topic is weaker than the rule: "+shortfall, a.strengthen(a.Rule.Require))
 	}
 	if errors.Is(a.SettingsErr, upstream.ErrSettingsDenied) && a.Rule.Require != (policy.Require{}) {
-		a.add(Refused, a.SettingsErr.Error()+", so it cannot check require", grantDescribeConfigs)
+		a.add(Refused, a.SettingsErr.Error()+", so it cannot check require", GrantDescribeConfigs)
 	}
 }
 
@@ -182,7 +183,7 @@ func (a *assessment) state() {
 	untold := "the cluster does not tell the topic's cleanup.policy"
 	mend := "if it is compacted: " + a.inRule("on_exhausted: retry_later")
 	if errors.Is(a.SettingsErr, upstream.ErrSettingsDenied) {
-		untold, mend = "DescribeConfigs is denied", grantDescribeConfigs+"; or, "+mend
+		untold, mend = "DescribeConfigs is denied", GrantDescribeConfigs+"; or, "+mend
 	}
 	switch state := a.State(); {
 	case state == policy.CompactedTopic:
@@ -199,7 +200,7 @@ func (a *assessment) topic() {
 	if a.SettingsErr != nil {
 		mend := "let the sidecar reach the cluster"
 		if errors.Is(a.SettingsErr, upstream.ErrSettingsDenied) {
-			mend = grantDescribeConfigs
+			mend = GrantDescribeConfigs
 		} else if errors.Is(a.SettingsErr, upstream.ErrSettingsUnsupported) {
 			mend = askProvider
 		}

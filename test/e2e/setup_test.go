@@ -137,7 +137,7 @@ func TestDoctorOnCredentialsAndPermissions(t *testing.T) {
 	watching := login("second-secret")
 	watching.Rule = "consumer: {groups: [audit, 'other-*']}"
 	checkFindings(t, harness.NewSidecar(t, harness.Addr(addr), watching), strings.Fields("--group ledger --transactional-id till-1 --transactional-id till-2"), 1,
-		"ok    group ledger", "fail  group audit", "ok    transactional ID till-1", "fail  transactional ID till-2", "principal Write on it")
+		"ok    group ledger", "fail  group audit", "ok    transactional ID till-1", "fail  transactional ID till-2", "principal Write on the transactional ID")
 }
 
 func TestDoctorOnRedis(t *testing.T) {

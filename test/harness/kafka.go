@@ -21,6 +21,7 @@ type KafkaOptions struct {
 	ClientOptions []kgo.Opt // TLS or SASL, for checking that a broker is ready
 	// FullSpeed runs the JVM as Kafka's own scripts do, for benchmarks. The default starts sooner.
 	FullSpeed bool
+	JVM       []string // further options for the brokers' JVMs
 }
 
 var (
@@ -70,7 +71,7 @@ func StartKafka(t testing.TB, options KafkaOptions) *Cluster {
 		settings := append(kafkaSettings(b, FreeAddr(t), voters, cmp.Or(options.Protocol, "PLAINTEXT")), options.Set...)
 		file := WriteFile(t, filepath.Join(filepath.Dir(b.DataDir), "server.properties"), strings.Join(settings, "\n"))
 		MustRun(t, Java(t, "kafka.tools.StorageTool", "format", "--cluster-id", "d2Vpci10ZXN0LWNsdXN0ZQ", "--config", file))
-		command := java(t, jvm, "kafka.Kafka", []string{file})
+		command := java(t, slices.Concat(jvm, options.JVM), "kafka.Kafka", []string{file})
 		command.Name = fmt.Sprintf("kafka %d", b.ID)
 		b.Process = newProcess(t, command, func() error { return listsBrokers(b.Addr, 1, options.ClientOptions) })
 	}

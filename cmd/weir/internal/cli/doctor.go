@@ -31,8 +31,8 @@ func doctorCommand() *cobra.Command {
 			if options.Timeout <= 0 {
 				return ui.Usagef("--timeout must be above zero")
 			}
-			if slices.Contains(slices.Concat(options.Groups, options.TransactionalIDs), "") {
-				return ui.Usagef("--group or --transactional-id is empty; give it a name or leave it out")
+			if slices.Contains(slices.Concat(options.Topics, options.Groups, options.TransactionalIDs), "") {
+				return ui.Usagef("--topic, --group or --transactional-id is empty; give it a name or leave it out")
 			}
 			cfg, err := config.Load(path)
 			if err != nil {
@@ -59,6 +59,7 @@ func doctorCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&path, "config", defaultConfigFile, "the sidecar's configuration")
 	flags.DurationVar(&options.Timeout, "timeout", 30*time.Second, "how long to wait for Redis, and for the brokers")
+	flags.StringArrayVar(&options.Topics, "topic", nil, "a `topic` that the service writes to, which the cluster may be hiding; may be repeated")
 	flags.StringArrayVar(&options.Groups, "group", nil, "a consumer `group` that the service uses, besides those that rules name; may be repeated")
 	flags.StringArrayVar(&options.TransactionalIDs, "transactional-id", nil, "a transactional `ID` that the service uses; may be repeated")
 	flags.BoolVar(&strict, "strict", false, "fail on warnings too")

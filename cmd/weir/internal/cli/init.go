@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -39,9 +40,7 @@ policies: policies
 
 upstream:
   brokers: %s
-  # tls: {ca_file: ca.pem}
-  # sasl: {mechanism: SCRAM-SHA-512, username: weir, password_file: kafka.password}
-`
+%s`
 
 const starterPolicy = `# One team's rules. The first that matches a topic applies. 'weir policy schema policy' lists every key.
 team: %q
@@ -66,14 +65,27 @@ func initCommand() *cobra.Command {
 	var (
 		brokers, topics     []string
 		team, listen, admin string
+		kind, user          string
 	)
 	cmd := &cobra.Command{
-		Use:     "init [FOLDER] --brokers HOST:PORT",
-		Short:   "Write a starting proxy.yaml and team file",
-		Long:    "Write proxy.yaml and policies/TEAM.yaml into a folder, by default this one. No file is overwritten.\nA new key for the store goes into store.key, which is added to the folder's .gitignore.",
-		Example: "  weir init --brokers kafka-1:9092,kafka-2:9092 --team payments --topics 'payments.*'",
-		Args:    cobra.MaximumNArgs(1),
+		Use:   "init [FOLDER] --brokers HOST:PORT",
+		Short: "Write a starting proxy.yaml and team file",
+		Long:  "Write proxy.yaml and policies/TEAM.yaml into a folder, by default this one. No file is overwritten.\nA new key for the store goes into store.key, which is added to the folder's .gitignore.",
+		Example: "  weir init --brokers kafka-1:9092,kafka-2:9092 --team payments --topics 'payments.*'\n" +
+			"  weir init --for confluent --brokers HOST:9092 --user API_KEY",
+		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			vendor, known := starterVendors[strings.ToLower(kind)]
+			if !known {
+				return ui.Usagef("--for %q is not one of msk, confluent, eventhubs and redpanda; leave it out for any other cluster", kind)
+			}
+			if user != "" && vendor.user == "" {
+				return ui.Usagef("--user goes with --for confluent or --for redpanda")
+			}
+			toFill := vendor.toFill(len(brokers) > 0, user != "")
+			if len(brokers) == 0 && kind != "" {
+				brokers = []string{placeholderBroker}
+			}
 			if len(brokers) == 0 {
 				return ui.Usagef("say where the cluster is with --brokers HOST:PORT; without a cluster, try 'weir dev'")
 			}
@@ -83,9 +95,10 @@ func initCommand() *cobra.Command {
 			if err := checkNotOwnUpstream(listen, brokers); err != nil {
 				return err
 			}
+			security := strings.Replace(vendor.security, "USER", strconv.Quote(cmp.Or(user, vendor.user)), 1)
 			files := []starterFile{
-				{defaultConfigFile, fmt.Sprintf(starterConfig, listen, admin, yamlList(brokers))},
-				{filepath.Join("policies", team+".yaml"), fmt.Sprintf(starterPolicy, team, yamlList(topics))},
+				{defaultConfigFile, fmt.Sprintf(starterConfig, listen, admin, yamlList(brokers), security)},
+				{filepath.Join("policies", team+".yaml"), fmt.Sprintf(starterPolicy, team, yamlList(topics)) + vendor.rule},
 			}
 			if err := tryStarter(files); err != nil {
 				return err
@@ -97,14 +110,21 @@ func initCommand() *cobra.Command {
 			if err := writeStoreKey(dir); err != nil {
 				return err
 			}
+			if vendor.password != "" {
+				if err := touchPasswordFile(dir); err != nil {
+					return err
+				}
+			}
 			path := ui.Printable(filepath.Join(dir, defaultConfigFile))
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "Wrote %s and %s. Keep a copy of store.key beside them. Next:\n  weir doctor --config %[1]s\n  weir proxy --config %[1]s\nThen give your service %[3]s as its bootstrap address.\n",
-				path, ui.Printable(filepath.Join(dir, files[1].path)), listen)
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "Wrote %[1]s and %[2]s. Keep a copy of store.key beside them. Next:\n%[4]s  weir doctor --config %[1]s\n  weir proxy --config %[1]s\nThen give your service %[3]s as its bootstrap address.\n",
+				path, ui.Printable(filepath.Join(dir, files[1].path)), listen, toFill)
 			return err
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringSliceVar(&brokers, "brokers", nil, "the cluster's bootstrap addresses (required)")
+	flags.StringSliceVar(&brokers, "brokers", nil, "the cluster's bootstrap addresses (required, unless --for leaves them to fill in)")
+	flags.StringVar(&kind, "for", "", "write TLS and SASL for a managed `cluster`: msk, confluent, eventhubs or redpanda")
+	flags.StringVar(&user, "user", "", "with --for, Confluent's API key or Redpanda's user `name`")
 	flags.StringVar(&team, "team", "default", "the team that owns the rule")
 	flags.StringSliceVar(&topics, "topics", []string{"*"}, "the topics or patterns that the rule covers")
 	flags.StringVar(&listen, "listen", config.Default().Listen, "the sidecar's address for clients")

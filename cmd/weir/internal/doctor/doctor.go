@@ -43,13 +43,14 @@ type Finding struct {
 type Options struct {
 	// Timeout is what the store and the cluster each get to respond.
 	Timeout time.Duration
-	// Groups and TransactionalIDs are those that the sidecar's clients will use.
-	Groups, TransactionalIDs []string
+	// Topics, Groups and TransactionalIDs are those that the sidecar's clients will use.
+	Topics, Groups, TransactionalIDs []string
 }
 
 type doctor struct {
 	Options
 	running  bool // a sidecar with this configuration is
+	vendor   vendor
 	cfg      *config.Config
 	log      *slog.Logger
 	findings []Finding

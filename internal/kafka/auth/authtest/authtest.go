@@ -1,4 +1,4 @@
-// Package authtest makes certificates for tests.
+// Package authtest makes certificates for tests, and checks signatures as MSK does.
 package authtest
 
 import (

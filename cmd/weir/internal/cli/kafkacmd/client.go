@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"slices"
@@ -15,7 +16,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weirmq/weir/cmd/weir/internal/cli/ui"
+	"github.com/weirmq/weir/config"
 	"github.com/weirmq/weir/internal/kafka/auth"
+	"github.com/weirmq/weir/proxy"
 )
 
 // clusterFlags are the flags of every command that speaks Kafka's protocol.
@@ -27,11 +30,15 @@ type clusterFlags struct {
 	useTLS bool
 	tls    auth.TLSFiles
 	login  auth.Login
+
+	upstreamOf string // a proxy.yaml
+	given      func(flag string) bool
 }
 
 // register adds the flags to cmd and to the commands under it.
 func (f *clusterFlags) register(cmd *cobra.Command) {
 	flags := cmd.PersistentFlags()
+	f.given = flags.Changed
 	flags.StringSliceVar(&f.bootstrap, "bootstrap", []string{"127.0.0.1:9092"}, "address of a sidecar or broker")
 	flags.StringVar(&f.clientID, "client-id", "weir-cli", "client ID to present")
 	flags.DurationVar(&f.timeout, "timeout", 30*time.Second, "how long to wait for the cluster")
@@ -41,7 +48,8 @@ func (f *clusterFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.tls.KeyFile, "key-file", "", "`file` with that certificate's key")
 	flags.StringVar(&f.login.Username, "user", "", "authenticate with SASL under this `name`")
 	flags.StringVar(&f.login.PasswordFile, "password-file", "", "`file` with the user's password (default: $WEIR_PASSWORD)")
-	flags.StringVar(&f.login.Mechanism, "mechanism", "", "SASL mechanism: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512 (default: SCRAM-SHA-256)")
+	flags.StringVar(&f.login.Mechanism, "mechanism", "", "SASL mechanism: PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or AWS_MSK_IAM (default: SCRAM-SHA-256)")
+	flags.StringVar(&f.upstreamOf, "upstream-of", "", "go straight to the cluster of this proxy.yaml `file`, with its TLS and its SASL of any mechanism")
 }
 
 func (f *clusterFlags) client(options ...kgo.Opt) (*kgo.Client, error) {
@@ -57,7 +65,36 @@ func (f *clusterFlags) client(options ...kgo.Opt) (*kgo.Client, error) {
 	return client, nil
 }
 
+// asSidecar reaches the cluster as the sidecar with the configuration in --upstream-of does.
+func (f *clusterFlags) asSidecar() ([]kgo.Opt, error) {
+	for _, name := range []string{"bootstrap", "tls", "ca-file", "cert-file", "key-file", "user", "password-file", "mechanism"} {
+		if f.given(name) {
+			return nil, fmt.Errorf("--upstream-of gives the addresses, TLS and SASL; leave out --%s", name)
+		}
+	}
+	cfg, err := config.Load(f.upstreamOf)
+	if err != nil {
+		return nil, err
+	}
+	cluster, err := proxy.CheckCredentials(cfg)
+	if err != nil {
+		return nil, err
+	}
+	f.bootstrap = cluster.Seeds // for messages
+	options := []kgo.Opt{kgo.SeedBrokers(cluster.Seeds...)}
+	if cluster.TLS != nil {
+		options = append(options, kgo.DialTLSConfig(cluster.TLS.Config("")))
+	}
+	if cluster.SASL != nil {
+		options = append(options, kgo.SASL(cluster.SASL))
+	}
+	return options, nil
+}
+
 func (f *clusterFlags) security() (options []kgo.Opt, err error) {
+	if f.upstreamOf != "" {
+		return f.asSidecar()
+	}
 	if f.useTLS || f.tls != (auth.TLSFiles{}) {
 		secure, err := auth.NewClientTLS(f.tls, "", nil)
 		if err != nil {
@@ -70,7 +107,14 @@ func (f *clusterFlags) security() (options []kgo.Opt, err error) {
 		return options, nil
 	}
 	login.Mechanism, login.Password = strings.ToUpper(cmp.Or(login.Mechanism, auth.ScramSHA256)), os.Getenv("WEIR_PASSWORD")
-	if login.Username == "" || login.Password+login.PasswordFile == "" {
+	switch {
+	case login.Mechanism == auth.OAuthBearer || login.Mechanism == auth.GSSAPI:
+		return nil, fmt.Errorf("%s takes its settings from a proxy.yaml; name that with --upstream-of", login.Mechanism)
+	case login.Mechanism == auth.AWSMSKIAM:
+		if login.Username+login.PasswordFile != "" {
+			return nil, errors.New("AWS_MSK_IAM takes its credentials from the AWS SDK's chain; leave out --user and --password-file")
+		}
+	case login.Username == "" || login.Password+login.PasswordFile == "":
 		return nil, errors.New("authenticating takes --user, and --password-file or the variable WEIR_PASSWORD")
 	}
 	mechanism, err := auth.NewMechanism(login, nil)
