@@ -129,9 +129,7 @@ func (c *change) apply(tx *store.Tx, intake store.Intake) error {
 	for _, lease := range tx.Leases {
 		c.takeLease(lease)
 	}
-	for _, claim := range tx.Claims {
-		c.claim(claim)
-	}
+	c.claim(tx.Claims)
 	for _, note := range tx.Notes {
 		c.set(c.tx.Bucket(notesBucket), []byte(note.Key), bytes.Clone(note.Body))
 	}
@@ -334,18 +332,6 @@ func (c *change) seen(tx *store.Tx) (seen []store.MessageID) {
 		}
 	}
 	return seen
-}
-
-func (c *change) claim(claim store.Claim) {
-	known, expiries := c.tx.Bucket(claimsBucket), c.tx.Bucket(expiriesBucket)
-	if expired := known.Get(claim.ID[:]); expired != nil {
-		c.set(expiries, append(bytes.Clone(expired), claim.ID[:]...), nil)
-	} else {
-		c.usage.Used += store.ClaimCost
-	}
-	expiry := uint64(max(claim.Expires.UnixNano(), 0))
-	c.set(known, claim.ID[:], encodeUint(expiry))
-	c.set(expiries, append(encodeUint(expiry), claim.ID[:]...), []byte{})
 }
 
 func (c *change) finish() {

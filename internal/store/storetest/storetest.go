@@ -27,6 +27,7 @@ func Run(t *testing.T, backend Backend) {
 		"RefusalAppliesNothing":             refusalAppliesNothing,
 		"OneOfManyRivalsWins":               oneOfManyRivalsWins,
 		"ClaimsAreSeenUntilTheyEnd":         claimsAreSeenUntilTheyEnd,
+		"ManyClaimsAreAllKept":              manyClaimsAreAllKept,
 		"LanesAreReplacedAndExpire":         lanesAreReplacedAndExpire,
 		"LaneKeysAreListedSinceATime":       laneKeysAreListedSinceATime,
 		"LeasesAreHeldUntilTheyEnd":         leasesAreHeldUntilTheyEnd,

@@ -202,6 +202,39 @@ end
 
 local CLAIM, CLAIM_SIZE = '>c16i8', 24 -- message ID, milliseconds from now; -1 if it is only checked
 
+local CLAIMS_AT_ONCE = 1000 * CLAIM_SIZE -- a call costs more than a look-up, and Lua's stack bounds its arguments
+
+local function seen_among(claims)
+  local seen = {}
+  for from = 1, #claims, CLAIMS_AT_ONCE do
+    local ids, n = {}, 0
+    for at = from, math.min(from + CLAIMS_AT_ONCE - 1, #claims), CLAIM_SIZE do
+      n = n + 1
+      ids[n] = string.sub(claims, at, at + 15)
+    end
+    local expiries = call('ZMSCORE', CLAIMS, unpack(ids))
+    for i = 1, n do
+      if expiries[i] and tonumber(expiries[i]) > now then seen[#seen + 1] = ids[i] end
+    end
+  end
+  return seen
+end
+
+local function add_claims(claims)
+  local last_lifetime, expiry
+  for from = 1, #claims, CLAIMS_AT_ONCE do
+    local scored, n = {}, 0
+    for at = from, math.min(from + CLAIMS_AT_ONCE - 1, #claims), CLAIM_SIZE do
+      local id, lifetime = struct.unpack(CLAIM, claims, at)
+      if lifetime >= 0 then
+        if lifetime ~= last_lifetime then last_lifetime, expiry = lifetime, string.format('%.0f', now + lifetime) end
+        scored[n + 1], scored[n + 2], n = expiry, id, n + 2
+      end
+    end
+    if n > 0 then call('ZADD', CLAIMS, unpack(scored)) end
+  end
+end
+
 local function same_payload(old, new)
   return old.records == new.records and old.bytes == new.bytes and old.key == new.key and old.earlier_bytes == new.earlier_bytes
 end
@@ -263,11 +296,7 @@ local function refusal(tx)
   for _, lease in ipairs(tx.leases) do
     if held_by_another(lease) then return { 'held' } end
   end
-  local seen = {}
-  for at = 1, #tx.claims, CLAIM_SIZE do
-    local id = struct.unpack(CLAIM, tx.claims, at)
-    if (tonumber(call('ZSCORE', CLAIMS, id)) or 0) > now then seen[#seen + 1] = id end
-  end
+  local seen = seen_among(tx.claims)
   if #seen > 0 then return { 'seen', table.concat(seen) } end
   tx.custody = tx.records > released
   if tx.custody and unsafe then return { 'unsafe' } end
@@ -286,10 +315,7 @@ local function apply(tx)
   if tx.raise_to > format then raise_format(tx.raise_to) end
   for _, lease in ipairs(tx.leases) do take_lease(lease) end
   for _, c in ipairs(tx.changes) do change_entry(c) end
-  for at = 1, #tx.claims, CLAIM_SIZE do
-    local id, lifetime = struct.unpack(CLAIM, tx.claims, at)
-    if lifetime >= 0 then call('ZADD', CLAIMS, now + lifetime, id) end
-  end
+  add_claims(tx.claims)
   for _, lane in ipairs(tx.lanes) do
     call('HSET', LANES, lane[1], lane[2])
     call('ZADD', LANE_AGES, lane[3], lane[1])
