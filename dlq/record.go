@@ -87,6 +87,8 @@ type Details struct {
 	Time      time.Time `json:"time"`
 	InDoubt   bool      `json:"in_doubt"`
 
+	// Masked says that a rule's mask has hidden something from the caller. Such a record cannot be imported.
+	Masked bool `json:"masked,omitempty"`
 	// Superseded marks a dead letter for whose key the last replay found a newer value in a compacted topic.
 	Superseded bool `json:"superseded,omitempty"`
 	// Rekeyed says that an import changed its key or topic, so that Partition may not be the key's.

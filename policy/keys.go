@@ -8,6 +8,7 @@ import (
 
 	"github.com/weirmq/weir/internal/kafka/wire"
 	y "github.com/weirmq/weir/internal/yamlfile"
+	"github.com/weirmq/weir/policy/mask"
 )
 
 // presets are applied before a rule's other keys. sets lists the keys that each one decides, for Settings.
@@ -93,6 +94,10 @@ func (r *Rule) keys() y.Value {
 		y.Key("notify", "A signed webhook for new dead letters and for a spool that starts or ends.", y.Optional(&r.Notify, (*Notify).keys)),
 		y.Key("dead_letter_topic", "A topic that gets a copy of each dead letter, with the headers of Kafka Connect.",
 			y.OrOff(&r.DeadLetterTopic, y.Scalar(&r.DeadLetterTopic, y.Schema{Type: []string{"string"}, Pattern: topicPattern}, parseTopicName))),
+		y.Key("mask", "Fields of stored records that the read role does not see: paths in JSON such as card.number, $key, $value or $header.NAME.",
+			y.OrOff(&r.Mask, y.Names((*[]mask.Field)(&r.Mask), ",", func(f *mask.Field) y.Value {
+				return y.Scalar(f, y.Schema{Type: []string{"string"}}, mask.ParseField)
+			}))),
 		y.Key("consumer", "Watches consumer groups for a record that they cannot get past.", y.Optional(&r.Consumer, (*Consumer).keys)),
 	)
 }

@@ -110,6 +110,8 @@ var ruleKeys = map[string]struct {
 		"dedupe: {key: true, window: 60}", "has no unit"},
 	"dead_letter_topic": {"dead_letter_topic: payments.dlq", func(r *Rule) bool { return r.DeadLetterTopic == "payments.dlq" },
 		"dead_letter_topic: 'a b'", "dead_letter_topic: \"a b\" is not"},
+	"mask": {"mask: [card.number, $key]", func(r *Rule) bool { return len(r.Mask) == 2 && r.Mask[0].String() == "card.number" },
+		"mask: [card..number]", "is not a field"},
 	"rate.bytes": {"rate: {bytes: 10MB}", func(r *Rule) bool { return r.Rate == Rate{Bytes: 10e6} },
 		"rate: {bytes: 10Mbit}", "is not a size"},
 	"rate.records": {"rate: {records: 50_000}", func(r *Rule) bool { return r.Rate == Rate{Records: 50000} },

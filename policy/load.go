@@ -121,6 +121,7 @@ type loader struct {
 	// Under SkipBroken, what the files of other teams are called, and what is wrong with them.
 	otherNames  []string
 	otherErrors Problems
+	otherMasks  []*Rule
 	skipped     int
 }
 
@@ -176,6 +177,7 @@ func (l *loader) checkOther(doc *yamlfile.Document, problems Problems) {
 	for _, t := range other.teams {
 		l.otherNames = append(l.otherNames, t.Name)
 	}
+	l.otherMasks = append(l.otherMasks, maskingRules(other.teams)...)
 	if other.problems.Failed() {
 		l.skipped++
 		l.otherErrors = append(l.otherErrors, slices.DeleteFunc(other.problems, func(p Problem) bool { return p.Warning })...)
@@ -184,6 +186,7 @@ func (l *loader) checkOther(doc *yamlfile.Document, problems Problems) {
 
 // finish makes the checks that need every file.
 func (l *loader) finish(team string) (*Set, error) {
+	masking := append(maskingRules(l.teams), l.otherMasks...)
 	if team == "" {
 		l.findConflicts()
 	} else {
@@ -196,7 +199,7 @@ func (l *loader) finish(team string) (*Set, error) {
 		l.copy.Schemas = l.schemas.texts
 	}
 	s := newSet(l.teams, team != "")
-	s.warnings, s.skipped = l.problems.Sorted(), l.skipped
+	s.warnings, s.skipped, s.masking = l.problems.Sorted(), l.skipped, masking
 	return s, nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/weirmq/weir/internal/yamlfile"
+	"github.com/weirmq/weir/policy/mask"
 )
 
 // Mode says whether a rule acts or only reports.
@@ -77,6 +78,7 @@ type Rule struct {
 	Notify          *Notify   // nil: off
 	Consumer        *Consumer // nil: off
 	DeadLetterTopic string    // gets a copy of each dead letter; "": off
+	Mask            mask.Mask // see Set.Mask
 
 	// StateCustody treats state like any other records. ForState marks a rule that For has derived for state.
 	StateCustody, ForState bool

@@ -38,6 +38,7 @@ type Set struct {
 	pinned   bool // teams is the one team that every client belongs to
 	warnings Problems
 	skipped  int
+	masking  []*Rule // those with a mask; if pinned, also of the other teams, whose records may share the store
 
 	// Topic patterns by their literal ends, so that a decision looks only at rules that could match.
 	byEnds  map[ends][]candidate
@@ -56,7 +57,7 @@ type candidate struct {
 }
 
 func newSet(teams []*Team, pinned bool) *Set {
-	s := &Set{teams: teams, pinned: pinned, byEnds: map[ends][]candidate{}}
+	s := &Set{teams: teams, pinned: pinned, masking: maskingRules(teams), byEnds: map[ends][]candidate{}}
 	for _, team := range teams {
 		for _, rule := range team.Rules {
 			rule.deriveStateRules()

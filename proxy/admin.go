@@ -21,7 +21,7 @@ func (s *Sidecar) serveAdmin(ctx context.Context) error {
 	probes := httpapi.Options{Ready: func() error { return nil }, Logger: s.log}
 	metrics := prometheus.Gatherers{s.registry, s.serverMetrics}
 	api, err := admin.New(admin.Options{
-		Options: probes, Access: s.cfg.AdminAccess, DLQ: records, Metrics: metrics,
+		Options: probes, Access: s.cfg.AdminAccess, DLQ: records, Policies: s.reloader.Policies(), Metrics: metrics,
 		Status: func() admin.Status { return s.status(started) },
 	})
 	if err != nil {

@@ -67,7 +67,7 @@ func (mgr *Manager) audited(ctx context.Context, action string, request url.Valu
 		entry.Error = fmt.Sprintf("%.1000s", err)
 	}
 	log := mgr.log
-	if request.Has(keyHashName) {
+	if layer, ok := mgr.store.(encryptingStore); request.Has(keyHashName) && (!ok || !layer.Encrypts()) {
 		log = log.With(keyHashName, request.Get(keyHashName))
 	}
 	log.Info("audit", "action", action, "actor", entry.Actor, "outcome", outcome, "failed", err != nil)
@@ -96,6 +96,9 @@ func (mgr *Manager) Audit(ctx context.Context, before time.Time, limit int) ([]d
 			return nil, err
 		}
 		hashKey(entries[i].Request)
+		if readerOf(ctx) != nil {
+			maskRequest(entries[i].Request)
+		}
 	}
 	return entries, err
 }

@@ -25,6 +25,7 @@ const (
 //	imported/HASH-OF-ALL-THOSE-LINES → importedFileNote
 type importedFile struct {
 	hash hash.Hash // nil if there are none
+	sum  []byte    // of hash, once named; in an encrypted store it is keyed
 	// places has a place for each line: how far its source lies from the first, and its ordinal.
 	places      []linePlace
 	sourceBytes int
@@ -60,14 +61,35 @@ func (f *importedFile) add(line *importLine, size int) {
 	_ = jsonl.Write(f.hash, line.Record) // a line that was read can be written, and a hash takes everything
 }
 
-func (f *importedFile) key() string { return importedFilePrefix + hex.EncodeToString(f.hash.Sum(nil)) }
+func (f *importedFile) key() string { return importedFilePrefix + hex.EncodeToString(f.sum) }
+
+// encryptingStore is one that may have a key. No hash from which a record could be guessed is then left outside it.
+type encryptingStore interface {
+	Encrypts() bool
+	KeyedHash(ctx context.Context, hash []byte) ([]byte, error)
+}
+
+// findNote sets f.sum. A file that was first imported before the store had a key keeps its plain one.
+func (f *importedFile) findNote(ctx context.Context, backend store.Letters) (note importedFileNote, found bool, err error) {
+	f.sum = f.hash.Sum(nil)
+	note, found, err = readNote[importedFileNote](ctx, backend, f.key())
+	hasher, keyed := backend.(encryptingStore)
+	if found || err != nil || !keyed {
+		return note, found, err
+	}
+	f.sum, err = hasher.KeyedHash(ctx, f.sum)
+	if err != nil {
+		return note, false, err
+	}
+	return readNote[importedFileNote](ctx, backend, f.key())
+}
 
 // name gives IDs to the lines that were added.
 func (f *importedFile) name(ctx context.Context, backend store.Letters, lines []importLine, now time.Time) error {
 	if f.hash == nil {
 		return nil
 	}
-	earlier, found, err := readNote[importedFileNote](ctx, backend, f.key())
+	earlier, found, err := f.findNote(ctx, backend)
 	if err != nil {
 		return err
 	}
@@ -85,7 +107,7 @@ func (f *importedFile) name(ctx context.Context, backend store.Letters, lines []
 func (f *importedFile) source(at time.Time) store.EntryID {
 	const timeBytes = 7
 	id := store.FirstEntryID(at)
-	copy(id[timeBytes:], f.hash.Sum(nil))
+	copy(id[timeBytes:], f.sum)
 	return id
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/weirmq/weir/dlq/internal/input"
 	"github.com/weirmq/weir/internal/kafka/wire"
 	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/policy/mask"
 )
 
 // exportFormat is that of a line with no "format". A later one has to name itself.
@@ -141,6 +142,8 @@ func (l *importLine) check() error {
 	codec, knownCodec := codecs[l.Compression]
 	l.codec = codec
 	switch {
+	case l.Masked || mask.Shows(new(l.wireRecord())):
+		return errors.New("it is masked, and so not the record that was stored; export it again with an operator's token")
 	case l.given["topic"] && !wire.LegalTopicName(l.Topic):
 		return fmt.Errorf(`"topic" is %.60q, which is not a topic's name`, l.Topic)
 	case l.given["partition"] && l.Partition < 0:

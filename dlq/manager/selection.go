@@ -21,6 +21,9 @@ type selection struct {
 
 	records []wire.Record // once decoded
 	fault   error         // why they cannot be
+
+	reader     *reader // if set, records are masked as they are decoded
+	hidesBatch bool    // they cannot be decoded, and a mask may cover them
 }
 
 func (s *selection) count() int64 {
@@ -82,14 +85,22 @@ func (s *selection) decode() bool {
 		if s.fault == nil && (len(s.records) != int(s.Records) || s.Records == 0) {
 			s.fault = wire.ErrBadRecord
 		}
+		if s.reader != nil {
+			s.reader.mask(s)
+		}
 	}
 	return s.fault == nil
 }
 
 func (s *selection) record(i int) dlq.Record {
+	decoded := s.decode()
 	r := dlq.Record{Details: newDetails(&s.Meta, i), Headers: []dlq.Header{}}
-	if !s.decode() {
-		r.Undecodable, r.Batch = s.fault.Error(), s.Batch
+	r.Masked = s.isMasked(i)
+	if !decoded {
+		r.Undecodable = s.fault.Error()
+		if !s.hidesBatch {
+			r.Batch = s.Batch
+		}
 		return r
 	}
 	r.Timestamp, r.Key, r.Value = s.records[i].Timestamp, s.records[i].Key, s.records[i].Value
@@ -167,6 +178,9 @@ func (mgr *Manager) load(ctx context.Context, step []*selection) ([]*selection, 
 func (mgr *Manager) loadAroundDamage(ctx context.Context, step []*selection, damage error) ([]*selection, error) {
 	if len(step) == 1 {
 		step[0].fault = damage
+		if step[0].reader != nil {
+			step[0].reader.mask(step[0])
+		}
 		return step, nil
 	}
 	first, errFirst := mgr.load(ctx, step[:len(step)/2:len(step)/2])
@@ -216,8 +230,9 @@ func (mgr *Manager) choose(ctx context.Context, w *walk, metas []store.Meta) (st
 	f := &w.filter
 	selections := make([]selection, len(metas))
 	step = make([]*selection, len(metas))
+	reader := readerOf(ctx)
 	for i := range metas {
-		selections[i].Meta, step[i] = metas[i], &selections[i]
+		selections[i].Meta, selections[i].reader, step[i] = metas[i], reader, &selections[i]
 	}
 	if w.withBatches || f.Key != nil || len(f.IDs) > 0 {
 		step, err = mgr.load(ctx, step)

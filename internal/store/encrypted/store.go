@@ -106,6 +106,9 @@ func newStore(backend store.Store, options Options) *Store {
 	return s
 }
 
+// Encrypts reports whether there is a key file.
+func (s *Store) Encrypts() bool { return s.keys.Load() != nil }
+
 func (s *Store) shared() bool { return s.backend.Moves() != nil }
 
 // Refusal implements store.Custody.

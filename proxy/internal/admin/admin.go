@@ -15,15 +15,18 @@ import (
 	"github.com/weirmq/weir/dlq/manager"
 	"github.com/weirmq/weir/internal/httpapi"
 	"github.com/weirmq/weir/internal/logx"
+	"github.com/weirmq/weir/policy"
 )
 
 // Options configure a Server. Metrics and Ready are required.
 type Options struct {
 	httpapi.Options
-	Access  config.AdminAccess
-	DLQ     *manager.Manager
-	Status  func() Status
-	Metrics prometheus.Gatherer
+	Access config.AdminAccess
+	DLQ    *manager.Manager
+	// Policies has the masks for readers. It is nil if there are none.
+	Policies *policy.Holder
+	Status   func() Status
+	Metrics  prometheus.Gatherer
 }
 
 // Server serves the admin API.
@@ -48,7 +51,7 @@ func New(options Options) (*Server, error) {
 		status.Role = s.guard.role(r).String()
 		httpapi.Respond(w, status)
 	})
-	s.handleDLQ(options.DLQ)
+	s.handleDLQ(options.DLQ, options.Policies)
 	s.handleConsole()
 	s.Handle("/api/", Reader, func(w http.ResponseWriter, r *http.Request) {
 		httpapi.Fail(w, http.StatusNotFound, fmt.Errorf("this sidecar's API has no %s %.200q", r.Method, r.URL.Path))

@@ -12,6 +12,7 @@ import (
 	"github.com/weirmq/weir/dlq/manager"
 	"github.com/weirmq/weir/internal/httpapi"
 	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/policy"
 )
 
 const (
@@ -28,7 +29,7 @@ type dlqHandler func(ctx context.Context, w http.ResponseWriter, r *http.Request
 
 type dlqRoutes struct{ records *manager.Manager }
 
-func (s *Server) handleDLQ(records *manager.Manager) {
+func (s *Server) handleDLQ(records *manager.Manager, policies *policy.Holder) {
 	slots := make(chan struct{}, maxLongRequests)
 	long := func(handler dlqHandler) dlqHandler {
 		return func(ctx context.Context, w http.ResponseWriter, r *http.Request, q *query) error {
@@ -45,6 +46,9 @@ func (s *Server) handleDLQ(records *manager.Manager) {
 	handle := func(pattern string, needs Role, handler dlqHandler) {
 		s.Handle(pattern, needs, func(w http.ResponseWriter, r *http.Request) {
 			ctx := manager.WithActor(r.Context(), s.guard.actor(r))
+			if policies != nil && s.guard.role(r) < Operator {
+				ctx = manager.WithMasks(ctx, policies.Load())
+			}
 			if err := handler(ctx, w, r, newQuery(r)); err != nil {
 				httpapi.Fail(w, statusOf(err), explainEnd(ctx, err))
 			}

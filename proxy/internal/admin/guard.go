@@ -23,7 +23,7 @@ type Role int
 // The roles.
 const (
 	nobody   Role = iota
-	Reader        // sees everything, records' contents too
+	Reader        // sees everything but what the policy masks
 	Operator      // also changes things
 )
 

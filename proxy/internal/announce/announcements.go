@@ -38,7 +38,11 @@ func (a *Announcer) Prepare(ctx context.Context, tx *store.Tx) (Announcements, e
 	for _, e := range letters {
 		rule := set.TeamRule(e.Team, e.Partition.Topic)
 		if rule != nil && rule.Notify != nil {
-			events[rule] = merge(events[rule], deadLetterEvent(&e.Meta))
+			event := deadLetterEvent(&e.Meta)
+			if len(set.Mask(e.Own().Topic)) > 0 { // an error may quote a masked field, and a webhook's readers have no role
+				event.Error = ""
+			}
+			events[rule] = merge(events[rule], event)
 		}
 		if rule != nil && makesCopies(rule) {
 			prepared.Copies = append(prepared.Copies, copies(e, store.Partition{Topic: rule.DeadLetterTopic})...)

@@ -23,6 +23,7 @@
  * @property {string} [group]
  * @property {number} [offset]
  * @property {string} [undecodable]
+ * @property {boolean} [masked]
  */
 /** @typedef {Details & {bytes: number, key: Data, preview: Data}} Summary */
 /** @typedef {Details & {timestamp: number, key: Data, value: Data, headers: {key: Data, value: Data}[], batch?: string}} StoredRecord */

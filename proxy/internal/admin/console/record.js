@@ -36,6 +36,7 @@ export async function record({id, go}) {
   return box('stack', back,
     box('row', element('h1', {}, 'Record ', r.id), ...actionButtons(chosen, '', () => go(location.hash))),
     r.in_doubt && r.state === 'dead' && notice('warn', 'This record may be in its topic already. Look there before you replay it.'),
+    r.masked && notice('', 'The policy masks parts of this record. An operator sees all of it.'),
     r.superseded && notice('warn', 'The last replay found another value for this key in a compacted topic. Sending this record would overwrite it.'),
     box('columns', details, contents), valueCard(r.batch ? {base64: r.batch} : r.value));
 }

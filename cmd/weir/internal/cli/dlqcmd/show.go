@@ -95,6 +95,9 @@ func describeRecord(r *dlq.Record, format string) string {
 	if r.InDoubt && r.State == dlq.StateDead {
 		field("In doubt", "it may be in the topic already; a replay needs --include-in-doubt")
 	}
+	if r.Masked {
+		field("Masked", "the policy hides parts of it from this token; an operator sees all")
+	}
 	if r.Superseded {
 		field("Superseded", "the last replay found another value for its key in a compacted topic; sending it needs --overwrite-newer")
 	}

@@ -1,0 +1,111 @@
+package manager
+
+import (
+	"context"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/weirmq/weir/internal/kafka/wire"
+	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/policy"
+	"github.com/weirmq/weir/policy/mask"
+)
+
+// Records are masked as they are decoded. So filters, previews and sizes all see what the reader sees, and none tells more.
+
+type readerKey struct{}
+
+// WithMasks hides what the policy masks from a caller that only reads. It must not be given to a replay, a purge or an import.
+func WithMasks(ctx context.Context, set *policy.Set) context.Context {
+	if !set.Masks() {
+		return ctx
+	}
+	return context.WithValue(ctx, readerKey{}, &reader{set: set, masks: map[string]mask.Mask{}})
+}
+
+// reader has the masks of one request.
+type reader struct {
+	set   *policy.Set
+	masks map[string]mask.Mask // by topic
+}
+
+// readerOf returns nil for a caller who sees everything.
+func readerOf(ctx context.Context) *reader {
+	r, _ := ctx.Value(readerKey{}).(*reader)
+	return r
+}
+
+func (r *reader) maskOf(topic string) mask.Mask {
+	m, known := r.masks[topic]
+	if !known {
+		m = r.set.Mask(topic)
+		r.masks[topic] = m
+	}
+	return m
+}
+
+// A copy for a dead-letter topic names its records' own topic, and their error, in these headers.
+const (
+	copiedTopicHeader = "__connect.errors.topic"
+	copiedErrorHeader = "__connect.errors.exception.message"
+)
+
+// mask applies the masks to an entry that has just been decoded, or has failed to.
+func (r *reader) mask(s *selection) {
+	ofEntry := r.maskOf(s.Own().Topic)
+	if s.Home != nil {
+		ofEntry = slices.Concat(ofEntry, r.maskOf(s.Partition.Topic))
+	}
+	var hidden mask.Hidden
+	covered := len(ofEntry) > 0
+	for i := range s.records {
+		m := slices.Concat(ofEntry, r.maskOfOriginal(&s.records[i]))
+		if len(m) > 0 {
+			covered = true
+			s.records[i] = withoutCopiedError(m.Record(s.records[i], &hidden))
+		}
+	}
+	if !covered && (!s.Copy || s.fault == nil) {
+		return
+	}
+	s.Earlier, s.hidesBatch = nil, s.fault != nil
+	// Consumers and imports word their errors freely, and may quote a field in any form.
+	foreign := s.Consumed != nil || s.Reason == store.ReasonPoison || s.Reason == store.ReasonImported
+	if s.Error != "" && (foreign || hidden.Repeats([]byte(s.Error))) {
+		s.Error = mask.Placeholder
+	}
+}
+
+func (r *reader) maskOfOriginal(record *wire.Record) (m mask.Mask) {
+	for _, h := range record.Headers {
+		if string(h.Key) == copiedTopicHeader {
+			m = append(m, r.maskOf(string(h.Value))...)
+		}
+	}
+	return m
+}
+
+// withoutCopiedError changes the headers that masking has made.
+func withoutCopiedError(r wire.Record) wire.Record {
+	for i, h := range r.Headers {
+		if string(h.Key) == copiedErrorHeader {
+			r.Headers[i].Value = []byte(mask.Placeholder)
+		}
+	}
+	return r
+}
+
+// isMasked reports whether a reader sees less of a decoded record than is stored.
+func (s *selection) isMasked(i int) bool {
+	return s.reader != nil && (s.hidesBatch || s.Error == mask.Placeholder || s.fault == nil && mask.Shows(&s.records[i]))
+}
+
+// maskRequest hides what an audited request searched records for. Even its hash would confirm a guess.
+func maskRequest(request url.Values) {
+	for name := range request {
+		if slices.ContainsFunc([]string{"key", "header", "where"}, func(term string) bool { return name == term || strings.HasPrefix(name, term+"_") }) {
+			request.Set(name, mask.Placeholder)
+		}
+	}
+}
