@@ -90,6 +90,8 @@ func startLoad(s *system) *load {
 	for sidecar := range 2 {
 		l.actor(fmt.Sprintf("%s@%d", harness.SaramaIdempotent, sidecar+1)).produceSingly(harness.SaramaIdempotent, sidecar)
 	}
+	l.actor("repeater@1").produceRepeats(0)
+	l.actor("repeater@2,3").produceRepeats(1, 2)
 	l.actor("visitor").visit(s.sidecars[2])
 	l.actor("franz-go-txn").transactWithFranz(s.sidecars[0])
 	l.actor("sarama-txn").transactWithSarama(s.sidecars[1])
@@ -111,16 +113,20 @@ func (l *load) awaitProgress() {
 	}
 }
 
-// record has a short value, since the brokers keep every one until the end.
-func (a *actor) record(topic string, partition int32, txn string) *kgo.Record {
+// record completes and notes a Send. Its value is short, since the brokers keep every one until the end.
+func (a *actor) record(send history.Event) *kgo.Record {
 	a.sent++
-	r := &kgo.Record{Topic: topic, Partition: partition, Value: fmt.Appendf(nil, "%d-%d", a.number, a.sent), Timestamp: time.Now()}
-	a.history.Add(history.Event{Kind: history.Send, Actor: a.name, Txn: txn, Topic: topic, Partition: partition, Value: string(r.Value)})
+	send.Kind, send.Actor, send.Value = history.Send, a.name, fmt.Sprintf("%d-%d", a.number, a.sent)
+	a.history.Add(send)
+	r := &kgo.Record{Topic: send.Topic, Partition: send.Partition, Value: []byte(send.Value), Timestamp: time.Now()}
+	if send.MessageID != "" {
+		r.Headers = []kgo.RecordHeader{{Key: idHeader, Value: []byte(send.MessageID)}}
+	}
 	return r
 }
 
 func (a *actor) anyRecord(topic, txn string) *kgo.Record {
-	return a.record(topic, rand.Int32N(a.partitions(topic)), txn)
+	return a.record(history.Event{Topic: topic, Partition: rand.Int32N(a.partitions(topic)), Txn: txn})
 }
 
 func (a *actor) acknowledge(r *kgo.Record, offset int64) {
@@ -158,7 +164,7 @@ func (a *actor) produceSteadily(client harness.Client, sidecar int) {
 		for now := time.Now(); due.Before(now); due = due.Add(interval) {
 			target := targets[rand.IntN(len(targets))]
 			topic := topics[target%2]
-			records = append(records, a.record(topic, int32(a.number+target/2)%a.partitions(topic), ""))
+			records = append(records, a.record(history.Event{Topic: topic, Partition: int32(a.number+target/2) % a.partitions(topic)}))
 		}
 		send(records...)
 	})
@@ -167,7 +173,23 @@ func (a *actor) produceSteadily(client harness.Client, sidecar int) {
 // produceSingly is for idempotent Sarama, which may regroup several records when it resends, and so repeats them by itself.
 func (a *actor) produceSingly(client harness.Client, sidecar int) {
 	send := a.sender(client, sidecar, harness.ProducerOptions{})
-	a.producers.repeat(func() { send(a.record(topics[rand.IntN(2)], rand.Int32N(3), "")) })
+	a.producers.repeat(func() { send(a.record(history.Event{Topic: topics[rand.IntN(2)], Partition: rand.Int32N(3)})) })
+}
+
+// produceRepeats sends most message IDs several times, to any partition, through sidecars that share a store.
+func (a *actor) produceRepeats(sidecars ...int) {
+	var senders []func(...*kgo.Record)
+	for _, sidecar := range sidecars {
+		senders = append(senders, a.sender(harness.Franz, sidecar, harness.ProducerOptions{}))
+	}
+	a.producers.repeat(func() {
+		records := make([]*kgo.Record, 1+rand.IntN(8))
+		for i := range records {
+			id := fmt.Sprintf("%d:%d", a.number, a.sent/2+rand.IntN(20))
+			records[i] = a.record(history.Event{Topic: dedupeTopic, Partition: rand.Int32N(a.partitions(dedupeTopic)), MessageID: id})
+		}
+		senders[rand.IntN(len(senders))](records...)
+	})
 }
 
 func (a *actor) heard(r *kgo.Record, ack harness.Ack, adoptable bool) {

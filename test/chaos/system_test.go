@@ -21,10 +21,12 @@ const (
 	// spareBytes is what a disk that can be filled holds besides a broker's logs.
 	spareBytes = 256 << 20
 
-	spoolTopic, lettersTopic, txnTopic = "spooled", "lettered", "transacted"
+	spoolTopic, lettersTopic, txnTopic, dedupeTopic = "spooled", "lettered", "transacted", "deduplicated"
+
+	idHeader = "message-id"
 )
 
-var topics = []string{spoolTopic, lettersTopic, txnTopic}
+var topics = []string{spoolTopic, lettersTopic, txnTopic, dedupeTopic}
 
 // system is everything under test. The first sidecar has an embedded store; the others share Redis.
 type system struct {
@@ -104,7 +106,12 @@ func newHistory(t *testing.T, dir string) *history.Recorder {
 // policy returns one of a few policies that all keep the same promises.
 func policy(variant int) string {
 	retry := fmt.Sprintf("retry: {attempts: %d, backoff: 50ms, deadline: %dms}", 10-3*(variant%3), 1500-500*(variant%3))
-	return fmt.Sprintf("team: chaos\nrules:\n  - {topics: [%s], on_exhausted: spool, %s}\n  - {topics: ['*'], on_exhausted: dead_letter, %s}\n", spoolTopic, retry, retry)
+	return fmt.Sprintf(`team: chaos
+rules:
+  - {topics: [%[2]s], on_exhausted: spool, %[1]s}
+  - {topics: [%[3]s], on_exhausted: spool, dedupe: {header: %[4]s}, %[1]s}
+  - {topics: ['*'], on_exhausted: dead_letter, %[1]s}
+`, retry, spoolTopic, dedupeTopic, idHeader)
 }
 
 func (s *system) startBroker(h host) {
