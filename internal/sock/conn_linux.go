@@ -7,8 +7,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// These are the calls for sockets alone. read and writev would first pass through the kernel's checks for files.
+
 func read(fd uintptr, p []byte) (int, syscall.Errno) {
-	n, _, errno := syscall.RawSyscall(unix.SYS_READ, fd, uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)))
+	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), 0, 0, 0)
 	return int(n), errno
 }
 
@@ -22,12 +24,18 @@ func peek(fd uintptr) (int, syscall.Errno) {
 type vectors []unix.Iovec
 
 func (v *vectors) write(fd uintptr, bufs [][]byte) (int, syscall.Errno) {
+	if len(bufs) == 1 {
+		n, _, errno := syscall.RawSyscall6(unix.SYS_SENDTO, fd, uintptr(unsafe.Pointer(unsafe.SliceData(bufs[0]))), uintptr(len(bufs[0])), unix.MSG_NOSIGNAL, 0, 0)
+		return int(n), errno
+	}
 	list := (*v)[:0]
 	for _, b := range bufs {
 		list = append(list, unix.Iovec{Base: unsafe.SliceData(b)})
 		list[len(list)-1].SetLen(len(b))
 	}
-	n, _, errno := syscall.RawSyscall(unix.SYS_WRITEV, fd, uintptr(unsafe.Pointer(&list[0])), uintptr(len(list)))
+	message := unix.Msghdr{Iov: &list[0]}
+	message.SetIovlen(len(list))
+	n, _, errno := syscall.RawSyscall(unix.SYS_SENDMSG, fd, uintptr(unsafe.Pointer(&message)), unix.MSG_NOSIGNAL)
 	clear(list)
 	*v = list
 	return int(n), errno
