@@ -7,7 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weirmq/weir/idempotency/delivery"
 	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/proxy/internal/partition"
@@ -38,6 +37,7 @@ type host struct {
 	scope    store.Scope
 	knownEnd int64 // within scope
 	throttle throttle
+	live     teamCounter // of the last team whose records were delivered
 }
 
 func newHost(e *Engine, backlog store.Backlog) *host {
@@ -87,7 +87,6 @@ func (h *host) Random() float64           { return rand.Float64() }
 func (h *host) NewEntryID() store.EntryID { return store.NewEntryID(time.Now()) }
 func (h *host) StoreRefusal() error       { return h.engine.store.Refusal() }
 func (h *host) Leased() bool              { return h.engine.store.Leased() }
-func (h *host) Emit(e delivery.Event)     { h.engine.emit(h.partition, e) }
 
 // WakeAt only ever moves the timer closer, so the healthy path sets it once per deadline, not once per batch.
 func (h *host) WakeAt(t time.Time) {

@@ -89,7 +89,26 @@ func errorName(code int16) string {
 	return kerr.TypedErrorForCode(code).Message
 }
 
-// emit counts an event, and logs it if an operator would want to know.
+// teamCounter is one team's counter for a topic.
+type teamCounter struct {
+	team    string
+	counter prometheus.Counter
+}
+
+// Emit spares the healthy path the search for its counter.
+func (h *host) Emit(event delivery.Event) {
+	if event.What != delivery.RecordsDelivered {
+		h.engine.emit(h.partition, event)
+		return
+	}
+	if h.live.counter == nil || h.live.team != event.Team {
+		team, topic := h.engine.gate.Labels(event.Team, h.partition.Topic)
+		h.live = teamCounter{event.Team, h.engine.metrics.delivered.WithLabelValues(team, topic, "live")}
+	}
+	h.live.counter.Add(float64(event.Records))
+}
+
+// emit counts any other event, and logs it if an operator would want to know.
 func (e *Engine) emit(p store.Partition, event delivery.Event) {
 	m := e.metrics
 	count := func(counter *prometheus.CounterVec, label string) {
@@ -100,8 +119,6 @@ func (e *Engine) emit(p store.Partition, event delivery.Event) {
 			"records", event.Records, "reason", event.Reason, "error", event.Error)
 	}
 	switch event.What {
-	case delivery.RecordsDelivered:
-		count(m.delivered, "live")
 	case delivery.RecordsDrained:
 		count(m.delivered, "outbox")
 	case delivery.RecordsRetried:
