@@ -227,8 +227,11 @@ func (a *actor) visit(via harness.Endpoint) {
 
 // transact runs one transaction, and reports whether the producer is fit for another.
 func (a *actor) transact(begin func() error, send func(*kgo.Record) (int64, error), end func(commit bool) error) bool {
-	txn := fmt.Sprintf("%s-from-%d", a.name, a.sent)
-	err := begin()
+	if begin() != nil {
+		return false
+	}
+	txn := fmt.Sprintf("%s-from-%d", a.name, a.sent) // unique, since each sends a record
+	var err error
 	for i := 0; i < 3 && err == nil; i++ {
 		var offset int64
 		r := a.anyRecord(txnTopic, txn)
