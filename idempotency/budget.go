@@ -30,7 +30,7 @@ func (l *Lane) fateWithoutVerdict(b *batch, flight *delivery.Flight, condition C
 	r := ruling{outage: true, cause: causeOf(b, condition)}
 	outOfTime := failing && (overdue || leaving && condition.TroubleFor >= b.Budget())
 	outOfAttempts := b.failures >= b.Rule.Retry.Attempts && !out
-	r.spent = outOfTime || outOfAttempts || !out && l.outageHasSpent(b, now)
+	r.spent = outOfTime || outOfAttempts
 	switch {
 	case action == policy.RetryLater && b.Unheard && !leaving:
 		return ruling{} // its client cannot be told to retry, so the lane does
@@ -54,16 +54,6 @@ func (l *Lane) fateWithoutVerdict(b *batch, flight *delivery.Flight, condition C
 		return r
 	}
 	return ruling{}
-}
-
-// outageHasSpent reports whether b has failed in an outage of the whole cluster that is older than its budget.
-// A producer that writes to one partition after another would otherwise wait that long for each.
-func (l *Lane) outageHasSpent(b *batch, now time.Time) bool {
-	if !b.last.Failed() {
-		return false
-	}
-	since := l.host.UnreachableSince()
-	return !since.IsZero() && now.Sub(since) >= b.Budget()
 }
 
 // mayBeRefused reports whether b has met POLICY_VIOLATION and has a client that should hear of it, as it

@@ -43,7 +43,7 @@ func newHeldHost() *heldHost {
 func (h *heldHost) Now() time.Time                  { return h.now }
 func (h *heldHost) NewEntryID() store.EntryID       { return store.NewEntryID(h.now) }
 func (*heldHost) WakeAt(time.Time)                  {}
-func (*heldHost) UnreachableSince() time.Time       { return time.Time{} }
+func (*heldHost) Absence() delivery.Absence         { return delivery.Absence{} }
 func (*heldHost) StoreRefusal() error               { return nil }
 func (*heldHost) Random() float64                   { return 0.5 }
 func (*heldHost) Emit(delivery.Event)               {}

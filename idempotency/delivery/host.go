@@ -35,8 +35,8 @@ type Host interface {
 	Probe(done func(reached bool))
 	// Queue describes the line in which the partition's last attempt was put.
 	Queue() Queue
-	// UnreachableSince is since when the whole cluster has been away, or the zero time.
-	UnreachableSince() time.Time
+	// Absence tells whether the leader is known to be out of reach, by itself or with the whole cluster.
+	Absence() Absence
 	// NewProducer asks the cluster for a producer ID, under a client's ID. The Outcome is Delivered on success.
 	NewProducer(client string, done func(store.Producer, Outcome))
 	// Search looks in the log for a batch.
@@ -63,6 +63,12 @@ type Queue struct {
 	Moved     time.Time // when the broker last responded to one of them
 	Throttled time.Time // until when it has asked for no more
 	Waiting   bool      // an attempt of this partition is in it
+}
+
+// Absence describes a leader that cannot be reached. It is zero for one that can.
+type Absence struct {
+	Since  time.Time // nothing has been heard from it since
+	Silent bool      // it does not refuse, and so may only be slow
 }
 
 // Attempt is one try at writing a batch under an identity.

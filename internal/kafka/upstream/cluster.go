@@ -4,7 +4,6 @@
 package upstream
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -85,6 +84,7 @@ type Cluster struct {
 
 type health struct {
 	err   error
+	at    time.Time
 	since time.Time // when err became other than nil
 }
 
@@ -140,18 +140,13 @@ func (c *Cluster) Health() error {
 	return nil
 }
 
-// UnreachableSince returns since when no broker has responded to any request for metadata, or the zero time.
-func (c *Cluster) UnreachableSince() time.Time {
-	if h := c.reachable.Load(); h != nil {
-		return h.since
-	}
-	return time.Time{}
-}
-
 func (c *Cluster) setHealth(err error) {
-	now := &health{err: err}
+	now := &health{err: err, at: time.Now()}
 	if err != nil {
-		now.since = cmp.Or(c.UnreachableSince(), time.Now())
+		now.since = now.at
+		if last := c.reachable.Load(); last != nil && last.err != nil {
+			now.since = last.since
+		}
 	}
 	before := c.reachable.Swap(now)
 	switch {

@@ -29,10 +29,11 @@ type Absence struct {
 
 // reach knows which addresses respond. That takes no credentials, so it holds for every principal.
 type reach struct {
-	mu        sync.RWMutex
-	addresses map[string]*address
-	absent    atomic.Int32 // counts absences, which keeps the lock off the healthy path
-	returned  chan struct{}
+	mu         sync.RWMutex
+	addresses  map[string]*address
+	absent     atomic.Int32 // counts absences, which keeps the lock off the healthy path
+	returned   chan struct{}
+	lastReturn atomic.Int64 // when an absent address last responded, as time since started
 }
 
 // address is in one of three states:
@@ -56,8 +57,10 @@ type absence struct {
 	since   time.Time
 	err     error
 	changed chan struct{} // closed and replaced when err changes, and closed at the end
-	wanted  atomic.Bool   // somebody has asked for a connection since the watcher's last dial
-	listed  chan struct{} // the cluster has begun to list the broker again
+	wanted  atomic.Bool   // somebody has asked for a connection since the watcher last looked
+
+	relisted    chan struct{} // wakes the watcher
+	wasRelisted bool
 }
 
 // started makes times fit an atomic integer without losing their monotonic reading.
@@ -136,7 +139,7 @@ func (r *reach) begin(a *address, since time.Time, err error) *absence {
 	if a.absence != nil {
 		return nil
 	}
-	a.absence = &absence{since: since, err: err, changed: make(chan struct{}), listed: make(chan struct{}, 1)}
+	a.absence = &absence{since: since, err: err, changed: make(chan struct{}), relisted: make(chan struct{}, 1)}
 	r.absent.Add(1)
 	return a.absence
 }
@@ -158,13 +161,17 @@ func (r *reach) update(a *address, away *absence, err error) (ended bool) {
 	return true
 }
 
-// relisted cuts the watcher's pause short, since clients are about to be sent to the broker.
-func (r *reach) relisted(addr string) {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	if a := r.addresses[addr]; a != nil && a.absence != nil {
-		signal(a.absence.listed)
+// relisted says that clients are about to be sent to the broker again. The watcher dials at once, and budgets start
+// anew. It counts once in an absence, since brokers that disagree would list it again and again.
+func (r *reach) relisted(addr string, now time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	a := r.addresses[addr]
+	if a == nil || a.absence == nil || a.absence.wasRelisted {
+		return
 	}
+	a.absence.since, a.absence.wasRelisted = now, true
+	signal(a.absence.relisted)
 }
 
 // BrokerAbsence tells whether a broker can be reached. It never waits.
@@ -185,14 +192,15 @@ func (c *Cluster) BrokerUp(b Broker) bool {
 // cannot, which includes one that refuses the sidecar's credentials, no leader can. It never waits.
 func (c *Cluster) LeaderAbsence(topic string, partition int32) Absence {
 	var away Absence
-	if h := c.reachable.Load(); h != nil {
+	// A broker that has returned since the cluster was last asked makes that failure old news.
+	if h := c.reachable.Load(); h != nil && h.err != nil && int64(h.at.Sub(started)) > c.reach.lastReturn.Load() {
 		away.Since = h.since
 	}
 	if c.reach.absent.Load() == 0 {
 		return away
 	}
 	t, known := c.Topic(topic)
-	if !known || int(partition) >= len(t.Partitions) {
+	if !known || partition < 0 || int(partition) >= len(t.Partitions) {
 		return away
 	}
 	leader := c.BrokerAbsence(t.Partitions[partition].LastLeader)

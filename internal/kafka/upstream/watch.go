@@ -9,8 +9,13 @@ import (
 	"github.com/weirmq/weir/internal/kafka/auth"
 )
 
-// silentAfter is how long a broker that owes a response gets for a trivial request, before it counts as silent.
-const silentAfter = 500 * time.Millisecond
+const (
+	// silentAfter is how long a broker that owes a response gets for a trivial request, before it counts as silent.
+	silentAfter = 500 * time.Millisecond
+	// forgetAfter is how long an address that nobody needs is still dialled. Its absence then ends,
+	// since one that is not watched would soon be old news.
+	forgetAfter = time.Minute
+)
 
 // unreachable records that an address has not responded since some time, and leaves its dialling to a watcher.
 func (c *Cluster) unreachable(a *address, since time.Time, err error) {
@@ -67,22 +72,14 @@ func (c *Cluster) suspect(broker int32, since time.Time) {
 func (c *Cluster) watch(a *address, away *absence) {
 	ctx, stop := context.WithCancel(c.ctx)
 	defer stop()
-	listed := away.listed
-	for failures := 1; ; failures++ {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(dialPause(failures)):
-		case <-listed:
-			listed = nil // once, since brokers that disagree would list it again and again
+	lastNeeded := time.Now()
+	for failures := 1; sleep(ctx, dialPause(failures), away.relisted); failures++ {
+		if away.wanted.Swap(false) || c.needs(a.addr) {
+			lastNeeded = time.Now()
 		}
-		known, needed := c.needs(a.addr)
-		if !known {
+		if time.Since(lastNeeded) > forgetAfter {
 			c.reach.update(a, away, nil)
 			return
-		}
-		if wanted := away.wanted.Swap(false); !wanted && !needed {
-			continue
 		}
 		go func() {
 			if c.dialAbsent(ctx, a, away) {
@@ -92,15 +89,18 @@ func (c *Cluster) watch(a *address, away *absence) {
 	}
 }
 
-// needs reports whether an address is still a seed's or a broker's, and whether it matters now that it is absent.
-func (c *Cluster) needs(addr string) (known, needed bool) {
-	known = slices.Contains(c.opts.Seeds, addr)
-	for _, b := range c.Brokers() {
-		if b.Addr() == addr {
-			known, needed = true, needed || b.Live
-		}
+// needs reports whether an address matters: the cluster is away, or a broker there is listed or was a partition's last leader.
+func (c *Cluster) needs(addr string) bool {
+	if c.Health() != nil {
+		return true
 	}
-	return known, needed || c.Health() != nil
+	return slices.ContainsFunc(c.Brokers(), func(b Broker) bool { return b.Addr() == addr && (b.Live || c.ledLast(b.ID)) })
+}
+
+func (c *Cluster) ledLast(broker int32) bool {
+	return slices.ContainsFunc(c.Topics(), func(t *Topic) bool {
+		return slices.ContainsFunc(t.Partitions, func(p Partition) bool { return p.LastLeader == broker })
+	})
 }
 
 // dialAbsent reports whether it has ended the absence.
@@ -120,6 +120,7 @@ func (c *Cluster) dialAbsent(ctx context.Context, a *address, away *absence) boo
 		return false
 	}
 	c.noisy.Info("a broker is reachable again", "broker", a.addr)
+	c.reach.lastReturn.Store(int64(time.Since(started)))
 	c.Refresh()
 	signal(c.reach.returned)
 	return true
@@ -129,7 +130,7 @@ func (c *Cluster) dialAbsent(ctx context.Context, a *address, away *absence) boo
 func (c *Cluster) redialRelisted(before []Broker) {
 	for _, was := range before {
 		if now, _ := c.Broker(was.ID); now.Live && !was.Live {
-			c.reach.relisted(now.Addr())
+			c.reach.relisted(now.Addr(), time.Now())
 		}
 	}
 }

@@ -29,10 +29,11 @@ func (h *host) Stalled() { h.owner.health.stalled = true }
 
 // Deadline asks about the queue only once the budget has passed, which keeps that off the healthy path.
 func (h *host) Deadline(arrived time.Time, budget time.Duration) time.Time {
-	if deadline := arrived.Add(budget); h.Now().Before(deadline) {
+	start := h.budgetStart(arrived)
+	if deadline := start.Add(budget); h.Now().Before(deadline) {
 		return deadline
 	}
-	return h.owner.health.deadline(arrived, budget, h.Queue())
+	return h.owner.health.deadline(start, budget, h.Queue())
 }
 
 func (h *host) Track(r *delivery.DeferredResponse) { h.owner.deferred = append(h.owner.deferred, r) }

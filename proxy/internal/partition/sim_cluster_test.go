@@ -317,12 +317,6 @@ func (s *simSidecar) ReadBack(_ string, offset int64, done func(delivery.SearchR
 }
 
 func (s *simSidecar) Scope() store.Scope { return s.w.broker.scope }
-func (s *simSidecar) UnreachableSince() time.Time {
-	if !s.w.broker.unreachable() {
-		return time.Time{}
-	}
-	return s.w.broker.outageSince
-}
 
 func (s *simSidecar) Queue() delivery.Queue { return s.queue }
 func (s *simSidecar) KnownEnd() int64       { return s.w.broker.end }

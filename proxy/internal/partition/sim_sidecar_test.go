@@ -30,8 +30,8 @@ type simSidecar struct {
 	window          int
 	queue           delivery.Queue
 
-	breaker BreakerState
-	probing bool
+	breaker               BreakerState
+	probing, awaitsLeader bool
 }
 
 func (w *world) newSidecar() *simSidecar {

@@ -1,17 +1,12 @@
 package produce
 
 import (
-	"context"
 	"errors"
-	"time"
 
 	"github.com/sony/gobreaker/v2"
 
 	"github.com/weirmq/weir/proxy/internal/partition"
 )
-
-// probeEvery is both how long a breaker stays open at least, and the pause between probes.
-const probeEvery = 200 * time.Millisecond
 
 const breakerClosed = "closed"
 
@@ -31,7 +26,7 @@ func (b *breaker) State() partition.BreakerState {
 	switch {
 	case b.circuit == nil:
 		return partition.Closed
-	case b.reached && b.circuit.State() == gobreaker.StateHalfOpen:
+	case b.reached:
 		return partition.Trial
 	}
 	return partition.Open
@@ -44,13 +39,13 @@ func (b *breaker) name() string {
 func (b *breaker) Report(success bool) {
 	h := b.host
 	if success {
-		b.circuit = nil
+		b.circuit, b.reached = nil, false
 		h.engine.log.Info("partition's breaker closed", "topic", h.partition.Topic, "partition", h.partition.Index)
 		return
 	}
 	if b.circuit == nil {
 		b.circuit = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
-			Timeout: probeEvery,
+			Timeout: probeEvery / 2, // the next round of probes comes as long after that, on average
 			// The owner reports no failure until a batch has used its whole budget.
 			ReadyToTrip: func(gobreaker.Counts) bool { return true },
 		})
@@ -62,47 +57,12 @@ func (b *breaker) Report(success bool) {
 		done(errAttemptFailed)
 	}
 	b.reached = false
-	b.probe()
+	h.setWatched(true)
 }
 
-// probe waits, asks the leader for its last offset, and goes on until that works.
-func (b *breaker) probe() {
-	if b.probing {
-		return
-	}
-	b.probing = true
-	b.host.background(func(ctx context.Context) func() {
-		reached := false
-		select {
-		case <-ctx.Done():
-		case <-time.After(probeEvery):
-			reached = b.host.leaderResponds(ctx)
-		}
-		return func() {
-			b.probing, b.reached = false, reached
-			if b.circuit == nil {
-				return
-			}
-			if reached {
-				b.host.owner.Reachable()
-			} else {
-				b.probe()
-			}
-		}
-	})
+// mayTry reports whether the breaker is open, and has been for long enough since the last failure.
+func (b *breaker) mayTry() bool {
+	return b.circuit != nil && b.circuit.State() == gobreaker.StateHalfOpen
 }
 
-func (h *host) leaderResponds(ctx context.Context) bool {
-	cluster := h.engine.cluster
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
-	t, ok := h.topicFor(nil)
-	if ok && cluster.Health() == nil { // one refresh serves all partitions while the whole cluster is away
-		_, err := logReader{cluster, t, h.partition.Index}.offsetAt(ctx, latestOffset)
-		if err == nil || errors.As(err, new(unknowable)) {
-			return true
-		}
-	}
-	cluster.Refresh()
-	return false
-}
+func (b *breaker) wantsProbe() bool { return b.mayTry() && !b.probing && !b.reached }

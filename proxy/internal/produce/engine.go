@@ -55,6 +55,9 @@ type Engine struct {
 	loaded atomic.Bool
 	unsure chan *host // those whose commit has an unknown outcome
 
+	watchlist                  *watchlist
+	searches, isolatedAttempts *turns
+
 	mu     sync.RWMutex // taken after a host's lock, never before
 	hosts  map[store.Partition]*host
 	closed bool
@@ -67,6 +70,7 @@ func New(opts Options) (*Engine, error) {
 		cluster: opts.Cluster, store: opts.Store, gate: opts.Gate, announcer: opts.Announcer, replays: opts.Replays,
 		log:   logx.Limited(cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))),
 		hosts: map[store.Partition]*host{}, unsure: make(chan *host), lanes: newLaneRecords(opts.Store),
+		watchlist: newWatchlist(), searches: newTurns(maxSearches), isolatedAttempts: newTurns(1),
 	}
 	e.metrics = newMetrics(e, opts.Metrics)
 	e.ctx, e.cancel = context.WithCancel(context.Background())

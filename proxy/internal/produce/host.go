@@ -38,6 +38,10 @@ type host struct {
 	knownEnd int64 // within scope
 	throttle throttle
 	live     teamCounter // of the last team whose records were delivered
+
+	watched      bool // it is on the engine's watchlist
+	awaitsLeader bool // the owner has been told that its leader is absent, and not yet that it is back
+	singledOut   bool // by the last isolated attempt
 }
 
 func newHost(e *Engine, backlog store.Backlog) *host {
@@ -74,6 +78,7 @@ func (h *host) sweep() {
 func (h *host) end() {
 	h.ended = true
 	h.setDraining(false)
+	h.setWatched(false)
 	if h.timer != nil {
 		h.timer.Stop()
 	}

@@ -17,9 +17,16 @@ import (
 
 const requestLimitConfig = "socket.request.max.bytes"
 
+// SendIsolated makes one such attempt at a broker at a time, since each takes two connections. A link that
+// fails gives every partition a batch to suspect, so only one that has been singled out before waits for its turn.
 func (h *host) SendIsolated(a delivery.Attempt, done func(o delivery.Outcome, singledOut bool)) {
+	leader, turns := upstream.NoLeader, h.engine.isolatedAttempts
 	t, ok := h.topicFor(&a.Identity.Scope)
-	if !ok || t.Partitions[h.partition.Index].Leader == upstream.NoLeader {
+	if ok {
+		leader = t.Partitions[h.partition.Index].Leader
+	}
+	waits := h.singledOut
+	if leader == upstream.NoLeader || !waits && !turns.takeIfFree(leader) {
 		h.Send(a, func(o delivery.Outcome) { done(o, false) })
 		return
 	}
@@ -27,8 +34,17 @@ func (h *host) SendIsolated(a delivery.Attempt, done func(o delivery.Outcome, si
 	batch.Stamp(a.Identity.Producer.ID, a.Identity.Producer.Epoch, a.Identity.Sequence)
 	attempt := isolatedAttempt{cluster: h.engine.cluster, topic: t, index: h.partition.Index, timeout: a.Timeout}
 	h.background(func(ctx context.Context) func() {
+		if waits {
+			if err := turns.take(ctx, leader); err != nil {
+				return func() { done(unsent(err), false) }
+			}
+		}
+		defer turns.give(leader)
 		o, singledOut := attempt.run(upstream.WithClientID(ctx, a.Client), batch)
-		return func() { done(o, singledOut) }
+		return func() {
+			h.singledOut = singledOut
+			done(o, singledOut)
+		}
 	})
 }
 

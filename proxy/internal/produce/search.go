@@ -14,6 +14,8 @@ import (
 
 const (
 	maxSearchBytes = 512 << 20
+	// maxSearches share a broker's one connection for Fetch. With more, each would time out behind the others.
+	maxSearches = 16
 	// clockSlack covers retries and the broker's clock, on a topic that sets its own timestamps.
 	clockSlack = 10 * time.Minute
 )
@@ -45,7 +47,7 @@ func (h *host) look(client string, scope store.Scope, done func(delivery.SearchR
 		var found wire.Batch
 		t, err := h.resolve(ctx, &scope)
 		if err == nil {
-			found, err = read(ctx, logReader{h.engine.cluster, t, h.partition.Index})
+			found, err = h.readInTurn(ctx, t, read)
 		}
 		seen := delivery.SearchResult{Result: delivery.Found, Batch: found}
 		switch {
@@ -62,6 +64,15 @@ func (h *host) look(client string, scope store.Scope, done func(delivery.SearchR
 		}
 		return func() { done(seen) }
 	})
+}
+
+func (h *host) readInTurn(ctx context.Context, t *upstream.Topic, read func(context.Context, logReader) (wire.Batch, error)) (wire.Batch, error) {
+	leader := t.Partitions[h.partition.Index].Leader
+	if err := h.engine.searches.take(ctx, leader); err != nil {
+		return nil, err
+	}
+	defer h.engine.searches.give(leader)
+	return read(ctx, logReader{h.engine.cluster, t, h.partition.Index})
 }
 
 // searchRange returns the offsets between which the batch can lie, and whether the log still begins before them.

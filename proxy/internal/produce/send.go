@@ -52,8 +52,6 @@ func (h *host) Queue() delivery.Queue {
 	return delivery.Queue(h.engine.cluster.Progress(h.partition.Topic, h.partition.Index))
 }
 
-func (h *host) UnreachableSince() time.Time { return h.engine.cluster.UnreachableSince() }
-
 func (h *host) KnownEnd() int64 { return h.knownEnd }
 
 func (h *host) Retention() time.Duration { return h.engine.cluster.KnownRetention(h.partition.Topic) }
