@@ -116,6 +116,6 @@ func (l *growthLetters) replay(t *testing.T) (peakHeap int64, took time.Duration
 		growthMust(t, err)
 	})
 	storeExpectWritten(t, l.cluster, l.records, l.topics...)
-	report(t, fmt.Sprintf("replay, %d a batch", l.perBatch), fmt.Sprintf("%.0f records/s", float64(l.records)/took.Seconds()), "50,000 records/s")
+	report(t, fmt.Sprintf("replay, %d a batch", l.perBatch), fmt.Sprintf("%.0f records/s", float64(l.records)/took.Seconds()), "100,000 records/s")
 	return peakHeap, took
 }
