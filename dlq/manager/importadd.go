@@ -107,7 +107,8 @@ func (im *importer) replayedAmong(ctx context.Context, ids []dlq.RecordID) (reco
 	for _, id := range ids {
 		wanted[id.Source.String()] = true
 	}
-	return replayedLedger.read(ctx, im.manager.store, sourceOf(slices.MinFunc(ids, dlq.RecordID.Compare)).Time(), wanted, nil)
+	isWanted := func(source string) bool { return wanted[source] }
+	return replayedLedger.read(ctx, im.manager.store, sourceOf(slices.MinFunc(ids, dlq.RecordID.Compare)).Time(), isWanted, nil)
 }
 
 func (im *importer) add(line *importLine) {

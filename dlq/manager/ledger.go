@@ -42,7 +42,8 @@ func (s recordSet) add(id dlq.RecordID) {
 // addEntry adds the picked records of an entry, or all if picks is nil.
 func (s recordSet) addEntry(m *store.Meta, picks []int) {
 	if picks == nil && m.Ordinals == nil {
-		s[m.Source().String()] = append(s[m.Source().String()], [2]int32{0, m.Records - 1})
+		source := m.Source().String()
+		s[source] = append(s[source], [2]int32{0, m.Records - 1})
 		return
 	}
 	if picks == nil {
@@ -84,7 +85,7 @@ func (l ledger) keys(ctx context.Context, backend store.Letters, since time.Time
 }
 
 // read returns what the ledger has gained since a time about the sources that are wanted, leaving out some notes.
-func (l ledger) read(ctx context.Context, backend store.Letters, since time.Time, wanted, leftOut map[string]bool) (recordSet, error) {
+func (l ledger) read(ctx context.Context, backend store.Letters, since time.Time, wanted func(source string) bool, leftOut map[string]bool) (recordSet, error) {
 	found := recordSet{}
 	err := l.each(ctx, backend, since, func(note store.Note) error {
 		if leftOut[note.Key] {
@@ -92,7 +93,7 @@ func (l ledger) read(ctx context.Context, backend store.Letters, since time.Time
 		}
 		records, err := store.DecodeNote[recordSet](note)
 		for source, runs := range records {
-			if wanted[source] {
+			if wanted(source) {
 				found[source] = append(found[source], runs...)
 			}
 		}

@@ -298,7 +298,7 @@ func (r *replayer) enqueue(ctx context.Context, entries []routedEntry, records i
 			restamped = true
 		}
 	}
-	var tx store.Tx
+	tx := store.Tx{Update: make([]store.Meta, 0, len(entries))}
 	for _, e := range entries {
 		if restamped { // all alike, since updates enter an outbox before rewrites
 			tx.Rewrite = append(tx.Rewrite, e.Entry)

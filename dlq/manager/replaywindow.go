@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/weirmq/weir/dlq"
@@ -104,11 +105,14 @@ func (a *awaited) among(records recordSet) (n int64) {
 // purgedSince reads which records of the runs' families were purged while they waited. It must
 // follow pendingFamilies, so that a record which that one misses because of a purge is found here.
 func (r *replayer) purgedSince(ctx context.Context, runs []*awaited) (recordSet, error) {
-	wanted := make(map[string]bool, len(runs))
-	for _, a := range runs {
-		wanted[a.source.String()] = true
-	}
-	return purgedLedger.read(ctx, r.manager.store, r.began, wanted, r.earlierPurges)
+	wanted := sync.OnceValue(func() map[string]bool { // mostly nothing has been purged
+		sources := make(map[string]bool, len(runs))
+		for _, a := range runs {
+			sources[a.source.String()] = true
+		}
+		return sources
+	})
+	return purgedLedger.read(ctx, r.manager.store, r.began, func(source string) bool { return wanted()[source] }, r.earlierPurges)
 }
 
 // pendingFamilies reads the pending entries of the runs' families.

@@ -17,7 +17,12 @@ type routedEntry struct {
 // entries with one verdict and at most maxRecords. It returns those entries, for each partition in the order of their records.
 func (mgr *Manager) separate(ctx context.Context, step []*selection, verdicts map[*selection][]verdict, maxRecords int) (entries []routedEntry, err error) {
 	var tx store.Tx
+	entries = make([]routedEntry, 0, len(step))
 	for family := range byFamily(step) {
+		if s := family[0]; len(family) == 1 && s.Records == 1 && verdicts[s][0].why == "" {
+			entries = append(entries, routedEntry{s.Entry, verdicts[s][0]}) // there is nothing to separate
+			continue
+		}
 		entries = append(entries, separateFamily(family, verdicts, maxRecords, &tx)...)
 	}
 	if len(tx.Add) > 0 {

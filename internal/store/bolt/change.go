@@ -31,13 +31,6 @@ type change struct {
 	values []byte // room for the values of many entries, which one allocation serves
 }
 
-// listing is a group or an outbox: a bucket of its members, and their totals.
-type listing struct {
-	key     []byte
-	members *bbolt.Bucket
-	totals
-}
-
 // appendFill packs the pages of buckets whose keys mostly ascend.
 const appendFill = 0.9
 
@@ -274,7 +267,7 @@ func (c *change) list(m *store.Meta, sign int64) {
 	key := m.Group()
 	group := c.groups[key]
 	if group == nil {
-		group = c.openListing(groupsBucket, membersBucket, store.AppendGroupKey(nil, key))
+		group = c.openListing(groupsBucket, store.AppendGroupKey(nil, key))
 		c.groups[key] = group
 	}
 	place := m.Place()
@@ -282,13 +275,13 @@ func (c *change) list(m *store.Meta, sign int64) {
 	if c.shares != nil {
 		c.shares[key.Share()] += sign * (int64(m.Bytes) + store.EntryOverhead)
 	}
-	c.set(group.members, place[:], present(sign))
+	group.edit(place[:], present(sign))
 	if m.State != store.Outbox {
 		return
 	}
 	outbox := c.outboxes[m.OutboxKey()]
 	if outbox == nil {
-		outbox = c.openListing(backlogsBucket, outboxesBucket, store.AppendOutboxKey(nil, m.OutboxKey()))
+		outbox = c.openListing(backlogsBucket, store.AppendOutboxKey(nil, m.OutboxKey()))
 		c.outboxes[m.OutboxKey()] = outbox
 	}
 	var id []byte
@@ -296,24 +289,7 @@ func (c *change) list(m *store.Meta, sign int64) {
 		id = bytes.Clone(m.ID[:])
 	}
 	outbox.add(m, sign)
-	c.set(outbox.members, encodeUint(m.Position), id)
-}
-
-func (c *change) openListing(sums, lists, key []byte) *listing {
-	members, err := c.tx.Bucket(lists).CreateBucketIfNotExists(key)
-	if c.fail(err); err == nil {
-		members.FillPercent = appendFill
-	}
-	return &listing{key: key, members: members, totals: decodeTotals(c.tx.Bucket(sums).Get(key))}
-}
-
-func (c *change) closeListing(sums, lists []byte, l *listing) {
-	if l.entries > 0 {
-		c.set(c.tx.Bucket(sums), l.key, l.encode())
-		return
-	}
-	c.set(c.tx.Bucket(sums), l.key, nil)
-	c.fail(c.tx.Bucket(lists).DeleteBucket(l.key))
+	outbox.edit(encodeUint(m.Position), id)
 }
 
 func (c *change) seen(tx *store.Tx) (seen []store.MessageID) {

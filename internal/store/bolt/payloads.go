@@ -104,6 +104,34 @@ type payloadReader struct {
 	dir  string
 	file uint64
 	open *os.File
+
+	// With ahead set, a frame that follows the last one is read together with those after it, and they share their memory.
+	ahead bool
+	end   int64  // of the last frame
+	rest  []byte // read already, from end on
+}
+
+const readAheadBytes = 32 << 10
+
+// frame returns the bytes at a location in the open file.
+func (r *payloadReader) frame(at location) ([]byte, error) {
+	size, follows := int(at.frameSize()), at.offset == r.end
+	if !follows || len(r.rest) < size {
+		room := size
+		if follows && r.ahead {
+			room = max(size, readAheadBytes/size*size)
+		}
+		r.rest = make([]byte, room)
+		n, err := r.open.ReadAt(r.rest, at.offset)
+		if n < size {
+			r.rest = nil
+			return nil, err
+		}
+		r.rest = r.rest[:n]
+	}
+	frame := r.rest[:size:size]
+	r.rest, r.end = r.rest[size:], at.offset+int64(size)
+	return frame, nil
 }
 
 func (r *payloadReader) read(id store.EntryID, at location) ([]byte, error) {
@@ -113,13 +141,13 @@ func (r *payloadReader) read(id store.EntryID, at location) ([]byte, error) {
 		if err != nil {
 			return nil, fmt.Errorf("entry %s: %w", id, err)
 		}
-		r.open, r.file = f, at.file
+		r.open, r.file, r.end, r.rest = f, at.file, 0, nil
 	}
-	frame := make([]byte, at.frameSize())
 	damaged := func(how string) error {
 		return fmt.Errorf("entry %s in %s at byte %d %w: %s; purge the entry, with --include-outbox if it is there, to go on without it", id, r.open.Name(), at.offset, store.ErrDamaged, how)
 	}
-	if _, err := r.open.ReadAt(frame, at.offset); errors.Is(err, io.EOF) {
+	frame, err := r.frame(at)
+	if errors.Is(err, io.EOF) {
 		return nil, damaged("the file ends before it does")
 	} else if err != nil {
 		return nil, fmt.Errorf("entry %s in %s at byte %d: %w", id, r.open.Name(), at.offset, err)

@@ -3,6 +3,7 @@ package bolt
 import (
 	"bytes"
 	"context"
+	"slices"
 
 	"go.etcd.io/bbolt"
 
@@ -149,6 +150,7 @@ func (s *Store) Entries(ctx context.Context, ids []store.EntryID) (found []store
 	err = s.view(ctx, func(tx *bbolt.Tx) error {
 		entries, payloads := newFinder(tx), payloadReader{dir: s.payloadDir}
 		defer payloads.close()
+		found, payloads.ahead = slices.Grow(found, len(ids)), len(ids) > 16
 		for _, id := range ids {
 			e, exists, err := entries.find(id)
 			if err != nil {
