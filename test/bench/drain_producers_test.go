@@ -72,14 +72,18 @@ func (s *drainStack) newCrowd(t *testing.T, producers int, issuer string) *drain
 
 // spool has each producer send one batch, all at once or each after the last one's response.
 func (c *drainCrowd) spool(t *testing.T, atOnce bool) {
+	conns := make([]*harness.Conn, min(len(c.ids), 1000)) // more producers share them, to stay within the sidecar's limit
+	for i := range conns {
+		conns[i] = harness.Dial(t, c.sidecar.Addr)
+		defer conns[i].Close()
+	}
 	var waiting []func()
 	for i, id := range c.ids {
-		conn, value := harness.Dial(t, c.sidecar.Addr), fmt.Sprintf("%0100d", i)
+		conn, value := conns[i%len(conns)], fmt.Sprintf("%0100d", i)
 		conn.ClientID = fmt.Sprint("producer-", i)
 		request := harness.ProduceRequest(c.topic, 0, -1, harness.IdempotentBatch(id, 0, 0, value))
 		correlationID := conn.Send(request)
 		await := func() {
-			defer conn.Close()
 			response, err := conn.Receive(request, correlationID)
 			storeMust(t, err)
 			if p := response.(*kmsg.ProduceResponse).Topics[0].Partitions[0]; p.ErrorCode != 0 || p.BaseOffset >= 0 {

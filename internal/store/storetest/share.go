@@ -59,13 +59,14 @@ func stuckTopicsLeaveRoom(s *suite) {
 // Transactions that share a sync must see what those before them have added.
 func rivalsStayWithinTheirShare(s *suite) {
 	_ = s.stick("first", limit/32)
+	_ = s.stick("second", limit/256)
 	before := s.usage().Used
 	var rivals sync.WaitGroup
 	for range 64 {
-		rivals.Go(func() { _ = s.store.Commit(s.Context(), new(spooledFor("second", limit/256))) })
+		rivals.Go(func() { _ = s.store.Commit(s.Context(), new(spooledFor("third", limit/256))) })
 	}
 	rivals.Wait()
-	if held, most := s.usage().Used-before, max(limit*7/8-before, (limit-before)/8)+limit/128; held == 0 || held > most {
-		s.Fatalf("the second topic holds %d bytes, want some and at most %d", held, most)
+	if held, most := s.usage().Used-before, (limit-before)/8+limit/128; held == 0 || held > most {
+		s.Fatalf("the third topic holds %d bytes, want some and at most %d", held, most)
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"github.com/weirmq/weir/idempotency/delivery"
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/test/history"
@@ -142,6 +144,30 @@ func TestProducersInDoubtKeepTheOrderThatTheyAreOwed(t *testing.T) {
 	}
 	c.drain(40)
 	c.checkLog(want...)
+}
+
+// The broker has lost the producer, and so would take its second batch for a first.
+func TestProducersSecondBatchInDoubtWaitsForItsFirst(t *testing.T) {
+	s := newScenario(t)
+	for _, id := range []store.Identity{{Producer: store.Producer{ID: 1}}, {Producer: store.Producer{ID: 2}, Sequence: 10}, {Producer: store.Producer{ID: 2}, Sequence: 11}} {
+		b := s.batch(0, sound)
+		b.Stamp(id.Producer.ID, 0, id.Sequence)
+		id.Scope, id.Records = s.Scope(), 1
+		e := s.w.store.entries[s.spool(b, false)]
+		e.Identity, e.Attempts = &id, 1
+	}
+	refused := false
+	s.send = func(a delivery.Attempt, done func(delivery.Outcome)) {
+		if a.Identity.Sequence == 10 && !refused {
+			refused = true
+			s.later(time.Millisecond, func() { done(refusal(kerr.NotEnoughReplicas)) })
+			return
+		}
+		s.simSidecar.Send(a, done)
+	}
+	s.owner.OutboxChanged(false)
+	s.w.pass(time.Minute)
+	s.checkLog(0, 1, 2)
 }
 
 func TestAProducerWhoseLaneWasForgottenIsInDoubtAgain(t *testing.T) {
