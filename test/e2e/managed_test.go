@@ -121,7 +121,8 @@ func TestManagedClusters(t *testing.T) {
 		doctor(iam(limited...), "--topic hidden --group ledger --transactional-id till",
 			"kafka-cluster:WriteData on", "kafka-cluster:ReadData on", "kafka-cluster:DescribeTopicDynamicConfiguration on",
 			"fail  topic hidden: the sidecar may not see it", "kafka-cluster:DescribeTopic on", "kafka-cluster:DescribeClusterDynamicConfiguration on",
-			"kafka-cluster:AlterGroup on", "kafka-cluster:DescribeGroup on", "kafka-cluster:AlterTransactionalId on")
+			"kafka-cluster:AlterGroup on", "kafka-cluster:DescribeGroup on", "kafka-cluster:AlterTransactionalId on",
+			"kafka-cluster:DescribeTransactionalId on", "kafka-cluster:WriteDataIdempotently on")
 		doctor(iam(awsKeys("AKIA-shop", "wrong")...), "", "X-Amz-Signature is wrong", "kafka-cluster:Connect")
 		doctor(iam(), "", "there are no credentials to present", "give the process an IAM role")
 		doctor(oauth("other", extensions), "", "403", "correct upstream.sasl.oauth")
