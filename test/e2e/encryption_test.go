@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -124,4 +125,39 @@ func TestInitMakesAKeyOnce(t *testing.T) {
 	if len(keys[0]) != 65 || keys[0] != keys[1] || string(patterns) != "*.log\n/store.key\n" || !bytes.Contains(config, []byte("\n  key_file: store.key\n")) {
 		t.Errorf("keys %q, .gitignore %q, and:\n%s", keys, patterns, config)
 	}
+}
+
+// Rotations rewrite entries that the outbox is sending, and a damaged one is in their midst.
+func TestRotatingUnderADrainDeliversEachRecordOnce(t *testing.T) {
+	t.Parallel()
+	cluster := harness.SharedBroker(t)
+	topic, relay := harness.CreateTopic(t, cluster, 1), harness.StartRelay(t, cluster)
+	sidecar := harness.NewSidecar(t, relay, harness.SidecarOptions{Rule: "retry: {attempts: 1, deadline: 50ms}", Config: "store: {key_file: store.key}"})
+	keyFile := harness.WriteFile(t, filepath.Join(sidecar.Dir, "store.key"), encryptionKeys[0])
+	sidecar.Restart()
+	purgeRefuseWrites(relay)
+	dlqSend(t, sidecar, harness.Franz, harness.Records(topic, "damaged")...)
+	payloads, _ := filepath.Glob(filepath.Join(sidecar.DataDir, "store/payloads/*"))
+	first, _ := os.ReadFile(payloads[0])
+	values := harness.Numbered(strings.Repeat("x", 20_000), 200)
+	for some := range slices.Chunk(values, 20) {
+		dlqSend(t, sidecar, harness.Franz, harness.Records(topic, some...)...)
+	}
+	sidecar.Kill()
+	all, _ := os.ReadFile(payloads[0])
+	all[len(first)-50] ^= 1
+	harness.WriteFile(t, payloads[0], string(all))
+	sidecar.Restart()
+
+	// Every write arrives and no response does, so each rewrite meets batches in doubt.
+	relay.OnProduce(func(harness.Request) harness.Fault { return harness.LoseResponse })
+	sidecar.WaitLog("damaged or was tampered with; it is now a dead letter")
+	harness.WaitRecords(t, cluster, topic, 1)
+	harness.WriteFile(t, keyFile, encryptionKeys[1]+"\n"+encryptionKeys[0])
+	sidecar.WaitLog("encrypted stored entries with the first key")
+	purgeAllowWrites(relay)
+	sidecar.DLQ("drain")
+	harness.CheckInOrder(t, harness.ReadTopic(t, cluster, topic), values)
+	dlqRun(t, 0, dlqArgs(sidecar.Admin, "list --json"), `"state":"dead"`, "cannot be sent")
+	dlqRun(t, 0, dlqArgs(sidecar.Admin, "purge --all --yes"), "Purged 1 record")
 }

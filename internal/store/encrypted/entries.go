@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/weirmq/weir/internal/kafka/wire"
 	"github.com/weirmq/weir/internal/store"
 )
 
@@ -14,7 +15,7 @@ import (
 //   - Its payload: the batch and the earlier versions as one text, bound to the entry's ID and its records' names. Each keeps its
 //     length, and what encryption adds is the entry's Seal.
 //   - Its error, which may quote a record. It is sealed even if empty, and anew with each update, since it also binds the
-//     entry to its topic, partition, cluster and principal.
+//     entry to its topic, partition, cluster and principal, and to the credential that it is sent under.
 
 // alteredError stands for an error that fails authentication. An update leaves it unsealed, so the entry stays damaged.
 const alteredError = "this entry fails authentication: it was damaged or tampered with, and is not sent"
@@ -36,7 +37,7 @@ func payloadBinding(e *store.Entry) []byte {
 func errorBinding(m *store.Meta) []byte {
 	b := append(append(make([]byte, 0, 64), 'e'), m.ID[:]...)
 	b = binary.AppendVarint(appendText(b, m.Partition.Topic), int64(m.Partition.Index))
-	return appendText(appendText(b, m.Cluster), m.Principal)
+	return appendText(appendText(appendText(b, m.Cluster), m.Principal), m.OutboxKey().Principal)
 }
 
 func sealError(k *key, m *store.Meta) {
@@ -55,7 +56,21 @@ func sealUpdate(k *key, m *store.Meta) {
 	sealError(k, m)
 }
 
-func sealEntries(k *key, entries []store.Entry) []store.Entry {
+// buffers hold one commit's sealed payloads. Allocating those anew costs more than encrypting them.
+type buffers []*wire.Buffer
+
+func (b *buffers) take(size int) []byte {
+	*b = append(*b, wire.NewBuffer(size))
+	return (*b)[len(*b)-1].B
+}
+
+func (b *buffers) release() {
+	for _, buffer := range *b {
+		buffer.Release()
+	}
+}
+
+func sealEntries(k *key, entries []store.Entry, memory *buffers) []store.Entry {
 	sealed := slices.Clone(entries)
 	for i := range sealed {
 		e := &sealed[i]
@@ -67,7 +82,7 @@ func sealEntries(k *key, entries []store.Entry) []store.Entry {
 		if len(e.Earlier) > 0 {
 			plain, e.Earlier = join(e), slices.Clone(e.Earlier)
 		}
-		e.Seal = divide(k.seal(plain, payloadBinding(e)), e)
+		e.Seal = divide(k.sealInto(memory.take(len(plain)+store.SealBytes), plain, payloadBinding(e)), e)
 	}
 	return sealed
 }

@@ -101,8 +101,12 @@ func nonceOf(sealed []byte) []byte { return sealed[len(sealed)-12:] }
 
 // seal returns new memory, store.SealBytes longer than plain. Only the same binding opens it.
 func (k *key) seal(plain, binding []byte) []byte {
+	return k.sealInto(make([]byte, len(plain)+store.SealBytes), plain, binding)
+}
+
+// sealInto fills and returns sealed, which has that length.
+func (k *key) sealInto(sealed, plain, binding []byte) []byte {
 	sub, counter := k.nextNonce()
-	sealed := make([]byte, len(plain)+store.SealBytes)
 	copy(sealed[len(sealed)-saltBytes-counterBytes:], sub.salt[:])
 	binary.BigEndian.PutUint32(sealed[len(sealed)-counterBytes:], counter)
 	sub.aead.Seal(sealed[:0], nonceOf(sealed), plain, binding)

@@ -72,7 +72,6 @@ var storeKeyBinding = []byte("k")
 type keyring struct {
 	keys     map[KeyID]keyNote
 	sidecars map[string]sidecarNote // the others that are running
-	outdated []store.Note           // without bodies, ready to be deleted
 }
 
 func (s *Store) readKeyring(ctx context.Context) (*keyring, error) {
@@ -101,12 +100,14 @@ func (r *keyring) add(note store.Note) {
 		r.keys[k.ID] = k
 		return
 	}
-	sidecar, err := store.DecodeNote[sidecarNote](note)
-	if err != nil || time.Since(sidecar.Time) > sidecarTimeout {
-		r.outdated = append(r.outdated, store.Note{Key: note.Key})
-		return
+	if sidecar, running := readSidecar(note); running {
+		r.sidecars[note.Key] = sidecar
 	}
-	r.sidecars[note.Key] = sidecar
+}
+
+func readSidecar(note store.Note) (sidecar sidecarNote, running bool) {
+	sidecar, err := store.DecodeNote[sidecarNote](note)
+	return sidecar, err == nil && time.Since(sidecar.Time) <= sidecarTimeout
 }
 
 // encryptingWith counts the other sidecars whose first key this is.

@@ -1,7 +1,9 @@
 package encrypted
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"slices"
 	"sync"
@@ -14,6 +16,8 @@ const (
 	// tickEvery is how soon a sidecar notices a changed key file, or another sidecar's keys.
 	tickEvery   = time.Second
 	stepTimeout = 10 * time.Second
+	// lookPausePerSidecar keeps what a fleet reads of its keyring in proportion to its size.
+	lookPausePerSidecar = 100 * time.Millisecond
 	// retryAfter is the pause after a pass that left entries under another key.
 	retryAfter = 15 * time.Second
 )
@@ -64,30 +68,49 @@ func (s *Store) announce(ctx context.Context) {
 func (s *Store) writeOwnNote(ctx context.Context, own sidecarNote) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	ring, err := s.readKeyring(ctx)
-	if err != nil {
+	keys, errKeys := s.backend.Notes(ctx, keyPrefix, "", 1)
+	// Each sidecar looks at a few others, chosen by chance, to delete the notes of those that were killed.
+	others, errOthers := s.backend.Notes(ctx, sidecarPrefix, sidecarPrefix+rand.Text(), 16)
+	if err := cmp.Or(errKeys, errOthers); err != nil {
 		return err
 	}
-	if len(own.Keys) == 0 && len(ring.keys) > 0 {
+	if len(own.Keys) == 0 && len(keys) > 0 {
 		s.log.Error("other sidecars encrypt this namespace, and this one cannot read their records; set store.key_file and restart it")
 	}
-	return s.backend.Commit(ctx, &store.Tx{Notes: append(ring.outdated, must(store.NewNote(sidecarPrefix+s.name, own)))})
+	var tx store.Tx
+	for _, note := range others {
+		if _, running := readSidecar(note); !running {
+			tx.Notes = append(tx.Notes, store.Note{Key: note.Key})
+		}
+	}
+	tx.Notes = append(tx.Notes, must(store.NewNote(sidecarPrefix+s.name, own)))
+	return s.backend.Commit(ctx, &tx)
 }
 
 func (s *Store) followKeys(ctx context.Context, due chan<- struct{}) {
 	fileFailure := ""
+	var nextLook time.Time
 	for goOn := true; goOn; goOn = pause(ctx, tickEvery) {
+		before := s.keys.Load()
 		if err := s.reloadKeys(); err == nil {
 			fileFailure = ""
 		} else if err.Error() != fileFailure {
 			fileFailure = err.Error()
 			s.log.Error("cannot reload the store's keys; the earlier ones stay in use", "error", err)
 		}
+		if s.keys.Load() == before && time.Now().Before(nextLook) {
+			continue
+		}
 		ring, err := s.updateKeyring(ctx)
 		if errors.Is(err, ErrKey) {
 			s.log.Error("the keys do not fit the store, which takes no records until they do", "error", err)
 		}
-		if err == nil && len(ring.retiring(s.keys.Load().firstID())) > 0 {
+		if err != nil {
+			nextLook = time.Time{}
+			continue
+		}
+		nextLook = time.Now().Add(time.Duration(len(ring.sidecars)) * lookPausePerSidecar)
+		if len(ring.retiring(s.keys.Load().firstID())) > 0 {
 			select {
 			case due <- struct{}{}:
 			default:

@@ -133,9 +133,11 @@ func (s *Store) Commit(ctx context.Context, tx *store.Tx) error {
 		s.plainRecords.RLock()
 		defer s.plainRecords.RUnlock()
 	}
+	var memory buffers
+	defer memory.release() // a back end keeps none of a transaction's
 	sealed := *tx
-	sealed.Add = sealEntries(keys.first(), tx.Add)
-	sealed.Rewrite = sealEntries(keys.first(), tx.Rewrite)
+	sealed.Add = sealEntries(keys.first(), tx.Add, &memory)
+	sealed.Rewrite = sealEntries(keys.first(), tx.Rewrite, &memory)
 	sealed.Lanes = own.sealLanes(tx.Lanes)
 	sealed.Notes = own.sealNotes(tx.Notes)
 	sealed.Claims, sealed.Unclaimed = own.sealClaims(tx, s.keyless.Load())

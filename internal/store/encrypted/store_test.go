@@ -140,7 +140,18 @@ func TestAFleetWhoseFilesDifferAgrees(t *testing.T) {
 		check(t, s.writeOwnNote(t.Context(), sidecarNote{Keys: s.keys.Load().ids(), Time: time.Now()}))
 		return s
 	}
+	server.Do("HSET", "weir:{older}:state", "format", 1)
+	_, err := Open(t.Context(), inRedis(t, server, "older", t.TempDir(), 1<<20), Options{Keys: keysOf(t, oldKey)})
+	if !errors.Is(err, ErrKey) || !strings.Contains(err.Error(), "weir store upgrade") {
+		t.Errorf("a namespace of format 1 gives %v", err)
+	}
+
 	keyless, late := join(), join(oldKey)
+	unreached, err := Open(t.Context(), inRedis(t, server, "fleet", t.TempDir(), 1<<20), Options{Keys: keysOf(t, nowKey), Unreached: true})
+	check(t, err)
+	if err := unreached.Commit(t.Context(), new(store.Tx)); !errors.Is(err, ErrKey) || unreached.Refusal() == nil {
+		t.Errorf("a wrong key that is found after the start gives %v", err)
+	}
 	if !claim(t, keyless, "a") || claim(t, late, "a") || !claim(t, late, "b") || claim(t, keyless, "b") {
 		t.Error("sidecars with and without a key disagree on message IDs")
 	}
