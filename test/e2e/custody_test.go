@@ -199,7 +199,7 @@ func TestCustodyMistakesNothingInARemadeCluster(t *testing.T) {
 	cluster := harness.StartBrokers(t, 1, harness.BrokerOptions{})
 	s := startCustodyStack(t, cluster, harness.SidecarOptions{Rule: custodySpoolRule})
 	conn := harness.Dial(t, s.Addr)
-	id, epoch := conn.InitProducerID()
+	id, epoch := harness.Dial(t, cluster.Broker(1).Addr).InitProducerID() // as before a restart of the sidecar
 	same := harness.IdempotentBatch(id, epoch, 0, "the same bytes")
 	s.mustProduce(conn, same)
 	s.relay.Down()
