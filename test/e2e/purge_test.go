@@ -188,8 +188,8 @@ func TestCopiesThatPileUpLeaveRoomForAnOutage(t *testing.T) {
 			return stored
 		}
 		invalid, outage := fill(false), fill(true)
-		if invalid != 5 || outage != 10 {
-			t.Fatalf("the store took %d invalid records with their copies and then %d of an outage, want 5 and 10", invalid, outage)
+		if invalid != 5 || outage != 7 { // up to a half, and then up to seven eighths
+			t.Fatalf("the store took %d invalid records with their copies and then %d of an outage, want 5 and 7", invalid, outage)
 		}
 		sidecar.WaitLog("copies for a dead-letter topic are postponed")
 		purgeAllowWrites(relay)
