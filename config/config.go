@@ -39,6 +39,10 @@ type Upstream struct {
 	ClusterID string        // "": the first one seen, remembered
 	TLS       *UpstreamTLS  // nil: plaintext
 	SASL      *UpstreamSASL // nil: none
+	// Credentials are by principal.
+	Credentials map[string]UpstreamSASL
+	// SharedCredential says that several principals are meant to act under the sidecar's credential.
+	SharedCredential bool
 }
 
 // PortRange is an inclusive range of ports. The zero value means any free ports.

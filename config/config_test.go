@@ -41,6 +41,8 @@ func TestDefaults(t *testing.T) {
 	}
 }
 
+const asClient = "upstream: {brokers: b:1, sasl: {mechanism: plain, as_client: true}}\n"
+
 // Sections that the rows below start from, in which KEY stands for the key under test.
 var sections = map[string]string{
 	"":                    minimal + "policies: p\nKEY",
@@ -57,6 +59,7 @@ var sections = map[string]string{
 	"store.redis":         minimal + "store: {redis: {<<: {url: 'redis+sentinel://s/main'}, KEY}}",
 	"store.redis.tls":     minimal + "store: {redis: {url: 'rediss://r', tls: {<<: {cert_file: c, key_file: k}, KEY}}}",
 
+	"sasl.oauth":             asClient + "sasl: {oauth: {<<: {issuer: 'https://example.com', jwks_url: 'https://example.com/keys'}, KEY}}",
 	"upstream.sasl.aws":      "upstream: {brokers: b:1, sasl: {mechanism: aws_msk_iam, aws: {KEY}}}",
 	"upstream.sasl.kerberos": "upstream: {brokers: b:1, sasl: {mechanism: gssapi, kerberos: {<<: {principal: p, keytab_file: k}, KEY}}}",
 }
@@ -124,6 +127,15 @@ var keyCases = map[string]keyCase{
 	"upstream.sasl.oauth.client_secret_file": pathKey(func(c *Config) string { return c.Upstream.SASL.OAuth.ClientSecretFile }),
 	"upstream.sasl.oauth.scopes":             textKey(func(c *Config) string { return c.Upstream.SASL.OAuth.Scopes[0] }),
 	"upstream.sasl.oauth.ca_file":            pathKey(func(c *Config) string { return c.Upstream.SASL.OAuth.CAFile }),
+
+	"sasl.oauth.issuer":          textKey(func(c *Config) string { return c.SASL.OAuth.Issuer }),
+	"sasl.oauth.jwks_url":        {"'http://[::1]/k'", func(c *Config) any { return c.SASL.OAuth.KeysURL }, "http://[::1]/k", "'http://example.com'", "replace the keys"},
+	"sasl.oauth.ca_file":         pathKey(func(c *Config) string { return c.SASL.OAuth.CAFile }),
+	"sasl.oauth.principal_claim": textKey(func(c *Config) string { return c.SASL.OAuth.PrincipalClaim }),
+	"upstream.sasl.as_client":    {"true", func(c *Config) any { return c.Upstream.AsClient() }, true, "sure", "neither true nor false"},
+	"upstream.shared_credential": {"true", func(c *Config) any { return c.Upstream.SharedCredential }, true, "sure", "neither true nor false"},
+	"upstream.credentials": {"{a.b: {mechanism: plain, username: u, password: p}}, sasl: {mechanism: plain, as_client: true}",
+		func(c *Config) any { return c.Upstream.Credentials["a.b"].Username }, "u", "[a]", "expected names with values"},
 
 	"upstream.sasl.oauth.audience": textKey(func(c *Config) string { return c.Upstream.SASL.OAuth.Audience }),
 	"upstream.sasl.extensions": {"{logicalCluster: lkc-1, n: 07}, token_file: t, mechanism: oauthbearer, username: '', password_file: ''",
@@ -214,6 +226,18 @@ func TestBadFiles(t *testing.T) {
 
 		minimal + "store: {redis: {url: 'redis://r', tls: {ca_file: c}}}":  "start the URL with rediss",
 		minimal + "store: {redis: {url: 'redis://p@r', password_file: p}}": "keep one",
+
+		minimal + "sasl: {mechanisms: plain}":                      "users_file is missing",
+		minimal + "sasl: {users_file: u, mechanisms: oauthbearer}": "takes upstream.sasl.as_client",
+		asClient + "sasl: {mechanisms: scram-sha-512}":             "must be in sasl.users_file",
+		asClient + "sasl: {oauth: {issuer: corp}}":                 "set jwks_url",
+		asClient + "sasl: {oauth: {jwks_url: 'https://a'}}":        "set issuer",
+
+		"upstream: {brokers: b:1, sasl: {mechanism: plain, as_client: true, username: u}}":             "PLAIN takes username and either",
+		"upstream: {brokers: b:1, sasl: {mechanism: plain, as_client: true}, shared_credential: true}": "remove one or the other",
+		"upstream: {brokers: b:1, credentials: {a: {mechanism: plain, username: u, password: p}}}":     "no client has a principal",
+		"upstream: {brokers: b:1, credentials: {a: {mechanism: plain}}}":                               "upstream.credentials.a: PLAIN takes",
+		"upstream: {brokers: b:1, credentials: {a: {mechanism: plain, as_client: true}}}":              "unknown key",
 
 		"upstream: {brokers: b:1, sasl: {mechanism: gssapi}}":                              "GSSAPI takes kerberos",
 		"upstream: {brokers: b:1, sasl: {mechanism: aws_msk_iam, username: u}}":            "from the AWS SDK's chain",

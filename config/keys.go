@@ -22,6 +22,8 @@ func (c *Config) keys(needsBrokers bool) y.Value {
 			y.String(&c.Upstream.ClusterID).NotOff("remove the key, and the sidecar stays with the first cluster that it sees")),
 		y.Key("tls", "TLS to the cluster. {} trusts the system's roots.", y.Optional(&c.Upstream.TLS, (*UpstreamTLS).keys)),
 		y.Key("sasl", "How the sidecar authenticates to the cluster.", y.Optional(&c.Upstream.SASL, (*UpstreamSASL).keys)),
+		y.Key("credentials", "How the sidecar authenticates for each principal, by its name.", y.Map(&c.Upstream.Credentials, (*UpstreamSASL).credentialKeys)),
+		y.Key("shared_credential", "Lets several principals act under the sidecar's one credential.", y.Bool(&c.Upstream.SharedCredential)),
 	))
 	if needsBrokers {
 		upstream = upstream.Required()
@@ -51,6 +53,7 @@ func (c *Config) check(problems *y.Problems) {
 	c.checkListeners(problems)
 	c.checkAdmin(problems)
 	c.checkSecurity(problems)
+	c.checkIdentity(problems)
 	if c.Team != "" && c.Policies == "" {
 		problems.Errorf(c.places.Of("team"), "team: there are no policies to find it in; set policies to the folder with its file")
 	}

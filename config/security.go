@@ -21,8 +21,9 @@ type TLS struct {
 
 // ServerSASL says how clients authenticate.
 type ServerSASL struct {
-	Mechanisms []string
+	Mechanisms []string // none: see Config.ClientMechanisms
 	UsersFile  string
+	OAuth      *TokenCheck
 }
 
 // UpstreamTLS is TLS to the cluster.
@@ -35,6 +36,7 @@ type UpstreamTLS struct {
 // UpstreamSASL says how the sidecar authenticates to the cluster.
 type UpstreamSASL struct {
 	Mechanism    string
+	AsClient     bool
 	Username     string
 	Password     Secret
 	PasswordFile string
@@ -76,15 +78,11 @@ func (t *TLS) keys() y.Value {
 }
 
 func (s *ServerSASL) keys() y.Value {
-	s.Mechanisms = passwordMechanisms()
-	var chosen []string
+	mechanism := func(m *string) y.Value { return y.Enum(m, append(passwordMechanisms(), oauthBearer)...) }
 	return y.Object(
-		y.Key("users_file", "A file of name:password lines.", y.Path(&s.UsersFile)).Required(),
-		y.Key("mechanisms", "The mechanisms offered. Default: all three.",
-			y.Names(&chosen, ",", func(m *string) y.Value { return y.Enum(m, passwordMechanisms()...) }).NotEmpty().Then(func(y.Position) error {
-				s.Mechanisms = chosen
-				return nil
-			})),
+		y.Key("users_file", "A file of name:password lines. With upstream.sasl.as_client, only SCRAM needs it.", y.Path(&s.UsersFile)),
+		y.Key("mechanisms", "The mechanisms offered. Default: all that can be checked.", y.Names(&s.Mechanisms, ",", mechanism).NotEmpty()),
+		y.Key("oauth", "With upstream.sasl.as_client: how clients' tokens are read.", y.Optional(&s.OAuth, (*TokenCheck).keys)),
 	)
 }
 
@@ -98,7 +96,14 @@ func (t *UpstreamTLS) keys() y.Value {
 }
 
 func (s *UpstreamSASL) keys() y.Value {
-	return y.Object(
+	asClient := y.Key("as_client", "Authenticates for each client as that client did to the sidecar.", y.Bool(&s.AsClient))
+	return y.Object(append(s.credentialFields(), asClient)...)
+}
+
+func (s *UpstreamSASL) credentialKeys() y.Value { return y.Object(s.credentialFields()...) }
+
+func (s *UpstreamSASL) credentialFields() []y.Field {
+	return []y.Field{
 		y.Key("mechanism", "The SASL mechanism.", y.Enum(&s.Mechanism, append(passwordMechanisms(), oauthBearer, awsMSKIAM, gssapi)...)).Required(),
 		y.Key("username", "For PLAIN and SCRAM.", y.String(&s.Username)),
 		y.Key("password_file", "A file with the password, read again when it changes.", y.Path(&s.PasswordFile)),
@@ -109,7 +114,7 @@ func (s *UpstreamSASL) keys() y.Value {
 		y.Key("extensions", "For OAUTHBEARER: SASL extensions, such as {logicalCluster: lkc-1, identityPoolId: pool-1}.", saslExtensions(&s.Extensions)),
 		y.Key("aws", "For AWS_MSK_IAM: a profile or a role. Default: the AWS SDK's credential chain as it is.", y.Optional(&s.AWS, (*AWS).keys)),
 		y.Key("kerberos", "For GSSAPI: the principal and its keytab.", y.Optional(&s.Kerberos, (*Kerberos).keys)),
-	)
+	}
 }
 
 func (o *OAuth) keys() y.Value {
@@ -132,10 +137,21 @@ func (l *Limits) keys() y.Value {
 	)
 }
 
-func parseTokenURL(text string) (string, error) {
+func isSafeURL(text string) bool {
 	u, err := url.Parse(text)
-	if err != nil || u.Host == "" || (u.Scheme != "https" && (u.Scheme != "http" || !sock.IsLoopback(u.Hostname()))) {
+	return err == nil && u.Host != "" && (u.Scheme == "https" || u.Scheme == "http" && sock.IsLoopback(u.Hostname()))
+}
+
+func parseTokenURL(text string) (string, error) {
+	if !isSafeURL(text) {
 		return "", errors.New("is not an https URL; plain http would expose the secret, and is allowed only on loopback")
+	}
+	return text, nil
+}
+
+func parseIssuerURL(text string) (string, error) {
+	if !isSafeURL(text) {
+		return "", errors.New("is not an https URL; over plain http anybody could replace the keys, so that is allowed only on loopback")
 	}
 	return text, nil
 }
@@ -156,8 +172,7 @@ func hostName(dst *string) y.Value {
 // sidecar's credentials. Loading calls it; call it again after changing Listen.
 func (c *Config) CheckExposure() error {
 	host, _, err := y.SplitAddress(c.Listen)
-	authenticated := c.SASL != nil || (c.TLS != nil && c.TLS.ClientCAFile != "")
-	if err != nil || sock.IsLoopback(host) || authenticated || c.AllowUnauthenticated {
+	if err != nil || sock.IsLoopback(host) || c.authenticatesClients() || c.AllowUnauthenticated {
 		return nil
 	}
 	return fmt.Errorf("listen: %s would let anyone on the network use the cluster as this sidecar; "+
@@ -171,7 +186,7 @@ func (c *Config) checkSecurity(problems *y.Problems) {
 	if t := c.Upstream.TLS; t != nil && (t.CertFile == "") != (t.KeyFile == "") {
 		problems.Errorf(c.places.Of("upstream.tls"), "upstream.tls: cert_file and key_file go together; set both or neither")
 	}
-	s := c.Upstream.SASL
+	s := c.Upstream.OwnSASL()
 	if s == nil || s.Mechanism == "" {
 		return
 	}

@@ -10,4 +10,6 @@ type Failure struct {
 	// Attempts and ClientID are optional. The client ID chooses the team, as it does for a write.
 	Attempts int32  `json:"attempts"`
 	ClientID string `json:"client_id"`
+	// Principal is as whom the record is read. Only a sidecar whose clients act as themselves needs it.
+	Principal string `json:"principal,omitempty"`
 }

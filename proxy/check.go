@@ -30,7 +30,7 @@ func CheckAdminAccess(cfg *config.Config) error { return admin.CheckAccess(cfg.A
 // CheckCredentials reads the credentials for clients and for the cluster, and returns how to reach the cluster.
 func CheckCredentials(cfg *config.Config) (upstream.Options, error) {
 	s, err := loadSecurity(cfg, slog.New(slog.DiscardHandler))
-	return upstream.Options{Seeds: cfg.Upstream.Brokers, TLS: s.upstreamTLS, SASL: s.upstreamSASL}, err
+	return s.reaching(upstream.Options{Seeds: cfg.Upstream.Brokers}), err
 }
 
 // CheckClusterID returns the cluster ID that the sidecar remembers, or "". values are those of its Redis, if it has one.

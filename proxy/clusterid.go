@@ -36,7 +36,7 @@ func (s *Sidecar) openCluster(ctx context.Context) (*upstream.Cluster, error) {
 	if err := checkNotInUseFor(ctx, s.replacedBrokers, options); err != nil {
 		return nil, err
 	}
-	options.TLS, options.SASL = s.security.upstreamTLS, s.security.upstreamSASL
+	options = s.security.reaching(options)
 	options.Logger, options.Metrics = s.log, s.registry
 	options.FollowsSettings = func(topic string) bool { return s.reloader.Policies().Load().Covers(topic) }
 	cluster, err := upstream.New(options)

@@ -28,7 +28,7 @@ func (s *Sidecar) newDLQManager(actor string) *manager.Manager {
 		options.Guard, options.Rules = s.replays, server.ReplayRules(s.reloader.Policies())
 	}
 	if s.server != nil {
-		options.Delivery = delivery{s.server, s.cluster}
+		options.Delivery = delivery{s.server, s.principals}
 	}
 	return manager.New(options)
 }
@@ -109,15 +109,14 @@ func (s *Sidecar) openForPlanning(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	s.cluster, err = upstream.New(upstream.Options{
-		Seeds: s.cfg.Upstream.Brokers, ClusterID: cmp.Or(s.cfg.Upstream.ClusterID, remembered),
-		TLS: s.security.upstreamTLS, SASL: s.security.upstreamSASL, Logger: s.log,
-	})
+	s.cluster, err = upstream.New(s.security.reaching(upstream.Options{
+		Seeds: s.cfg.Upstream.Brokers, ClusterID: cmp.Or(s.cfg.Upstream.ClusterID, remembered), Logger: s.log,
+	}))
 	if err != nil {
 		return err
 	}
 	s.atEnd(s.cluster.Close)
-	s.replays = manager.NewReplayGuard(s.store, replayCluster{s.cluster})
+	s.openPrincipals(false)
 	return nil
 }
 

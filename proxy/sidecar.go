@@ -23,6 +23,7 @@ import (
 	"github.com/weirmq/weir/policy"
 	"github.com/weirmq/weir/policy/reload"
 	"github.com/weirmq/weir/proxy/internal/announce"
+	"github.com/weirmq/weir/proxy/internal/principal"
 	"github.com/weirmq/weir/proxy/internal/server"
 )
 
@@ -71,6 +72,7 @@ type Sidecar struct {
 	reloader                *reload.Reloader
 	store                   *encrypted.Store
 	cluster                 *upstream.Cluster
+	principals              *principal.Registry
 	replays                 *manager.ReplayGuard
 	server                  *server.Server
 }
@@ -201,6 +203,9 @@ func (s *Sidecar) startServer(ctx context.Context) (err error) {
 	})
 	s.work(ctx, s.store.Run)
 
+	if err := s.checkFormatForPrincipals(ctx); err != nil {
+		return err
+	}
 	s.cluster, err = s.openCluster(ctx)
 	if err != nil {
 		return err
@@ -208,14 +213,15 @@ func (s *Sidecar) startServer(ctx context.Context) (err error) {
 	s.atEnd(s.cluster.Close)
 	s.reloader.Keep()
 	s.work(ctx, func(ctx context.Context) { s.reloader.Run(ctx, s.options.Reload) })
-	s.replays = manager.NewReplayGuard(s.store, replayCluster{s.cluster})
+	s.openPrincipals(true)
+	s.work(ctx, s.principals.Run)
 
 	announcer := announce.New(announce.Options{
 		Store: s.store, Policies: s.reloader.Policies(), KeyFile: filepath.Join(s.cfg.DataDir, "webhook.key"), Logger: s.log, Metrics: s.registry,
 	})
 	s.server, err = server.New(server.Options{
 		Config: s.cfg, Listener: s.clients, Cluster: s.cluster, Store: s.store, Announcer: announcer, Policies: s.reloader.Policies(),
-		Replays: s.replays, TLS: s.security.tls, SASL: s.security.sasl, Logger: s.log, Metrics: s.serverMetrics,
+		Principals: s.principals, Replays: s.replays, TLS: s.security.tls, SASL: s.security.sasl, Logger: s.log, Metrics: s.serverMetrics,
 	})
 	if err != nil {
 		return err

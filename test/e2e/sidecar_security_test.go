@@ -273,7 +273,7 @@ func TestUpstreamSignInWithATokenFileOrClientCredentials(t *testing.T) {
 	}
 }
 
-func TestUpstreamCredentialsThatFailAreAnOutageWithAClearLine(t *testing.T) {
+func TestUpstreamCredentialsThatFailHaveAClearLine(t *testing.T) {
 	t.Parallel()
 	cluster := startDoorCluster(t)
 	own, password, broker := cluster.ca.Issue("sidecar"), doorFile(t, doorSecret), cluster.server.Load()
@@ -283,7 +283,6 @@ func TestUpstreamCredentialsThatFailAreAnOutageWithAClearLine(t *testing.T) {
 	want, past := []string{"healthy"}, time.Now().Add(-time.Hour)
 	harness.MustSend(t, harness.Sarama.Producer(t, sidecar, harness.ProducerOptions{}), "payments", want...)
 	for line, spoil := range map[string]func(){
-		"SASL authentication failed":             func() { harness.WriteFile(t, password, doorSecret+"-wrong") },
 		"remote error: tls: expired certificate": func() { own.Replace(t, cluster.ca.IssueUntil(past, "sidecar")) },
 		"certificate has expired":                func() { cluster.server.Store(new(cluster.ca.IssueUntil(past, "broker"))) },
 		"valid for 127.0.0.9, not 127.0.0.1":     func() { cluster.server.Store(new(cluster.ca.Issue("broker", "127.0.0.9"))) },
@@ -295,11 +294,16 @@ func TestUpstreamCredentialsThatFailAreAnOutageWithAClearLine(t *testing.T) {
 		if want = append(want, line); sidecar.Metrics().Sum("weir_upstream_auth_failures_total") == 0 {
 			t.Errorf("%s: no failure was counted", line)
 		}
-		harness.WriteFile(t, password, doorSecret)
 		own.Replace(t, cluster.ca.Issue("sidecar"))
 		cluster.server.Store(broker)
 	}
 	harness.CheckInOrder(t, harness.WaitRecords(t, sidecar, "payments", len(want)), want)
+
+	// This cluster says no to a password by hanging up.
+	harness.WriteFile(t, password, doorSecret+"-wrong")
+	sidecar.Restart()
+	sidecar.WaitLog("rejects a credential")
+	checkNoCustody(t, harness.Dial(t, sidecar.Addr), "payments")
 	doorKeepsSecrets(t, sidecar)
 }
 

@@ -2,9 +2,12 @@ package harness
 
 import (
 	"crypto/tls"
+	"testing"
 
 	"github.com/IBM/sarama"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	franzscram "github.com/twmb/franz-go/pkg/sasl/scram"
 	"github.com/xdg-go/scram"
@@ -57,4 +60,24 @@ func (s *saramaScram) Begin(user, password, actAs string) error {
 		s.ClientConversation = client.NewConversation()
 	}
 	return err
+}
+
+// Authenticate runs SASL on a bare connection. A refusal is a *kerr.Error, and any other error a closed connection.
+func (c *Conn) Authenticate(mechanism, message string) error {
+	if _, err := c.Try(&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: mechanism}); err != nil {
+		return err
+	}
+	resp, err := c.Try(&kmsg.SASLAuthenticateRequest{Version: 2, SASLAuthBytes: []byte(message)})
+	if err != nil {
+		return err
+	}
+	return kerr.ErrorForCode(resp.(*kmsg.SASLAuthenticateResponse).ErrorCode)
+}
+
+// DialAs is Dial for a user who must get in with PLAIN.
+func DialAs(t testing.TB, addr, user, password string) *Conn {
+	t.Helper()
+	conn := Dial(t, addr)
+	must(t, conn.Authenticate("PLAIN", "\x00"+user+"\x00"+password))
+	return conn
 }

@@ -3,6 +3,7 @@ package auth
 import (
 	"errors"
 	"fmt"
+	"net"
 	"strings"
 	"time"
 )
@@ -59,4 +60,10 @@ func rejection(mechanism string, first []byte, reason string) error {
 		return refusal{mechanism, reason, []error{ErrRejected}}
 	}
 	return refusal{mechanism, reason, []error{ErrRejected, ErrRevoked}}
+}
+
+// Revoked reports whether err says that a broker has withdrawn its trust in a password, a token or a certificate.
+func Revoked(err error) bool {
+	alert, isAlert := errors.AsType[*net.OpError](err)
+	return errors.Is(err, ErrRevoked) || isAlert && alert.Op == "remote error" && alert.Err.Error() == "tls: revoked certificate"
 }

@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/weirmq/weir/internal/kafka/auth"
@@ -10,13 +11,16 @@ import (
 
 // authenticate authenticates the connection, for the first time or again.
 func (conn *Conn) authenticate(ctx context.Context) error {
-	mechanism := conn.cluster.opts.SASL
+	mechanism, err := conn.cluster.mechanism()
 	if mechanism == nil {
-		return nil
+		return err
 	}
 	conn.renewAt = time.Time{}
 	start := time.Now()
 	lifetime, err := auth.Authenticate(ctx, mechanism, conn.target.addr, conn.request)
+	if err == nil {
+		conn.cluster.setRevoked(false)
+	}
 	if lifetime > 0 {
 		// The rest of the time is for requests that are still queued at the broker.
 		conn.renewAt = start.Add(lifetime * 7 / 10)
@@ -52,14 +56,20 @@ func (conn *Conn) open() bool {
 	return !waiting && !gone && conn.clusterID == conn.cluster.ID()
 }
 
-// reportRefusal gives refused credentials a log line and a metric of their own. To
-// everything else they are an outage.
+// reportRefusal gives refused credentials a log line and a metric of their own. To everything else they are
+// an outage, but those that are revoked get no custody.
 func (c *Cluster) reportRefusal(to target, err error) {
-	if auth.Refused(err) {
-		c.metrics.authFailures.Inc()
-		c.noisy.Error("the sidecar and the cluster do not accept each other's credentials; this counts as an outage until upstream.tls or upstream.sasl is mended",
-			"broker", to.addr, "error", err)
+	if !auth.Refused(err) || errors.As(err, new(missingError)) {
+		return
 	}
+	c.metrics.authFailures.Inc()
+	c.refusals.Add(1)
+	if auth.Revoked(err) {
+		c.CredentialRevoked(err)
+		return
+	}
+	c.noisy.Error("the sidecar and the cluster do not accept each other's credentials; this counts as an outage until upstream.tls or upstream.sasl is mended",
+		"broker", to.addr, "error", err)
 }
 
 // Dialling reports whether a connection from this local address is being set up

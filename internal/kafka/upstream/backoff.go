@@ -50,3 +50,10 @@ func (b *setupBackoff) record(addr string, err error, now time.Time) {
 		b.failed[addr] = &failedSetup{err: err, failures: 1, retryAt: now.Add(dialPause(1))}
 	}
 }
+
+// reset follows a change of the credentials.
+func (b *setupBackoff) reset() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	clear(b.failed)
+}

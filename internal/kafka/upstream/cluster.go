@@ -39,13 +39,15 @@ type Shared interface {
 
 // Options configure a Cluster. Only Seeds is required.
 type Options struct {
-	Seeds   []string // host:port
-	TLS     *auth.ClientTLS
-	SASL    sasl.Mechanism
-	DataDir string // where the memory of the cluster is kept
-	Shared  Shared
-	Logger  *slog.Logger
-	Metrics prometheus.Registerer
+	Seeds []string // host:port
+	TLS   *auth.ClientTLS
+	SASL  sasl.Mechanism
+	// PerPrincipal says that clients go by As. Without SASL, this Cluster then only learns versions, and what they tell it.
+	PerPrincipal bool
+	DataDir      string // where the memory of the cluster is kept
+	Shared       Shared
+	Logger       *slog.Logger
+	Metrics      prometheus.Registerer
 	// FollowsSettings names the topics whose settings are read before they are needed. Nil names none.
 	FollowsSettings func(topic string) bool
 
@@ -68,14 +70,19 @@ type Cluster struct {
 	memory   *memory
 	identity identity
 	saver    saver
-	reach    reach
+	reach    *reach
 	router   router
 	settings settingsWatch
 	greeting sync.Map // local addresses of the connections being set up
 
 	// These belong to a principal.
-	pool    connPool
-	backoff setupBackoff
+	pool     connPool
+	backoff  setupBackoff
+	refusals atomic.Int64
+
+	root       *Cluster // c itself, unless As made it
+	principal  PrincipalOptions
+	principals sync.Map // a root's: the set of those that As has made
 
 	refreshWanted chan struct{}
 	reachable     atomic.Pointer[health] // nil until the first attempt ends
@@ -97,35 +104,50 @@ func New(opts Options) (*Cluster, error) {
 	if opts.Logger == nil {
 		opts.Logger = slog.New(slog.DiscardHandler)
 	}
-	c := &Cluster{
-		opts:          opts,
-		log:           opts.Logger,
-		noisy:         logx.Limited(opts.Logger),
-		refreshWanted: make(chan struct{}, 1),
-	}
-	c.saver.wanted = make(chan struct{}, 1)
-	c.identity.seeds, c.identity.contacting = map[string]string{}, make(chan struct{}, 1)
-	c.router.init(c)
-	c.settings.init()
-	c.ctx, c.cancel = context.WithCancel(context.Background())
-	c.reach.addresses, c.reach.returned = map[string]*address{}, make(chan struct{}, 1)
-	c.pool = connPool{ctx: c.ctx, dial: c.dial, absent: c.reach.isAbsent, lines: map[line][]*sharedConn{}}
+	c := newCluster(opts, &reach{addresses: map[string]*address{}, returned: make(chan struct{}, 1)})
 	if err := c.recall(); err != nil {
 		c.cancel()
 		return nil, err
 	}
 	c.metrics = newMetrics(opts.Metrics, c)
-	c.workers.Go(c.keepFresh)
+	c.start()
+	return c, nil
+}
+
+func newCluster(opts Options, reach *reach) *Cluster {
+	c := &Cluster{
+		opts:          opts,
+		log:           opts.Logger,
+		noisy:         logx.Limited(opts.Logger),
+		reach:         reach,
+		refreshWanted: make(chan struct{}, 1),
+	}
+	c.root = c
+	c.saver.wanted = make(chan struct{}, 1)
+	c.identity.seeds, c.identity.contacting = map[string]string{}, make(chan struct{}, 1)
+	c.router.init(c)
+	c.settings.init()
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.pool = connPool{ctx: c.ctx, dial: c.dial, absent: c.reach.isAbsent, lines: map[line][]*sharedConn{}}
+	return c
+}
+
+func (c *Cluster) start() {
+	if c.isRoot() && c.MissingCredential() != nil {
+		c.workers.Go(c.keepInTouch)
+	} else {
+		c.workers.Go(c.keepFresh)
+		c.workers.Go(c.keepSettingsFresh)
+	}
 	c.workers.Go(c.keepSaved)
-	c.workers.Go(c.keepSettingsFresh)
-	if opts.StoredID != nil {
+	if c.opts.StoredID != nil {
 		c.workers.Go(c.keepIDStored)
 	}
-	return c, nil
 }
 
 // Close fails the calls in flight and closes every connection but those from Dial.
 func (c *Cluster) Close() {
+	c.root.principals.Delete(c)
 	c.cancel()
 	c.router.close()
 	c.workers.Wait()
@@ -150,9 +172,11 @@ func (c *Cluster) setHealth(err error) {
 	}
 	before := c.reachable.Swap(now)
 	switch {
+	case errors.As(err, new(missingError)): // whoever waits for the credential says so
 	case err != nil && (before == nil || before.err == nil):
 		c.noisy.Warn("the cluster is unreachable", "error", err)
 		c.Refresh()
+		c.root.Refresh()
 	case errors.Is(err, ErrSeedsDisagree) && !errors.Is(before.err, ErrSeedsDisagree):
 		c.noisy.Warn("the cluster is unreachable", "error", err)
 	case err == nil && (before == nil || before.err != nil):

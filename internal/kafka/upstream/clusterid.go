@@ -85,6 +85,11 @@ func (c *Cluster) respondingSeeds() (seeds []Seed) {
 
 // learn remembers a response that came from addr, unless it is another cluster's.
 func (c *Cluster) learn(addr string, resp *kmsg.MetadataResponse, before []*Topic) error {
+	if !c.isRoot() {
+		if err := c.tellRoot(addr, resp); err != nil {
+			return err
+		}
+	}
 	var brokers []Broker
 	if c.reach.absent.Load() > 0 {
 		brokers = c.Brokers()
@@ -159,4 +164,5 @@ func (c *Cluster) moveTo(clusterID string) {
 	c.router.dropLostBrokers()
 	c.changed(reshaped)
 	c.Refresh()
+	c.eachPrincipal(func(principal *Cluster) { principal.moveTo(clusterID) })
 }

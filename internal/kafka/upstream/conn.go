@@ -48,7 +48,7 @@ func (conn *Conn) greet(ctx context.Context) (*kmsg.MetadataResponse, error) {
 		return nil, err
 	}
 	resp, err := conn.request(ctx, brokersOnly())
-	if errors.Is(err, io.EOF) && conn.cluster.opts.SASL == nil {
+	if errors.Is(err, io.EOF) && conn.cluster.opts.SASL == nil && conn.cluster.isRoot() {
 		return nil, errors.New("the broker closed the connection; if it asks for SASL, set upstream.sasl")
 	} else if err != nil {
 		return nil, err

@@ -61,6 +61,9 @@ func (c *Cluster) dial(ctx context.Context, to target) (*Conn, error) {
 		return nil, err
 	}
 	c.changed(c.memory.learnVersions(conn.versions))
+	if !c.isRoot() {
+		c.root.changed(c.root.memory.learnVersions(conn.versions))
+	}
 	return conn, nil
 }
 
@@ -68,6 +71,9 @@ func (c *Cluster) dial(ctx context.Context, to target) (*Conn, error) {
 // whichever cluster is at the address. A failure before the broker's first response is the address's, and any
 // other the principal's.
 func (c *Cluster) dialChecked(ctx context.Context, to target, check func(*kmsg.MetadataResponse) error) (*Conn, error) {
+	if err := c.MissingCredential(); err != nil {
+		return nil, err
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(c.ctx, cancel)()
@@ -131,6 +137,9 @@ func (c *Cluster) contact(ctx context.Context, to target, a *address) (*Conn, er
 	})
 	if err != nil {
 		return nil, err
+	}
+	if c.opts.PerPrincipal && c.Versions() == nil { // a client needs them before it can bring a credential
+		c.changed(c.memory.learnVersions(conn.versions))
 	}
 	return conn, nil
 }

@@ -47,6 +47,9 @@ func (m *memory) learn(resp *kmsg.MetadataResponse, before []*Topic) change {
 	for i := range resp.Topics {
 		t := &resp.Topics[i]
 		ch = max(ch, m.learnTopic(t))
+		if m.root != nil {
+			ch = max(ch, m.learnRights(t))
+		}
 		if len(before) > 0 && t.Topic != nil {
 			listed[*t.Topic] = true
 		}
@@ -160,7 +163,13 @@ func (p Partition) equal(q Partition) bool {
 	return p.Leader == q.Leader && p.LeaderEpoch == q.LeaderEpoch && slices.Equal(p.Replicas, q.Replicas)
 }
 
+func (t *Topic) equal(other *Topic) bool {
+	same := func(p, q Partition) bool { return p.equal(q) && p.LastLeader == q.LastLeader }
+	return t.ClusterID == other.ClusterID && t.ID == other.ID && slices.EqualFunc(t.Partitions, other.Partitions, same)
+}
+
 func (m *memory) put(t *Topic) {
+	t = m.rootsCopy(t)
 	m.topics[t.Name] = t
 	m.learnt[t.Name] = learnt{time.Now().UnixMilli(), m.learnt[t.Name].SettingsLearnt}
 	if t.ID != [16]byte{} {
@@ -176,6 +185,7 @@ func (m *memory) forget(t *Topic) change {
 	delete(m.topicsByID, t.ID)
 	delete(m.settings, t.Name)
 	delete(m.learnt, t.Name)
+	delete(m.writable, t.Name)
 	return reshaped
 }
 

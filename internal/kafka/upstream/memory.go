@@ -56,6 +56,9 @@ type memory struct {
 	topics     map[string]*Topic
 	topicsByID map[[16]byte]*Topic
 	settings   map[string]savedSettings
+	writable   map[string]bool // a principal's topics, as far as the cluster has said
+	revoked    atomic.Bool
+	root       *memory // nil in a root's own; its lock is taken after this one's
 	// These are as in saved.
 	heard, surveyed int64
 	learnt          map[string]learnt
@@ -79,6 +82,7 @@ func (m *memory) reset(clusterID string) {
 	m.topicsByID = map[[16]byte]*Topic{}
 	m.settings = map[string]savedSettings{}
 	m.learnt = map[string]learnt{}
+	m.writable = map[string]bool{}
 }
 
 // ID returns the cluster's ID, or "" if it was never seen.

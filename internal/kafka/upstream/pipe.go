@@ -431,9 +431,13 @@ func findPartition(resp *kmsg.ProduceResponse, call *ProduceCall) *kmsg.ProduceR
 	return nil
 }
 
-// heed acts on a response which shows that the metadata is out of date.
+// heed acts on what a response shows of the metadata, and of the right to write.
 func (c *Cluster) heed(call *ProduceCall, response *kmsg.ProduceResponseTopicPartition, brokers []kmsg.ProduceResponseBroker) {
 	switch response.ErrorCode {
+	case 0, kerr.MessageTooLarge.Code, kerr.InvalidRecord.Code, kerr.InvalidTimestamp.Code: // a broker checks the right first
+		c.LearnWritable(call.Topic, true)
+	case kerr.TopicAuthorizationFailed.Code:
+		c.LearnWritable(call.Topic, false)
 	case kerr.NotLeaderForPartition.Code, kerr.FencedLeaderEpoch.Code, kerr.LeaderNotAvailable.Code,
 		kerr.UnknownTopicOrPartition.Code, kerr.UnknownTopicID.Code, kerr.InconsistentTopicID.Code,
 		kerr.KafkaStorageError.Code, kerr.RequestTimedOut.Code, kerr.NotEnoughReplicas.Code:

@@ -32,10 +32,14 @@ func (c *Cluster) Refresh() { signal(c.refreshWanted) }
 // Metadata asks the cluster, at the highest version that both sides know, and
 // remembers the response. Nil topics mean all of them.
 func (c *Cluster) Metadata(ctx context.Context, req *kmsg.MetadataRequest) (*kmsg.MetadataResponse, error) {
+	if err := c.MissingCredential(); err != nil && c.isRoot() {
+		return nil, err
+	}
 	var before []*Topic
 	if req.Topics == nil {
-		before = c.Topics()
+		before = c.seenByNoPrincipal(c.Topics())
 	}
+	req, hideRights := c.askingForRights(req)
 	var resp *kmsg.MetadataResponse
 	err := c.onAnyBroker(ctx, func(s *sharedConn) error {
 		var asked kmsg.Request = req
@@ -65,6 +69,7 @@ func (c *Cluster) Metadata(ctx context.Context, req *kmsg.MetadataRequest) (*kms
 		return nil, err
 	}
 	c.readNewSettings(ctx, resp)
+	hideRights(resp)
 	return resp, nil
 }
 
@@ -126,14 +131,14 @@ func (c *Cluster) keepFresh() {
 			next, backoff = backoff, min(2*backoff, outagePause)
 		case survey:
 			surveyed, backoff = time.Now(), refreshPause
-			if len(c.opts.Seeds) > 1 {
+			if len(c.opts.Seeds) > 1 && c.isRoot() {
 				c.workers.Go(func() { c.CheckSeeds(c.ctx) })
 			}
 		}
 		c.pool.expire()
 		c.router.expire()
 		pause := refreshPause
-		if auth.Refused(err) {
+		if auth.Refused(err) && c.MissingCredential() == nil {
 			pause = next // asking more often would only fill the brokers' logs
 		}
 		resting := time.Now()

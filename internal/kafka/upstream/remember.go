@@ -40,6 +40,7 @@ type saved struct {
 	Topics     []savedTopic  `json:"topics"`
 	Heard      int64         `json:"heard,omitempty"`    // when the cluster last listed its brokers
 	Surveyed   int64         `json:"surveyed,omitempty"` // and all of its topics
+	Revoked    bool          `json:"revoked,omitempty"`  // the cluster rejects the credential
 }
 
 type savedBroker struct {
@@ -55,6 +56,7 @@ type savedTopic struct {
 	ID         string           `json:"id"` // in hex
 	Internal   bool             `json:"internal,omitempty"`
 	Settings   *savedSettings   `json:"settings,omitempty"`
+	Writable   *bool            `json:"writable,omitempty"` // for a principal
 	Partitions []savedPartition `json:"partitions"`
 	learnt
 }
@@ -77,6 +79,7 @@ func (m *memory) snapshot(seeds []string, since uint64) (*saved, uint64) {
 	s := &saved{
 		Format: memoryFormat, Seeds: seeds, ClusterID: m.clusterID, Controller: m.controller,
 		Versions: m.versions.AppendTo(nil), VersionsAt: m.versions.Version, Heard: m.heard, Surveyed: m.surveyed,
+		Revoked: m.revoked.Load(),
 	}
 	for _, b := range m.brokers {
 		s.Brokers = append(s.Brokers, savedBroker(b))
@@ -85,6 +88,9 @@ func (m *memory) snapshot(seeds []string, since uint64) (*saved, uint64) {
 		topic := savedTopic{Name: t.Name, ID: hex.EncodeToString(t.ID[:]), Internal: t.Internal, learnt: m.learnt[t.Name]}
 		if settings, ok := m.settings[t.Name]; ok {
 			topic.Settings = &settings
+		}
+		if writable, known := m.writable[t.Name]; known {
+			topic.Writable = &writable
 		}
 		for _, p := range t.Partitions {
 			topic.Partitions = append(topic.Partitions, savedPartition(p))
@@ -124,6 +130,7 @@ func decodeMemory(data []byte, seeds []string) (*memory, error) {
 	m := newMemory()
 	m.clusterID, m.controller, m.heard, m.surveyed = s.ClusterID, s.Controller, s.Heard, s.Surveyed
 	m.recalledSeeds = s.Seeds
+	m.revoked.Store(s.Revoked)
 	m.unconfirmed = !slices.ContainsFunc(seeds, func(seed string) bool { return slices.Contains(s.Seeds, seed) })
 	m.versions = &kmsg.ApiVersionsResponse{Version: s.VersionsAt}
 	if err := m.versions.ReadFrom(s.Versions); err != nil {
@@ -145,6 +152,9 @@ func decodeMemory(data []byte, seeds []string) (*memory, error) {
 		m.learnt[t.Name] = t.learnt
 		if t.Settings != nil {
 			m.settings[t.Name] = *t.Settings
+		}
+		if t.Writable != nil {
+			m.writable[t.Name] = *t.Writable
 		}
 	}
 	return m, nil
@@ -193,7 +203,10 @@ func (c *Cluster) saveToDisk() bool {
 	if now == nil {
 		return true
 	}
-	err := fsutil.WriteFile(filepath.Join(c.opts.DataDir, memoryFile), now.encode())
+	err := os.MkdirAll(c.opts.DataDir, 0o700)
+	if err == nil {
+		err = fsutil.WriteFile(filepath.Join(c.opts.DataDir, memoryFile), now.encode())
+	}
 	if err == nil {
 		s.onDisk = revision
 	} else if !s.failed {

@@ -85,7 +85,7 @@ func (c *Cluster) Compacted(name string) (bool, error) {
 	if last == withoutCleanup {
 		return false, ErrSettingsUnknown
 	}
-	return settings.Compacted(), err
+	return settings.Compacted() || err != nil && c.root.KnownCompacted(name), err // another principal may have been told
 }
 
 // KnownCompacted is Compacted for a topic that may never be written to. It neither waits nor keeps the topic fresh.
@@ -241,6 +241,10 @@ func (c *Cluster) learnResource(topic *Topic, resource kmsg.DescribeConfigsRespo
 	if err != nil {
 		c.log.Debug("cannot read a topic's settings", "topic", topic.Name, "error", err)
 		return unchanged
+	}
+	if !c.isRoot() && settings.Reading == told {
+		c.root.memory.learnSettings(topic, settings)
+		signal(c.root.saver.wanted)
 	}
 	return c.memory.learnSettings(topic, settings)
 }

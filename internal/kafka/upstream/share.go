@@ -59,8 +59,14 @@ func (c *Cluster) mergeIntoShared(ctx context.Context, own *saved) error {
 	if err != nil { // there is none, or it is damaged
 		return c.opts.Shared.Save(ctx, own.encode())
 	}
+	merged := merge(shared, own)
+	if !c.isRoot() && own.Heard >= shared.Heard { // merging would bring back the topics and rights that the principal has lost
+		merged = own
+	} else if !c.isRoot() {
+		return nil
+	}
 	// A whole fleet learns the same news, and only the first has to write it.
-	if merged := merge(shared, own); !reflect.DeepEqual(merged.facts(), shared.facts()) {
+	if !reflect.DeepEqual(merged.facts(), shared.facts()) {
 		return c.opts.Shared.Save(ctx, merged.encode())
 	}
 	return nil

@@ -60,6 +60,9 @@ func loadStoredID(ctx context.Context, from Shared, log *slog.Logger) (string, e
 
 // ConfirmID returns nil if the store's records are for the sidecar's cluster. Nothing may be sent from an outbox otherwise.
 func (c *Cluster) ConfirmID(ctx context.Context) error {
+	if !c.isRoot() {
+		return c.root.ConfirmID(ctx)
+	}
 	stored := &c.identity.stored
 	if stored.unread.Load() {
 		return c.takeStoredID(ctx)

@@ -28,7 +28,7 @@ func (c *Cluster) unreachable(a *address, since time.Time, err error) {
 		return
 	}
 	c.noisy.Warn("a broker is unreachable", "broker", a.addr, "error", err)
-	go c.watch(a, away)
+	go c.root.watch(a, away)
 	if !silent {
 		return
 	}
@@ -122,6 +122,7 @@ func (c *Cluster) dialAbsent(ctx context.Context, a *address, away *absence) boo
 	c.noisy.Info("a broker is reachable again", "broker", a.addr)
 	c.reach.lastReturn.Store(int64(time.Since(started)))
 	c.Refresh()
+	c.eachPrincipal((*Cluster).Refresh)
 	signal(c.reach.returned)
 	return true
 }

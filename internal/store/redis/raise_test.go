@@ -7,6 +7,7 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/internal/store/storetest"
 	"github.com/weirmq/weir/test/harness"
 )
 
@@ -57,5 +58,25 @@ func TestEmptyNamespaceGetsTheFormatThatItLastHad(t *testing.T) {
 	must(t, s.Put(t.Context(), "name", []byte("value")))
 	if format := admin.HGet(t.Context(), state, "format").Val(); format != "1" {
 		t.Errorf("a namespace of format 1 that lost its data has format %q", format)
+	}
+}
+
+func TestFormat1KeepsCustodyWithoutAPrincipalsName(t *testing.T) {
+	t.Parallel()
+	server := harness.StartRedis(t)
+	cfg := settings(t, server.URL)
+	must(t, control(t, server.Addr).HSet(t.Context(), namespaceKeys(cfg.Namespace)[0], "format", 1).Err())
+	s := open(t, cfg, t.TempDir())
+	entry := storetest.Entry(store.Outbox, store.Partition{Topic: "orders"}, "record")
+
+	entry.SetPrincipal("ann", true)
+	if err := s.Commit(t.Context(), &store.Tx{Add: []store.Entry{entry}}); !errors.Is(err, store.ErrNeedsFormat2) {
+		t.Errorf("a principal's own outbox got %v", err)
+	}
+	entry.SetPrincipal("ann", false)
+	must(t, s.Commit(t.Context(), &store.Tx{Add: []store.Entry{entry}}))
+	page, err := s.ReadOutbox(t.Context(), entry.OutboxKey(), 0, 10, 1<<20)
+	if err != nil || len(page.Entries) != 1 || page.Entries[0].Principal != "" {
+		t.Errorf("the outbox has %+v (%v)", page.Entries, err)
 	}
 }

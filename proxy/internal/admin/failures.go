@@ -69,8 +69,8 @@ func readFailure(w http.ResponseWriter, r *http.Request) (dlq.Failure, error) {
 		return f, errors.New("a report needs group, topic and error, and a partition and offset of 0 or more")
 	case f.Attempts < 1:
 		return f, errors.New("attempts must be at least 1")
-	case max(len(f.Group), len(f.Topic), len(f.ClientID)) > math.MaxInt16:
-		return f, fmt.Errorf("group, topic and client_id have at most %d bytes each", math.MaxInt16)
+	case max(len(f.Group), len(f.Topic), len(f.ClientID), len(f.Principal)) > math.MaxInt16:
+		return f, fmt.Errorf("group, topic, client_id and principal have at most %d bytes each", math.MaxInt16)
 	}
 	return f, nil
 }

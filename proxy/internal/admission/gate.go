@@ -22,10 +22,10 @@ import (
 // Options are a Gate's parts.
 type Options struct {
 	Policies *policy.Holder
-	// Settings is upstream.Cluster's TopicSettings.
-	Settings func(topic string) (upstream.Settings, error)
+	// Settings is upstream.Cluster's TopicSettings, for a principal.
+	Settings func(principal, topic string) (upstream.Settings, error)
 	// Compacted is upstream.Cluster's Compacted. If it is nil, no topic is compacted.
-	Compacted func(topic string) (bool, error)
+	Compacted func(principal, topic string) (bool, error)
 	Logger    *slog.Logger          // nil: none
 	Metrics   prometheus.Registerer // nil: none
 	Now       func() time.Time      // nil: time.Now
@@ -78,7 +78,7 @@ func New(opts Options) *Gate {
 		opts.Now = time.Now
 	}
 	if opts.Compacted == nil {
-		opts.Compacted = func(string) (bool, error) { return false, nil }
+		opts.Compacted = func(_, _ string) (bool, error) { return false, nil }
 	}
 	if opts.Logger == nil {
 		opts.Logger = slog.New(slog.DiscardHandler)

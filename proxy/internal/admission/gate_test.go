@@ -46,8 +46,8 @@ func gateWith(t *testing.T, rule string) *fixture {
 	f := &fixture{t: t, now: time.Unix(1e9, 0), registry: prometheus.NewPedanticRegistry()}
 	f.Gate = New(Options{
 		Policies: policy.NewHolder(set), Metrics: f.registry, Logger: slog.New(slog.NewTextHandler(&f.logged, nil)),
-		Settings:  func(string) (upstream.Settings, error) { return f.settings, f.unread },
-		Compacted: func(string) (bool, error) { return f.settings.Compacted(), f.unread },
+		Settings:  func(_, _ string) (upstream.Settings, error) { return f.settings, f.unread },
+		Compacted: func(_, _ string) (bool, error) { return f.settings.Compacted(), f.unread },
 		Now:       func() time.Time { return f.now },
 	})
 	return f

@@ -17,7 +17,7 @@ func (g *Gate) checkTopic(a *arrival) (code *kerr.Error, shortfall string) {
 	if need == (policy.Require{}) {
 		return nil, ""
 	}
-	settings, err := g.opts.Settings(a.topic)
+	settings, err := g.opts.Settings(a.client.Principal, a.topic)
 	switch {
 	case err == nil:
 		return kerr.PolicyViolation, guarantee.TopicSettings(settings).Shortfall(need)

@@ -17,7 +17,7 @@ func (g *Gate) ruleForBatch(a *arrival) *policy.Rule {
 	if state := policy.StateOf(a.client.ID, a.topic, false); state != policy.NoState {
 		return a.rule.For(state)
 	}
-	compacted, err := g.opts.Compacted(a.topic)
+	compacted, err := g.opts.Compacted(a.client.Principal, a.topic)
 	switch {
 	case compacted:
 		return a.rule.For(policy.CompactedTopic)

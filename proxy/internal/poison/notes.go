@@ -206,6 +206,7 @@ func (w *Watcher) deadLetterSuspect(ctx context.Context, client policy.Client, g
 	}
 	letter := deadLetter(found, p.Partition, g.name, p.rule.Team, client.ID, p.Deliveries,
 		fmt.Sprintf("the group was served this record alone %d times, and each time started again without a commit", p.Deliveries))
+	letter.SetPrincipal(client.Principal, w.Principals.PerPrincipal())
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	err := w.commitDeadLetter(ctx, &store.Tx{

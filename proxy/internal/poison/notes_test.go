@@ -11,6 +11,7 @@ import (
 	"github.com/weirmq/weir/internal/store/bolt"
 	"github.com/weirmq/weir/policy"
 	"github.com/weirmq/weir/proxy/internal/announce"
+	"github.com/weirmq/weir/proxy/internal/principal"
 )
 
 // lateResponses applies the commits that add a dead letter, and says that their outcome is unknown.
@@ -32,7 +33,7 @@ func TestRecordIsLeftOutAfterALostResponseFromTheStore(t *testing.T) {
 		}
 		t.Cleanup(func() { _ = letters.Close() })
 		announcer := announce.New(announce.Options{Store: letters, Policies: policy.NewHolder(policy.Everything(policy.DefaultRule("team")))})
-		w := New(Options{Store: lateResponses{letters}, Announcer: announcer, Logger: slog.New(slog.DiscardHandler)})
+		w := New(Options{Principals: principal.New(principal.Options{}), Store: lateResponses{letters}, Announcer: announcer, Logger: slog.New(slog.DiscardHandler)})
 		world := newWorld(1, 2)
 		g, p := &watched{group: world.group, loaded: true}, world.at(0)
 		deadLetterFirst := func(offset int64) error {

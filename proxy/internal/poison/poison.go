@@ -16,16 +16,18 @@ import (
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/policy"
 	"github.com/weirmq/weir/proxy/internal/announce"
+	"github.com/weirmq/weir/proxy/internal/principal"
 )
 
 // Options are a Watcher's parts. Metrics is optional.
 type Options struct {
-	Cluster   *upstream.Cluster
-	Store     store.Store
-	Announcer *announce.Announcer
-	Policies  *policy.Holder
-	Logger    *slog.Logger
-	Metrics   prometheus.Registerer
+	Cluster    *upstream.Cluster // the sidecar's own, which knows the topics of all principals
+	Principals *principal.Registry
+	Store      store.Store
+	Announcer  *announce.Announcer
+	Policies   *policy.Holder
+	Logger     *slog.Logger
+	Metrics    prometheus.Registerer
 }
 
 // Watcher watches the groups that rules name. It is safe for concurrent use.

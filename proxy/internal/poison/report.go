@@ -20,8 +20,11 @@ const reportMemory = 24 * time.Hour
 // Report reads a record that a service failed on from its topic, and stores it as a dead letter. It returns a zero ID
 // if the group has reported that record already.
 func (w *Watcher) Report(ctx context.Context, f dlq.Failure) (dlq.RecordID, error) {
+	if f.Principal == "" && w.Principals.PerPrincipal() {
+		return dlq.RecordID{}, fmt.Errorf("%w: the report needs the principal as whom the record is to be read", dlq.ErrBadRequest)
+	}
 	team := ""
-	if rule := w.Policies.Load().Decide(policy.Client{ID: f.ClientID}, f.Topic); rule != nil {
+	if rule := w.Policies.Load().Decide(policy.Client{ID: f.ClientID, Principal: f.Principal}, f.Topic); rule != nil {
 		team = rule.Team
 	}
 	id, err := w.keep(ctx, f, team)
@@ -36,14 +39,15 @@ func (w *Watcher) Report(ctx context.Context, f dlq.Failure) (dlq.RecordID, erro
 func (w *Watcher) keep(ctx context.Context, f dlq.Failure, team string) (dlq.RecordID, error) {
 	var none dlq.RecordID
 	missing := fmt.Errorf("%w at offset %d of partition %d of topic %.250q", dlq.ErrNoRecord, f.Offset, f.Partition, f.Topic)
-	t, err := w.Cluster.Resolve(ctx, f.Topic, [16]byte{})
+	cluster := w.Principals.For(f.Principal)
+	t, err := cluster.Resolve(ctx, f.Topic, [16]byte{})
 	switch {
 	case errors.Is(err, kerr.UnknownTopicOrPartition), errors.Is(err, kerr.InvalidTopicException), err == nil && int(f.Partition) >= len(t.Partitions):
 		return none, missing
 	case err != nil:
 		return none, fmt.Errorf("cannot ask the cluster about the topic: %w", err)
 	}
-	records, err := produce.ReadLog(ctx, w.Cluster, t, f.Partition, f.Offset)
+	records, err := produce.ReadLog(ctx, cluster, t, f.Partition, f.Offset)
 	if errors.Is(err, produce.ErrUnreadable) {
 		return none, fmt.Errorf("%w: %w", missing, err)
 	} else if err != nil {
@@ -58,6 +62,7 @@ func (w *Watcher) keep(ctx context.Context, f dlq.Failure, team string) (dlq.Rec
 	}
 
 	letter := deadLetter(found, store.Partition{Topic: t.Name, Index: f.Partition}, f.Group, team, f.ClientID, int(f.Attempts), f.Error)
+	letter.SetPrincipal(f.Principal, w.Principals.PerPrincipal())
 	// A report is a message that may come twice, so it has a message ID, which counts towards the store's limit.
 	once := store.Claim{ID: hashOf("poison report", f.Group, t.ClusterID, t.Name, fmt.Sprint(t.ID, f.Partition, f.Offset)), Expires: time.Now().Add(reportMemory)}
 	err = w.commitDeadLetter(ctx, &store.Tx{Add: []store.Entry{letter}, Claims: []store.Claim{once}})

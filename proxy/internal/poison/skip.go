@@ -40,8 +40,8 @@ func (w *Watcher) skip(ctx context.Context, g *watched, p *partition) (kept bool
 	ctx, cancel := context.WithTimeout(ctx, skipTimeout)
 	defer cancel()
 	failure := dlq.Failure{
-		Group: g.name, Topic: p.Topic, Partition: p.Index, Offset: p.Offset, ClientID: p.reader.ID, Attempts: int32(p.limit()),
-		Error: "the group kept failing on this record, and an operator moved it on",
+		Group: g.name, Topic: p.Topic, Partition: p.Index, Offset: p.Offset, ClientID: p.reader.ID, Principal: p.reader.Principal,
+		Attempts: int32(p.limit()), Error: "the group kept failing on this record, and an operator moved it on",
 	}
 	id, err := w.keep(ctx, failure, p.rule.Team)
 	if err != nil {

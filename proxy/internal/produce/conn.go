@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 
 	"github.com/weirmq/weir/idempotency/delivery"
+	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/internal/kafka/wire"
 )
 
@@ -13,6 +14,9 @@ const maxTurnedAway = 4096
 type Conn struct {
 	Remote    string // for log lines
 	Principal string // "" if the client did not authenticate
+	// Owner is whose lanes and outboxes it uses: Principal, or "" under a shared credential. Cluster is as that one sees it.
+	Owner   string
+	Cluster *upstream.Cluster
 	// Abandoned is set once the connection reads no more requests, as when its client has hung up.
 	Abandoned atomic.Bool
 

@@ -21,28 +21,32 @@ import (
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/proxy/internal/admission"
 	"github.com/weirmq/weir/proxy/internal/announce"
+	"github.com/weirmq/weir/proxy/internal/principal"
 )
 
-// Options are an Engine's parts. Announcer, Replays, Logger and Metrics may be nil.
+// Options are an Engine's parts. Principals, Announcer, Replays, Logger and Metrics may be nil.
 type Options struct {
-	Cluster   *upstream.Cluster
-	Store     store.Custody
-	Gate      *admission.Gate
-	Announcer *announce.Announcer
-	Replays   *manager.ReplayGuard
-	Logger    *slog.Logger
-	Metrics   prometheus.Registerer
+	Cluster    *upstream.Cluster
+	Principals *principal.Registry
+	Store      store.Custody
+	Gate       *admission.Gate
+	Announcer  *announce.Announcer
+	Replays    *manager.ReplayGuard
+	Logger     *slog.Logger
+	Metrics    prometheus.Registerer
 }
 
 // Engine serves Produce requests and drains the outboxes. It is safe for concurrent use.
 type Engine struct {
-	cluster   *upstream.Cluster
-	store     store.Custody
-	gate      *admission.Gate
-	announcer *announce.Announcer
-	replays   *manager.ReplayGuard
-	log       *slog.Logger // limited, since clients cause most lines
-	metrics   *metrics
+	// own is the cluster under the sidecar's own credential. Whatever is done for a client goes by its host's or its Conn's.
+	own        *upstream.Cluster
+	principals *principal.Registry
+	store      store.Custody
+	gate       *admission.Gate
+	announcer  *announce.Announcer
+	replays    *manager.ReplayGuard
+	log        *slog.Logger // limited, since clients cause most lines
+	metrics    *metrics
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -59,17 +63,20 @@ type Engine struct {
 	searches, isolatedAttempts *turns
 
 	mu     sync.RWMutex // taken after a host's lock, never before
-	hosts  map[store.Partition]*host
+	hosts  map[store.OutboxKey]*host
 	closed bool
 }
 
 // New lists the store's outboxes, and starts to drain them. A shared store
 // that cannot be reached is read as soon as it can.
 func New(opts Options) (*Engine, error) {
+	if opts.Principals == nil {
+		opts.Principals = principal.New(principal.Options{Cluster: opts.Cluster})
+	}
 	e := &Engine{
-		cluster: opts.Cluster, store: opts.Store, gate: opts.Gate, announcer: opts.Announcer, replays: opts.Replays,
+		own: opts.Cluster, principals: opts.Principals, store: opts.Store, gate: opts.Gate, announcer: opts.Announcer, replays: opts.Replays,
 		log:   logx.Limited(cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))),
-		hosts: map[store.Partition]*host{}, unsure: make(chan *host), lanes: newLaneRecords(opts.Store),
+		hosts: map[store.OutboxKey]*host{}, unsure: make(chan *host), lanes: newLaneRecords(opts.Store),
 		watchlist: newWatchlist(), searches: newTurns(maxSearches), isolatedAttempts: newTurns(1),
 	}
 	e.metrics = newMetrics(e, opts.Metrics)
@@ -86,19 +93,13 @@ func New(opts Options) (*Engine, error) {
 	return e, nil
 }
 
-// with runs f as the owner of backlog's partition, starting one with that backlog if
+// with runs f as the owner of backlog's outbox, starting one with that backlog if
 // there is none. Once the engine is closed it does nothing.
 func (e *Engine) with(backlog store.Backlog, f func(*host)) {
 	for {
-		h := e.find(backlog.Partition)
+		h := e.find(backlog.Key())
 		if h == nil {
-			e.mu.Lock()
-			h = e.hosts[backlog.Partition]
-			if h == nil && !e.closed {
-				h = newHost(e, backlog)
-				e.hosts[backlog.Partition] = h
-			}
-			e.mu.Unlock()
+			h = e.add(newHost(e, backlog))
 		}
 		if h == nil || h.run(func() { f(h) }) {
 			return
@@ -106,10 +107,22 @@ func (e *Engine) with(backlog store.Backlog, f func(*host)) {
 	}
 }
 
-func (e *Engine) find(p store.Partition) *host {
+// add returns the host that an outbox has from now on, which is nil once the engine is closed.
+func (e *Engine) add(h *host) *host {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if rival := e.hosts[h.key()]; rival != nil || e.closed {
+		h.release()
+		return rival
+	}
+	e.hosts[h.key()] = h
+	return h
+}
+
+func (e *Engine) find(outbox store.OutboxKey) *host {
 	e.mu.RLock()
 	defer e.mu.RUnlock()
-	return e.hosts[p]
+	return e.hosts[outbox]
 }
 
 // each runs f as the owner of each partition in turn.
@@ -124,12 +137,13 @@ func (e *Engine) each(f func(*host)) {
 
 // Wake says that somebody else has changed a partition's outbox. It tries at once, even in an outage.
 func (e *Engine) Wake(outbox store.OutboxKey) {
-	e.with(store.Backlog{Partition: outbox.Partition}, func(h *host) { h.owner.OutboxChanged(false) })
+	e.with(store.Backlog{Partition: outbox.Partition, Principal: outbox.Principal}, func(h *host) { h.owner.OutboxChanged(false) })
 }
 
 // PartitionStatus describes a partition that is not simply healthy.
 type PartitionStatus struct {
 	Partition store.Partition
+	Principal string // as in store.OutboxKey
 	Breaker   string // closed, half_open or open
 	Trouble   string // the last failure, if nothing has succeeded since
 	Waiting   int    // producers that have batches waiting
@@ -140,13 +154,14 @@ type PartitionStatus struct {
 func (e *Engine) Status() []PartitionStatus {
 	var list []PartitionStatus
 	e.each(func(h *host) {
-		s := PartitionStatus{h.partition, h.breaker.name(), h.owner.Trouble(), h.owner.Waiting(), h.owner.Backlog()}
+		s := PartitionStatus{h.partition, h.principal, h.breaker.name(), h.owner.Trouble(), h.owner.Waiting(), h.owner.Backlog()}
 		if s.Breaker != breakerClosed || s.Trouble != "" || !h.owner.Idle() {
 			list = append(list, s)
 		}
 	})
 	slices.SortFunc(list, func(a, b PartitionStatus) int {
-		return cmp.Or(cmp.Compare(a.Partition.Topic, b.Partition.Topic), cmp.Compare(a.Partition.Index, b.Partition.Index))
+		return cmp.Or(cmp.Compare(a.Partition.Topic, b.Partition.Topic), cmp.Compare(a.Partition.Index, b.Partition.Index),
+			cmp.Compare(a.Principal, b.Principal))
 	})
 	return list
 }

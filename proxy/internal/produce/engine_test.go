@@ -53,7 +53,8 @@ func startEngine(t *testing.T) (*unsureStore, func(wire.Batch) int16) {
 	})
 	rule, custody := policy.DefaultRule("team"), &unsureStore{Custody: openStore(t)}
 	rule.Retry.Attempts = 1
-	engine, conn := engineFor(t, fake, custody, policy.Everything(rule)), &Conn{}
+	engine := engineFor(t, fake, custody, policy.Everything(rule))
+	conn := &Conn{Cluster: engine.own}
 	return custody, func(b wire.Batch) int16 { return sendBatches(engine, conn, b)[0].ErrorCode }
 }
 
@@ -105,7 +106,8 @@ func requestsForBatches(t *testing.T, policies *policy.Set, partitions int) int3
 		requests.Add(1)
 		return nil, nil, false
 	})
-	engine, conn := engineFor(t, fake, openStore(t), policies), &Conn{}
+	engine := engineFor(t, fake, openStore(t), policies)
+	conn := &Conn{Cluster: engine.own}
 	for round := range int64(2) {
 		requests.Store(0)
 		batches := make([]wire.Batch, partitions)

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weirmq/weir/dlq/manager"
 	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/proxy/internal/partition"
@@ -20,11 +21,15 @@ const (
 	maxPageEntries = 4096
 )
 
-// host is the delivery.Host of one partition's owner. It has no goroutine of its
+// host is the delivery.Host of one partition's owner, for one credential. It has no goroutine of its
 // own: whoever brings an event takes the lock and runs the owner.
 type host struct {
 	engine    *Engine
 	partition store.Partition
+	principal string               // as in store.OutboxKey
+	cluster   *upstream.Cluster    // as that principal sees it
+	release   func()               // lets go of cluster
+	replays   *manager.ReplayGuard // or nil
 
 	mu       sync.Mutex // guards the owner and everything below
 	owner    *partition.Owner
@@ -45,12 +50,20 @@ type host struct {
 }
 
 func newHost(e *Engine, backlog store.Backlog) *host {
-	h := &host{engine: e, partition: backlog.Partition}
+	h := &host{engine: e, partition: backlog.Partition, principal: backlog.Principal}
+	h.cluster, h.release = e.principals.Hold(h.principal)
+	if e.replays != nil {
+		h.replays = e.replays.For(h.principal)
+	}
 	h.breaker.host = h
 	h.owner = partition.New(partition.Options{
 		Host: guardedHost{h}, Breaker: &h.breaker, Backlog: backlog, Foreign: upstream.IssuedLocally, Fresh: e.lanes.Fresh,
 	})
 	return h
+}
+
+func (h *host) key() store.OutboxKey {
+	return store.OutboxKey{Partition: h.partition, Principal: h.principal}
 }
 
 // run runs f as the partition's owner, unless the host has ended.
@@ -82,9 +95,10 @@ func (h *host) end() {
 	if h.timer != nil {
 		h.timer.Stop()
 	}
+	h.release()
 	h.engine.mu.Lock()
 	defer h.engine.mu.Unlock()
-	delete(h.engine.hosts, h.partition)
+	delete(h.engine.hosts, h.key())
 }
 
 func (h *host) Now() time.Time            { return time.Now() }
@@ -114,7 +128,10 @@ func (h *host) WakeAt(t time.Time) {
 func (h *host) Commit(tx *store.Tx, done func(error)) {
 	end := h.logEnd()
 	h.background(func(ctx context.Context) func() {
-		err := h.engine.commit(ctx, tx, end)
+		err := h.mayCommit(tx)
+		if err == nil {
+			err = h.commit(ctx, tx, end)
+		}
 		if err == nil {
 			h.engine.lanes.Written(tx.Lanes)
 		}
@@ -138,9 +155,9 @@ func (h *host) ReadOutbox(after uint64, held int, done func(store.OutboxPage, er
 		ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 		defer cancel()
 		var page store.OutboxPage
-		err := h.engine.cluster.ConfirmID(ctx)
+		err := h.cluster.ConfirmID(ctx)
 		if err == nil {
-			page, err = h.engine.store.ReadOutbox(ctx, store.OutboxKey{Partition: h.partition}, after, maxPageEntries, room)
+			page, err = h.engine.store.ReadOutbox(ctx, h.key(), after, maxPageEntries, room)
 		}
 		if err == nil {
 			page, err = sendable(page)

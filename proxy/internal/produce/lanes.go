@@ -100,10 +100,15 @@ func (r *laneRecords) readStore(ctx context.Context, key store.LaneKey, timeout 
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	found, err := r.store.Lanes(ctx, []store.LaneKey{key})
+	keys := []store.LaneKey{key}
+	if key.Principal != "" { // a producer may have begun before clients acted as themselves, and must keep its mark
+		keys = append(keys, store.LaneKey{Partition: key.Partition, Scope: key.Scope, ProducerID: key.ProducerID})
+	}
+	found, err := r.store.Lanes(ctx, keys)
 	if len(found) == 0 {
 		return nil, err
 	}
+	found[0].Key = key
 	return &found[0], err
 }
 

@@ -41,8 +41,7 @@ func (e *Engine) startOnSharedStore() {
 
 // writable reports whether a partition's leader responds, and none of its replicas is missing.
 func (e *Engine) writable(ctx context.Context, outbox store.OutboxKey) bool {
-	p := outbox.Partition
-	h := e.find(p)
+	h := e.find(outbox)
 	if h == nil || !h.leaderResponds(ctx) {
 		return false
 	}
@@ -51,10 +50,10 @@ func (e *Engine) writable(ctx context.Context, outbox store.OutboxKey) bool {
 		return false
 	}
 	live := map[int32]bool{}
-	for _, broker := range e.cluster.Brokers() {
+	for _, broker := range h.cluster.Brokers() {
 		live[broker.ID] = broker.Live
 	}
-	return !slices.ContainsFunc(topic.Partitions[p.Index].Replicas, func(id int32) bool { return !live[id] })
+	return !slices.ContainsFunc(topic.Partitions[outbox.Partition.Index].Replicas, func(id int32) bool { return !live[id] })
 }
 
 // load tells the owners of the store's outboxes.
@@ -80,12 +79,12 @@ func (e *Engine) countOutboxes() error {
 		return fmt.Errorf("cannot read the store's outboxes: %w", err)
 	}
 	for _, backlog := range backlogs {
-		if backlog.Principal != "" { // nothing may fall back to the sidecar's own credential
-			e.log.Error("a later release has left an outbox that only it can deliver; run that release",
-				"topic", backlog.Partition.Topic, "partition", backlog.Partition.Index, "principal", backlog.Principal)
-			continue
-		}
-		e.with(backlog, func(h *host) { h.setDraining(true) })
+		e.with(backlog, func(h *host) {
+			h.setDraining(true)
+			if err := h.cluster.MissingCredential(); err != nil {
+				e.log.Warn("an outbox waits for a credential", "topic", h.partition.Topic, "partition", h.partition.Index, "error", err)
+			}
+		})
 	}
 	return nil
 }

@@ -80,7 +80,7 @@ func TestOneRequestDoesNotWaitForTheLaneRecordOfEachPartition(t *testing.T) {
 	for i := range batches {
 		batches[i] = batchAt(0)
 	}
-	sendBatches(engine, &Conn{}, batches...)
+	sendBatches(engine, &Conn{Cluster: engine.own}, batches...)
 	if reads := shared.reads.Load(); reads > 4 {
 		t.Errorf("the request waited for %d reads, one after the other", reads)
 	}

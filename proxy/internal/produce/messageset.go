@@ -33,7 +33,7 @@ func (p part) convert(topic *upstream.Topic, set []byte) wire.Batch {
 		e.log.Warn("refusing a malformed batch", "remote", p.conn.Remote, "client", p.client.ID, "topic", topic.Name, "error", err)
 		e.metrics.malformed.Inc()
 		p.respond(delivery.Failure(conversionCode(err), err.Error()))
-	case rule.Mode != policy.Enforce || !takesBatches(e.cluster.Versions()):
+	case rule.Mode != policy.Enforce || !takesBatches(p.conn.Cluster.Versions()):
 		p.checkAndPassOn(topic, set, batch)
 	default:
 		return batch

@@ -59,7 +59,7 @@ func (h *host) setWatched(on bool) {
 
 // Absence sees to it that an owner which has heard of one also hears of its end.
 func (h *host) Absence() delivery.Absence {
-	away := delivery.Absence(h.engine.cluster.LeaderAbsence(h.partition.Topic, h.partition.Index))
+	away := delivery.Absence(h.cluster.LeaderAbsence(h.partition.Topic, h.partition.Index))
 	if !away.Since.IsZero() {
 		h.awaitsLeader = true
 		h.setWatched(true)
@@ -75,7 +75,7 @@ func (e *Engine) keepWatch() {
 		case <-e.ctx.Done():
 			return
 		case <-tick.C:
-		case <-e.cluster.Returned():
+		case <-e.own.Returned():
 		}
 		hosts := e.watchlist.nextRound()
 		if len(hosts) == 0 {
@@ -93,7 +93,7 @@ func (h *host) checkOnLeader() {
 		h.awaitsLeader = false
 		h.setWatched(false)
 	case !h.Absence().Since.IsZero():
-		h.engine.cluster.Refresh() // another broker may lead by now
+		h.cluster.Refresh() // another broker may lead by now
 	case h.awaitsLeader:
 		h.awaitsLeader = false
 		h.owner.LeaderReturned()
@@ -133,7 +133,7 @@ func (h *host) Probe(done func(reached bool)) {
 
 // leaderResponds asks the leader for its last offset.
 func (h *host) leaderResponds(ctx context.Context) bool {
-	cluster := h.engine.cluster
+	cluster := h.cluster
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	t, ok := h.topicFor(nil)

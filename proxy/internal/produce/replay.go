@@ -13,11 +13,11 @@ func (h *host) logEnd() manager.KnownEnd {
 }
 
 // commit saves an owner's transaction, along with what a replay will need to know of it.
-func (e *Engine) commit(ctx context.Context, tx *store.Tx, end manager.KnownEnd) error {
-	if e.replays == nil {
-		return e.commitWithAnnouncements(ctx, tx)
+func (h *host) commit(ctx context.Context, tx *store.Tx, end manager.KnownEnd) error {
+	if h.replays == nil {
+		return h.engine.commitWithAnnouncements(ctx, tx)
 	}
-	return e.replays.Commit(ctx, e.commitWithAnnouncements, tx, end)
+	return h.replays.Commit(ctx, h.engine.commitWithAnnouncements, tx, end)
 }
 
 // commitWithAnnouncements commits tx together with the notices and copies of its dead letters and spools.
@@ -36,7 +36,7 @@ func (e *Engine) commitWithAnnouncements(ctx context.Context, tx *store.Tx) erro
 type guardedHost struct{ *host }
 
 func (p guardedHost) Send(a delivery.Attempt, done func(delivery.Outcome)) {
-	if a.KeepsNewer == nil || p.engine.replays == nil {
+	if a.KeepsNewer == nil || p.replays == nil {
 		p.host.Send(a, done)
 		return
 	}
@@ -44,7 +44,7 @@ func (p guardedHost) Send(a delivery.Attempt, done func(delivery.Outcome)) {
 }
 
 func (p guardedHost) SendIsolated(a delivery.Attempt, done isolatedDone) {
-	if a.KeepsNewer == nil || p.engine.replays == nil {
+	if a.KeepsNewer == nil || p.replays == nil {
 		p.host.SendIsolated(a, done)
 		return
 	}
@@ -67,7 +67,7 @@ func (h *host) sendKeepingNewer(a delivery.Attempt, send func(delivery.Attempt, 
 		if _, err := h.resolve(ctx, &a.Identity.Scope); err != nil {
 			return func() { done(unsent(err), false) }
 		}
-		o := h.engine.replays.Check(ctx, h.partition, &a)
+		o := h.replays.Check(ctx, h.partition, &a)
 		if o.Kind == delivery.None {
 			return func() { send(a, sent) }
 		}
@@ -88,9 +88,9 @@ func (h *host) sendShared(a delivery.Attempt, done isolatedDone) {
 
 // restoreNewer returns o, or else an outcome that has the attempt made again, and with it this look at the log.
 func (h *host) restoreNewer(ctx context.Context, a *delivery.Attempt, o delivery.Outcome) delivery.Outcome {
-	restored, err := h.engine.replays.Restore(ctx, h.partition, a)
+	restored, err := h.replays.Restore(ctx, h.partition, a)
 	if restored {
-		h.engine.Wake(store.OutboxKey{Partition: h.partition})
+		h.engine.Wake(h.key())
 		h.engine.log.Warn("a value was written while a replay of an older one was on its way; writing it again, so that it stays its key's last",
 			"topic", h.partition.Topic, "partition", h.partition.Index)
 	}

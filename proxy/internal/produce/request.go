@@ -77,7 +77,7 @@ func (e *Engine) Handle(c *Conn, h wire.RequestHeader, body []byte, frame *wire.
 		}
 		// The next topic may have to be asked about, and these must not wait for that.
 		if len(in.Partitions) > 1 {
-			e.cluster.Flush()
+			c.Cluster.Flush()
 		}
 	}
 	r.finishOne()
@@ -86,7 +86,7 @@ func (e *Engine) Handle(c *Conn, h wire.RequestHeader, body []byte, frame *wire.
 // topic returns the topic, if it is known, and the error for partitions that it lacks.
 func (r *request) topic(in *kmsg.ProduceRequestTopic) (*upstream.Topic, *kerr.Error) {
 	const firstWithTopicIDs = 13
-	cluster, unknown := r.engine.cluster, kerr.UnknownTopicOrPartition
+	cluster, unknown := r.conn.Cluster, kerr.UnknownTopicOrPartition
 	t, ok := cluster.Topic(in.Topic)
 	if r.Version >= firstWithTopicIDs {
 		t, ok = cluster.TopicByID(in.TopicID)

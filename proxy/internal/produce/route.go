@@ -73,7 +73,11 @@ func (p part) route(topic *upstream.Topic, records []byte) {
 	}
 	verdict := e.gate.Check(p.client, topic.Name, p.Acks, batch)
 	p.slowDown(verdict.Throttle)
-	where := store.Partition{Topic: topic.Name, Index: p.out.Partition}
+	where := store.OutboxKey{Partition: store.Partition{Topic: topic.Name, Index: p.out.Partition}, Principal: p.conn.Owner}
+	notYet := p.limitCustody(topic, &verdict)
+	if notYet == nil && verdict.Rule != nil {
+		notYet = p.awaitEarlierSpool(where.Partition)
+	}
 	switch {
 	case batch.Transactional():
 		p.routeTransactional(topic, batch, &verdict)
@@ -81,11 +85,14 @@ func (p part) route(topic *upstream.Topic, records []byte) {
 		p.passOn(topic, records, p.Acks, int(batch.Count()))
 	case p.overtakes(batch):
 		p.respond(delivery.EarlierFirst)
+	case notYet != nil:
+		e.log.Warn("a batch gets a retriable error", "topic", topic.Name, "principal", p.client.Principal, "error", notYet)
+		p.turnAway(records, delivery.TryAgain(notYet.Error()))
 	case verdict.Refusal != nil && !batch.Idempotent():
 		p.respond(delivery.Failure(verdict.Refusal.Code, verdict.Refusal.Message))
 	default:
 		why := shuttingDown
-		e.with(store.Backlog{Partition: where}, func(h *host) {
+		e.with(store.Backlog{Partition: where.Partition, Principal: where.Principal}, func(h *host) {
 			// Asked under the owner's lock, so that an owner which starts over cannot be reached before it knows its outbox.
 			why = ""
 			if batch.Idempotent() && !e.loaded.Load() && !e.lanes.WasIssued(batch.ProducerID()) {
@@ -132,14 +139,14 @@ func checkBatch(records []byte) (b wire.Batch, code int16, err error) {
 
 // diverts reports whether a batch with no rule still needs its lane. It may wait for the lane's record, and the
 // connection's later batches wait with it. If that cannot be read, the lane is the safe way.
-func (e *Engine) diverts(where store.Partition, scope store.Scope, b wire.Batch, arrived time.Time) bool {
+func (e *Engine) diverts(where store.OutboxKey, scope store.Scope, b wire.Batch, arrived time.Time) bool {
 	if !b.Idempotent() {
 		return false
 	}
 	if upstream.IssuedLocally(b.ProducerID()) {
 		return true
 	}
-	key := store.LaneKey{Partition: where, Scope: scope, ProducerID: b.ProducerID()}
+	key := store.LaneKey{Partition: where.Partition, Scope: scope, ProducerID: b.ProducerID(), Principal: where.Principal}
 	diverted, known := e.askOwner(key, b)
 	if known {
 		return diverted
@@ -164,19 +171,19 @@ func (e *Engine) diverts(where store.Partition, scope store.Scope, b wire.Batch,
 
 // askOwner is Owner.Diverts, but starts no owner for a producer without a record.
 func (e *Engine) askOwner(key store.LaneKey, b wire.Batch) (diverted, known bool) {
-	if e.find(key.Partition) == nil {
+	if e.find(store.OutboxKey{Partition: key.Partition, Principal: key.Principal}) == nil {
 		if record, known := e.lanes.Get(key, time.Now()); record == nil {
 			return !known, known
 		}
 	}
-	e.with(store.Backlog{Partition: key.Partition}, func(h *host) { diverted, known = h.owner.Diverts(b) })
+	e.with(store.Backlog{Partition: key.Partition, Principal: key.Principal}, func(h *host) { diverted, known = h.owner.Diverts(b) })
 	return diverted, known
 }
 
 func (p part) submission(h *host, batch wire.Batch, v *admission.Verdict) *delivery.Submission {
 	p.frame.Retain()
 	s := &delivery.Submission{
-		Batch: batch, Buffer: p.frame, Client: p.client.ID, Rule: v.Rule, Acks: v.Acks,
+		Batch: batch, Buffer: p.frame, Client: p.client.ID, Principal: p.client.Principal, Rule: v.Rule, Acks: v.Acks,
 		MessageIDs: v.MessageIDs, Arrived: p.arrived,
 		Callback: func(o delivery.Outcome) {
 			p.slowDown(h.throttle.left(p.client.ID))
@@ -184,7 +191,7 @@ func (p part) submission(h *host, batch wire.Batch, v *admission.Verdict) *deliv
 		},
 	}
 	if !batch.Idempotent() {
-		s.BatchLimit = p.engine.cluster.KnownBatchLimit(h.partition.Topic)
+		s.BatchLimit = h.cluster.KnownBatchLimit(h.partition.Topic)
 	}
 	if v.Rule == nil {
 		s.Rule, s.Acks = unruled, -1
@@ -213,7 +220,7 @@ func (p part) passOn(topic *upstream.Topic, records []byte, acks int16, count in
 	if p.pin == nil {
 		p.pin = &upstream.Pin{Version: p.Version, TransactionalID: p.TransactionID, Abandoned: &p.conn.Abandoned}
 	}
-	p.engine.send(p.amongOthers(), &upstream.ProduceCall{
+	send(p.conn.Cluster, p.amongOthers(), &upstream.ProduceCall{
 		Topic: topic, Partition: p.out.Partition, Acks: acks, Timeout: time.Duration(p.TimeoutMillis) * time.Millisecond,
 		Body: records, Pin: p.pin, ClientID: p.client.ID,
 		OwnProducer: !wire.IsMessageSet(records) && wire.Batch(records).Idempotent(),

@@ -21,6 +21,8 @@ func (c *conn) open() error {
 	opts := &c.server.opts
 	c.authenticateBy = time.Now().Add(opts.Config.Limits.HandshakeTimeout)
 	c.session = opts.SASL.NewSession()
+	c.session.Admit = c.admit
+	c.producer.Cluster = c.cluster
 	if c.broker == upstream.AnyBroker {
 		if meant, redirected := sock.OriginalDestination(c.tcp.TCPConn); redirected && !c.server.isOwn(meant) {
 			ctx, cancel := context.WithDeadline(c.server.ctx, c.authenticateBy)
@@ -43,7 +45,7 @@ func (c *conn) open() error {
 	c.in = bufio.NewReaderSize(&c.reader, readBuffer)
 	c.responses.init(c.socket, c.server.budget)
 	c.producer.Remote = c.tcp.RemoteAddr().String()
-	return nil
+	return c.admitCertificate()
 }
 
 func (c *conn) secure(config *tls.Config) error {

@@ -17,11 +17,14 @@ import (
 	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/internal/kafka/wire"
 	"github.com/weirmq/weir/internal/sock"
+	"github.com/weirmq/weir/proxy/internal/principal"
 	"github.com/weirmq/weir/proxy/internal/produce"
 )
 
 const (
 	readBuffer = 4 << 10
+	// maxTokenFrame has room for an OAuth token that lists hundreds of groups.
+	maxTokenFrame = 64 << 10
 	// frameTimeout is how long a large frame may take to arrive once it has begun.
 	frameTimeout = time.Minute
 	// requestOverhead is about what a waiting Produce request holds beside its frame, which may be a tenth of that.
@@ -45,7 +48,7 @@ func (f fault) Error() string { return f.err.Error() }
 // but Produce to their end. Those responses come from the engine, and are written by the responseQueue.
 type conn struct {
 	server  *Server
-	cluster *upstream.Cluster
+	cluster *upstream.Cluster // as its principal sees it, once the client is admitted
 	tcp     *sock.Conn
 	socket  net.Conn // tcp, or TLS on top of it
 	reader  deadlineReader
@@ -53,6 +56,8 @@ type conn struct {
 	broker  int32         // the one that this connection stands for
 
 	session        *auth.Session
+	admitted       *principal.Session    // nil until the client has a principal
+	dismissal      atomic.Pointer[error] // why its session has been ended
 	redirected     bool
 	authenticateBy time.Time
 	producer       produce.Conn
@@ -72,6 +77,10 @@ func (c *conn) run() {
 			c.readToTheEnd()
 		}
 	}
+	if why := c.dismissal.Load(); why != nil {
+		err = fault{"session", fmt.Errorf("principal %.100q: %w", c.producer.Principal, *why)}
+	}
+	c.admitted.Leave()
 	c.finished.Store(true)
 	c.reportFault(err)
 	c.dropLink()
@@ -93,6 +102,8 @@ var closingMessages = map[string]string{
 	"unsupported": "closing a connection that asked for an API or version that is not offered",
 	"tls":         "closing a connection because of TLS",
 	"auth":        "closing a connection that failed to authenticate",
+	"unchecked":   "closing a connection whose secret cannot be checked just now",
+	"session":     "closing a connection whose session has ended",
 	"timeout":     "closing a connection that was too slow",
 	"redirect":    "closing a redirected connection",
 	"loop":        "closing a connection that the sidecar made to itself",
@@ -158,7 +169,9 @@ func (c *conn) nextFrame() (*wire.Buffer, error) {
 // readFrame returns a frame that is charged to the budget.
 func (c *conn) readFrame() (*wire.Buffer, error) {
 	limit, authenticated := wire.MaxFrame, c.session.Ready()
-	if !authenticated {
+	if c.session.AwaitsToken() {
+		limit = maxTokenFrame
+	} else if !authenticated {
 		limit = wire.SmallFrame
 	}
 	size, err := wire.ReadFrameSize(c.in, limit)

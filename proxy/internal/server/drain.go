@@ -39,7 +39,10 @@ func (c *conn) endsForShutdown(err error) bool {
 func (c *conn) readToTheEnd() {
 	_ = c.socket.(interface{ CloseWrite() error }).CloseWrite() // the reads below fail too
 	c.reader.inFrame = true
-	for c.responses.awaitRoom() {
+	for start := time.Now(); c.responses.awaitRoom(); {
+		if c.dismissal.Load() != nil && time.Since(start) > stopPatience { // a removed user must not write for ever
+			break
+		}
 		c.reader.within(lastRequestWait)
 		c.reader.arm() // the stop has moved the socket's deadline
 		if _, err := c.in.Peek(1); err != nil {

@@ -27,21 +27,23 @@ import (
 	"github.com/weirmq/weir/proxy/internal/admission"
 	"github.com/weirmq/weir/proxy/internal/announce"
 	"github.com/weirmq/weir/proxy/internal/poison"
+	"github.com/weirmq/weir/proxy/internal/principal"
 	"github.com/weirmq/weir/proxy/internal/produce"
 )
 
 const lingerPoll = 20 * time.Millisecond
 
-// Options are a Server's parts. The caller closes Cluster and Store, after the Server.
+// Options are a Server's parts. The caller closes Cluster, Principals and Store, after the Server.
 type Options struct {
-	Config    *config.Config
-	Listener  net.Listener // TCP, on Config.Listen; nil: no clients, and only the outboxes are sent
-	Cluster   *upstream.Cluster
-	Store     store.Store
-	Announcer *announce.Announcer
-	Policies  *policy.Holder
-	Replays   *manager.ReplayGuard
-	Logger    *slog.Logger
+	Config     *config.Config
+	Listener   net.Listener // TCP, on Config.Listen; nil: no clients, and only the outboxes are sent
+	Cluster    *upstream.Cluster
+	Principals *principal.Registry
+	Store      store.Store
+	Announcer  *announce.Announcer
+	Policies   *policy.Holder
+	Replays    *manager.ReplayGuard
+	Logger     *slog.Logger
 
 	TLS     *tls.Config           // nil: plaintext
 	SASL    *auth.Server          // nil: no SASL
@@ -90,17 +92,20 @@ func New(opts Options) (*Server, error) {
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.metrics = newMetrics(opts.Metrics, s)
 	s.gate = admission.New(admission.Options{
-		Policies: opts.Policies, Settings: opts.Cluster.TopicSettings, Compacted: opts.Cluster.Compacted,
-		Logger: opts.Logger, Metrics: opts.Metrics,
+		Settings: func(principal, topic string) (upstream.Settings, error) {
+			return opts.Principals.For(principal).TopicSettings(topic)
+		},
+		Compacted: func(principal, topic string) (bool, error) { return opts.Principals.For(principal).Compacted(topic) },
+		Policies:  opts.Policies, Logger: opts.Logger, Metrics: opts.Metrics,
 	})
 	s.poison = poison.New(poison.Options{
-		Cluster: opts.Cluster, Store: opts.Store, Announcer: opts.Announcer, Policies: opts.Policies,
+		Cluster: opts.Cluster, Principals: opts.Principals, Store: opts.Store, Announcer: opts.Announcer, Policies: opts.Policies,
 		Logger: opts.Logger, Metrics: opts.Metrics,
 	})
 	err := s.listen()
 	if err == nil {
 		s.engine, err = produce.New(produce.Options{
-			Cluster: opts.Cluster, Store: opts.Store, Announcer: opts.Announcer, Gate: s.gate, Replays: opts.Replays,
+			Cluster: opts.Cluster, Principals: opts.Principals, Store: opts.Store, Announcer: opts.Announcer, Gate: s.gate, Replays: opts.Replays,
 			Logger: opts.Logger, Metrics: opts.Metrics,
 		})
 	}

@@ -2,10 +2,14 @@ package server
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weirmq/weir/internal/kafka/auth"
+	"github.com/weirmq/weir/proxy/internal/principal"
 )
 
 // refusalPause slows the guessing of passwords.
@@ -42,11 +46,12 @@ func (authenticationStep) sasl(r request) (resp kmsg.Response, err error) {
 	case *kmsg.SASLAuthenticateRequest:
 		resp, err = c.session.Authenticate(req)
 	}
-	if err != nil {
-		_ = c.pause(refusalPause)
-		return resp, fault{"auth", fmt.Errorf("client %q: %w", r.ClientID, err)}
+	if errors.Is(err, auth.ErrUnchecked) {
+		resp = nil
 	}
-	c.identify()
+	if err != nil {
+		return resp, c.refuse(fmt.Errorf("client %q: %w", r.ClientID, err))
+	}
 	return resp, nil
 }
 
@@ -54,16 +59,60 @@ func (authenticationStep) sasl(r request) (resp kmsg.Response, err error) {
 func (c *conn) rawToken(token []byte) error {
 	response, err := c.session.Step(token)
 	if err != nil {
-		_ = c.pause(refusalPause)
-		return fault{"auth", err}
+		return c.refuse(err)
 	}
-	c.identify()
 	return c.responses.send(append(binary.BigEndian.AppendUint32(nil, uint32(len(response))), response...))
 }
 
-// identify changes nothing while an exchange is under way. No Produce request is in flight then.
-func (c *conn) identify() {
-	if c.session.Ready() && c.session.Principal() != "" {
-		c.producer.Principal = c.session.Principal()
+func (c *conn) refuse(err error) error {
+	_ = c.pause(refusalPause)
+	if errors.Is(err, auth.ErrUnchecked) {
+		return fault{"unchecked", err}
 	}
+	return fault{"auth", err}
+}
+
+// admit ends a SASL exchange. No Produce request is in flight then.
+func (c *conn) admit(presented auth.Presented) (name string, lifetime time.Duration, err error) {
+	start := time.Now()
+	session, err := c.server.opts.Principals.Admit(c.server.ctx, presented, c.dismiss)
+	c.authenticateBy = c.authenticateBy.Add(time.Since(start)) // the wait was not the client's doing
+	if err != nil {
+		return "", 0, err
+	}
+	c.become(session)
+	return session.Name, session.Lifetime, nil
+}
+
+// admitCertificate lets in a client by its certificate alone, unless the configuration has it use SASL.
+func (c *conn) admitCertificate() error {
+	opts, name := &c.server.opts, c.producer.Principal
+	usesSASL := opts.Config.SASL != nil || opts.SASL != nil && !opts.Principals.HasCredential(name)
+	if usesSASL || name == "" && !opts.Principals.PerPrincipal() {
+		return nil
+	}
+	session, err := opts.Principals.AdmitCertificate(name, c.dismiss)
+	if err != nil {
+		return fault{"auth", err}
+	}
+	c.session.Optional = true
+	c.become(session)
+	return nil
+}
+
+// become makes all that the connection does from now on a principal's.
+func (c *conn) become(session *principal.Session) {
+	if session.Cluster != c.cluster {
+		c.dropLink()
+	}
+	c.admitted.Leave()
+	c.admitted, c.cluster = session, session.Cluster
+	c.producer.Principal, c.producer.Owner, c.producer.Cluster = session.Name, session.Owner, session.Cluster
+}
+
+// dismiss ends the connection from any goroutine. The writes that it has begun still get their responses, or the client would double them.
+func (c *conn) dismiss(why error) {
+	c.dismissal.Store(&why)
+	c.reader.stopped.Store(true)
+	_ = c.tcp.SetReadDeadline(longAgo)
 }

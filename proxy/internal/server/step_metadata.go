@@ -116,7 +116,9 @@ func (c *conn) askMetadata(ctx context.Context, req *kmsg.MetadataRequest, remem
 
 // awaitCluster holds a request until the sidecar knows something of the cluster.
 func (c *conn) awaitCluster() error {
-	for start := time.Now(); c.cluster.Versions() == nil || len(c.cluster.Brokers()) == 0; {
+	// Where the cluster lists its brokers only to clients' own credentials, the first client has to get that far.
+	needsBrokers := c.admitted != nil || !c.server.opts.Principals.PerPrincipal()
+	for start := time.Now(); c.cluster.Versions() == nil || needsBrokers && len(c.cluster.Brokers()) == 0; {
 		c.cluster.Refresh()
 		if time.Since(start) > firstContactWait {
 			return fault{"no_cluster", errors.Join(errNeverSeen, c.cluster.Health())}

@@ -30,6 +30,10 @@ func (d *doctor) cluster(ctx context.Context, options upstream.Options, set *pol
 		return
 	}
 	defer cluster.Close()
+	if cluster.MissingCredential() != nil {
+		d.clusterOfClients(ctx, cluster)
+		return
+	}
 	request := kmsg.NewPtrMetadataRequest()
 	request.IncludeTopicAuthorizedOperations = true
 	metadata, err := cluster.Metadata(ctx, request)
@@ -65,6 +69,17 @@ func (d *doctor) cluster(ctx context.Context, options upstream.Options, set *pol
 	groups := withWatchedGroups(d.Groups, set)
 	d.inParallel(len(groups), func(i int) []Finding { return []Finding{d.examineGroup(ctx, cluster, groups[i])} })
 	d.inParallel(len(d.TransactionalIDs), func(i int) []Finding { return []Finding{d.examineTransactionalID(ctx, cluster, d.TransactionalIDs[i])} })
+}
+
+// clusterOfClients is all that can be told where only clients have credentials.
+func (d *doctor) clusterOfClients(ctx context.Context, cluster *upstream.Cluster) {
+	if err := cluster.Ping(ctx); err != nil {
+		d.add(Failure, "cluster", err.Error(), "check upstream.brokers, and set upstream.tls if that port wants it")
+		return
+	}
+	d.add(Fine, "cluster", "it responds, and accepts this sidecar's TLS settings", "")
+	d.add(Warning, "permissions", "clients act as themselves, and the sidecar has no credential of its own to examine topics with",
+		"to check a principal, run this on a copy of the file that has its credential in upstream.sasl")
 }
 
 func (d *doctor) deadLetterTopic(ctx context.Context, cluster *upstream.Cluster, rule *policy.Rule, topics []kmsg.MetadataResponseTopic) {

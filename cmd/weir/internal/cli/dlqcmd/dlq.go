@@ -32,7 +32,7 @@ type dlqFlags struct {
 // Command returns `weir dlq`.
 func Command() *cobra.Command {
 	f := &dlqFlags{
-		lists:   map[string]*[]string{"topic": {}, "team": {}, "reason": {}, "state": {}},
+		lists:   map[string]*[]string{"topic": {}, "team": {}, "principal": {}, "reason": {}, "state": {}},
 		singles: map[string]*string{"key": new(""), "since": new(""), "until": new("")},
 	}
 	cmd := &cobra.Command{
@@ -61,6 +61,7 @@ func (f *dlqFlags) withFilter(cmd *cobra.Command) *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringArrayVar(f.lists["topic"], "topic", nil, "only these `topics`: names or globs, with commas between them")
 	flags.StringArrayVar(f.lists["team"], "team", nil, "only these `teams`")
+	flags.StringArrayVar(f.lists["principal"], "principal", nil, "only records of this `principal`; repeat it for several")
 	flags.StringArrayVar(f.lists["reason"], "reason", nil, "only these `reasons`: "+strings.Join(dlq.Reasons(), ", "))
 	flags.StringArrayVar(f.lists["state"], "state", nil, "only these `states`: dead, outbox (the default is both) or replayed")
 	flags.StringVar(f.singles["key"], "key", "", "only records with exactly this `key`")
@@ -83,6 +84,10 @@ func (f *dlqFlags) withFilter(cmd *cobra.Command) *cobra.Command {
 func (f *dlqFlags) filter(cmd *cobra.Command, ids []string) (dlq.Filter, error) {
 	given := url.Values{"id": ids}
 	for name, list := range f.lists {
+		if name == "principal" { // a certificate's subject has commas
+			given[name] = *list
+			continue
+		}
 		for _, items := range *list {
 			for item := range strings.SplitSeq(items, ",") {
 				given.Add(name, strings.TrimSpace(item))

@@ -80,6 +80,9 @@ func (f *clusterFlags) asSidecar() ([]kgo.Opt, error) {
 	if err != nil {
 		return nil, err
 	}
+	if cluster.PerPrincipal && cluster.SASL == nil {
+		return nil, fmt.Errorf("the sidecar of %s has no credential of its own; use --bootstrap and --user", f.upstreamOf)
+	}
 	f.bootstrap = cluster.Seeds // for messages
 	options := []kgo.Opt{kgo.SeedBrokers(cluster.Seeds...)}
 	if cluster.TLS != nil {

@@ -1,0 +1,55 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"github.com/weirmq/weir/dlq/manager"
+	"github.com/weirmq/weir/internal/kafka/upstream"
+	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/proxy/internal/principal"
+)
+
+// checkFormatForPrincipals refuses a namespace that cannot hold a principal's lanes. If Redis is away, its commits will say so.
+func (s *Sidecar) checkFormatForPrincipals(ctx context.Context) error {
+	if !s.cfg.Upstream.PerPrincipal() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	if format, err := s.store.Format(ctx); err == nil && format < store.Format2 {
+		return &ConfigError{errors.Join(fmt.Errorf("upstream.sasl.as_client and upstream.credentials: %w", store.ErrNeedsFormat2),
+			errors.New("until then, run with upstream.shared_credential: true in their place"))}
+	}
+	return nil
+}
+
+// openPrincipals needs the cluster open. Unless remembering, the principals save nothing of it.
+func (s *Sidecar) openPrincipals(remembering bool) {
+	options := principal.Options{
+		Cluster: s.cluster, Credentials: s.security.upstream, Clients: s.security.clients, Values: s.store, Logger: s.log, Metrics: s.registry,
+	}
+	if remembering {
+		options.Memory = s.principalMemory
+	}
+	s.principals = principal.New(options)
+	s.atEnd(s.principals.Close)
+	s.replays = manager.NewReplayGuard(s.store, s.replayClusterOf(""))
+	if s.principals.PerPrincipal() {
+		s.replays.PerPrincipal(s.replayClusterOf)
+	}
+}
+
+func (s *Sidecar) replayClusterOf(name string) manager.Cluster {
+	return replayCluster{s.principals, name}
+}
+
+func (s *Sidecar) principalMemory(id string) (dir string, shared upstream.Shared) {
+	if s.cfg.Store.Redis != nil {
+		shared = storedValue{s.store, "cluster:" + id}
+	}
+	return filepath.Join(s.cfg.DataDir, "principals", id), shared
+}
