@@ -17,7 +17,7 @@ import (
 	"github.com/weirmq/weir/test/history"
 )
 
-const shownBreaches, shownPartitions = 30, 3
+const shownOfEachFlaw, shownPartitions = 8, 3
 
 // verdict is what a run found.
 type verdict struct {
@@ -58,8 +58,11 @@ func (v *verdict) judge() {
 		}
 		v.findings = append(v.findings, description)
 	}
-	for _, breach := range v.breaches[:min(len(v.breaches), shownBreaches)] {
-		v.findings = append(v.findings, breach.String())
+	seen := map[history.Flaw]int{}
+	for _, breach := range v.breaches {
+		if seen[breach.Flaw]++; seen[breach.Flaw] <= shownOfEachFlaw {
+			v.findings = append(v.findings, breach.String())
+		}
 	}
 	for _, p := range v.processes() {
 		if p.Crashed() {
