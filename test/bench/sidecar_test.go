@@ -118,9 +118,9 @@ func TestRoundTrip(t *testing.T) {
 		client.readBack()
 		return []float64{quantile(atRate, 0.5), quantile(atRate, 0.99), quantile(unpaced, 0.5)}
 	})
-	figures[0].compare(t, fmt.Sprintf("median round trip at %d/s", perSecond), "µs", "sidecar: 1.25 times")
+	figures[0].compare(t, fmt.Sprintf("median round trip at %d/s", perSecond), "µs", "sidecar: 1.15 times")
 	figures[1].compare(t, fmt.Sprintf("99th percentile at %d/s", perSecond), "µs", "")
-	figures[2].compare(t, "median round trip, back to back", "µs", "sidecar: 1.25 times")
+	figures[2].compare(t, "median round trip, back to back", "µs", "sidecar: 1.15 times")
 }
 
 func TestThroughput(t *testing.T) {
@@ -138,7 +138,7 @@ func TestThroughput(t *testing.T) {
 		}
 		return append(cost(func() { stream(batches, inFlight, client) }), cost(client.readBack)...)
 	})
-	figures[0].compare(t, "CPU per byte produced", "s/GB", "sidecar: 1.5 times")
+	figures[0].compare(t, "CPU per byte produced", "s/GB", "sidecar: 1.25 times")
 	figures[1].compare(t, "produce throughput", "MB/s", "")
 	figures[2].compare(t, "CPU per byte fetched", "s/GB", "sidecar: 1.25 times")
 	figures[3].compare(t, "fetch throughput", "MB/s", "")
