@@ -80,7 +80,7 @@ func (c *crowd) produce(producerID int64) int {
 }
 
 // drain ends the outage, and demands that the spool ends within so many round trips of its first write. It returns the log.
-func (c *crowd) drain(roundTrips time.Duration) (log []int) {
+func (c *crowd) drain(roundTrips int) (log []int) {
 	c.t.Helper()
 	w := c.w
 	w.pass(10 * time.Second)
@@ -91,7 +91,7 @@ func (c *crowd) drain(roundTrips time.Duration) (log []int) {
 	for until := w.now.Add(time.Minute); len(w.broker.log) == 0 && w.now.Before(until); {
 		w.pass(time.Millisecond)
 	}
-	w.pass(roundTrips * crowdRoundTrip)
+	w.pass(time.Duration(roundTrips) * crowdRoundTrip)
 	if left := len(w.store.entries); left > 0 {
 		c.t.Fatalf("%d entries are left after %d round trips", left, roundTrips)
 	}
