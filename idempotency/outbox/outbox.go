@@ -20,6 +20,8 @@ type Host interface {
 const (
 	firstPause = 50 * time.Millisecond
 	maxPause   = time.Second
+	// absentPause follows a failure while the leader is known to be absent. Its return brings a Resume.
+	absentPause = 30 * time.Second
 	// namedAhead is how many batches get their identities before their turn, so that
 	// one sync both confirms a round and prepares the next.
 	namedAhead = 2 * delivery.MaxOut
@@ -230,8 +232,9 @@ func (o *Outbox) take(page store.OutboxPage, current bool) {
 	}
 	if o.backlog.Entries == 0 && len(o.batches)+len(o.loaded) == 0 {
 		o.failures, o.absence = 0, absence{}
-		clear(o.flights)
-		clear(o.early.tries)
+		// Thousands of partitions may each have had one outage, so the memory goes too.
+		o.batches, o.loaded = nil, nil
+		o.flights, o.early.tries = map[store.Identity]*delivery.Flight{}, map[store.Identity]int{}
 	}
 }
 

@@ -97,6 +97,9 @@ func (o *Outbox) stall(e *store.Entry, why string) {
 	event.Error = why
 	o.host.Emit(event)
 	o.pause()
+	if !o.host.Absence().Since.IsZero() {
+		o.pausedUntil = o.host.Now().Add(delivery.Backoff(1, absentPause, 2*absentPause, o.host.Random()))
+	}
 }
 
 // delivered tells those who wait. They need not wait for the confirmation, since the records are stored either way.

@@ -16,6 +16,11 @@ func (h *host) budgetStart(arrived time.Time) time.Time {
 	return away.Since
 }
 
+func (h *host) absentFor(d time.Duration) bool {
+	since := h.Absence().Since
+	return !since.IsZero() && h.Now().Sub(since) >= d
+}
+
 // LeaderReturned says that the leader's absence is over, or that another broker leads. It ends every pause.
 func (o *Owner) LeaderReturned() {
 	for _, l := range o.active {

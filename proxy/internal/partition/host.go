@@ -87,7 +87,7 @@ func (h *host) learn(attempt sent, o delivery.Outcome) delivery.Outcome {
 	if o.Kind.Retriable() {
 		health.excuse(h.Queue())
 	}
-	health.observe(o, o.Slow && attempt.timeout < maxSilence, now)
+	health.observe(o, o.Slow && attempt.timeout < maxSilence && !h.absentFor(maxSilence), now)
 	if o.Kind == delivery.Delivered {
 		h.owner.pace.drained(attempt.bytes, h.owner.outbox.Backlog())
 	}

@@ -59,6 +59,9 @@ type Engine struct {
 	loaded atomic.Bool
 	unsure chan *host // those whose commit has an unknown outcome
 
+	commits, reads, producerIDs workers
+
+	clock                      clock
 	watchlist                  *watchlist
 	searches, isolatedAttempts *turns
 
@@ -79,6 +82,7 @@ func New(opts Options) (*Engine, error) {
 		hosts: map[store.OutboxKey]*host{}, unsure: make(chan *host), lanes: newLaneRecords(opts.Store),
 		watchlist: newWatchlist(), searches: newTurns(maxSearches), isolatedAttempts: newTurns(1),
 	}
+	e.commits.limit, e.reads.limit, e.producerIDs.limit = maxCommits, maxRequests, maxRequests
 	e.metrics = newMetrics(e, opts.Metrics)
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	if shared := e.store.Moves() != nil; shared {

@@ -17,7 +17,7 @@ import (
 const (
 	outboxMemory   = 24 << 20
 	maxWindowBytes = 8 << 20
-	minWindowBytes = 64 << 10
+	minWindowBytes = 4 << 10
 	maxPageEntries = 4096
 )
 
@@ -37,16 +37,17 @@ type host struct {
 	ended    bool
 	draining bool
 	queueing bool // whoever runs the owner will flush what it sends
-	timer    *time.Timer
-	wakeAt   time.Time // zero if the timer is not set
+	alarm    alarm
+	wakeAt   time.Time // zero if the alarm is not set
 	scope    store.Scope
 	knownEnd int64 // within scope
 	throttle throttle
 	live     teamCounter // of the last team whose records were delivered
 
-	watched      bool // it is on the engine's watchlist
-	awaitsLeader bool // the owner has been told that its leader is absent, and not yet that it is back
-	singledOut   bool // by the last isolated attempt
+	watched      bool      // it is on the engine's watchlist
+	awaitsLeader bool      // the owner has been told that its leader is absent, and not yet that it is back
+	resumed      time.Time // when its outbox got its turn to recover; zero once that is over
+	singledOut   bool      // by the last isolated attempt
 }
 
 func newHost(e *Engine, backlog store.Backlog) *host {
@@ -55,7 +56,7 @@ func newHost(e *Engine, backlog store.Backlog) *host {
 	if e.replays != nil {
 		h.replays = e.replays.For(h.principal)
 	}
-	h.breaker.host = h
+	h.breaker.host, h.alarm.host = h, h
 	h.owner = partition.New(partition.Options{
 		Host: guardedHost{h}, Breaker: &h.breaker, Backlog: backlog, Foreign: upstream.IssuedLocally, Fresh: e.lanes.Fresh,
 	})
@@ -92,9 +93,7 @@ func (h *host) end() {
 	h.ended = true
 	h.setDraining(false)
 	h.setWatched(false)
-	if h.timer != nil {
-		h.timer.Stop()
-	}
+	h.engine.clock.cancel(&h.alarm)
 	h.release()
 	h.engine.mu.Lock()
 	defer h.engine.mu.Unlock()
@@ -107,27 +106,9 @@ func (h *host) NewEntryID() store.EntryID { return store.NewEntryID(time.Now()) 
 func (h *host) StoreRefusal() error       { return h.engine.store.Refusal() }
 func (h *host) Leased() bool              { return h.engine.store.Leased() }
 
-// WakeAt only ever moves the timer closer, so the healthy path sets it once per deadline, not once per batch.
-func (h *host) WakeAt(t time.Time) {
-	if !h.wakeAt.IsZero() && !t.Before(h.wakeAt) {
-		return
-	}
-	h.wakeAt = t
-	if h.timer != nil {
-		h.timer.Reset(time.Until(t))
-		return
-	}
-	h.timer = time.AfterFunc(time.Until(t), func() {
-		h.run(func() {
-			h.wakeAt = time.Time{}
-			h.owner.Step()
-		})
-	})
-}
-
 func (h *host) Commit(tx *store.Tx, done func(error)) {
 	end := h.logEnd()
-	h.background(func(ctx context.Context) func() {
+	h.queue(&h.engine.commits, func(ctx context.Context) func() {
 		err := h.mayCommit(tx)
 		if err == nil {
 			err = h.commit(ctx, tx, end)
@@ -151,7 +132,7 @@ func (h *host) Commit(tx *store.Tx, done func(error)) {
 func (h *host) ReadOutbox(after uint64, held int, done func(store.OutboxPage, error)) {
 	h.setDraining(true)
 	room := max(h.WindowBytes()-held, minWindowBytes)
-	h.background(func(ctx context.Context) func() {
+	h.queue(&h.engine.reads, func(ctx context.Context) func() {
 		ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 		defer cancel()
 		var page store.OutboxPage

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/weirmq/weir/idempotency/delivery"
@@ -14,16 +15,21 @@ import (
 const (
 	probeEvery = 200 * time.Millisecond
 	// maxProbes are under way at once. Other partitions wait for a later round.
-	maxProbes = 512
+	maxProbes = 256
+	// When a leader returns, maxRecovering outboxes start at a time, so that the memory for their windows and commits
+	// is used in turn. One that is long or stuck gives up its place after recoveryTurn, and goes on beside the others.
+	maxRecovering = 1024
+	recoveryTurn  = 2 * time.Second
 )
 
 // watchlist holds the partitions whose leader is absent or whose breaker is open. One goroutine looks after them
 // all, so an outage costs no goroutine and no request for each. Its lock is taken after a host's.
 type watchlist struct {
-	mu     sync.Mutex
-	hosts  map[*host]struct{}
-	kept   bool          // keepWatch runs
-	probes chan struct{} // a token for each that is under way
+	mu         sync.Mutex
+	hosts      map[*host]struct{}
+	kept       bool          // keepWatch runs
+	probes     chan struct{} // a token for each that is under way
+	recovering atomic.Int32
 }
 
 func newWatchlist() *watchlist {
@@ -47,6 +53,7 @@ func (h *host) setWatched(on bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if !on {
+		h.endRecoveryTurn()
 		delete(w.hosts, h)
 		return
 	}
@@ -81,6 +88,11 @@ func (e *Engine) keepWatch() {
 		if len(hosts) == 0 {
 			return
 		}
+		if e.watchlist.recovering.Load() > 0 {
+			for _, h := range hosts {
+				h.run(h.checkOnRecovery)
+			}
+		}
 		for _, h := range hosts {
 			h.run(h.checkOnLeader)
 		}
@@ -95,12 +107,37 @@ func (h *host) checkOnLeader() {
 	case !h.Absence().Since.IsZero():
 		h.cluster.Refresh() // another broker may lead by now
 	case h.awaitsLeader:
-		h.awaitsLeader = false
-		h.owner.LeaderReturned()
+		h.resumeInTurn()
+	case !h.resumed.IsZero(): // the outbox's own attempts show more than a probe
 	case h.breaker.circuit == nil:
 		h.setWatched(false)
 	case h.breaker.wantsProbe():
 		h.probeForBreaker()
+	}
+}
+
+func (h *host) resumeInTurn() {
+	if recovering := &h.engine.watchlist.recovering; h.owner.Backlog().Entries > 0 && h.resumed.IsZero() {
+		if recovering.Load() >= maxRecovering {
+			return
+		}
+		recovering.Add(1)
+		h.resumed = time.Now()
+	}
+	h.awaitsLeader = false
+	h.owner.LeaderReturned()
+}
+
+func (h *host) checkOnRecovery() {
+	if h.owner.Backlog().Entries == 0 || time.Since(h.resumed) > recoveryTurn {
+		h.endRecoveryTurn()
+	}
+}
+
+func (h *host) endRecoveryTurn() {
+	if !h.resumed.IsZero() {
+		h.resumed = time.Time{}
+		h.engine.watchlist.recovering.Add(-1)
 	}
 }
 

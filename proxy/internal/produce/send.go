@@ -207,7 +207,7 @@ func describe(response *kmsg.ProduceResponseTopicPartition) string {
 }
 
 func (h *host) NewProducer(client string, done func(store.Producer, delivery.Outcome)) {
-	h.background(func(ctx context.Context) func() {
+	h.queue(&h.engine.producerIDs, func(ctx context.Context) func() {
 		ctx = upstream.WithClientID(ctx, client)
 		var producer store.Producer
 		var err error
