@@ -25,7 +25,12 @@ func dialPause(failures int) time.Duration {
 type Absence struct {
 	Since  time.Time // nothing has been heard from it since
 	Silent bool      // it does not refuse, and so may only be slow
+
+	serving bool // it takes no new connection, and has just responded on an old one
 }
+
+// servingFor outlasts the pause between two of the watcher's checks.
+const servingFor = 2 * maxDialPause
 
 // reach knows which addresses respond. That takes no credentials, so it holds for every principal.
 type reach struct {
@@ -97,7 +102,7 @@ func (r *reach) absenceOf(addr string) Absence {
 	}
 	away := Absence{Since: a.absence.since, Silent: isSilence(a.absence.err)}
 	if heard := a.lastHeard(); heard.After(away.Since) {
-		away.Since = heard
+		away.Since, away.serving = heard, time.Since(heard) < servingFor
 	}
 	return away
 }
@@ -204,7 +209,7 @@ func (c *Cluster) LeaderAbsence(topic string, partition int32) Absence {
 		return away
 	}
 	leader := c.BrokerAbsence(t.Partitions[partition].LastLeader)
-	if leader.Since.IsZero() {
+	if leader.Since.IsZero() || leader.serving {
 		return away
 	}
 	if !away.Since.IsZero() && away.Since.Before(leader.Since) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -110,7 +111,6 @@ func TestOpenConnectionsServeABrokerThatTakesNoMore(t *testing.T) {
 	if _, err := c.Dial(t.Context(), 0); err == nil {
 		t.Fatal("the dial has succeeded")
 	}
-	refused := time.Now()
 	var results []chan ProduceResult
 	for partition := range int32(4) {
 		call, done := newCall(topic, partition, 10)
@@ -122,9 +122,34 @@ func TestOpenConnectionsServeABrokerThatTakesNoMore(t *testing.T) {
 			t.Error(r.Err)
 		}
 	}
-	if away := c.LeaderAbsence("a", 0); away.Since.Before(refused) {
-		t.Errorf("absent since %v, though it has responded after %v", away.Since, refused)
+	eventually(t, "its partitions count as served", func() bool { return c.LeaderAbsence("a", 0).Since.IsZero() })
+	if !c.reach.isAbsent(fake.ListenAddrs()[0]) {
+		t.Error("its dials do not back off")
 	}
+}
+
+func TestTheLastLeaderOfALeaderlessPartitionIsFoundAbsent(t *testing.T) {
+	t.Parallel()
+	fake := startFake(t, kfake.NumBrokers(2))
+	ok(0, fake.MoveTopicPartition("a", 0, 1))
+	c := open(t, Options{Seeds: fake.ListenAddrs()[:1]})
+	resolve(t, c, "a")
+	fenced := ok(c.Metadata(t.Context(), kmsg.NewPtrMetadataRequest()))
+	fenced.Brokers = slices.DeleteFunc(fenced.Brokers, func(b kmsg.MetadataResponseBroker) bool { return b.NodeID == 1 })
+	for _, topic := range fenced.Topics {
+		for i := range topic.Partitions {
+			topic.Partitions[i].Leader = NoLeader
+		}
+	}
+	fake.ControlKey(kmsg.Metadata.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+		fake.KeepControl()
+		return fenced, nil, true
+	})
+	ok(0, fake.RemoveNode(1))
+	eventually(t, "the absence", func() bool {
+		c.Refresh()
+		return !c.LeaderAbsence("a", 0).Since.IsZero()
+	})
 }
 
 func TestASilentBrokerIsToldFromAStalledPartition(t *testing.T) {

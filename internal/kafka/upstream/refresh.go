@@ -135,6 +135,7 @@ func (c *Cluster) keepFresh() {
 				c.workers.Go(func() { c.CheckSeeds(c.ctx) })
 			}
 		}
+		c.suspectLastLeaders()
 		c.pool.expire()
 		c.router.expire()
 		pause := refreshPause

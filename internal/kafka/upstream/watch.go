@@ -81,11 +81,29 @@ func (c *Cluster) watch(a *address, away *absence) {
 			c.reach.update(a, away, nil)
 			return
 		}
+		go c.checkOpenConnection(ctx, a.addr)
 		go func() {
 			if c.dialAbsent(ctx, a, away) {
 				stop()
 			}
 		}()
+	}
+}
+
+// checkOpenConnection has a broker heard that takes no new connection, and yet serves those that it has.
+func (c *Cluster) checkOpenConnection(ctx context.Context, addr string) {
+	if s := c.pool.takeConnected(line{addr: addr}); s != nil {
+		defer s.release()
+		_, _ = s.request(ctx, brokersOnly(), requestTimeout) // any response is heard
+	}
+}
+
+// suspectLastLeaders checks on brokers that have left partitions without a leader. No write would dial them.
+func (c *Cluster) suspectLastLeaders() {
+	for _, b := range c.Brokers() {
+		if !b.Live && !c.reach.isAbsent(b.Addr()) && c.ledLast(b.ID) {
+			c.suspect(b.ID, time.Now())
+		}
 	}
 }
 

@@ -66,12 +66,12 @@ func (h *host) setWatched(on bool) {
 
 // Absence sees to it that an owner which has heard of one also hears of its end.
 func (h *host) Absence() delivery.Absence {
-	away := delivery.Absence(h.cluster.LeaderAbsence(h.partition.Topic, h.partition.Index))
+	away := h.cluster.LeaderAbsence(h.partition.Topic, h.partition.Index)
 	if !away.Since.IsZero() {
 		h.awaitsLeader = true
 		h.setWatched(true)
 	}
-	return away
+	return delivery.Absence{Since: away.Since, Silent: away.Silent}
 }
 
 func (e *Engine) keepWatch() {
