@@ -54,7 +54,7 @@ func TestMergingKeepsRecordsAndOffsets(t *testing.T) {
 		h := newHeldHost()
 		lane, rules := NewStamped(h, store.OutboxKey{}), []*policy.Rule{policy.DefaultRule("a"), policy.DefaultRule("a")}
 		codecs := rapid.SliceOfN(rapid.SampledFrom([]wire.Codec{wire.CodecNone, wire.CodecGzip, wire.CodecSnappy, wire.CodecLZ4, wire.CodecZstd}), 1, 2).Draw(t, "codecs")
-		limit := rapid.SampledFrom([]int{0, 1500, 4000}).Draw(t, "limit")
+		limit := rapid.SampledFrom([]int{0, 400, 800}).Draw(t, "limit")
 		sent := make([]delivery.Submission, rapid.IntRange(6, 16).Draw(t, "batches"))
 		offsets, otherFrom := make([]int64, len(sent)), rapid.IntRange(0, 2*len(sent)).Draw(t, "other rule from")
 		for i := range sent {
@@ -66,12 +66,14 @@ func TestMergingKeepsRecordsAndOffsets(t *testing.T) {
 		}
 
 		var log []logged
+		var sizes []int // of the batches that went out
 		take(&h.producers, 0)(store.Producer{ID: 1}, delivery.Success(0))
 		for n := 0; len(h.attempts) > 0; n++ {
 			a, base := take(&h.attempts, 0), len(log)
-			if a.Identity.Sequence != int32(base) || limit > 0 && len(a.Batch) > limit {
-				t.Fatalf("%d bytes went as sequence %d, want %d", len(a.Batch), a.Identity.Sequence, base)
+			if a.Identity.Sequence != int32(base) {
+				t.Fatalf("a batch went as sequence %d, want %d", a.Identity.Sequence, base)
 			}
+			sizes = append(sizes, len(a.Batch))
 			for _, r := range decoded(t, a.Batch) {
 				log = append(log, logged{r, a.Client, a.Batch.Codec(), n})
 			}
@@ -85,6 +87,9 @@ func TestMergingKeepsRecordsAndOffsets(t *testing.T) {
 			}
 			if i > 0 && log[next-1].batch == log[next].batch {
 				merges[log[next].codec]++
+				if size := sizes[log[next].batch]; limit > 0 && size > limit {
+					t.Fatalf("batch %d was merged into %d bytes", i, size)
+				}
 				if s.Rule != sent[i-1].Rule {
 					t.Fatalf("batch %d was merged with one of another rule", i)
 				}

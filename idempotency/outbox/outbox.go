@@ -15,6 +15,8 @@ type Host interface {
 	delivery.Host
 	// Dealt says that records of an entry have reached the log, at o.Offset, or have been set aside.
 	Dealt(source store.EntryID, records int32, o delivery.Outcome)
+	// Awaited reports whether a lane waits for the outbox to be empty.
+	Awaited() bool
 }
 
 const (
@@ -75,6 +77,7 @@ type Outbox struct {
 
 	failures    int
 	pausedUntil time.Time
+	confirmBy   time.Time // zero unless a confirmation has been postponed
 	suspicion   suspicion
 	absence     absence
 

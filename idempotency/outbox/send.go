@@ -157,6 +157,10 @@ func (o *Outbox) advance(now time.Time) {
 			return
 		}
 	}
+	if confirmed > 0 && o.postponesConfirmation(confirmed, now) {
+		return
+	}
+	o.confirmBy = time.Time{}
 	c, deliveredEarly := &change{host: o.host, now: now}, o.deliveredEarly()
 	for _, p := range slices.Concat(o.batches[:confirmed], deliveredEarly) {
 		c.confirm(p)

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/weirmq/weir/idempotency/delivery"
+	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/policy"
 )
 
 const farRoundTrip = 40 * time.Millisecond
@@ -17,6 +19,7 @@ type farClient struct {
 	left      int // batches to send
 	sendsNext time.Time
 	slowest   time.Duration
+	dedupe    bool // its records have message IDs
 }
 
 func newFarScenario(t *testing.T) *scenario {
@@ -41,8 +44,13 @@ func (c *farClient) sendOne() {
 	c.sendsNext = latest(c.sendsNext, c.w.now).Add(10 * time.Microsecond)
 	c.w.after(c.sendsNext.Sub(c.w.now), func() {
 		sent := c.w.now
+		var ids []store.MessageID
+		if c.dedupe {
+			ids = []store.MessageID{{1, byte(len(c.w.records))}}
+		}
 		c.owner.Submit(&delivery.Submission{
 			Batch: c.batch(0, sound), Client: c.id, Rule: c.w.rule, Acks: -1, Arrived: sent, LeaveBy: delivery.Never, RespondBy: delivery.Never,
+			MessageIDs: ids,
 			Callback: func(delivery.Outcome) {
 				c.slowest = max(c.slowest, c.w.now.Sub(sent))
 				c.sendOne()
@@ -103,4 +111,29 @@ func TestClientsWhoseBatchesCannotBeMergedDoNotWaitForEachOther(t *testing.T) {
 	for _, c := range clients {
 		c.check(t, farRoundTrip)
 	}
+}
+
+func TestUnderDedupeAConfirmationSharesTheNextSyncAndHoldsUpNobody(t *testing.T) {
+	c := &farClient{scenario: newFarScenario(t), dedupe: true}
+	c.w.rule.Dedupe = &policy.Dedupe{Window: time.Hour}
+	const batches = 20
+	c.run(batches, 1)
+	for c.w.broker.end < batches {
+		c.w.pass(time.Millisecond)
+	}
+	c.w.pass(farRoundTrip + 100*time.Millisecond)
+	if commits := c.w.store.commits; commits != 2*batches+1 || len(c.w.store.entries) > 0 {
+		t.Errorf("%d batches took %d commits, and left %d entries", batches, commits, len(c.w.store.entries))
+	}
+
+	other := &farClient{scenario: c.scenario, id: "without message IDs"}
+	other.run(1, 1) // its lane gets a producer ID
+	c.w.pass(time.Second)
+	c.run(1, 1)
+	for c.slowest == 0 {
+		c.w.pass(time.Millisecond)
+	}
+	other.run(1, 1)
+	c.w.pass(time.Second)
+	other.check(t, farRoundTrip+20*time.Millisecond)
 }
