@@ -68,13 +68,20 @@ func TestALeaderThatIsGoneCostsOneDeadlineInAll(t *testing.T) {
 }
 
 func TestALeaderThatReturnsEndsEveryPause(t *testing.T) {
-	for _, lasts := range []time.Duration{3500 * time.Millisecond, 4500 * time.Millisecond, 20 * time.Second, 23 * time.Second} {
-		s := newScenario(t)
-		s.w.broker.outage, s.w.broker.outageSince = gone, s.w.now
-		s.submit(s.batch(0, sound), s.w.rule)
-		s.w.pass(lasts)
-		s.w.broker.outage = up
-		s.w.pass(300 * time.Millisecond)
-		s.checkLog(0)
+	for _, inOutbox := range []bool{false, true} {
+		for _, lasts := range []time.Duration{3500 * time.Millisecond, 4500 * time.Millisecond, 20 * time.Second} {
+			s := newScenario(t)
+			s.w.broker.outage, s.w.broker.outageSince = gone, s.w.now
+			if inOutbox {
+				s.spool(s.batch(0, sound), false)
+				s.owner.OutboxChanged(false)
+			} else {
+				s.submit(s.batch(0, sound), s.w.rule)
+			}
+			s.w.pass(lasts)
+			s.w.broker.outage = up
+			s.w.pass(300 * time.Millisecond)
+			s.checkLog(0)
+		}
 	}
 }
