@@ -10,14 +10,25 @@ import (
 	"time"
 )
 
-// The pause between two dials of an address that fails doubles as a Kafka client's does, and up to a quarter is added.
+// An address that fails is dialled again quickly for two seconds, so that a blip costs clients little, though at
+// no more than the four connections a second that some clusters admit. Then it is dialled once a second.
 const (
 	firstDialPause = 50 * time.Millisecond
+	blipDialPause  = 250 * time.Millisecond
+	blipDials      = 8
 	maxDialPause   = time.Second
 )
 
+func leastDialPause(failures int) time.Duration {
+	if failures > blipDials {
+		return maxDialPause
+	}
+	return min(firstDialPause<<(failures-1), blipDialPause)
+}
+
+// dialPause adds up to a quarter, so that a fleet does not dial in step.
 func dialPause(failures int) time.Duration {
-	pause := min(firstDialPause<<min(failures-1, 10), maxDialPause)
+	pause := leastDialPause(failures)
 	return pause + rand.N(pause/4)
 }
 

@@ -50,8 +50,7 @@ func startBehindDoor(t *testing.T, opts ...kfake.Opt) (*kfake.Cluster, *door) {
 
 // allowedDials is how many dials fit into some time, with no jitter.
 func allowedDials(d time.Duration) (dials int32) {
-	for pause := firstDialPause; d >= 0; pause = min(2*pause, maxDialPause) {
-		d -= pause
+	for ; d >= 0; d -= leastDialPause(int(dials)) {
 		dials++
 	}
 	return dials
@@ -77,7 +76,7 @@ func TestDialsBackOffAndARecoveryIsSeenWithoutTraffic(t *testing.T) {
 	start := time.Now()
 	c := open(t, Options{Seeds: fake.ListenAddrs()})
 	eventually(t, "the outage", func() bool { return c.Health() != nil })
-	pester(t, c, d, 6)
+	pester(t, c, d, blipDials+2)
 	if got, allowed := d.arrivals.Load(), allowedDials(time.Since(start)); got > allowed {
 		t.Errorf("%d dials, want at most %d", got, allowed)
 	}
