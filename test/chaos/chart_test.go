@@ -69,8 +69,9 @@ func chart(headline string, events []history.Event, acknowledged *tally, levels 
 
 // measure sorts acknowledgements into whole buckets of time.
 func measure(acknowledged *tally, bucket time.Duration, buckets int) (delivered, custody, median, slowest []point) {
-	for i := range time.Duration(buckets) {
-		sum, at := acknowledged.between(i*bucket, (i+1)*bucket), i*bucket+bucket/2
+	for i := range buckets {
+		from := time.Duration(i) * bucket
+		sum, at := acknowledged.between(from, from+bucket), from+bucket/2
 		delivered = append(delivered, point{at, float64(sum.delivered) / bucket.Seconds()})
 		custody = append(custody, point{at, float64(sum.custody) / bucket.Seconds()})
 		median = append(median, point{at, sum.milliseconds(0.5)})
