@@ -18,7 +18,8 @@ const (
 	maxProbes = 256
 	// When a leader returns, maxRecovering outboxes start at a time, so that the memory for their windows and commits
 	// is used in turn. One that is long or stuck gives up its place after recoveryTurn, and goes on beside the others.
-	maxRecovering = 1024
+	maxRecovering = 256
+	recoveryRound = 50 * time.Millisecond
 	recoveryTurn  = 2 * time.Second
 )
 
@@ -75,13 +76,15 @@ func (h *host) Absence() delivery.Absence {
 }
 
 func (e *Engine) keepWatch() {
-	tick := time.NewTicker(probeEvery)
-	defer tick.Stop()
 	for {
+		pause := probeEvery
+		if e.watchlist.recovering.Load() >= maxRecovering {
+			pause = recoveryRound
+		}
 		select {
 		case <-e.ctx.Done():
 			return
-		case <-tick.C:
+		case <-time.After(pause):
 		case <-e.own.Returned():
 		}
 		hosts := e.watchlist.nextRound()
