@@ -82,7 +82,7 @@ func (a isolatedAttempt) run(ctx context.Context, batch wire.Batch) (o delivery.
 	if !closed && !unexplained(o) {
 		return o, false
 	}
-	probed, _ := a.produce(ctx, control, probeBatch())
+	probed, _ := a.produce(ctx, control, wire.ProbeBatch())
 	if probed.Kind != delivery.Invalid {
 		return o, false
 	}
@@ -100,14 +100,6 @@ func (a isolatedAttempt) run(ctx context.Context, batch wire.Batch) (o delivery.
 // unexplained reports an error that blames neither the records nor the state of the cluster.
 func unexplained(o delivery.Outcome) bool {
 	return o.Kind == delivery.Unsure && !kerr.IsRetriable(kerr.ErrorForCode(o.Code))
-}
-
-// probeBatch cannot be written, since its CRC is wrong. It holds no record either.
-func probeBatch() wire.Batch {
-	b := wire.BuildBatch(wire.BatchHeader{ProducerID: -1, ProducerEpoch: -1, BaseSequence: -1}, nil)
-	const crcAt = 17
-	b[crcAt] ^= 0xff
-	return b
 }
 
 // produce returns an error too if no response came.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/weirmq/weir/idempotency/delivery"
 	"github.com/weirmq/weir/internal/kafka/upstream"
+	"github.com/weirmq/weir/internal/kafka/wire"
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/policy"
 	"github.com/weirmq/weir/proxy/internal/admission"
@@ -76,7 +77,7 @@ func (p part) askForRight(topic *upstream.Topic) {
 	}
 	defer conn.Close()
 	probe := isolatedAttempt{cluster: cluster, topic: topic, index: p.out.Partition, timeout: askTimeout}
-	if o, _ := probe.produce(ctx, conn, probeBatch()); o.Kind == delivery.Invalid || o.Kind == delivery.Denied {
+	if o, _ := probe.produce(ctx, conn, wire.ProbeBatch()); o.Kind == delivery.Invalid || o.Kind == delivery.Denied {
 		cluster.LearnWritable(topic, o.Kind == delivery.Invalid)
 	}
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weirmq/weir/internal/kafka/upstream"
-	"github.com/weirmq/weir/internal/kafka/wire"
 	"github.com/weirmq/weir/policy"
 )
 
@@ -120,40 +119,3 @@ func literals(globs []policy.Glob) (names []string) {
 	}
 	return names
 }
-
-// mayWrite and mayRead take a cluster that gives no verdict to allow it.
-func mayWrite(ctx context.Context, cluster *upstream.Cluster, topic kmsg.MetadataResponseTopic) bool {
-	if topic.AuthorizedOperations != operationsUntold {
-		return topic.AuthorizedOperations&(1<<kmsg.ACLOperationWrite) != 0
-	}
-	noRecords := wire.BuildBatch(wire.BatchHeader{ProducerID: -1, ProducerEpoch: -1, BaseSequence: -1}, nil)
-	request := kmsg.NewPtrProduceRequest()
-	request.Acks = 1
-	request.Topics = []kmsg.ProduceRequestTopic{{
-		Topic: *topic.Topic, TopicID: topic.TopicID,
-		Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: noSuchPartition, Records: noRecords}},
-	}}
-	response, err := cluster.Request(ctx, upstream.AnyBroker, request)
-	return err != nil || !slices.ContainsFunc(response.(*kmsg.ProduceResponse).Topics, func(t kmsg.ProduceResponseTopic) bool {
-		return len(t.Partitions) > 0 && t.Partitions[0].ErrorCode == kerr.TopicAuthorizationFailed.Code
-	})
-}
-
-func mayRead(ctx context.Context, cluster *upstream.Cluster, topic kmsg.MetadataResponseTopic) bool {
-	if topic.AuthorizedOperations != operationsUntold {
-		return topic.AuthorizedOperations&(1<<kmsg.ACLOperationRead) != 0
-	}
-	partition := kmsg.NewFetchRequestTopicPartition()
-	partition.Partition = noSuchPartition
-	request := kmsg.NewPtrFetchRequest()
-	request.Topics = []kmsg.FetchRequestTopic{{Topic: *topic.Topic, TopicID: topic.TopicID, Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
-	response, err := cluster.Request(ctx, upstream.AnyBroker, request)
-	return err != nil || !slices.ContainsFunc(response.(*kmsg.FetchResponse).Topics, func(t kmsg.FetchResponseTopic) bool {
-		return len(t.Partitions) > 0 && t.Partitions[0].ErrorCode == kerr.TopicAuthorizationFailed.Code
-	})
-}
-
-const (
-	operationsUntold = math.MinInt32
-	noSuchPartition  = math.MaxInt32
-)

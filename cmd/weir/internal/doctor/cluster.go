@@ -90,7 +90,7 @@ func (d *doctor) deadLetterTopic(ctx context.Context, cluster *upstream.Cluster,
 	switch i := slices.IndexFunc(topics, func(t kmsg.MetadataResponseTopic) bool { return *t.Topic == rule.DeadLetterTopic }); {
 	case i < 0:
 		d.add(Warning, check, copies+"cannot see it", "create it; "+d.grants(describeTopic, writeTopic))
-	case !mayWrite(ctx, cluster, topics[i]):
+	case !cluster.MayWrite(ctx, topics[i]):
 		d.add(Warning, check, copies+"may not write to it", d.vendor.grant(writeTopic))
 	}
 }

@@ -25,12 +25,12 @@ func (d *doctor) examineTopic(ctx context.Context, cluster *upstream.Cluster, se
 			continue
 		}
 		check, before := "topic "+name, len(findings)
-		if !mayWrite(ctx, cluster, topic) {
+		if !cluster.MayWrite(ctx, topic) {
 			findings = append(findings, cannotWrite)
 		}
 		settings, err := cluster.TopicSettings(name)
 		subject := guarantee.Case{Topic: name, Rule: rule, Settings: guarantee.TopicSettings(settings), SettingsErr: err}
-		if without := withoutRead(rule, subject); without != "" && !mayRead(ctx, cluster, topic) {
+		if without := withoutRead(rule, subject); without != "" && !cluster.MayRead(ctx, topic) {
 			findings = append(findings, Finding{Warning, check, "the sidecar may not read it, so " + without, d.vendor.grant(readTopic)})
 		}
 		for _, f := range guarantee.Assess(subject) {
@@ -53,7 +53,7 @@ func (d *doctor) examineTopic(ctx context.Context, cluster *upstream.Cluster, se
 	if len(findings) > 0 || !slices.Contains(d.Topics, name) {
 		return findings
 	}
-	if !mayWrite(ctx, cluster, topic) {
+	if !cluster.MayWrite(ctx, topic) {
 		return []Finding{cannotWrite}
 	}
 	return []Finding{{Fine, "topic " + name, "the sidecar may write to it, and no rule applies", ""}}
