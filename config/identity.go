@@ -101,5 +101,5 @@ func (c *Config) checkIdentity(problems *y.Problems) {
 }
 
 func (c *Config) authenticatesClients() bool {
-	return c.SASL != nil || c.Upstream.AsClient() || c.TLS != nil && c.TLS.ClientCAFile != ""
+	return len(c.ClientMechanisms()) > 0 || c.TLS != nil && c.TLS.ClientCAFile != ""
 }

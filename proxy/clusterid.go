@@ -57,7 +57,11 @@ func (s *Sidecar) useDevBrokers(ctx context.Context, addrs []string) error {
 		return fmt.Errorf("asking the brokers for their cluster ID: %w", err)
 	}
 	s.replacedBrokers = s.cfg.Upstream.Brokers
+	checkedByCluster := s.cfg.Upstream.AsClient()
 	s.cfg.Upstream = config.Upstream{Brokers: addrs, ClusterID: cluster.ID()}
+	if err := s.cfg.CheckExposure(); err != nil && checkedByCluster { // these brokers check nobody
+		return &ConfigError{err}
+	}
 	return nil
 }
 

@@ -50,11 +50,11 @@ type aclScene struct {
 	topic   string
 }
 
-func startACLScene(t *testing.T) *aclScene {
+func startACLScene(t *testing.T, settings ...string) *aclScene {
 	s := &aclScene{t: t, users: doorFile(t, usersOf("admin", "ann", "bob", "eve"))}
-	s.cluster = harness.StartBrokers(t, 1, harness.BrokerOptions{ClientOptions: loginOf("admin", "PLAIN").Options(), Set: []string{
-		"sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512", "acl.enable=true", "super.users=User:admin", "sasl.users.location=" + s.users,
-	}})
+	s.cluster = harness.StartBrokers(t, 1, harness.BrokerOptions{ClientOptions: loginOf("admin", "PLAIN").Options(), Set: append(settings,
+		"sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512", "acl.enable=true", "super.users=User:admin", "sasl.users.location="+s.users,
+	)})
 	s.relay, s.admin, s.topic = harness.StartRelay(t, s.cluster), harness.NewAdmin(t, s.cluster), harness.CreateTopic(t, s.cluster, 1)
 	s.allow("ann", kadm.OpAll)
 	s.allow("bob", kadm.OpDescribe)
@@ -469,4 +469,20 @@ func TestIdentityAnotherSidecarOfTheNamespaceGoesOn(t *testing.T) {
 	if r := harness.Weir(t, harness.NewSidecar(t, s.relay, options).Args...); r.Code == 0 || !strings.Contains(r.Stderr, "weir store upgrade") {
 		t.Errorf("on a namespace of format 1 the sidecar gave %+v", r)
 	}
+}
+
+// Java authenticates again only before its next request, which may be long after the session's end.
+func TestIdentitySessionLastsAsLongAsTheClusterAllows(t *testing.T) {
+	t.Parallel()
+	s := startACLScene(t, "connections.max.reauth.ms=3000")
+	sidecar := s.sidecar(harness.SidecarOptions{Upstream: asClient, Config: "limits: {handshake_timeout: 2s}"})
+	renewing, lapsing := s.dial(sidecar, "ann"), s.dial(sidecar, "ann")
+	harness.Eventually(t, "a session ends", func() bool {
+		_, err := lapsing.Try(&kmsg.MetadataRequest{Version: 12})
+		return err != nil
+	})
+	if err := renewing.Authenticate("PLAIN", "\x00ann\x00"+passwordOf("ann")); err != nil {
+		t.Fatal(err)
+	}
+	checkProduce(t, renewing, s.topic, "renewed", nil)
 }

@@ -83,6 +83,9 @@ func (s *Session) Ready() bool {
 	return (s.principal != "" || s.Optional) && s.mechanism == "" && (s.expires.IsZero() || time.Now().Before(s.expires))
 }
 
+// Established reports whether the client has authenticated, and is not doing so again. If its session has expired, it still may.
+func (s *Session) Established() bool { return s.Ready() || s.principal != "" && s.mechanism == "" }
+
 // AwaitsToken reports whether the next frame is to bear an OAuth token, which may be longer than any password.
 func (s *Session) AwaitsToken() bool { return s.mechanism == OAuthBearer }
 

@@ -310,9 +310,11 @@ func (r *router) close() {
 	r.running.Wait()
 }
 
-// ActivePartitions counts the partitions written to in the last ten minutes.
+// ActivePartitions counts the partitions written to in the last ten minutes, once for each principal.
 func (c *Cluster) ActivePartitions() int {
+	others := 0
+	c.eachPrincipal(func(principal *Cluster) { others += principal.ActivePartitions() })
 	c.router.mu.Lock()
 	defer c.router.mu.Unlock()
-	return len(c.router.routes)
+	return others + len(c.router.routes)
 }

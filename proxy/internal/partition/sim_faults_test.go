@@ -131,7 +131,7 @@ func (w *world) reuseStoredSequence(c *simClient) {
 		return
 	}
 	oldest := c.queue[0]
-	lane := w.store.lanes[store.LaneKey{Scope: w.broker.scope, ProducerID: c.id}]
+	lane := w.store.lanes[store.LaneKey{Scope: w.broker.scope, ProducerID: c.id, Principal: w.outboxKey().Principal}]
 	if slices.ContainsFunc(lane.Recent, func(f store.Fingerprint) bool { return f.Sequence == oldest.sequence }) {
 		w.reached["sequence reused across a kill"]++
 		c.sequence = oldest.sequence

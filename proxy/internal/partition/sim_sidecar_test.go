@@ -37,6 +37,7 @@ type simSidecar struct {
 func (w *world) newSidecar() *simSidecar {
 	s := &simSidecar{w: w, window: pick(w, 400, 2000, 1<<20), lanes: lanecache.New(pick(w, 0, 1500, 1<<20))}
 	options := Options{Host: s, Breaker: s, Backlog: w.store.backlog(), Foreign: func(id int64) bool { return id >= foreignID }, Fresh: s.lanes.Fresh}
+	options.Backlog.Principal = w.outboxKey().Principal
 	switch {
 	case len(w.idleCaches) > 1 && w.oneIn(2):
 		// It has been running all along, and served these clients before. Now it adopts them again.
@@ -143,6 +144,7 @@ func (s *simSidecar) Commit(tx *store.Tx, done func(error)) {
 	if bad := tx.Check(); bad != nil {
 		w.fail("malformed transaction: %v", bad)
 	}
+	w.checkPrincipals(tx)
 	apply := func() {
 		if applied {
 			return

@@ -82,6 +82,9 @@ func TestSimIsRepeatable(t *testing.T) {
 
 // mix is what a seed's world is like. Each seed lacks some faults altogether, so that rare paths are not drowned.
 type mix struct {
+	sender        string // the clients' principal
+	ownCredential bool
+
 	strict, namesBad, unreadable, oldRecords                 bool // the broker; the clients' timestamps
 	loss, badRecords                                         int  // percent
 	kills, hangUps, outages, storeFaults, replays            bool
@@ -134,6 +137,7 @@ func newWorld(seed uint64, tracing bool, reached map[string]int) *world {
 	w.reuseStored = w.kills && !w.sleeps && !w.unreadable && !w.remakes && !w.truncations && !w.manyInFlight && w.oneIn(2)
 	w.closesOnSize, w.tellsLimit = seed%8 == 7 && !w.limitChanges, seed%16 == 7
 	w.badReads = seed%3 == 0
+	w.sender, w.ownCredential = [...]string{"", "ann", "ann", "", "ann"}[seed%5], seed%5 == 2 || seed%5 == 4
 	w.expiries = w.oldRecords && w.oneIn(2)
 	w.broker, w.store, w.rule = newSimBroker(w), newSimStore(), w.newRule()
 	if seed%8 == 3 {

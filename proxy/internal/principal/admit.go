@@ -66,7 +66,7 @@ func (r *Registry) AdmitCertificate(name string, end func(why error)) (*Session,
 // Admit decides on a client at the end of its SASL exchange. end is called, and must not block, if the session has to end.
 // The error is auth.ErrUnchecked if the client should try again.
 func (r *Registry) Admit(ctx context.Context, presented auth.Presented, end func(why error)) (*Session, error) {
-	name, err := nameOf(presented, r.opts.Clients.Claim)
+	name, err := nameOf(presented, r.opts.Clients.Claim, r.opts.Cluster.ID())
 	if err != nil {
 		return nil, err
 	}

@@ -31,7 +31,7 @@ import (
 
 const (
 	maxPrincipals = 1024
-	maxNameBytes  = 1024
+	maxNameBytes  = 1000
 	// idleLife is how long a principal with no client and no outbox stays in memory, and its secrets with it.
 	idleLife = time.Hour
 )

@@ -1,6 +1,7 @@
 package principal
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -21,6 +22,8 @@ const (
 	passingPrefix = "token\x1f"
 	// poolExtension chooses, on Confluent Cloud, the principal that a token's holder acts as.
 	poolExtension = "identityPoolId"
+	// poolSeparator joins a name and a pool. No other name may hold it, or a client could choose to be somebody else.
+	poolSeparator = "#pool="
 )
 
 // isPassing reports whether a principal lasts only as long as one token. Nothing may be stored for it: it would never return.
@@ -55,28 +58,31 @@ func newToken(p auth.Presented) *secret {
 }
 
 // nameOf returns whom a client claims to be. A broker does not tell whom it takes a token for, so the token has to.
-func nameOf(p auth.Presented, claim string) (string, error) {
-	name := p.User
-	if p.Mechanism == auth.OAuthBearer {
-		claims, _ := auth.ReadClaims(p.Token)
-		name = claims.Text(claim)
-		pool := p.Extensions[poolExtension]
-		if name == "" {
-			sum := sha256.Sum256([]byte(pool + "\x00" + p.Token))
-			return passingPrefix + hex.EncodeToString(sum[:16]), nil
+func nameOf(p auth.Presented, claim, clusterID string) (string, error) {
+	if p.Mechanism != auth.OAuthBearer {
+		if p.Password == "" && !p.Listed {
+			return "", errors.New("the password is empty")
 		}
-		if pool != "" {
-			name += "@" + pool
-		}
-	} else if p.Password == "" && !p.Listed {
-		return "", errors.New("the password is empty")
+		return p.User, checkName(p.User)
 	}
-	return name, checkName(name)
+	claims, _ := auth.ReadClaims(p.Token)
+	name, pool := claims.Text(claim), p.Extensions[poolExtension]
+	if clusterID != "" && !strings.HasPrefix(clusterID, "lkc-") { // other clusters ignore it, so it must not change a client's team
+		pool = ""
+	}
+	switch {
+	case name == "":
+		sum := sha256.Sum256([]byte(pool + "\x00" + p.Token))
+		return passingPrefix + hex.EncodeToString(sum[:16]), nil
+	case pool == "":
+		return name, checkName(name)
+	}
+	return name + poolSeparator + pool, cmp.Or(checkName(name), checkName(pool), checkName(name+pool))
 }
 
 func checkName(name string) error {
-	if len(name) > maxNameBytes || strings.ContainsFunc(name, func(r rune) bool { return r < ' ' }) {
-		return fmt.Errorf("a principal's name has at most %d bytes, and no control character", maxNameBytes)
+	if len(name) > maxNameBytes || strings.Contains(name, poolSeparator) || strings.ContainsFunc(name, func(r rune) bool { return r < ' ' }) {
+		return fmt.Errorf("a principal's name has at most %d bytes, no control character, and no %q", maxNameBytes, poolSeparator)
 	}
 	return nil
 }

@@ -58,6 +58,7 @@ type conn struct {
 	session        *auth.Session
 	admitted       *principal.Session    // nil until the client has a principal
 	dismissal      atomic.Pointer[error] // why its session has been ended
+	saslClientID   string                // of its last SaslHandshake
 	redirected     bool
 	authenticateBy time.Time
 	producer       produce.Conn
@@ -147,7 +148,7 @@ func (c *conn) throttle(d time.Duration) {
 // nextFrame waits for a frame and reads it. It returns errStopping only between frames.
 func (c *conn) nextFrame() (*wire.Buffer, error) {
 	c.reader.inFrame = false
-	if c.session.Ready() {
+	if c.session.Established() {
 		c.reader.within(c.server.opts.Config.Limits.IdleTimeout)
 	} else {
 		c.reader.within(time.Until(c.authenticateBy))
@@ -160,7 +161,7 @@ func (c *conn) nextFrame() (*wire.Buffer, error) {
 	case errors.Is(err, os.ErrDeadlineExceeded) && c.reader.stopped.Load():
 		return nil, errStopping
 	case err != nil:
-		return nil, c.asFault(err, !c.session.Ready())
+		return nil, c.asFault(err, !c.session.Established())
 	}
 	c.reader.inFrame = true
 	return c.readFrame()

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weirmq/weir/internal/kafka/auth"
+	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/proxy/internal/principal"
 )
 
@@ -39,7 +40,8 @@ func (authenticationStep) sasl(r request) (resp kmsg.Response, err error) {
 	}
 	switch req := req.(type) {
 	case *kmsg.SASLHandshakeRequest:
-		if c.session.Ready() {
+		c.saslClientID = r.ClientID
+		if c.session.Established() {
 			c.authenticateBy = time.Now().Add(c.server.opts.Config.Limits.HandshakeTimeout)
 		}
 		resp, err = c.session.Handshake(req)
@@ -75,7 +77,7 @@ func (c *conn) refuse(err error) error {
 // admit ends a SASL exchange. No Produce request is in flight then.
 func (c *conn) admit(presented auth.Presented) (name string, lifetime time.Duration, err error) {
 	start := time.Now()
-	session, err := c.server.opts.Principals.Admit(c.server.ctx, presented, c.dismiss)
+	session, err := c.server.opts.Principals.Admit(upstream.WithClientID(c.server.ctx, c.saslClientID), presented, c.dismiss)
 	c.authenticateBy = c.authenticateBy.Add(time.Since(start)) // the wait was not the client's doing
 	if err != nil {
 		return "", 0, err
