@@ -2,6 +2,7 @@ package report
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -49,7 +50,8 @@ func (s *Service) Audit(ctx context.Context) Audit {
 	defer cancel()
 	traffic, unlisted := s.Traffic()
 	audit := Audit{Rows: []Row{}, UnlistedBatches: unlisted}
-	if err := s.refreshTopics(ctx); err != nil {
+	// Without a credential of its own, the sidecar knows the topics that its principals keep fresh.
+	if err := s.refreshTopics(ctx); err != nil && !errors.Is(err, upstream.ErrNoOwnCredential) {
 		audit.ClusterError = err.Error()
 	}
 	writers := map[string][]*guarantee.Traffic{}

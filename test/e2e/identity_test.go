@@ -352,6 +352,9 @@ func TestIdentityRulesThatStoreFirstNeedTheRightToo(t *testing.T) {
 	if got := principalsOf(t, sidecar.DLQ("export").Lines()); !slices.Equal(got, []string{"ann"}) {
 		t.Errorf("the dead letters are of %q", got)
 	}
+	if audit := harness.Weir(t, "policy", "audit", "--admin", sidecar.Admin); !strings.Contains(audit.Stdout, "raw as ann") || audit.Stderr != "" {
+		t.Errorf("with no credential of the sidecar's own, the audit gave %+v", audit)
+	}
 }
 
 func TestIdentityOneCredentialForSeveralMustBeMeant(t *testing.T) {
@@ -393,6 +396,17 @@ func TestIdentityOneCredentialForSeveralMustBeMeant(t *testing.T) {
 	harness.WriteFile(t, s.users, usersOf("admin", "ann"))
 	s.relay.Up()
 	s.awaitLog("alone", "web's", "batch's")
+}
+
+func TestIdentityABatchThatMeetsTheRevocationGetsNoCustody(t *testing.T) {
+	t.Parallel()
+	s := startACLScene(t)
+	sidecar := harness.StartSidecar(t, s.relay, harness.SidecarOptions{Upstream: "sasl: " + credentialOf("ann"), Rule: "retry: {deadline: 3s}"})
+	conn := harness.Dial(t, sidecar.Addr)
+	checkProduce(t, conn, s.topic, "healthy", nil)
+	harness.WriteFile(t, s.users, usersOf("admin"))
+	s.relay.OnProduce(func(harness.Request) harness.Fault { return harness.LoseRequest })
+	checkNoCustody(t, conn, s.topic)
 }
 
 func reconfigure(t *testing.T, sidecar *harness.Sidecar, from, to string) {

@@ -60,7 +60,9 @@ func TestClientsKeepTheirRightsOnApacheKafka(t *testing.T) {
 	harness.MustSend(t, byPassword, guardedTopic, want...)
 
 	for _, user := range []string{"eve", "bob"} {
-		t.Run("every API as "+user, func(t *testing.T) { walkEveryAPI(t, kafka.Brokers[0].Addr, sidecar.Addr, user, topics[guardedTopic].ID) })
+		t.Run("every API as "+user, func(t *testing.T) {
+			walkEveryAPI(t, kafka.Brokers[0].Addr, sidecar.Addr, user, topics[guardedTopic].ID)
+		})
 	}
 
 	t.Run("tokens", func(t *testing.T) {

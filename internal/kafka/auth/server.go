@@ -109,7 +109,11 @@ func (s *Session) Handshake(req *kmsg.SASLHandshakeRequest) (*kmsg.SASLHandshake
 		return resp, errors.New("a second SASL handshake came before the first had ended")
 	case !slices.Contains(s.server.Mechanisms, req.Mechanism):
 		resp.ErrorCode = kerr.UnsupportedSaslMechanism.Code
-		return resp, fmt.Errorf("SASL mechanism %.64q is not offered: use %s", req.Mechanism, strings.Join(s.server.Mechanisms, " or "))
+		remedy := "use " + strings.Join(s.server.Mechanisms, " or ")
+		if s.server.Users == nil && strings.HasPrefix(req.Mechanism, "SCRAM") {
+			remedy += ", or list SCRAM's users in a users file"
+		}
+		return resp, fmt.Errorf("SASL mechanism %.64q is not offered: %s", req.Mechanism, remedy)
 	}
 	s.mechanism, s.raw = req.Mechanism, req.Version == 0
 	return resp, nil

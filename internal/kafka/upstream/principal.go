@@ -19,7 +19,8 @@ import (
 	"github.com/weirmq/weir/internal/kafka/auth"
 )
 
-var errNoOwnCredential = errors.New("this has no principal, and the sidecar has no credential of its own: give upstream.sasl one beside as_client")
+// ErrNoOwnCredential fails every request of a root that has none.
+var ErrNoOwnCredential = errors.New("this has no principal, and the sidecar has no credential of its own: give upstream.sasl one beside as_client")
 
 // Credential is what a principal presents, which changes as its clients come and go.
 type Credential interface {
@@ -71,7 +72,7 @@ func (c *Cluster) MissingCredential() error {
 	case !c.isRoot():
 		return missing(c.principal.Credential.Missing())
 	case c.opts.PerPrincipal && c.opts.SASL == nil:
-		return missing(errNoOwnCredential)
+		return missing(ErrNoOwnCredential)
 	}
 	return nil
 }
@@ -79,7 +80,9 @@ func (c *Cluster) MissingCredential() error {
 // missingError is an outage to everything but the log, where it needs no more words than its own.
 type missingError struct{ error }
 
-func (missingError) Unwrap() []error { return []error{auth.ErrAuthentication, auth.ErrNoCredentials} }
+func (e missingError) Unwrap() []error {
+	return []error{e.error, auth.ErrAuthentication, auth.ErrNoCredentials}
+}
 
 func missing(why error) error {
 	if why == nil {
