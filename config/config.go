@@ -43,6 +43,7 @@ type Upstream struct {
 	Credentials map[string]UpstreamSASL
 	// SharedCredential says that several principals are meant to act under the sidecar's credential.
 	SharedCredential bool
+	Standby          *Standby // nil: none
 }
 
 // PortRange is an inclusive range of ports. The zero value means any free ports.

@@ -52,6 +52,7 @@ var sections = map[string]string{
 	"tls":                 minimal + "tls: {<<: {cert_file: c, key_file: k}, KEY}",
 	"sasl":                minimal + "sasl: {<<: {users_file: u}, KEY}",
 	"limits":              minimal + "limits: {KEY}",
+	"upstream.standby":    "upstream: {brokers: b:1, standby: {brokers: s:1, KEY}}",
 	"upstream.tls":        "upstream: {brokers: b:1, tls: {<<: {cert_file: c, key_file: k}, KEY}}",
 	"upstream.sasl":       "upstream: {brokers: b:1, sasl: {<<: {mechanism: plain, username: u, password_file: p}, KEY}}",
 	"upstream.sasl.oauth": "upstream: {brokers: b:1, sasl: {mechanism: oauthbearer, oauth: {<<: {token_url: 'https://example.com', client_id: i, client_secret_file: s}, KEY}}}",
@@ -128,12 +129,13 @@ var keyCases = map[string]keyCase{
 	"upstream.sasl.oauth.scopes":             textKey(func(c *Config) string { return c.Upstream.SASL.OAuth.Scopes[0] }),
 	"upstream.sasl.oauth.ca_file":            pathKey(func(c *Config) string { return c.Upstream.SASL.OAuth.CAFile }),
 
-	"sasl.oauth.issuer":          textKey(func(c *Config) string { return c.SASL.OAuth.Issuer }),
-	"sasl.oauth.jwks_url":        {"'http://[::1]/k'", func(c *Config) any { return c.SASL.OAuth.KeysURL }, "http://[::1]/k", "'http://example.com'", "replace the keys"},
-	"sasl.oauth.ca_file":         pathKey(func(c *Config) string { return c.SASL.OAuth.CAFile }),
-	"sasl.oauth.principal_claim": textKey(func(c *Config) string { return c.SASL.OAuth.PrincipalClaim }),
-	"upstream.sasl.as_client":    {"true", func(c *Config) any { return c.Upstream.AsClient() }, true, "sure", "neither true nor false"},
-	"upstream.shared_credential": {"true", func(c *Config) any { return c.Upstream.SharedCredential }, true, "sure", "neither true nor false"},
+	"sasl.oauth.issuer":             textKey(func(c *Config) string { return c.SASL.OAuth.Issuer }),
+	"sasl.oauth.jwks_url":           {"'http://[::1]/k'", func(c *Config) any { return c.SASL.OAuth.KeysURL }, "http://[::1]/k", "'http://example.com'", "replace the keys"},
+	"sasl.oauth.ca_file":            pathKey(func(c *Config) string { return c.SASL.OAuth.CAFile }),
+	"sasl.oauth.principal_claim":    textKey(func(c *Config) string { return c.SASL.OAuth.PrincipalClaim }),
+	"upstream.sasl.as_client":       {"true", func(c *Config) any { return c.Upstream.AsClient() }, true, "sure", "neither true nor false"},
+	"upstream.standby.same_offsets": {"true", func(c *Config) any { return c.Upstream.Standby.SameOffsets }, true, "sure", "neither true nor false"},
+	"upstream.shared_credential":    {"true", func(c *Config) any { return c.Upstream.SharedCredential }, true, "sure", "neither true nor false"},
 	"upstream.credentials": {"{a.b: {mechanism: plain, username: u, password: p}}, sasl: {mechanism: plain, as_client: true}",
 		func(c *Config) any { return c.Upstream.Credentials["a.b"].Username }, "u", "[a]", "expected names with values"},
 
@@ -185,6 +187,9 @@ func manual(t *testing.T) (text string) {
 func TestEveryKey(t *testing.T) {
 	described := manual(t)
 	Default().keys(true).Walk(func(key, _ string) {
+		if rest, ok := strings.CutPrefix(key, "upstream.standby."); ok && rest != "same_offsets" { // these are the primary's keys again
+			key = "upstream." + rest
+		}
 		if !strings.Contains(described, "`"+key+"`") {
 			t.Errorf("describe %s in docs/look-up/config.md", key)
 		}

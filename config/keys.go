@@ -24,6 +24,7 @@ func (c *Config) keys(needsBrokers bool) y.Value {
 		y.Key("sasl", "How the sidecar authenticates to the cluster.", y.Optional(&c.Upstream.SASL, (*UpstreamSASL).keys)),
 		y.Key("credentials", "How the sidecar authenticates for each principal, by its name.", y.Map(&c.Upstream.Credentials, (*UpstreamSASL).credentialKeys)),
 		y.Key("shared_credential", "Lets several principals act under the sidecar's one credential.", y.Bool(&c.Upstream.SharedCredential)),
+		y.Key("standby", "A second cluster, to which weir failover moves running clients.", y.Optional(&c.Upstream.Standby, (*Standby).keys)),
 	))
 	if needsBrokers {
 		upstream = upstream.Required()
@@ -54,6 +55,7 @@ func (c *Config) check(problems *y.Problems) {
 	c.checkAdmin(problems)
 	c.checkSecurity(problems)
 	c.checkIdentity(problems)
+	c.checkStandby(problems)
 	if c.Team != "" && c.Policies == "" {
 		problems.Errorf(c.places.Of("team"), "team: there are no policies to find it in; set policies to the folder with its file")
 	}

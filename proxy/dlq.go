@@ -116,6 +116,9 @@ func (s *Sidecar) openForPlanning(ctx context.Context) (err error) {
 		return err
 	}
 	s.atEnd(s.cluster.Close)
+	if err := s.openStandby(ctx, false); err != nil {
+		return err
+	}
 	s.openPrincipals(false)
 	return nil
 }

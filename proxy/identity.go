@@ -11,6 +11,7 @@ import (
 	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/proxy/internal/principal"
+	"github.com/weirmq/weir/proxy/internal/standby"
 )
 
 // checkFormatForPrincipals refuses a namespace that cannot hold a principal's lanes. If Redis is away, its commits will say so.
@@ -32,6 +33,7 @@ func (s *Sidecar) openPrincipals(remembering bool) {
 	options := principal.Options{
 		Cluster: s.cluster, Credentials: s.security.upstream, Clients: s.security.clients, Values: s.store, Logger: s.log, Metrics: s.registry,
 	}
+	options.Standby, options.StandbyCredentials = s.standby, s.security.standby
 	if remembering {
 		options.Memory = s.principalMemory
 	}
@@ -47,9 +49,13 @@ func (s *Sidecar) replayClusterOf(name string) manager.Cluster {
 	return replayCluster{s.principals, name}
 }
 
-func (s *Sidecar) principalMemory(id string) (dir string, shared upstream.Shared) {
-	if s.cfg.Store.Redis != nil {
-		shared = storedValue{s.store, "cluster:" + id}
+func (s *Sidecar) principalMemory(side standby.Side, id string) (dir string, shared upstream.Shared) {
+	dir, name := s.cfg.DataDir, "cluster:"
+	if side == standby.Standby {
+		dir, name = filepath.Join(dir, "standby"), "standby:"
 	}
-	return filepath.Join(s.cfg.DataDir, "principals", id), shared
+	if s.cfg.Store.Redis != nil {
+		shared = storedValue{s.store, name + id}
+	}
+	return filepath.Join(dir, "principals", id), shared
 }

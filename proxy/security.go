@@ -23,6 +23,7 @@ type security struct {
 	sasl     *auth.Server // nil: none
 	clients  principal.Clients
 	upstream principal.Credentials
+	standby  principal.Credentials
 }
 
 func loadSecurity(cfg *config.Config, log *slog.Logger) (s security, err error) {
@@ -44,14 +45,17 @@ func loadSecurity(cfg *config.Config, log *slog.Logger) (s security, err error) 
 			log.Warn("clients authenticate over a network without encryption; set tls")
 		}
 	}
-	s.upstream, err = upstreamCredentials(cfg.Upstream, log)
+	s.upstream, err = upstreamCredentials("upstream", cfg.Upstream, log)
+	if err == nil && cfg.Upstream.Standby != nil {
+		s.standby, err = upstreamCredentials("upstream.standby", cfg.Upstream.Standby.Upstream, log)
+	}
 	return s, err
 }
 
 // loadClients refuses to let several principals act under one credential, unless the configuration says that this is meant.
 func loadClients(cfg *config.Config, log *slog.Logger) (clients principal.Clients, err error) {
 	u, server := &cfg.Upstream, cmp.Or(cfg.SASL, &config.ServerSASL{})
-	hasCredential := u.SASL != nil || u.TLS != nil && u.TLS.CertFile != ""
+	hasCredential := presentsCredential(u) || u.Standby != nil && presentsCredential(&u.Standby.Upstream)
 	clients.SoleUser = hasCredential && !u.PerPrincipal() && !u.SharedCredential
 	const several = "who would all act under the sidecar's one credential for the cluster: " + principal.ShareOrNot
 	if clients.SoleUser && cfg.SASL == nil && cfg.TLS != nil && cfg.TLS.ClientCAFile != "" {
@@ -77,11 +81,11 @@ func loadClients(cfg *config.Config, log *slog.Logger) (clients principal.Client
 	return clients, nil
 }
 
-// upstreamCredentials reads what it takes to reach a cluster.
-func upstreamCredentials(cfg config.Upstream, log *slog.Logger) (c principal.Credentials, err error) {
+// upstreamCredentials reads what it takes to reach a cluster. key names its section.
+func upstreamCredentials(key string, cfg config.Upstream, log *slog.Logger) (c principal.Credentials, err error) {
 	if t := cfg.TLS; t != nil {
 		if c.TLS, err = auth.NewClientTLS(auth.TLSFiles{CertFile: t.CertFile, KeyFile: t.KeyFile, CAFile: t.CAFile}, t.ServerName, log); err != nil {
-			return c, fmt.Errorf("upstream.tls: %w", err)
+			return c, fmt.Errorf("%s.tls: %w", key, err)
 		}
 	}
 	c.AsClient, c.PasswordMechanism, c.Configured = cfg.AsClient(), auth.Plain, map[string]sasl.Mechanism{}
@@ -92,21 +96,25 @@ func upstreamCredentials(cfg config.Upstream, log *slog.Logger) (c principal.Cre
 	if l := cfg.OwnSASL(); l != nil {
 		c.Own, err = auth.NewMechanism(loginOf(l), log)
 		if err != nil {
-			return c, fmt.Errorf("upstream.sasl: %w", err)
+			return c, fmt.Errorf("%s.sasl: %w", key, err)
 		}
 		exposed = exposed || revealsSecret(l)
 	}
 	for name, l := range cfg.Credentials {
 		c.Configured[name], err = auth.NewMechanism(loginOf(&l), log)
 		if err != nil {
-			return c, fmt.Errorf("upstream.credentials.%s: %w", name, err)
+			return c, fmt.Errorf("%s.credentials.%s: %w", key, name, err)
 		}
 		exposed = exposed || revealsSecret(&l)
 	}
 	if cfg.TLS == nil && exposed {
-		log.Warn("the password or token goes to the cluster without encryption; set upstream.tls")
+		log.Warn("the password or token goes to the cluster without encryption; set " + key + ".tls")
 	}
 	return c, nil
+}
+
+func presentsCredential(u *config.Upstream) bool {
+	return u.SASL != nil || u.TLS != nil && u.TLS.CertFile != ""
 }
 
 func revealsSecret(l *config.UpstreamSASL) bool {

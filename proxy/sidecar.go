@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -25,6 +26,7 @@ import (
 	"github.com/weirmq/weir/proxy/internal/announce"
 	"github.com/weirmq/weir/proxy/internal/principal"
 	"github.com/weirmq/weir/proxy/internal/server"
+	"github.com/weirmq/weir/proxy/internal/standby"
 )
 
 // ConfigError reports a configuration that cannot work, as opposed to a failure to start.
@@ -71,7 +73,9 @@ type Sidecar struct {
 	security                security
 	reloader                *reload.Reloader
 	store                   *encrypted.Store
-	cluster                 *upstream.Cluster
+	cluster                 *upstream.Cluster // the primary
+	standby                 *standby.Switch   // nil without upstream.standby
+	inDoubt                 atomic.Int64      // records that a switch has left so
 	principals              *principal.Registry
 	replays                 *manager.ReplayGuard
 	server                  *server.Server
@@ -211,6 +215,9 @@ func (s *Sidecar) startServer(ctx context.Context) (err error) {
 		return err
 	}
 	s.atEnd(s.cluster.Close)
+	if err := s.openStandby(ctx, true); err != nil {
+		return err
+	}
 	s.reloader.Keep()
 	s.work(ctx, func(ctx context.Context) { s.reloader.Run(ctx, s.options.Reload) })
 	s.openPrincipals(true)
@@ -221,12 +228,15 @@ func (s *Sidecar) startServer(ctx context.Context) (err error) {
 	})
 	s.server, err = server.New(server.Options{
 		Config: s.cfg, Listener: s.clients, Cluster: s.cluster, Store: s.store, Announcer: announcer, Policies: s.reloader.Policies(),
-		Principals: s.principals, Replays: s.replays, TLS: s.security.tls, SASL: s.security.sasl, Logger: s.log, Metrics: s.serverMetrics,
+		Standby: s.standby, Principals: s.principals, Replays: s.replays, TLS: s.security.tls, SASL: s.security.sasl, Logger: s.log, Metrics: s.serverMetrics,
 	})
 	if err != nil {
 		return err
 	}
 	s.atEnd(s.server.Close)
 	s.work(ctx, func(ctx context.Context) { announcer.Run(ctx, s.server.Wake) })
+	if s.standby != nil {
+		s.startFailover()
+	}
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/weirmq/weir/internal/kafka/auth"
 	"github.com/weirmq/weir/internal/kafka/upstream"
+	"github.com/weirmq/weir/proxy/internal/standby"
 )
 
 const (
@@ -26,8 +27,8 @@ type Session struct {
 	Name string
 	// Owner is whose lanes and outboxes its writes use: Name, or "" under a shared credential.
 	Owner    string
-	Cluster  *upstream.Cluster
-	Lifetime time.Duration // that the cluster gives a session; 0: no limit
+	Clusters [2]*upstream.Cluster // by side
+	Lifetime time.Duration        // that the cluster gives a session; 0: no limit
 
 	principal *principal
 	secret    *secret // that it ends with, or nil
@@ -205,10 +206,12 @@ func (r *Registry) held(name string, like *secret) *secret {
 func (r *Registry) verify(ctx context.Context, s *secret, patience time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	lifetime, err := r.opts.Cluster.Verify(ctx, s.present())
-	if other := r.opts.Credentials.PasswordMechanism; errors.Is(err, auth.ErrMechanism) && s.password != "" && s.mechanism != other {
+	side := r.active()
+	cluster := r.own.clusters[side]
+	lifetime, err := cluster.Verify(ctx, r.presentOn(side, s))
+	if other := r.opts.Credentials.PasswordMechanism; side == standby.Primary && errors.Is(err, auth.ErrMechanism) && s.password != "" && s.mechanism != other {
 		s.mechanism = other
-		lifetime, err = r.opts.Cluster.Verify(ctx, s.present())
+		lifetime, err = cluster.Verify(ctx, s.present())
 	}
 	if err == nil {
 		s.accepted, s.lifetime = time.Now(), lifetime
@@ -278,7 +281,7 @@ func (r *Registry) join(session *Session, admitted *secret) *Session {
 		session.Owner = session.Name
 	}
 	p := r.hold(session.Owner)
-	session.principal, session.Cluster = p, p.cluster
+	session.principal, session.Clusters = p, p.clusters
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.sessions[session] = true
@@ -295,11 +298,11 @@ func (r *Registry) join(session *Session, admitted *secret) *Session {
 // welcome follows a client's admission by its own secret: what waited for that goes on, and a restart will know it.
 func (r *Registry) welcome(ctx context.Context, p *principal, admitted *secret) {
 	if admitted.accepted.IsZero() {
-		p.cluster.Refresh()
+		p.cluster().Refresh()
 		return
 	}
-	if p.configured == nil {
-		p.cluster.CredentialAccepted()
+	if p.configured() == nil {
+		p.cluster().CredentialAccepted()
 	}
 	saved := make(chan struct{})
 	r.running.Go(func() {
@@ -308,8 +311,8 @@ func (r *Registry) welcome(ctx context.Context, p *principal, admitted *secret) 
 	})
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	if p.cluster.Health() != nil { // for want of this secret, and its client must not be taken to be in an outage
-		_, _ = p.cluster.Metadata(ctx, &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}})
+	if p.cluster().Health() != nil { // for want of this secret, and its client must not be taken to be in an outage
+		_, _ = p.cluster().Metadata(ctx, &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}})
 	}
 	select {
 	case <-saved:

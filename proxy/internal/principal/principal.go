@@ -16,7 +16,7 @@ import (
 
 var errTokenExpired = errors.New("the client's token has expired, and the sidecar needs a new one to reach the cluster")
 
-// principal is the upstream.Credential of one name. Without a configured credential it is in one of three states:
+// principal holds the credentials of one name. Without a configured credential it is in one of three states:
 //
 //	present   it has a secret that the cluster has not rejected. New connections present the best one.
 //	awaited   it has none: the sidecar has restarted or adopted its outbox, or its secret has expired or was
@@ -27,12 +27,12 @@ var errTokenExpired = errors.New("the client's token has expired, and the sideca
 // A secret stays while a session uses it, and the best one for longer, since an outbox outlasts its client.
 // Secrets are in memory only.
 type principal struct {
-	registry   *Registry
-	name       string
-	configured sasl.Mechanism // or nil
+	registry     *Registry
+	name         string
+	configuredOn [2]sasl.Mechanism // by side, or nil
 
-	opening sync.Once
-	cluster *upstream.Cluster
+	opening  sync.Once
+	clusters [2]*upstream.Cluster // by side; the second is nil without a standby
 
 	// The registry's lock guards these.
 	secrets   []*secret
@@ -44,14 +44,10 @@ type principal struct {
 	refusals  int64 // the cluster's count when the last review began
 }
 
-// open makes the principal's Cluster, once.
+// open makes the principal's Clusters, once.
 func (p *principal) open() {
 	p.opening.Do(func() {
 		r := p.registry
-		options := upstream.PrincipalOptions{Name: p.name, Credential: p, Passing: isPassing(p.name)}
-		if r.opts.Memory != nil && !options.Passing {
-			options.DataDir, options.Shared = r.opts.Memory(idOf(p.name))
-		}
 		if passwords := r.listedUsers()[p.name]; len(passwords) > 0 && p.revealsSecrets() {
 			record, _ := r.memory.load(context.Background(), p.name) // the configured mechanism stands in
 			r.mu.Lock()
@@ -59,12 +55,18 @@ func (p *principal) open() {
 			p.list(passwords)
 			r.mu.Unlock()
 		}
-		p.cluster = r.opts.Cluster.As(options)
+		for _, side := range r.sides() {
+			options := upstream.PrincipalOptions{Name: p.name, Credential: credential{p, side}, Passing: isPassing(p.name)}
+			if r.opts.Memory != nil && !options.Passing {
+				options.DataDir, options.Shared = r.opts.Memory(side, idOf(p.name))
+			}
+			p.clusters[side] = r.own.clusters[side].As(options)
+		}
 	})
 }
 
 func (p *principal) revealsSecrets() bool {
-	return p.registry.opts.Credentials.AsClient && p.configured == nil && p.name != ""
+	return p.registry.opts.Credentials.AsClient && p.configured() == nil && p.name != ""
 }
 
 func (p *principal) release() {
@@ -78,14 +80,14 @@ func (p *principal) awaited() bool {
 	p.registry.mu.RLock()
 	held := p.holders > 0
 	p.registry.mu.RUnlock()
-	return held && p.cluster.MissingCredential() != nil
+	return held && p.cluster().MissingCredential() != nil
 }
 
 // Missing implements upstream.Credential.
 func (p *principal) Missing() error {
 	p.registry.mu.RLock()
 	defer p.registry.mu.RUnlock()
-	if p.configured != nil || len(p.secrets) > 0 {
+	if p.configured() != nil || len(p.secrets) > 0 {
 		return nil
 	}
 	return p.awaiting()
@@ -100,17 +102,19 @@ func (p *principal) awaiting() error {
 
 // Mechanism implements upstream.Credential. A broker is waiting for it, so this is when a client that has
 // only an expired token would have to get a new one without the sidecar too. In an outage its session goes on.
-func (p *principal) Mechanism() (sasl.Mechanism, error) {
-	if p.configured != nil {
-		return p.configured, nil
+func (p credential) Mechanism() (sasl.Mechanism, error) {
+	if configured := p.configuredOn[p.side]; configured != nil {
+		return configured, nil
 	}
 	r, now := p.registry, time.Now()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if best := p.best(now); best != nil {
-		return best.present(), nil
+		return r.presentOn(p.side, best), nil
 	}
-	p.drop(errTokenExpired, func(s *secret) bool { return s.expired(now) })
+	if p.side == r.active() {
+		p.drop(errTokenExpired, func(s *secret) bool { return s.expired(now) })
+	}
 	return nil, p.awaiting()
 }
 

@@ -82,8 +82,8 @@ func TestRoutineReviewEndsARemovedUsersSession(t *testing.T) {
 	defer client.Close()
 	_, err = kadm.NewClient(client).AlterUserSCRAMs(t.Context(), []kadm.DeleteSCRAM{{User: "ann", Mechanism: kadm.ScramSha512}}, nil)
 	must(t, err)
-	if reviewAll(); ended == nil || !session.Cluster.Revoked() {
-		t.Errorf("the session ended with %v, and revoked is %v", ended, session.Cluster.Revoked())
+	if reviewAll(); ended == nil || !session.Clusters[0].Revoked() {
+		t.Errorf("the session ended with %v, and revoked is %v", ended, session.Clusters[0].Revoked())
 	}
 	fake.Close()
 	if _, err := r.Admit(t.Context(), presented, nil); err == nil || !strings.Contains(err.Error(), "has not accepted this secret") {

@@ -27,6 +27,7 @@ import (
 	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/internal/logx"
 	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/proxy/internal/standby"
 )
 
 const (
@@ -67,10 +68,13 @@ type Options struct {
 	Cluster     *upstream.Cluster // the sidecar's own
 	Credentials Credentials
 	Clients     Clients
+	// Standby, if set, has a second cluster. StandbyCredentials serve the same principals as Credentials.
+	Standby            *standby.Switch
+	StandbyCredentials Credentials
 	// Values keeps the hashes of secrets and the issuer's keys. AsClient needs it.
 	Values store.Values
 	// Memory says where a principal's memory of the cluster is kept. id is fit for a file's name.
-	Memory  func(id string) (dir string, shared upstream.Shared)
+	Memory  func(side standby.Side, id string) (dir string, shared upstream.Shared)
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer
 }
@@ -96,7 +100,11 @@ func New(opts Options) *Registry {
 		opts: opts, log: logx.Limited(cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))),
 		principals: map[string]*principal{}, sessions: map[*Session]bool{},
 	}
-	r.own = &principal{registry: r, configured: opts.Credentials.Own, cluster: opts.Cluster, reviewed: time.Now()}
+	r.own = &principal{registry: r, configuredOn: [2]sasl.Mechanism{opts.Credentials.Own, opts.StandbyCredentials.Own}, reviewed: time.Now()}
+	r.own.clusters[standby.Primary] = opts.Cluster
+	if opts.Standby != nil {
+		r.own.clusters[standby.Standby] = opts.Standby.Cluster(standby.Standby)
+	}
 	r.memory = remembered{values: opts.Values, turn: make(chan struct{}, 1)}
 	r.keys = issuerKeys{issuer: opts.Clients.Issuer, values: opts.Values, log: r.log}
 	r.listedUsers()
@@ -107,7 +115,7 @@ func New(opts Options) *Registry {
 	}{
 		"weir_principals":         {"Principals that have connections of their own to the cluster.", func(p *principal) bool { return p != r.own }},
 		"weir_principals_awaited": {"Principals whose stored records wait for a credential.", (*principal).awaited},
-		"weir_principals_revoked": {"Credentials that the cluster has rejected, and that get no custody.", func(p *principal) bool { return p.cluster.Revoked() }},
+		"weir_principals_revoked": {"Credentials that the cluster has rejected, and that get no custody.", func(p *principal) bool { return p.cluster().Revoked() }},
 	} {
 		with.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: gauge.help}, func() float64 { return r.count(gauge.counts) })
 	}
@@ -140,10 +148,13 @@ func (r *Registry) all() []*principal {
 // PerPrincipal reports whether the cluster sees each principal apart.
 func (r *Registry) PerPrincipal() bool { return r.opts.Credentials.PerPrincipal() }
 
-// For returns the cluster as a principal's clients reach it. The caller does not keep it for long; see Hold.
-func (r *Registry) For(name string) *upstream.Cluster {
+// For returns the active cluster as a principal's clients reach it. The caller does not keep it for long; see Hold.
+func (r *Registry) For(name string) *upstream.Cluster { return r.On(r.active(), name) }
+
+// On is For on either side.
+func (r *Registry) On(side standby.Side, name string) *upstream.Cluster {
 	if !r.PerPrincipal() || name == "" {
-		return r.opts.Cluster
+		return r.own.clusters[side]
 	}
 	r.mu.RLock()
 	p := r.principals[name]
@@ -151,18 +162,18 @@ func (r *Registry) For(name string) *upstream.Cluster {
 	r.mu.RUnlock()
 	if inUse {
 		p.open()
-		return p.cluster
+		return p.clusters[side]
 	}
-	cluster, release := r.Hold(name)
+	clusters, release := r.HoldBoth(name)
 	release()
-	return cluster
+	return clusters[side]
 }
 
 // Hold returns the cluster for the owner of an outbox, and keeps it until release is called. "" is the sidecar itself.
 // A principal that is not here has a cluster too, on which every request fails and says what it waits for.
 func (r *Registry) Hold(name string) (cluster *upstream.Cluster, release func()) {
 	p := r.hold(name)
-	return p.cluster, p.release
+	return p.cluster(), p.release
 }
 
 func (r *Registry) hold(name string) *principal {
@@ -171,7 +182,8 @@ func (r *Registry) hold(name string) *principal {
 	if name == "" {
 		p = r.own
 	} else if p == nil {
-		p = &principal{registry: r, name: name, configured: r.opts.Credentials.Configured[name], reviewed: time.Now()}
+		p = &principal{registry: r, name: name, reviewed: time.Now()}
+		p.configuredOn = [2]sasl.Mechanism{r.opts.Credentials.Configured[name], r.opts.StandbyCredentials.Configured[name]}
 		r.principals[name] = p
 	}
 	p.holders++
@@ -192,6 +204,6 @@ func idOf(name string) string {
 func (r *Registry) Close() {
 	r.running.Wait()
 	for _, p := range r.all()[1:] {
-		p.cluster.Close()
+		p.close()
 	}
 }

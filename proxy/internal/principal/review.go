@@ -90,8 +90,8 @@ func (r *Registry) due(all []*principal) (due []*principal) {
 	for _, p := range all {
 		since := time.Since(p.reviewed)
 		switch {
-		case p.reviewing || p.configured == nil && len(p.secrets) == 0:
-		case p.cluster.Refusals() != p.refusals && (p.refusals == 0 || since > troublePause), p.cluster.Revoked() && since > troublePause:
+		case p.reviewing || p.configured() == nil && len(p.secrets) == 0:
+		case p.cluster().Refusals() != p.refusals && (p.refusals == 0 || since > troublePause), p.cluster().Revoked() && since > troublePause:
 			due = append(due, p)
 		case since > reviewEvery && (routine == nil || p.reviewed.Before(routine.reviewed)):
 			routine = p
@@ -101,21 +101,23 @@ func (r *Registry) due(all []*principal) (due []*principal) {
 		due = append(due, routine)
 	}
 	for _, p := range due {
-		p.reviewing, p.reviewed, p.refusals = true, time.Now(), p.cluster.Refusals()
+		p.reviewing, p.reviewed, p.refusals = true, time.Now(), p.cluster().Refusals()
 	}
 	return due
 }
 
 // review presents each of a principal's credentials to the cluster. Without a verdict it changes nothing.
 func (r *Registry) review(ctx context.Context, p *principal) {
-	if p.configured != nil {
+	side := r.active()
+	cluster := p.clusters[side]
+	if p.configuredOn[side] != nil {
 		limited, cancel := context.WithTimeout(ctx, fullPatience)
-		_, err := r.opts.Cluster.Verify(limited, p.configured)
+		_, err := r.own.clusters[side].Verify(limited, p.configuredOn[side])
 		cancel()
 		if err == nil {
-			p.cluster.CredentialAccepted()
+			cluster.CredentialAccepted()
 		} else if errors.Is(err, auth.ErrRevoked) {
-			p.cluster.CredentialRevoked(err)
+			cluster.CredentialRevoked(err)
 		}
 	}
 	var accepted bool
@@ -137,11 +139,11 @@ func (r *Registry) review(ctx context.Context, p *principal) {
 	}
 	r.remember(ctx, p)
 	switch {
-	case p.configured != nil:
+	case p.configured() != nil:
 	case accepted:
-		p.cluster.CredentialAccepted()
+		cluster.CredentialAccepted()
 	case revocation != nil:
-		p.cluster.CredentialRevoked(revocation)
+		cluster.CredentialRevoked(revocation)
 	}
 }
 
@@ -150,7 +152,7 @@ func (r *Registry) secretsToReview(p *principal) (secrets []secret) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now := time.Now()
-	best, reachable := p.best(now), p.cluster.Health() == nil
+	best, reachable := p.best(now), p.cluster().Health() == nil
 	// A cluster that limits sessions ends one with its token, also one that began here while the cluster was away.
 	limited := reachable && slices.ContainsFunc(p.secrets, func(s *secret) bool { return s.lifetime > 0 })
 	p.drop(errTokenExpired, func(s *secret) bool {
@@ -195,7 +197,7 @@ func (r *Registry) closeUnused(since time.Time) int {
 	}
 	r.mu.Unlock()
 	for _, p := range unused {
-		p.cluster.Close()
+		p.close()
 	}
 	return len(unused)
 }

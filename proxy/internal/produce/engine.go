@@ -22,11 +22,13 @@ import (
 	"github.com/weirmq/weir/proxy/internal/admission"
 	"github.com/weirmq/weir/proxy/internal/announce"
 	"github.com/weirmq/weir/proxy/internal/principal"
+	"github.com/weirmq/weir/proxy/internal/standby"
 )
 
-// Options are an Engine's parts. Principals, Announcer, Replays, Logger and Metrics may be nil.
+// Options are an Engine's parts. Standby, Principals, Announcer, Replays, Logger and Metrics may be nil.
 type Options struct {
 	Cluster    *upstream.Cluster
+	Standby    *standby.Switch
 	Principals *principal.Registry
 	Store      store.Custody
 	Gate       *admission.Gate
@@ -40,6 +42,7 @@ type Options struct {
 type Engine struct {
 	// own is the cluster under the sidecar's own credential. Whatever is done for a client goes by its host's or its Conn's.
 	own        *upstream.Cluster
+	standby    *standby.Switch // or nil
 	principals *principal.Registry
 	store      store.Custody
 	gate       *admission.Gate
@@ -77,7 +80,7 @@ func New(opts Options) (*Engine, error) {
 		opts.Principals = principal.New(principal.Options{Cluster: opts.Cluster})
 	}
 	e := &Engine{
-		own: opts.Cluster, principals: opts.Principals, store: opts.Store, gate: opts.Gate, announcer: opts.Announcer, replays: opts.Replays,
+		own: opts.Cluster, standby: opts.Standby, principals: opts.Principals, store: opts.Store, gate: opts.Gate, announcer: opts.Announcer, replays: opts.Replays,
 		log:   logx.Limited(cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))),
 		hosts: map[store.OutboxKey]*host{}, unsure: make(chan *host), lanes: newLaneRecords(opts.Store),
 		watchlist: newWatchlist(), searches: newTurns(maxSearches), isolatedAttempts: newTurns(1),

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/weirmq/weir/dlq/manager"
 	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/proxy/internal/partition"
+	"github.com/weirmq/weir/proxy/internal/standby"
 )
 
 // All outboxes together hold about outboxMemory bytes of entries, and each at least one entry.
@@ -27,9 +29,12 @@ type host struct {
 	engine    *Engine
 	partition store.Partition
 	principal string               // as in store.OutboxKey
-	cluster   *upstream.Cluster    // as that principal sees it
-	release   func()               // lets go of cluster
+	clusters  [2]*upstream.Cluster // by side, as that principal sees them
+	release   func()               // lets go of clusters
 	replays   *manager.ReplayGuard // or nil
+
+	// state is the decision that the owner goes by, or nil. It changes under mu.
+	state atomic.Pointer[standby.State]
 
 	mu       sync.Mutex // guards the owner and everything below
 	owner    *partition.Owner
@@ -52,7 +57,10 @@ type host struct {
 
 func newHost(e *Engine, backlog store.Backlog) *host {
 	h := &host{engine: e, partition: backlog.Partition, principal: backlog.Principal}
-	h.cluster, h.release = e.principals.Hold(h.principal)
+	h.clusters, h.release = e.principals.HoldBoth(h.principal)
+	if e.standby != nil {
+		h.state.Store(e.standby.State())
+	}
 	if e.replays != nil {
 		h.replays = e.replays.For(h.principal)
 	}
@@ -73,6 +81,9 @@ func (h *host) run(f func()) bool {
 	defer h.mu.Unlock()
 	if h.ended {
 		return false
+	}
+	if h.engine.standby != nil {
+		h.follow()
 	}
 	f()
 	return true
@@ -136,7 +147,7 @@ func (h *host) ReadOutbox(after uint64, held int, done func(store.OutboxPage, er
 		ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 		defer cancel()
 		var page store.OutboxPage
-		err := h.cluster.ConfirmID(ctx)
+		err := h.cluster().ConfirmID(ctx)
 		if err == nil {
 			page, err = h.engine.store.ReadOutbox(ctx, h.key(), after, maxPageEntries, room)
 		}

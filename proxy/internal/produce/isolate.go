@@ -32,7 +32,7 @@ func (h *host) SendIsolated(a delivery.Attempt, done func(o delivery.Outcome, si
 	}
 	batch := slices.Clone(a.Batch)
 	batch.Stamp(a.Identity.Producer.ID, a.Identity.Producer.Epoch, a.Identity.Sequence)
-	attempt := isolatedAttempt{cluster: h.cluster, topic: t, index: h.partition.Index, timeout: a.Timeout}
+	attempt := isolatedAttempt{cluster: h.cluster(), topic: t, index: h.partition.Index, timeout: a.Timeout}
 	h.background(func(ctx context.Context) func() {
 		if waits {
 			if err := turns.take(ctx, leader); err != nil {

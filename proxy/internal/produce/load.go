@@ -50,7 +50,7 @@ func (e *Engine) writable(ctx context.Context, outbox store.OutboxKey) bool {
 		return false
 	}
 	live := map[int32]bool{}
-	for _, broker := range h.cluster.Brokers() {
+	for _, broker := range h.cluster().Brokers() {
 		live[broker.ID] = broker.Live
 	}
 	return !slices.ContainsFunc(topic.Partitions[outbox.Partition.Index].Replicas, func(id int32) bool { return !live[id] })
@@ -81,7 +81,7 @@ func (e *Engine) countOutboxes() error {
 	for _, backlog := range backlogs {
 		e.with(backlog, func(h *host) {
 			h.setDraining(true)
-			if err := h.cluster.MissingCredential(); err != nil {
+			if err := h.cluster().MissingCredential(); err != nil {
 				e.log.Warn("an outbox waits for a credential", "topic", h.partition.Topic, "partition", h.partition.Index, "error", err)
 			}
 		})

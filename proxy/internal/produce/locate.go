@@ -20,9 +20,9 @@ var errBrokersDisagree = errors.New("the brokers do not agree yet on whether the
 func (h *host) Locate(done func(delivery.Presence)) {
 	h.background(func(ctx context.Context) func() {
 		presence := delivery.MayExist
-		if _, known := h.topicFor(nil); !known && h.cluster.Health() == nil {
-			views := askEveryBroker(ctx, h.cluster, h.partition.Topic)
-			presence = presenceIn(views, h.cluster.ID(), h.partition)
+		if _, known := h.topicFor(nil); !known && h.cluster().Health() == nil {
+			views := askEveryBroker(ctx, h.cluster(), h.partition.Topic)
+			presence = presenceIn(views, h.cluster().ID(), h.partition)
 		}
 		return func() { done(presence) }
 	})

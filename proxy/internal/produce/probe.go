@@ -67,7 +67,7 @@ func (h *host) setWatched(on bool) {
 
 // Absence sees to it that an owner which has heard of one also hears of its end.
 func (h *host) Absence() delivery.Absence {
-	away := h.cluster.LeaderAbsence(h.partition.Topic, h.partition.Index)
+	away := h.cluster().LeaderAbsence(h.partition.Topic, h.partition.Index)
 	if !away.Since.IsZero() {
 		h.awaitsLeader = true
 		h.setWatched(true)
@@ -108,7 +108,7 @@ func (h *host) checkOnLeader() {
 		h.awaitsLeader = false
 		h.setWatched(false)
 	case !h.Absence().Since.IsZero():
-		h.cluster.Refresh() // another broker may lead by now
+		h.cluster().Refresh() // another broker may lead by now
 	case h.awaitsLeader:
 		h.resumeInTurn()
 	case !h.resumed.IsZero(): // the outbox's own attempts show more than a probe
@@ -173,7 +173,7 @@ func (h *host) Probe(done func(reached bool)) {
 
 // leaderResponds asks the leader for its last offset.
 func (h *host) leaderResponds(ctx context.Context) bool {
-	cluster := h.cluster
+	cluster := h.cluster()
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	t, ok := h.topicFor(nil)

@@ -88,7 +88,7 @@ func (h *host) mayCommit(tx *store.Tx) error {
 	if len(tx.Rewrite) > 0 || !slices.ContainsFunc(tx.Add, func(e store.Entry) bool { return e.Reason != store.ReasonDenied }) {
 		return nil
 	}
-	if why := h.cluster.MayHold(h.partition.Topic); why != nil {
+	if why := h.cluster().MayHold(h.partition.Topic); why != nil {
 		return noCustody(why)
 	}
 	return nil
@@ -101,7 +101,7 @@ func (h *host) blameTopic(ctx context.Context, err error) error {
 		return err
 	}
 	_, hidden := h.resolve(ctx, nil)
-	if errors.Is(hidden, kerr.TopicAuthorizationFailed) || errors.Is(h.cluster.MayHold(h.partition.Topic), upstream.ErrWriteDenied) {
+	if errors.Is(hidden, kerr.TopicAuthorizationFailed) || errors.Is(h.cluster().MayHold(h.partition.Topic), upstream.ErrWriteDenied) {
 		return kerr.TopicAuthorizationFailed
 	}
 	return err

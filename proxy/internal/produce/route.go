@@ -191,7 +191,7 @@ func (p part) submission(h *host, batch wire.Batch, v *admission.Verdict) *deliv
 		},
 	}
 	if !batch.Idempotent() {
-		s.BatchLimit = h.cluster.KnownBatchLimit(h.partition.Topic)
+		s.BatchLimit = h.cluster().KnownBatchLimit(h.partition.Topic)
 	}
 	if v.Rule == nil {
 		s.Rule, s.Acks = unruled, -1

@@ -72,7 +72,7 @@ func (h *host) readInTurn(ctx context.Context, t *upstream.Topic, read func(cont
 		return nil, err
 	}
 	defer h.engine.searches.give(leader)
-	return read(ctx, logReader{h.cluster, t, h.partition.Index})
+	return read(ctx, logReader{h.cluster(), t, h.partition.Index})
 }
 
 // searchRange returns the offsets between which the batch can lie, and whether the log still begins before them.

@@ -28,7 +28,7 @@ func scopeOf(t *upstream.Topic) store.Scope {
 }
 
 func (h *host) Scope() store.Scope {
-	if t, ok := h.cluster.Topic(h.partition.Topic); ok && scopeOf(t) != h.scope {
+	if t, ok := h.cluster().Topic(h.partition.Topic); ok && scopeOf(t) != h.scope {
 		h.scope, h.knownEnd = scopeOf(t), 0
 	}
 	return h.scope
@@ -49,16 +49,16 @@ func (t *throttle) left(client string) time.Duration {
 }
 
 func (h *host) Queue() delivery.Queue {
-	return delivery.Queue(h.cluster.Progress(h.partition.Topic, h.partition.Index))
+	return delivery.Queue(h.cluster().Progress(h.partition.Topic, h.partition.Index))
 }
 
 func (h *host) KnownEnd() int64 { return h.knownEnd }
 
-func (h *host) Retention() time.Duration { return h.cluster.KnownRetention(h.partition.Topic) }
+func (h *host) Retention() time.Duration { return h.cluster().KnownRetention(h.partition.Topic) }
 
 // topicFor returns the remembered topic if it has this partition and, unless scope is nil, that scope.
 func (h *host) topicFor(scope *store.Scope) (*upstream.Topic, bool) {
-	t, ok := h.cluster.Topic(h.partition.Topic)
+	t, ok := h.cluster().Topic(h.partition.Topic)
 	return t, ok && int(h.partition.Index) < len(t.Partitions) && (scope == nil || scopeOf(t) == *scope)
 }
 
@@ -67,14 +67,14 @@ func (h *host) topicFor(scope *store.Scope) (*upstream.Topic, bool) {
 func (h *host) resolve(ctx context.Context, scope *store.Scope) (*upstream.Topic, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	t, err := h.cluster.Resolve(ctx, h.partition.Topic, [16]byte{})
+	t, err := h.cluster().Resolve(ctx, h.partition.Topic, [16]byte{})
 	switch {
 	case err != nil:
 		return nil, err
 	case scope != nil && t.ClusterID != scope.ClusterID:
 		return nil, errOtherCluster
 	case scope != nil && scopeOf(t) != *scope:
-		if !outlived(askEveryBroker(ctx, h.cluster, h.partition.Topic), scope.TopicID) {
+		if !outlived(askEveryBroker(ctx, h.cluster(), h.partition.Topic), scope.TopicID) {
 			return nil, errBrokersDisagree
 		}
 		return nil, errRemade
@@ -149,7 +149,7 @@ func (h *host) produce(t *upstream.Topic, a *delivery.Attempt, done func(deliver
 			})
 		},
 	}
-	send(h.cluster, h.queueing, &c.ProduceCall)
+	send(h.cluster(), h.queueing, &c.ProduceCall)
 }
 
 func send(cluster *upstream.Cluster, queueing bool, call *upstream.ProduceCall) {
@@ -217,7 +217,7 @@ func (h *host) NewProducer(client string, done func(store.Producer, delivery.Out
 		if err == nil {
 			ctx, cancel := context.WithTimeout(ctx, usualTimeout)
 			defer cancel()
-			producer.ID, producer.Epoch, err = h.cluster.NewProducerID(ctx)
+			producer.ID, producer.Epoch, err = h.cluster().NewProducerID(ctx)
 			err = h.blameTopic(ctx, err)
 		}
 		if err != nil {

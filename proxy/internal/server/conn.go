@@ -48,12 +48,13 @@ func (f fault) Error() string { return f.err.Error() }
 // but Produce to their end. Those responses come from the engine, and are written by the responseQueue.
 type conn struct {
 	server  *Server
-	cluster *upstream.Cluster // as its principal sees it, once the client is admitted
-	tcp     *sock.Conn
-	socket  net.Conn // tcp, or TLS on top of it
-	reader  deadlineReader
-	in      *bufio.Reader // of reader
-	broker  int32         // the one that this connection stands for
+	cluster *upstream.Cluster // the active one as its principal sees it, once the client is admitted
+	following
+	tcp    *sock.Conn
+	socket net.Conn // tcp, or TLS on top of it
+	reader deadlineReader
+	in     *bufio.Reader // of reader
+	broker int32         // the one that this connection stands for
 
 	session        *auth.Session
 	admitted       *principal.Session    // nil until the client has a principal
@@ -85,6 +86,7 @@ func (c *conn) run() {
 	c.finished.Store(true)
 	c.reportFault(err)
 	c.dropLink()
+	c.stopFollowing()
 	_ = c.socket.Close()
 }
 
@@ -243,6 +245,7 @@ func (c *conn) handle(frame *wire.Buffer) error {
 // enter hands a request to the first of its steps.
 func (c *conn) enter(r request) (kmsg.Response, error) {
 	c.server.metrics.request(r.Key)
+	c.follow()
 	r.rest = c.server.paths[r.Key]
 	resp, err := r.next()
 	if resp != nil {

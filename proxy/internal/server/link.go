@@ -83,16 +83,16 @@ func patienceFor(h wire.RequestHeader, body []byte) time.Duration {
 }
 
 func (c *conn) openLink(r request) error {
-	if c.link != nil && c.link.Ready(c.server.ctx) {
+	if c.link != nil && c.link.Ready(c.context()) {
 		return nil
 	}
 	c.dropLink()
-	link, err := c.cluster.Dial(r.context(), c.broker)
+	link, err := c.cluster.Dial(r.context(), c.relayTarget())
 	if err != nil {
 		return err
 	}
 	c.link = link
-	c.keepLink = context.AfterFunc(c.server.ctx, link.Close)
+	c.keepLink = context.AfterFunc(c.context(), link.Close)
 	return nil
 }
 

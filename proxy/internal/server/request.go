@@ -42,7 +42,7 @@ func (r request) client() policy.Client {
 
 // context is for what the sidecar asks of the cluster on this request's behalf.
 func (r request) context() context.Context {
-	return upstream.WithClientID(r.conn.server.ctx, r.ClientID)
+	return upstream.WithClientID(r.conn.context(), r.ClientID)
 }
 
 // next passes the request on. Unless a step asks for it, the broker's response goes straight to the client, spliced

@@ -29,6 +29,7 @@ import (
 	"github.com/weirmq/weir/proxy/internal/poison"
 	"github.com/weirmq/weir/proxy/internal/principal"
 	"github.com/weirmq/weir/proxy/internal/produce"
+	"github.com/weirmq/weir/proxy/internal/standby"
 )
 
 const lingerPoll = 20 * time.Millisecond
@@ -36,8 +37,9 @@ const lingerPoll = 20 * time.Millisecond
 // Options are a Server's parts. The caller closes Cluster, Principals and Store, after the Server.
 type Options struct {
 	Config     *config.Config
-	Listener   net.Listener // TCP, on Config.Listen; nil: no clients, and only the outboxes are sent
-	Cluster    *upstream.Cluster
+	Listener   net.Listener      // TCP, on Config.Listen; nil: no clients, and only the outboxes are sent
+	Cluster    *upstream.Cluster // the primary
+	Standby    *standby.Switch   // nil: none
 	Principals *principal.Registry
 	Store      store.Store
 	Announcer  *announce.Announcer
@@ -106,7 +108,7 @@ func New(opts Options) (*Server, error) {
 	if err == nil {
 		s.engine, err = produce.New(produce.Options{
 			Cluster: opts.Cluster, Principals: opts.Principals, Store: opts.Store, Announcer: opts.Announcer, Gate: s.gate, Replays: opts.Replays,
-			Logger: opts.Logger, Metrics: opts.Metrics,
+			Standby: opts.Standby, Logger: opts.Logger, Metrics: opts.Metrics,
 		})
 	}
 	if err != nil {

@@ -104,12 +104,13 @@ func (c *conn) admitCertificate() error {
 
 // become makes all that the connection does from now on a principal's.
 func (c *conn) become(session *principal.Session) {
-	if session.Cluster != c.cluster {
+	cluster := session.Clusters[c.side()]
+	if cluster != c.cluster {
 		c.dropLink()
 	}
 	c.admitted.Leave()
-	c.admitted, c.cluster = session, session.Cluster
-	c.producer.Principal, c.producer.Owner, c.producer.Cluster = session.Name, session.Owner, session.Cluster
+	c.admitted, c.cluster = session, cluster
+	c.producer.Principal, c.producer.Owner, c.producer.Cluster = session.Name, session.Owner, cluster
 }
 
 // dismiss ends the connection from any goroutine. The writes that it has begun still get their responses, or the client would double them.

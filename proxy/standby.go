@@ -1,0 +1,104 @@
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/weirmq/weir/config"
+	"github.com/weirmq/weir/internal/kafka/upstream"
+	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/proxy/internal/standby"
+)
+
+// active returns the cluster that clients reach now, under the sidecar's own credential.
+func (s *Sidecar) active() *upstream.Cluster { return s.principals.For("") }
+
+// CheckStandbyCredentials reads the credentials for upstream.standby, which must be set, and returns how to reach it.
+func CheckStandbyCredentials(cfg *config.Config) (upstream.Options, error) {
+	s, err := loadSecurity(cfg, slog.New(slog.DiscardHandler))
+	return s.reachingStandby(cfg.Upstream.Standby), err
+}
+
+func (s *security) reachingStandby(cfg *config.Standby) upstream.Options {
+	return upstream.Options{
+		Seeds: cfg.Brokers, ClusterID: cfg.ClusterID, TLS: s.standby.TLS, SASL: s.standby.Own, PerPrincipal: s.standby.PerPrincipal(),
+	}
+}
+
+// openStandby needs the store and the primary open. Unless remembering, it saves nothing and writes to no cluster.
+func (s *Sidecar) openStandby(ctx context.Context, remembering bool) (err error) {
+	options := standby.Options{Own: storedFile(filepath.Join(s.cfg.DataDir, "failover.json")), Logger: s.log}
+	if s.cfg.Store.Redis != nil {
+		options.Shared = storedValue{s.store, "failover"}
+	}
+	cfg := s.cfg.Upstream.Standby
+	if cfg == nil {
+		return s.checkNotOnStandby(ctx, options)
+	}
+	if err := s.checkFormatForStandby(ctx); err != nil {
+		return err
+	}
+	cluster, err := s.openStandbyCluster(remembering)
+	if err != nil {
+		return err
+	}
+	s.atEnd(cluster.Close)
+	options.Clusters, options.SameOffsets = [2]*upstream.Cluster{s.cluster, cluster}, cfg.SameOffsets
+	if remembering {
+		host, _ := os.Hostname() // the address tells sidecars apart too
+		options.Name, options.Shown = host, storedFile(filepath.Join(s.cfg.DataDir, "shown.json"))
+	}
+	if s.clients != nil {
+		options.Name, options.Admin = options.Name+"/"+s.Addr(), s.AdminAddr()
+	}
+	s.standby, err = standby.Open(ctx, options)
+	if err != nil {
+		return err
+	}
+	s.atEnd(s.standby.Close)
+	return nil
+}
+
+func (s *Sidecar) openStandbyCluster(remembering bool) (*upstream.Cluster, error) {
+	options := s.security.reachingStandby(s.cfg.Upstream.Standby)
+	options.Logger = s.log.With("cluster", "standby")
+	if remembering {
+		options.DataDir = filepath.Join(s.cfg.DataDir, "standby")
+		options.FollowsSettings = func(topic string) bool { return s.reloader.Policies().Load().Covers(topic) }
+		if s.cfg.Store.Redis != nil {
+			options.Shared = storedValue{s.store, "standby"}
+		}
+	}
+	return upstream.New(options)
+}
+
+// checkNotOnStandby keeps a sidecar from going back to the primary only because its standby has left the configuration.
+func (s *Sidecar) checkNotOnStandby(ctx context.Context, options standby.Options) error {
+	last, _ := standby.Remembered(ctx, options.Own) // without a standby, nothing else depends on it
+	if last.Active() == standby.Primary || s.cfg.Upstream.ClusterID != "" || s.cluster.ID() == last.ClusterID {
+		return nil
+	}
+	return &ConfigError{fmt.Errorf("decision %d moved this sidecar to the standby, cluster %q, and upstream.standby is gone: put it back or, "+
+		"to use one cluster for good, set upstream.brokers and upstream.cluster_id to that one's", last.Number, cmp.Or(last.ClusterID, "unknown"))}
+}
+
+// checkFormatForStandby refuses a namespace that cannot say which cluster a record's doubt is about.
+func (s *Sidecar) checkFormatForStandby(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	if format, err := s.store.Format(ctx); err == nil && format < store.Format2 {
+		return &ConfigError{errors.Join(fmt.Errorf("upstream.standby: %w", store.ErrNeedsFormat2), errors.New("until then, run without it"))}
+	}
+	return nil
+}
+
+// startFailover has the sidecar tell the fleet how it is getting on. It needs the server started.
+func (s *Sidecar) startFailover() {
+	s.standby.StartReports(standby.Custody{Settled: s.server.Settled, InDoubt: s.recordsInDoubt})
+}
