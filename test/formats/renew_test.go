@@ -22,6 +22,10 @@ func renewFolder(t *testing.T, dataDir string) {
 	expiry := binary.BigEndian.AppendUint64(nil, uint64(time.Now().Add(time.Hour).UnixNano()))
 	editBolt(t, filepath.Join(dataDir, "store", "index.db"), func(tx *bbolt.Tx) {
 		rewriteBucket(t, tx, "lanes", func(_, lane []byte) []byte { return renewLane(t, lane) })
+		if ids := tx.Bucket([]byte("message_ids")); ids != nil {
+			renewMessageIDs(t, ids, expiry)
+			return
+		}
 		expiries := tx.Bucket([]byte("expiries"))
 		rewriteBucket(t, tx, "claims", func(id, old []byte) []byte {
 			must(t, expiries.Delete(append(old, id...)))
@@ -29,6 +33,22 @@ func renewFolder(t *testing.T, dataDir string) {
 			return expiry
 		})
 	})
+}
+
+// renewMessageIDs renews those of the last commit, which are all that a fixture has.
+func renewMessageIDs(t *testing.T, ids *bbolt.Bucket, expiry []byte) {
+	t.Helper()
+	log, counts := ids.Bucket([]byte("log")), ids.Bucket([]byte("counts"))
+	last, list := log.Cursor().Last()
+	list = bytes.Clone(list)
+	for at := 16; at < len(list); at += 24 {
+		copy(list[at:], expiry)
+	}
+	must(t, log.Put(bytes.Clone(last), list))
+	end, count := counts.Cursor().Last()
+	count = bytes.Clone(count)
+	must(t, counts.Delete(end))
+	must(t, counts.Put(expiry, count))
 }
 
 func (r redisServer) renew() {

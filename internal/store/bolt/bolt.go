@@ -62,6 +62,7 @@ type Store struct {
 	// The rest belongs to the writer's goroutine.
 	payloads *appender
 	reserve  *reserve
+	recent   recentClaims
 	renamed  bool // index.db was replaced, and its folder is not synced yet
 }
 

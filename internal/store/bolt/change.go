@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"slices"
-	"time"
 
 	"go.etcd.io/bbolt"
 
@@ -27,6 +26,9 @@ type change struct {
 	outboxes   map[store.OutboxKey]*listing
 	fileDeltas map[uint64]int64
 
+	recent        *recentClaims
+	changedRecent bool // so it is wrong unless the transaction commits
+
 	key    []byte // for set
 	values []byte // room for the values of many entries, which one allocation serves
 }
@@ -34,9 +36,9 @@ type change struct {
 // appendFill packs the pages of buckets whose keys mostly ascend.
 const appendFill = 0.9
 
-func newChange(tx *bbolt.Tx, payloads *appender, limit int64, hasRoom bool) *change {
+func newChange(tx *bbolt.Tx, payloads *appender, recent *recentClaims, limit int64, hasRoom bool) *change {
 	c := &change{
-		tx: tx, entries: tx.Bucket(entriesBucket), payloads: payloads, hasRoom: hasRoom,
+		tx: tx, entries: tx.Bucket(entriesBucket), payloads: payloads, recent: recent, hasRoom: hasRoom,
 		usage:      readUsage(tx, limit),
 		position:   decodeUint(tx.Bucket(infoBucket).Get(positionKey)),
 		groups:     map[store.GroupKey]*listing{},
@@ -290,24 +292,6 @@ func (c *change) list(m *store.Meta, sign int64) {
 	}
 	outbox.add(m, sign)
 	outbox.edit(encodeUint(m.Position), id)
-}
-
-func (c *change) seen(tx *store.Tx) (seen []store.MessageID) {
-	if len(tx.Claims)+len(tx.Unclaimed) == 0 {
-		return nil
-	}
-	known, now := c.tx.Bucket(claimsBucket), uint64(time.Now().UnixNano())
-	for _, claim := range tx.Claims {
-		if decodeUint(known.Get(claim.ID[:])) > now {
-			seen = append(seen, claim.ID)
-		}
-	}
-	for _, id := range tx.Unclaimed {
-		if decodeUint(known.Get(id[:])) > now {
-			seen = append(seen, id)
-		}
-	}
-	return seen
 }
 
 func (c *change) finish() {

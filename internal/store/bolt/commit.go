@@ -153,7 +153,7 @@ func isDiskFull(err error) bool {
 }
 
 // commit syncs the payloads, then the index that points at them.
-func (s *Store) commit(shared []*request, hasRoom bool) error {
+func (s *Store) commit(shared []*request, hasRoom bool) (failure error) {
 	if s.renamed {
 		if err := fsutil.SyncDir(s.dir); err != nil {
 			return err
@@ -168,7 +168,12 @@ func (s *Store) commit(shared []*request, hasRoom bool) error {
 	if err != nil {
 		return err
 	}
-	c, applied := newChange(tx, s.payloads, s.limit, hasRoom), false
+	c, applied := newChange(tx, s.payloads, &s.recent, s.limit, hasRoom), false
+	defer func() {
+		if failure != nil && c.changedRecent {
+			s.recent.forget()
+		}
+	}()
 	c.diskLimit = c.usage.Used + min(free, s.limit)
 	for _, r := range shared {
 		if c.err == nil {

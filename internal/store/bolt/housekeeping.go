@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"time"
 
 	"go.etcd.io/bbolt"
 
@@ -14,7 +13,6 @@ import (
 
 // Housekeeping runs on the writer's goroutine, so each step is bounded.
 const (
-	maxExpiredClaims = 10_000 // a round
 	// quietRounds tells a file that a few dead letters pin from one that is draining.
 	quietRounds = 3
 	// The index is rebuilt when it is past minCompactedIndex, three quarters empty,
@@ -27,15 +25,16 @@ const (
 // keepHouse gives back space. It reports whether more work waits.
 func (s *Store) keepHouse() (more bool) {
 	moreClaims, claimsErr := s.expireClaims()
+	moreKeyed, keyedErr := s.expireKeyedClaims()
 	moreFiles, filesErr := s.emptySparseFile()
 	moreOldLanes, oldLanesErr := s.indexOldLanes()
 	moreLanes, lanesErr := s.expireLanes()
 	s.deleteUnusedFiles()
-	if err := errors.Join(claimsErr, filesErr, oldLanesErr, lanesErr, s.expireLeases(), s.compactIndex()); err != nil {
+	if err := errors.Join(claimsErr, keyedErr, filesErr, oldLanesErr, lanesErr, s.expireLeases(), s.compactIndex()); err != nil {
 		s.log.Warn("the store could not give back space, and will try again", "dir", s.dir, "error", err)
 		return false
 	}
-	if moreClaims || moreFiles || moreOldLanes || moreLanes {
+	if moreClaims || moreKeyed || moreFiles || moreOldLanes || moreLanes {
 		return true
 	}
 	for _, file := range s.payloads.files {
@@ -126,20 +125,6 @@ func (s *Store) keysBelow(bucket []byte, bound uint64, limit int) (keys [][]byte
 		return nil
 	})
 	return keys, err
-}
-
-func (s *Store) expireClaims() (more bool, err error) {
-	expired, err := s.keysBelow(expiriesBucket, uint64(time.Now().UnixNano()), maxExpiredClaims)
-	if len(expired) == 0 {
-		return false, err
-	}
-	return len(expired) == maxExpiredClaims, s.tidy(func(c *change) {
-		for _, key := range expired {
-			c.set(c.tx.Bucket(expiriesBucket), key, nil)
-			c.set(c.tx.Bucket(claimsBucket), key[8:], nil)
-			c.usage.Used -= store.ClaimCost
-		}
-	})
 }
 
 // compactIndex replaces a mostly empty index with a copy. A crash leaves one or the other, with equal contents.

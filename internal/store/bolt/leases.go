@@ -13,7 +13,7 @@ func (c *change) heldByAnother(lease store.Lease) bool {
 	if held := c.tx.Bucket(leasesBucket).Get(lease.ID[:]); decodeUint(held) > now {
 		return lease.Holder == "" || lease.Holder != string(held[8:])
 	}
-	return decodeUint(c.tx.Bucket(claimsBucket).Get(lease.ID[:])) > now // taken in format 1
+	return c.claimFinder(now)(store.MessageID(lease.ID)) // taken in format 1
 }
 
 func (c *change) takeLease(lease store.Lease) {
@@ -27,7 +27,7 @@ func (c *change) takeLease(lease store.Lease) {
 }
 
 func (s *Store) expireLeases() error {
-	ended, err := s.keysBelow(leaseEndsBucket, uint64(time.Now().UnixNano()), maxExpiredClaims)
+	ended, err := s.keysBelow(leaseEndsBucket, uint64(time.Now().UnixNano()), maxExpiredKeys)
 	if len(ended) == 0 {
 		return err
 	}

@@ -22,7 +22,7 @@ var (
 	outboxesBucket = []byte("outboxes") // outbox key → bucket of: position → ID
 	filesBucket    = []byte("files")    // payload file's number → bytes of its frames in use
 	lanesBucket    = []byte("lanes")    // lane key → lane
-	claimsBucket   = []byte("claims")   // message ID → expiry in nanoseconds
+	claimsBucket   = []byte("claims")   // message ID → expiry in nanoseconds; only read and expired
 	expiriesBucket = []byte("expiries") // expiry | message ID → nothing
 	notesBucket    = []byte("notes")    // key → body
 	valuesBucket   = []byte("values")   // name → value
@@ -32,6 +32,12 @@ var (
 	laneDaysBucket  = []byte("lane_days")  // day of a change, counted from 1970 | lane key → nothing
 	leasesBucket    = []byte("leases")     // lease ID → end in nanoseconds | holder
 	leaseEndsBucket = []byte("lease_ends") // end | lease ID → nothing
+
+	// Since format 2, while there are message IDs. The first holds the others (claims.go).
+	messageIDsBucket = []byte("message_ids")
+	idLogBucket      = []byte("log")    // number of IDs logged so far → claimList
+	idRunsBucket     = []byte("runs")   // level u8 | shard u16 → claimList
+	idCountsBucket   = []byte("counts") // end of a second, in nanoseconds → number of IDs that expire in it
 
 	formatKey   = []byte("format")
 	positionKey = []byte("position") // the last one given out
