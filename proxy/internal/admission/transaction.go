@@ -35,7 +35,7 @@ func (g *Gate) checkTransactional(a *arrival) Verdict {
 	case v.Refusal == nil:
 		a.series.add(transactional, int64(a.batch.Count()))
 	case !kerr.TypedErrorForCode(v.Refusal.Code).Retriable: // otherwise the batch comes again, and is checked then
-		g.refused.add(a.batch.ProducerID(), refusedTransaction{a.batch.ProducerEpoch(), v.Refusal.Message, a.now})
+		g.refused.add(producer{a.client.Principal, a.batch.ProducerID()}, refusedTransaction{a.batch.ProducerEpoch(), v.Refusal.Message, a.now})
 	}
 	return v
 }
@@ -43,7 +43,7 @@ func (g *Gate) checkTransactional(a *arrival) Verdict {
 // MayCommit reports whether the producer's open transaction has had no batch refused. The cluster never saw such a batch,
 // and some clients commit after a failed send if the application asks them to.
 func (g *Gate) MayCommit(c policy.Client, producerID int64, epoch int16) bool {
-	t, refused := g.refused.find(producerID, epoch)
+	t, refused := g.refused.find(producer{c.Principal, producerID}, epoch)
 	if refused {
 		g.log.Warn("a transaction may not commit, since a batch of it was refused; the producer has to abort it",
 			slog.String("client", clip(c.ID)), slog.Int64("producer_id", producerID), slog.String("detail", t.why))
@@ -52,12 +52,20 @@ func (g *Gate) MayCommit(c policy.Client, producerID int64, epoch int16) bool {
 }
 
 // Aborted is told when the coordinator has confirmed an abort. Under the older protocol the next transaction has the same epoch.
-func (g *Gate) Aborted(producerID int64, epoch int16) { g.refused.forget(producerID, epoch) }
+func (g *Gate) Aborted(c policy.Client, producerID int64, epoch int16) {
+	g.refused.forget(producer{c.Principal, producerID}, epoch)
+}
 
-// refusedTransactions holds, by producer ID, the open transactions that lack a batch.
+// producer has the principal, since a refused batch never meets the cluster, and its sender may have named any ID.
+type producer struct {
+	principal string
+	id        int64
+}
+
+// refusedTransactions holds, by producer, the open transactions that lack a batch.
 type refusedTransactions struct {
 	mu  sync.Mutex
-	all map[int64]refusedTransaction
+	all map[producer]refusedTransaction
 }
 
 type refusedTransaction struct {
@@ -66,43 +74,43 @@ type refusedTransaction struct {
 	at    time.Time
 }
 
-func (r *refusedTransactions) add(producerID int64, t refusedTransaction) {
+func (r *refusedTransactions) add(p producer, t refusedTransaction) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.all == nil {
-		r.all = map[int64]refusedTransaction{}
+		r.all = map[producer]refusedTransaction{}
 	}
-	known, ok := r.all[producerID]
+	known, ok := r.all[p]
 	if ok && known.epoch > t.epoch {
 		return // a late batch of an earlier transaction, or of a fenced producer
 	}
 	if !ok && len(r.all) >= maxRefusedTransactions {
 		delete(r.all, r.oldest())
 	}
-	r.all[producerID] = t
+	r.all[p] = t
 }
 
-func (r *refusedTransactions) oldest() (producerID int64) {
+func (r *refusedTransactions) oldest() (p producer) {
 	var earliest time.Time
 	for id, t := range r.all {
 		if earliest.IsZero() || t.at.Before(earliest) {
-			producerID, earliest = id, t.at
+			p, earliest = id, t.at
 		}
 	}
-	return producerID
+	return p
 }
 
-func (r *refusedTransactions) find(producerID int64, epoch int16) (refusedTransaction, bool) {
+func (r *refusedTransactions) find(p producer, epoch int16) (refusedTransaction, bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	t, ok := r.all[producerID]
+	t, ok := r.all[p]
 	return t, ok && t.epoch == epoch
 }
 
-func (r *refusedTransactions) forget(producerID int64, epoch int16) {
+func (r *refusedTransactions) forget(p producer, epoch int16) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.all[producerID].epoch <= epoch {
-		delete(r.all, producerID)
+	if r.all[p].epoch <= epoch {
+		delete(r.all, p)
 	}
 }

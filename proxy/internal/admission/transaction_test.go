@@ -40,11 +40,14 @@ func TestRefusalBarsOnlyItsOwnTransaction(t *testing.T) {
 	mayCommit := func(producerID int64, epoch int16) bool { return f.MayCommit(policy.Client{}, producerID, epoch) }
 	f.checkInTransaction(1, 5, -1, keyless)
 	f.checkInTransaction(1, 4, -1, keyless)
-	f.Aborted(1, 4)
+	f.Aborted(policy.Client{}, 1, 4)
 	if mayCommit(1, 5) || !mayCommit(1, 6) || !mayCommit(2, 5) {
 		t.Error("a refusal at epoch 5 of producer 1 must bar that, and nothing else")
 	}
-	f.Aborted(1, 5)
+	if !f.MayCommit(policy.Client{Principal: "ann"}, 1, 5) {
+		t.Error("a stranger who names ann's producer ID has barred her commit")
+	}
+	f.Aborted(policy.Client{}, 1, 5)
 	if !mayCommit(1, 5) {
 		t.Error("the transaction after the abort may not commit")
 	}

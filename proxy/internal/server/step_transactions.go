@@ -25,7 +25,7 @@ func (s transactionStep) handle(r request) (kmsg.Response, error) {
 	}
 	resp, err := r.exchange()
 	if err == nil && !req.Commit && resp.(*kmsg.EndTxnResponse).ErrorCode == 0 {
-		s.gate.Aborted(req.ProducerID, req.ProducerEpoch)
+		s.gate.Aborted(r.client(), req.ProducerID, req.ProducerEpoch)
 	}
 	return resp, err
 }
