@@ -84,8 +84,9 @@ func (r *Registry) Admit(ctx context.Context, presented auth.Presented, end func
 		return nil, err
 	}
 	session.Lifetime = admitted.lifetime
+	byCluster := !admitted.accepted.IsZero() // read before the principal has it
 	r.join(session, admitted)
-	r.welcome(ctx, session.principal, admitted)
+	r.welcome(ctx, session.principal, byCluster)
 	return session, nil
 }
 
@@ -296,8 +297,8 @@ func (r *Registry) join(session *Session, admitted *secret) *Session {
 }
 
 // welcome follows a client's admission by its own secret: what waited for that goes on, and a restart will know it.
-func (r *Registry) welcome(ctx context.Context, p *principal, admitted *secret) {
-	if admitted.accepted.IsZero() {
+func (r *Registry) welcome(ctx context.Context, p *principal, byCluster bool) {
+	if !byCluster {
 		p.cluster().Refresh()
 		return
 	}
@@ -309,14 +310,14 @@ func (r *Registry) welcome(ctx context.Context, p *principal, admitted *secret) 
 		defer close(saved)
 		r.remember(context.WithoutCancel(ctx), p)
 	})
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	brief, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	if p.cluster().Health() != nil { // for want of this secret, and its client must not be taken to be in an outage
 		_, _ = p.cluster().Metadata(ctx, &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}})
 	}
 	select {
 	case <-saved:
-	case <-ctx.Done():
+	case <-brief.Done():
 	}
 }
 
