@@ -8,7 +8,7 @@ import (
 func TestStandbyKeysThatAreWrongTogether(t *testing.T) {
 	const own, asClient = "mechanism: plain, username: u, password: p", "mechanism: plain, as_client: true"
 	for upstream, want := range map[string]string{
-		"standby: {same_offsets: true}":                                               "upstream.standby.brokers is required",
+		"standby: {same_offsets: true}":                                               "upstream.standby: brokers is required",
 		"standby: {brokers: [s:1, b:1]}":                                              "is in upstream.brokers too",
 		"cluster_id: a, standby: {brokers: s:1, cluster_id: a}":                       "is upstream.cluster_id too",
 		"standby: {brokers: s:1, tls: {cert_file: c}}":                                "upstream.standby.tls: cert_file and key_file",
