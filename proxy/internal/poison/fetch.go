@@ -33,7 +33,7 @@ type partitionFetch struct {
 }
 
 // Fetch changes req, has send take it to the broker, and edits the response. It may hold that back for the wait that req allows.
-func (w *Watcher) Fetch(ctx context.Context, client policy.Client, req *kmsg.FetchRequest, send func() (kmsg.Response, error)) (kmsg.Response, error) {
+func (w View) Fetch(ctx context.Context, client policy.Client, req *kmsg.FetchRequest, send func() (kmsg.Response, error)) (kmsg.Response, error) {
 	// In a fetch session a request leaves out the offsets that have not changed, so these clients get none.
 	if req.Version >= 7 && req.SessionEpoch > 0 {
 		return &kmsg.FetchResponse{ErrorCode: kerr.FetchSessionIDNotFound.Code}, nil
@@ -82,7 +82,7 @@ func hasNews(resp *kmsg.FetchResponse) bool {
 }
 
 // watchedPartitions finds the partitions of a request that are watched.
-func (w *Watcher) watchedPartitions(client policy.Client, req *kmsg.FetchRequest) map[place]*partitionFetch {
+func (w View) watchedPartitions(client policy.Client, req *kmsg.FetchRequest) map[place]*partitionFetch {
 	fetches := map[place]*partitionFetch{}
 	for _, asked := range req.Topics {
 		t := w.topic(asked.Topic, asked.TopicID)

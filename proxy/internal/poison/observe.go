@@ -33,7 +33,7 @@ const (
 )
 
 // observeOffsets learns of a group's offsets from a request and from its response.
-func (w *Watcher) observeOffsets(ctx context.Context, client policy.Client, req kmsg.Request, resp kmsg.Response) {
+func (w View) observeOffsets(ctx context.Context, client policy.Client, req kmsg.Request, resp kmsg.Response) {
 	switch resp := resp.(type) {
 	case *kmsg.OffsetFetchResponse:
 		if req, ok := req.(*kmsg.OffsetFetchRequest); ok {
@@ -57,7 +57,7 @@ func (w *Watcher) observeOffsets(ctx context.Context, client policy.Client, req 
 }
 
 // fetchedOffsets leaves out a request for all of a group's offsets, which tools make and consumers do not.
-func (w *Watcher) fetchedOffsets(req *kmsg.OffsetFetchRequest, resp *kmsg.OffsetFetchResponse) map[string][]position {
+func (w View) fetchedOffsets(req *kmsg.OffsetFetchRequest, resp *kmsg.OffsetFetchResponse) map[string][]position {
 	byGroup := map[string][]position{}
 	if len(req.Topics) > 0 && resp.ErrorCode == 0 {
 		for _, t := range resp.Topics {
@@ -91,7 +91,7 @@ type place struct {
 	index int32
 }
 
-func (w *Watcher) committedOffsets(req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommitResponse) (positions []position) {
+func (w View) committedOffsets(req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommitResponse) (positions []position) {
 	accepted := map[place]bool{}
 	for _, t := range resp.Topics {
 		for _, p := range t.Partitions {
@@ -108,7 +108,7 @@ func (w *Watcher) committedOffsets(req *kmsg.OffsetCommitRequest, resp *kmsg.Off
 	return positions
 }
 
-func (w *Watcher) transactionalOffsets(req *kmsg.TxnOffsetCommitRequest, resp *kmsg.TxnOffsetCommitResponse) (positions []position) {
+func (w View) transactionalOffsets(req *kmsg.TxnOffsetCommitRequest, resp *kmsg.TxnOffsetCommitResponse) (positions []position) {
 	accepted := map[place]bool{}
 	for _, t := range resp.Topics {
 		for _, p := range t.Partitions {

@@ -72,7 +72,7 @@ func (w *Watcher) leave(ctx context.Context, name, member string) {
 }
 
 // observeMembers learns of a member's rebalances and partitions, before the member does.
-func (w *Watcher) observeMembers(ctx context.Context, client policy.Client, req kmsg.Request, resp kmsg.Response) {
+func (w View) observeMembers(ctx context.Context, client policy.Client, req kmsg.Request, resp kmsg.Response) {
 	switch req := req.(type) {
 	case *kmsg.HeartbeatRequest:
 		if resp, ok := resp.(*kmsg.HeartbeatResponse); ok && resp.ErrorCode == 0 {
@@ -108,7 +108,7 @@ func refusesAny(resp *kmsg.OffsetCommitResponse) bool {
 	})
 }
 
-func (w *Watcher) syncedPartitions(resp *kmsg.SyncGroupResponse) (partitions []position) {
+func (w View) syncedPartitions(resp *kmsg.SyncGroupResponse) (partitions []position) {
 	var assignment kmsg.ConsumerMemberAssignment
 	if assignment.ReadFrom(resp.MemberAssignment) != nil {
 		return nil // it has none, or is no consumer
@@ -122,7 +122,7 @@ func (w *Watcher) syncedPartitions(resp *kmsg.SyncGroupResponse) (partitions []p
 }
 
 // observeConsumerHeartbeat is for KIP-848, where a member sees a rebalance as a new epoch or a new assignment.
-func (w *Watcher) observeConsumerHeartbeat(ctx context.Context, client policy.Client, req *kmsg.ConsumerGroupHeartbeatRequest, resp *kmsg.ConsumerGroupHeartbeatResponse) {
+func (w View) observeConsumerHeartbeat(ctx context.Context, client policy.Client, req *kmsg.ConsumerGroupHeartbeatRequest, resp *kmsg.ConsumerGroupHeartbeatResponse) {
 	member, rebalanced := req.MemberID, resp.MemberEpoch != req.MemberEpoch
 	if resp.MemberID != nil {
 		member = *resp.MemberID

@@ -21,7 +21,6 @@ import (
 
 // Options are a Watcher's parts. Metrics is optional.
 type Options struct {
-	Cluster    *upstream.Cluster // the sidecar's own, which knows the topics of all principals
 	Principals *principal.Registry
 	Store      store.Store
 	Announcer  *announce.Announcer
@@ -124,19 +123,29 @@ func (w *Watcher) Wants(client policy.Client, api kmsg.Key) bool {
 	return w.roster.watches(client)
 }
 
+// View is a Watcher for requests that one cluster serves. What it counts is scoped by that cluster's ID and topic IDs,
+// so an offset of the primary is never taken for the standby's.
+type View struct {
+	*Watcher
+	cluster *upstream.Cluster
+}
+
+// On returns the View for a cluster. That must be the sidecar's own, which knows the topics of all principals.
+func (w *Watcher) On(cluster *upstream.Cluster) View { return View{w, cluster} }
+
 // ObserveResponse learns from the coordinator's response, before the client does.
-func (w *Watcher) ObserveResponse(ctx context.Context, client policy.Client, req kmsg.Request, resp kmsg.Response) {
+func (w View) ObserveResponse(ctx context.Context, client policy.Client, req kmsg.Request, resp kmsg.Response) {
 	w.observeMembers(ctx, client, req, resp)
 	w.observeOffsets(ctx, client, req, resp)
 }
 
 // topic finds a topic that a request names either way.
-func (w *Watcher) topic(name string, id [16]byte) *upstream.Topic {
+func (w View) topic(name string, id [16]byte) *upstream.Topic {
 	if name == "" {
-		t, _ := w.Cluster.TopicByID(id)
+		t, _ := w.cluster.TopicByID(id)
 		return t
 	}
-	t, _ := w.Cluster.Topic(name)
+	t, _ := w.cluster.Topic(name)
 	return t
 }
 

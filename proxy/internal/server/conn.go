@@ -17,6 +17,7 @@ import (
 	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/internal/kafka/wire"
 	"github.com/weirmq/weir/internal/sock"
+	"github.com/weirmq/weir/proxy/internal/position"
 	"github.com/weirmq/weir/proxy/internal/principal"
 	"github.com/weirmq/weir/proxy/internal/produce"
 )
@@ -64,6 +65,7 @@ type conn struct {
 	authenticateBy time.Time
 	producer       produce.Conn
 	responses      responseQueue
+	fetches        *position.Session // nil without a standby, and before the first fetch
 	brokerLink
 
 	// A shutdown waits for the connections that have produced, until they have finished.
@@ -87,6 +89,7 @@ func (c *conn) run() {
 	c.reportFault(err)
 	c.dropLink()
 	c.stopFollowing()
+	c.fetches.Close()
 	_ = c.socket.Close()
 }
 

@@ -27,6 +27,7 @@ import (
 	"github.com/weirmq/weir/proxy/internal/admission"
 	"github.com/weirmq/weir/proxy/internal/announce"
 	"github.com/weirmq/weir/proxy/internal/poison"
+	"github.com/weirmq/weir/proxy/internal/position"
 	"github.com/weirmq/weir/proxy/internal/principal"
 	"github.com/weirmq/weir/proxy/internal/produce"
 	"github.com/weirmq/weir/proxy/internal/standby"
@@ -50,6 +51,8 @@ type Options struct {
 	TLS     *tls.Config           // nil: plaintext
 	SASL    *auth.Server          // nil: no SASL
 	Metrics prometheus.Registerer // nil: none
+	// OnHeld, unless it is nil, is called once for each consumer that is held after a switch.
+	OnHeld func(position.Held)
 }
 
 // Server serves Kafka clients.
@@ -66,6 +69,8 @@ type Server struct {
 	poison *poison.Watcher
 	budget *wire.Budget
 	paths  paths
+
+	consumers *consumers // nil without a standby
 
 	host      string // that clients are told; "": the one they reached
 	bootstrap net.Listener
@@ -101,7 +106,7 @@ func New(opts Options) (*Server, error) {
 		Policies:  opts.Policies, Logger: opts.Logger, Metrics: opts.Metrics,
 	})
 	s.poison = poison.New(poison.Options{
-		Cluster: opts.Cluster, Principals: opts.Principals, Store: opts.Store, Announcer: opts.Announcer, Policies: opts.Policies,
+		Principals: opts.Principals, Store: opts.Store, Announcer: opts.Announcer, Policies: opts.Policies,
 		Logger: opts.Logger, Metrics: opts.Metrics,
 	})
 	err := s.listen()
@@ -115,6 +120,10 @@ func New(opts Options) (*Server, error) {
 		s.cancel()
 		s.closeListeners()
 		return nil, err
+	}
+	if opts.Standby != nil && opts.Listener != nil {
+		s.consumers = newConsumers(s)
+		s.running.Go(func() { s.consumers.run(s.ctx) })
 	}
 	s.paths = newPaths(newSteps(s))
 	s.running.Go(func() { s.poison.Run(s.ctx) })
@@ -130,6 +139,9 @@ func (s *Server) Wake(outbox store.OutboxKey) { s.engine.Wake(outbox) }
 
 // ReportFailure stores a record that a service failed on as a dead letter. The ID is zero for a repeated report.
 func (s *Server) ReportFailure(ctx context.Context, failure dlq.Failure) (dlq.RecordID, error) {
+	if err := s.consumers.checkServed(failure); err != nil {
+		return dlq.RecordID{}, err
+	}
 	return s.poison.Report(ctx, failure)
 }
 

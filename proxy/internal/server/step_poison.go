@@ -19,15 +19,19 @@ func (s poisonStep) handle(r request) (kmsg.Response, error) {
 	if err != nil {
 		return r.next() // such as a large group's assignment, which must not fail for being watched
 	}
-	ctx := r.conn.server.ctx
-	if fetch, ok := req.(*kmsg.FetchRequest); ok {
-		return s.watcher.Fetch(ctx, r.client(), fetch, func() (kmsg.Response, error) { return r.with(fetch).exchange() })
+	ctx, cluster := r.conn.server.ctx, r.conn.server.opts.Cluster
+	if r.conn.state != nil {
+		cluster = r.conn.server.opts.Standby.Cluster(r.conn.side())
 	}
-	s.watcher.ObserveRequest(ctx, r.client(), req)
+	watcher := s.watcher.On(cluster)
+	if fetch, ok := req.(*kmsg.FetchRequest); ok {
+		return watcher.Fetch(ctx, r.client(), fetch, func() (kmsg.Response, error) { return r.with(fetch).exchange() })
+	}
+	watcher.ObserveRequest(ctx, r.client(), req)
 	resp, err := r.exchange()
 	if err != nil {
 		return nil, err
 	}
-	s.watcher.ObserveResponse(ctx, r.client(), req, resp)
+	watcher.ObserveResponse(ctx, r.client(), req, resp)
 	return resp, nil
 }

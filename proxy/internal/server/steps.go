@@ -18,6 +18,11 @@ func newSteps(s *Server) []step {
 		producerIDStep{s.engine},
 		produceStep{s.engine},
 
+		// These keep consumers from skipping after a switch of clusters, and see nothing without a standby.
+		memberStep{s.consumers},
+		commitStep{s.consumers},
+		positionStep{s.consumers},
+
 		// These surround the broker's response.
 		outageStep{}, // turns the errors of the steps below into retriable responses
 		topicStep{},

@@ -1,0 +1,199 @@
+package position
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	// readFor is how long after a start a connection's responses are read. It is the default of max.poll.interval.ms,
+	// by when a consumer has finished with the records that it had from the other cluster.
+	readFor = 5 * time.Minute
+	// silentAfter is when a connection that fetches no more counts as abandoned. It is above clients' longest default wait.
+	silentAfter = 10 * time.Second
+)
+
+// Session is one connection's fetches under one Ledger, whose lock guards it.
+type Session struct {
+	ledger *Ledger
+	broker int32
+
+	ranges map[readerKey]*readRange
+	// heldAt keeps a held position from being explained by the partition's end, which passes every offset in turn.
+	heldAt    map[readerKey]int64
+	asked     time.Time
+	readUntil time.Time // zero once the ranges have no end
+	closed    bool
+}
+
+type readerKey struct {
+	Client
+	Partition
+}
+
+// Ask is one partition of a fetch.
+type Ask struct {
+	Partition
+	Offset int64
+	Held   bool // set by Fetch
+}
+
+// Open begins the Session of a connection to a broker.
+func (l *Ledger) Open(broker int32) *Session {
+	return &Session{ledger: l, broker: broker, ranges: map[readerKey]*readRange{}, heldAt: map[readerKey]int64{}}
+}
+
+// Under reports whether the Session, which may be nil, belongs to a Ledger.
+func (s *Session) Under(l *Ledger) bool { return s != nil && s.ledger == l }
+
+// Close says that the connection has ended. The Session may be nil.
+func (s *Session) Close() {
+	if s == nil {
+		return
+	}
+	s.ledger.mu.Lock()
+	defer s.ledger.mu.Unlock()
+	s.closed, s.ranges, s.heldAt = true, nil, nil
+}
+
+// Fetch marks the asks that are held. If it returns true, the response must be shown to Served before the client has it.
+func (s *Session) Fetch(now time.Time, client Client, asks []Ask) (read bool) {
+	s.ledger.mu.Lock()
+	defer s.ledger.mu.Unlock()
+	s.asked = now
+	if !s.readUntil.IsZero() && now.After(s.readUntil) {
+		s.readUntil = time.Time{}
+		for _, each := range s.ranges {
+			each.to = noEnd
+		}
+	}
+	for i, ask := range asks {
+		key, r := readerKey{client, ask.Partition}, s.ledger.reader(now, client, ask.Partition)
+		admitted := s.admit(now, key, r, ask.Offset)
+		if admitted == nil {
+			asks[i].Held = true
+			s.hold(now, key, r, ask.Offset)
+			continue
+		}
+		admitted.asked = ask.Offset
+		if admitted.to != noEnd && s.readUntil.IsZero() {
+			s.readUntil = now.Add(readFor)
+		}
+		if !slices.Contains(r.ranges, admitted) {
+			r.addRange(admitted)
+			s.ledger.unsaved = true
+		}
+		if len(s.ranges) < maxEntries {
+			s.ranges[key] = admitted
+		}
+		if was, ok := s.heldAt[key]; ok {
+			delete(s.heldAt, key)
+			r.holds = slices.DeleteFunc(r.holds, func(h *hold) bool { return h.offset == was })
+		}
+	}
+	return !s.readUntil.IsZero()
+}
+
+// admit returns the connection's range after a fetch from offset, or nil if nothing explains that position.
+func (s *Session) admit(now time.Time, key readerKey, r *reader, offset int64) *readRange {
+	l, own := s.ledger, s.ranges[key]
+	if own != nil && own.has(offset) {
+		return own
+	}
+	h := r.holdAt(offset)
+	confirmed := h != nil && h.confirmed()
+	if l.trusts(now, key.Client) && !confirmed {
+		if own == nil {
+			return &readRange{from: offset, to: noEnd, session: s}
+		}
+		own.from, own.to = min(own.from, offset), noEnd
+		return own
+	}
+	if !confirmed {
+		if continued := s.continued(now, r, offset); continued != nil {
+			return continued
+		}
+	}
+	end, carries := l.end(key.Partition)
+	was, wasHeld := s.heldAt[key]
+	atLatest := slices.Contains(r.latest, offset) && (!wasHeld || was != offset)
+	if !r.startsAt(offset) && !atLatest && (!carries || offset > end || r.resetNow(now) == ResetHeld) {
+		return nil
+	}
+	if r.reset == ResetToEarliest && r.startsAt(offset) {
+		r.reset = ResetAsAsked
+	}
+	// A consumer that has come back with a start has done what its hold asked for.
+	r.holds = slices.DeleteFunc(r.holds, func(h *hold) bool { return !h.current(now) })
+	s.readUntil = now.Add(readFor)
+	return &readRange{from: offset, to: offset, session: s}
+}
+
+// continued returns a range that goes on from one that its consumer has left, if any has the offset.
+func (s *Session) continued(now time.Time, r *reader, offset int64) *readRange {
+	for i, each := range slices.Backward(r.ranges) {
+		left := !each.open() || each.session == s || each.session.broker != s.broker || now.Sub(each.session.asked) > silentAfter
+		if !left || !each.has(offset) {
+			continue
+		}
+		next := &readRange{from: each.from, to: each.to, session: s}
+		if !each.open() && len(r.ranges) > maxEach/2 {
+			r.ranges = slices.Delete(r.ranges, i, i+1)
+		}
+		return next
+	}
+	return nil
+}
+
+func (s *Session) hold(now time.Time, key readerKey, r *reader, offset int64) {
+	h := r.holdAt(offset)
+	if h == nil || h.lapsed(now) {
+		r.holds = slices.DeleteFunc(r.holds, func(each *hold) bool { return each.lapsed(now) })
+		h = &hold{offset: offset, since: now, asked: now}
+		if r.resetNow(now) == ResetHeld {
+			h.group = r.resetGroup
+		}
+		r.holds = appendBounded(r.holds, h)
+	}
+	was := h.confirmed()
+	h.asked = now
+	s.ledger.unsaved = s.ledger.unsaved || h.confirmed() != was
+	if len(s.heldAt) < maxEntries {
+		s.heldAt[key] = offset
+	}
+}
+
+// Served notes that a response has a partition's records up to, and without, the offset next.
+func (s *Session) Served(client Client, at Partition, next int64) {
+	s.ledger.mu.Lock()
+	defer s.ledger.mu.Unlock()
+	if own := s.ranges[readerKey{client, at}]; own != nil {
+		own.to = max(own.to, next)
+	}
+}
+
+// OutOfRange notes that the cluster lacks the offset that was asked for. If the mirror gave it, the records that the
+// consumer has yet to read may be anywhere in the partition.
+func (s *Session) OutOfRange(now time.Time, client Client, at Partition) {
+	s.ledger.mu.Lock()
+	defer s.ledger.mu.Unlock()
+	if own := s.ranges[readerKey{client, at}]; own != nil && own.from == own.to {
+		r := s.ledger.reader(now, client, at)
+		r.reset, r.resetAt, r.latest = max(r.resetNow(now), ResetToEarliest), now, nil
+	}
+}
+
+// WasServed reports whether a record that a service names by its offset can be taken for the active cluster's.
+func (l *Ledger) WasServed(now time.Time, at Partition, offset int64) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if end, ok := l.end(at); !l.checking(now) || ok && offset < end {
+		return true
+	}
+	for _, r := range l.readers[at] {
+		if slices.ContainsFunc(r.ranges, func(each *readRange) bool { return each.from <= offset && offset < each.to }) {
+			return true
+		}
+	}
+	return false
+}
