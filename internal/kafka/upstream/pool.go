@@ -13,17 +13,24 @@ const (
 	maxShared    = 2
 	maxFetching  = 1
 	idleConnLife = 2 * time.Minute // well below the ten after which Kafka closes one
+	// maxSetApart bounds the connections that are kept for throttled client IDs, which come on top of those.
+	maxSetApart = 64
 )
 
 // line names connections that can stand in for each other. A broker serves a connection's
-// requests in order, so Fetch, which may be large or wait for records, has a line of its own.
+// requests in order, so Fetch, which may be large or wait for records, has a line of its own. So has
+// a client ID that the broker has throttled: it reads nothing meanwhile from the connection, whoever else is using it.
 type line struct {
-	addr  string
-	fetch bool
+	addr      string
+	fetch     bool
+	throttled string // the client ID; "" for the line that all others share
 }
 
 func (l line) limit() int {
-	if l.fetch {
+	switch {
+	case l.throttled != "":
+		return 1
+	case l.fetch:
 		return maxFetching
 	}
 	return maxShared
@@ -42,7 +49,7 @@ type connPool struct {
 
 // get returns the least busy connection of a line. If even that one is busy and there is room, it opens another.
 func (p *connPool) get(ctx context.Context, to target, fetch bool) (*sharedConn, error) {
-	l := line{to.addr, fetch}
+	l := line{addr: to.addr, fetch: fetch}
 	s := p.choose(ctx, l, to)
 	select {
 	case <-s.dialled:
@@ -62,6 +69,9 @@ func (p *connPool) get(ctx context.Context, to target, fetch bool) (*sharedConn,
 func (p *connPool) choose(ctx context.Context, l line, to target) *sharedConn {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if own := (line{l.addr, l.fetch, clientIDOf(ctx)}); p.lines[own] != nil && len(p.usable(own)) > 0 {
+		l = own
+	}
 	conns := p.usable(l)
 	if len(conns) > 0 {
 		best := slices.MinFunc(conns, func(a, b *sharedConn) int { return a.users - b.users })
@@ -70,10 +80,32 @@ func (p *connPool) choose(ctx context.Context, l line, to target) *sharedConn {
 			return best
 		}
 	}
-	s := newSharedConn(ctx, p)
+	s := newSharedConn(ctx, p, l)
 	p.lines[l] = append(conns, s)
 	go s.connect(to)
 	return s
+}
+
+// setApart leaves a shared connection to the client ID that was throttled on it, until it closes.
+func (p *connPool) setApart(s *sharedConn, client string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if s.line.throttled != "" || p.countSetApart() >= maxSetApart {
+		return
+	}
+	p.lines[s.line] = slices.DeleteFunc(p.lines[s.line], func(other *sharedConn) bool { return other == s })
+	s.line.throttled = client
+	p.lines[s.line] = append(p.lines[s.line], s)
+}
+
+// countSetApart needs the lock.
+func (p *connPool) countSetApart() (n int) {
+	for l, conns := range p.lines {
+		if l.throttled != "" {
+			n += len(conns)
+		}
+	}
+	return n
 }
 
 // takeConnected returns nil if the line has no connection that is set up.

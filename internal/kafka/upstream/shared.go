@@ -24,6 +24,7 @@ type sharedConn struct {
 
 	// The pool's lock guards these. conn is set once.
 	conn     *Conn
+	line     line
 	users    int // callers that hold it, and responses that are still to be read
 	lastUsed time.Time
 
@@ -33,8 +34,11 @@ type sharedConn struct {
 }
 
 // newSharedConn returns a connection with one user. It keeps the values of ctx, and outlives it.
-func newSharedConn(ctx context.Context, p *connPool) *sharedConn {
-	s := &sharedConn{pool: p, users: 1, dialled: make(chan struct{}), inFlight: make(chan struct{}, maxSharedInFlight), turn: make(chan chan struct{}, 1)}
+func newSharedConn(ctx context.Context, p *connPool, l line) *sharedConn {
+	s := &sharedConn{
+		pool: p, line: l, users: 1, dialled: make(chan struct{}),
+		inFlight: make(chan struct{}, maxSharedInFlight), turn: make(chan chan struct{}, 1),
+	}
 	s.ctx, s.close = context.WithCancel(context.WithoutCancel(ctx))
 	forget := context.AfterFunc(p.ctx, s.close)
 	context.AfterFunc(s.ctx, func() { forget() })
@@ -89,6 +93,9 @@ func (s *sharedConn) request(ctx context.Context, req kmsg.Request, limit time.D
 	s.hold()
 	go func() {
 		err := s.exchange(frame, resp, limit)
+		if err == nil && throttled(resp) {
+			s.pool.setApart(s, clientIDOf(ctx))
+		}
 		<-s.inFlight
 		s.release()
 		done <- sharedResult{resp, err}
@@ -102,6 +109,15 @@ func (s *sharedConn) request(ctx context.Context, req kmsg.Request, limit time.D
 	case <-ctx.Done():
 		return nil, noResponse(req.Key(), ctx.Err())
 	}
+}
+
+func throttled(resp kmsg.Response) bool {
+	response, ok := resp.(kmsg.ThrottleResponse)
+	if !ok {
+		return false
+	}
+	millis, _ := response.Throttle()
+	return millis > 0
 }
 
 func (s *sharedConn) exchange(frame []byte, resp kmsg.Response, limit time.Duration) error {
