@@ -42,6 +42,8 @@ type Owner struct {
 	principal string
 
 	lanes map[laneKey]*lane
+	// stamped holds the keys of the stamped lanes, in a repeatable order.
+	stamped []laneKey
 	// active holds every lane that is not idle, and some that have become so, in a repeatable order.
 	active   []*lane
 	deferred []*delivery.DeferredResponse
@@ -129,6 +131,9 @@ func (o *Owner) lane(key laneKey) *lane {
 	if l := o.lanes[key]; l != nil {
 		return l
 	}
+	if l := o.takeOver(key); l != nil {
+		return l
+	}
 	if len(o.lanes) >= maxLanes {
 		o.forgetIdle(o.host.Now())
 		if len(o.lanes) >= maxLanes {
@@ -137,7 +142,32 @@ func (o *Owner) lane(key laneKey) *lane {
 	}
 	l := &lane{Lane: o.newLane(key), used: o.host.Now()}
 	o.lanes[key] = l
+	if key.stamped {
+		o.stamped = append(o.stamped, key)
+	}
 	return l
+}
+
+// takeOver gives a client ID that has no stamped lane the one that has been unused for longest, if any is idle. Some
+// clients take a new ID for each connection. With a lane each they would wait for a producer ID, which the broker then keeps for a day.
+func (o *Owner) takeOver(key laneKey) *lane {
+	if !key.stamped {
+		return nil
+	}
+	var spare *lane
+	var place *laneKey
+	for i, other := range o.stamped {
+		l := o.lanes[other]
+		other.client = key.client
+		if other == key && l.Idle() && (spare == nil || l.used.Before(spare.used)) {
+			spare, place = l, &o.stamped[i]
+		}
+	}
+	if spare != nil {
+		delete(o.lanes, *place)
+		o.lanes[key], *place = spare, key
+	}
+	return spare
 }
 
 func (o *Owner) newLane(key laneKey) *idempotency.Lane {
@@ -162,6 +192,7 @@ func (o *Owner) forgetIdle(unusedSince time.Time) {
 			delete(o.lanes, key)
 		}
 	}
+	o.stamped = slices.DeleteFunc(o.stamped, func(key laneKey) bool { return o.lanes[key] == nil })
 }
 
 // Sweep forgets what has long been unused, and reports whether nothing at all is left.

@@ -176,7 +176,7 @@ func (c *simClient) submit(b *clientBatch, answer *delivery.Outcome) {
 	}
 	b.rule, b.forgettings = rule, w.forgettings
 	s := &delivery.Submission{
-		Batch: batch, Principal: w.sender, Rule: rule, Acks: -1,
+		Batch: batch, Client: strconv.Itoa(c.number % 3), Principal: w.sender, Rule: rule, Acks: -1,
 		Arrived: w.now, LeaveBy: w.now.Add(rule.Retry.Deadline + 300*time.Millisecond), RespondBy: w.now.Add(rule.Retry.Deadline + 500*time.Millisecond),
 	}
 	if c.unheard {

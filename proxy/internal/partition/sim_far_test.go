@@ -113,6 +113,22 @@ func TestClientsWhoseBatchesCannotBeMergedDoNotWaitForEachOther(t *testing.T) {
 	}
 }
 
+func TestClientIDsThatComeAndGoShareAProducerID(t *testing.T) {
+	s := newFarScenario(t)
+	before := s.w.broker.nextID
+	for i := range 20 {
+		c := &farClient{scenario: s, id: strconv.Itoa(i)}
+		c.run(1, 1)
+		s.w.pass(time.Second)
+		if i > 0 {
+			c.check(t, farRoundTrip)
+		}
+	}
+	if taken := s.w.broker.nextID - before; taken != 1 {
+		t.Errorf("they took %d producer IDs, want 1", taken)
+	}
+}
+
 func TestUnderDedupeAConfirmationSharesTheNextSyncAndHoldsUpNobody(t *testing.T) {
 	c := &farClient{scenario: newFarScenario(t), dedupe: true}
 	c.w.rule.Dedupe = &policy.Dedupe{Window: time.Hour}
