@@ -41,5 +41,5 @@ func (u Usage) CheckShare(share Share, held int64) error {
 		return nil
 	}
 	return fmt.Errorf("%w for topic %s, which holds %d bytes: %d of %d are used, and the rest is kept for other topics; "+
-		"replay or purge dead letters, or raise store.max_bytes and the room on its disk", ErrFull, share.Topic, held, u.Used, u.Limit)
+		"replay or purge dead letters, or raise store.max_bytes and the room on its disk or in Redis", ErrFull, share.Topic, held, u.Used, u.Limit)
 }

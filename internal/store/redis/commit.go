@@ -202,8 +202,9 @@ func (s *Store) resultOf(outcome any, r *request) error {
 		}
 		return store.ErrFull
 	case "share":
-		usage := store.Usage{Limit: s.cfg.MaxBytes}
+		var usage store.Usage
 		usage.Used, _ = parts[1].(int64)
+		usage.Limit, _ = parts[4].(int64)
 		topic, _ := parts[2].(string)
 		held, _ := parts[3].(int64)
 		return cmp.Or(usage.CheckShare(store.Share{Topic: topic}, held), store.ErrFull)

@@ -25,6 +25,7 @@ type durability struct {
 	replicas replicaCount
 	uptime   time.Duration
 	run      string // differs for each server, and each start of one
+	capped   bool   // the server has a maxmemory, and nothing that it could evict to stay below it
 }
 
 // serverInfo holds the fields of INFO, and the settings that CONFIG GET showed. A server may withhold either.
@@ -93,6 +94,18 @@ func (info serverInfo) hasWaitAOF() bool {
 	return major > 7 || major == 7 && minor >= 2
 }
 
+func (info serverInfo) capped() bool {
+	if limit := info["maxmemory"]; limit == "" || limit == "0" {
+		return false
+	}
+	for name, keys := range info {
+		if strings.HasPrefix(name, "db") && strings.HasPrefix(keys, "keys=") && !strings.Contains(keys, ",expires=0,") {
+			return info["maxmemory_policy"] == "noeviction"
+		}
+	}
+	return true
+}
+
 // volatility says how a crash could lose a commit that the server has confirmed, and the remedy. It is "" if none could.
 func (info serverInfo) volatility() string {
 	switch fsync := info["appendfsync"]; {
@@ -113,7 +126,7 @@ func (info serverInfo) volatility() string {
 }
 
 func (s *Store) durabilityOf(info serverInfo, replicas replicaCount) durability {
-	d := durability{replicas: replicas, run: info["run_id"], uptime: math.MaxInt64}
+	d := durability{replicas: replicas, run: info["run_id"], uptime: math.MaxInt64, capped: info.capped()}
 	if seconds, err := strconv.Atoi(info["uptime_in_seconds"]); err == nil {
 		d.uptime = time.Duration(seconds) * time.Second
 	}

@@ -100,13 +100,15 @@ func (t *tripwire) MarshalBinary() ([]byte, error) {
 
 // send sends a round once, and waits for its confirmation.
 func (s *Store) send(r *round) (reply roundReply, inDoubt bool, err error) {
-	awaited, obstacle := s.unconfirmed.waitsFor(r, s.durability.Load())
+	d := s.durability.Load()
+	awaited, obstacle := s.unconfirmed.waitsFor(r, d)
+	capped := d != nil && d.capped && !r.repeated
 	limit, unsafe, follows := s.cfg.MaxBytes, obstacle != nil, s.unconfirmed.last()
 	if r.repeated {
 		limit, unsafe, follows = math.MaxInt64, false, 0
 	}
 	session := &tripwire{value: s.session}
-	args := []any{session, r.number, r.grant.owner, r.grant.token, limit, unsafe, store.EntryOverhead, store.ClaimCost, follows, s.lastFormat.Load()}
+	args := []any{session, r.number, r.grant.owner, r.grant.token, limit, unsafe, store.EntryOverhead, store.ClaimCost, follows, s.lastFormat.Load(), capped}
 	timeout := s.timeout
 	for _, request := range r.requests {
 		args = append(args, request.args.list...)

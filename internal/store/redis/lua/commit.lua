@@ -5,7 +5,8 @@ local session, round, owner, token = ARGV[1], tonumber(ARGV[2]), ARGV[3], ARGV[4
 local limit, unsafe, entry_overhead, claim_cost = tonumber(ARGV[5]), ARGV[6] == '1', tonumber(ARGV[7]), tonumber(ARGV[8])
 local follows = tonumber(ARGV[9]) -- an unconfirmed round of the session, which must be here first
 local format_if_empty = ARGV[10]
-local cursor = 10
+local capped = ARGV[11] == '1' -- maxmemory may leave less room than the limit
+local cursor = 11
 local function take()
   cursor = cursor + 1
   return ARGV[cursor]
@@ -74,6 +75,22 @@ local function held_by(share)
     end
   end
   return shares[share] or 0
+end
+
+local shared_room -- what the shares divide; nil until it is needed
+
+-- room_for_shares is the limit, or less if Redis would reach its maxmemory first. total is what the store uses.
+local function room_for_shares(total)
+  if shared_room then return shared_room end
+  shared_room = limit
+  local info = capped and redis.pcall('INFO', 'memory')
+  if type(info) ~= 'string' then return shared_room end
+  local function bytes(field) return tonumber(string.match(info, '\n' .. field .. ':(%d+)')) or 0 end
+  if bytes('maxmemory') > 0 then
+    local free = bytes('maxmemory') - bytes('used_memory') + bytes('mem_not_counted_for_evict')
+    shared_room = math.min(limit, total + math.max(free, 0))
+  end
+  return shared_room
 end
 
 local function get_box(id)
@@ -304,9 +321,10 @@ local function refusal(tx)
     if out_of_memory then return { 'memory' } end
     local total = used + claim_cost * call('ZCOUNT', CLAIMS, now + 1, '+inf')
     if total + tx.cost > limit or tx.bad > 0 and bad + tx.bad > math.floor(limit / 2) then return { 'full', total, bad } end
-    if total + tx.cost <= limit - math.floor(limit / SHARE_DIVISOR) then return end -- store.Usage.Crowded, then CheckShare
+    local room = room_for_shares(total)
+    if total + tx.cost <= room - math.floor(room / SHARE_DIVISOR) then return end -- store.Usage.Crowded, then CheckShare
     for _, share in ipairs(tx.shares) do
-      if held_by(share) > (limit - total) / SHARE_DIVISOR then return { 'share', total, string.sub(share, 2), held_by(share) } end
+      if held_by(share) > math.max(room - total, 0) / SHARE_DIVISOR then return { 'share', total, string.sub(share, 2), held_by(share), room } end
     end
   end
 end
