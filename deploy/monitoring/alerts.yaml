@@ -42,6 +42,15 @@ groups:
           summary: A sidecar cannot reach the cluster.
           runbook: docs/run/operations.md#weirclusterunreachable
 
+      # A sidecar remembers a broker that was removed for good, so this looks only at those that were up within a day.
+      - alert: WeirBrokerUnreachable
+        expr: weir_upstream_broker_up == 0 and max_over_time(weir_upstream_broker_up[1d]) == 1 and ignoring (broker) weir_upstream_up == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A broker has been down, or out of a sidecar's reach, for 10 minutes.
+          runbook: docs/run/operations.md#weirbrokerunreachable
+
       - alert: WeirOtherCluster
         expr: weir_upstream_other_cluster_addresses > 0
         for: 1m

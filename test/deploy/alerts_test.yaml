@@ -69,6 +69,30 @@ tests:
         exp_samples: [{labels: '{alertname="WeirClusterUnreachable"}', value: 1}]
   - interval: 1m
     input_series:
+      - {series: 'weir_upstream_broker_up{broker="1"}', values: 1x4 0x15}
+      - {series: 'weir_upstream_up', values: 1x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="WeirBrokerUnreachable"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'weir_upstream_broker_up{broker="1"}', values: 1x4 0x15}
+      - {series: 'weir_upstream_up', values: 1x4 0x15}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="WeirClusterUnreachable"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'weir_upstream_broker_up{broker="1"}', values: 0x20}
+      - {series: 'weir_upstream_up', values: 1x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: []
+  - interval: 1m
+    input_series:
       - {series: 'weir_upstream_other_cluster_addresses', values: 1x20}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
