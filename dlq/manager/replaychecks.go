@@ -19,6 +19,9 @@ import (
 // dryRunPatience is how long a dry run waits for a cluster that does not respond.
 const dryRunPatience = 3 * time.Second
 
+// returnPatience is how long the sidecar may take to see that the cluster is back. Until then it repeats its last error.
+const returnPatience = 2 * time.Second
+
 // missingTopicPatience lets the brokers learn of a topic that has just been made. A deleted one must not hold up the others.
 const missingTopicPatience = time.Second
 
@@ -100,7 +103,7 @@ func (c *replayChecks) learn(ctx context.Context, names []string) error {
 func (c *replayChecks) describe(ctx context.Context, name string, missingUntil time.Time) (facts TopicFacts, err error) {
 	patience := c.patience
 	if c.options.ToTopic != "" {
-		patience = 0 // a name that is mistyped, or a source that is gone, is not worth a wait
+		patience = min(patience, returnPatience) // a name that is mistyped, or a source that is gone, is not worth more
 	}
 	var missing error
 	err = retry(ctx, patience, func() (err error) {
