@@ -304,6 +304,9 @@ func TestIdentityDeadLettersAreReadAndReplayedAsTheirPrincipal(t *testing.T) {
 	t.Parallel()
 	s := startACLScene(t)
 	s.allow("bob", kadm.OpWrite)
+	elsewhere := *s // keeps bob's right to producer IDs, without which his replay would wait out its time-out
+	elsewhere.topic = "elsewhere"
+	elsewhere.allow("bob", kadm.OpWrite)
 	sidecar := s.sidecar(harness.SidecarOptions{Upstream: asClient, Rule: "on_exhausted: dead_letter"})
 	ann, bob := s.dial(sidecar, "ann"), s.dial(sidecar, "bob")
 	s.relay.Down()

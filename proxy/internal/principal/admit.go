@@ -313,7 +313,7 @@ func (r *Registry) welcome(ctx context.Context, p *principal, byCluster bool) {
 	brief, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	if p.cluster().Health() != nil { // for want of this secret, and its client must not be taken to be in an outage
-		_, _ = p.cluster().Metadata(ctx, &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}})
+		_, _ = p.cluster().Metadata(brief, &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}})
 	}
 	select {
 	case <-saved:
