@@ -4,7 +4,6 @@ import (
 	"context"
 	"net"
 	"strings"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -17,12 +16,11 @@ import (
 // It stays ready whatever becomes of the cluster, and during the grace period, or its service would go down with it.
 func (s *Sidecar) serveAdmin(ctx context.Context) error {
 	records := s.newDLQManager("")
-	started := time.Now()
 	probes := httpapi.Options{Ready: func() error { return nil }, Logger: s.log}
 	metrics := prometheus.Gatherers{s.registry, s.serverMetrics}
 	api, err := admin.New(admin.Options{
 		Options: probes, Access: s.cfg.AdminAccess, DLQ: records, Policies: s.reloader.Policies(), Metrics: metrics,
-		Status: func() admin.Status { return s.status(started) },
+		Status: s.status,
 	})
 	if err != nil {
 		return &ConfigError{err}
@@ -31,6 +29,7 @@ func (s *Sidecar) serveAdmin(ctx context.Context) error {
 	api.HandleFailures(s.server.ReportFailure)
 	api.HandleStoreFormat(s.store)
 	api.HandleStoreKeys(s.store)
+	api.HandleFailover(s.newFailover(ctx, records), records)
 	if own := s.options.OwnBrokers; own != nil {
 		for pattern, handler := range own.Routes {
 			needs := admin.Operator

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -62,6 +63,7 @@ type Sidecar struct {
 	serverMetrics *prometheus.Registry
 	undo          []func() // run in reverse at the end
 	stopping      sync.Once
+	began         time.Time
 
 	// What weir dev does differently.
 	fallback *policy.Set
@@ -100,7 +102,7 @@ func (s *Sidecar) Addr() string { return s.clients.Addr().String() }
 func (s *Sidecar) AdminAddr() string { return s.admin.Addr().String() }
 
 func newSidecar(cfg *config.Config, log *slog.Logger) *Sidecar {
-	return &Sidecar{cfg: new(*cfg), log: log, registry: httpapi.NewRegistry(), serverMetrics: prometheus.NewRegistry()}
+	return &Sidecar{cfg: new(*cfg), log: log, began: time.Now(), registry: httpapi.NewRegistry(), serverMetrics: prometheus.NewRegistry()}
 }
 
 func (s *Sidecar) atEnd(f func()) { s.undo = append(s.undo, f) }
@@ -228,7 +230,8 @@ func (s *Sidecar) startServer(ctx context.Context) (err error) {
 	})
 	s.server, err = server.New(server.Options{
 		Config: s.cfg, Listener: s.clients, Cluster: s.cluster, Store: s.store, Announcer: announcer, Policies: s.reloader.Policies(),
-		Standby: s.standby, Principals: s.principals, Replays: s.replays, TLS: s.security.tls, SASL: s.security.sasl, Logger: s.log, Metrics: s.serverMetrics,
+		Standby: s.standby, OnHeld: s.announceHeld,
+		Principals: s.principals, Replays: s.replays, TLS: s.security.tls, SASL: s.security.sasl, Logger: s.log, Metrics: s.serverMetrics,
 	})
 	if err != nil {
 		return err

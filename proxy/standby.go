@@ -100,5 +100,6 @@ func (s *Sidecar) checkFormatForStandby(ctx context.Context) error {
 
 // startFailover has the sidecar tell the fleet how it is getting on. It needs the server started.
 func (s *Sidecar) startFailover() {
-	s.standby.StartReports(standby.Custody{Settled: s.server.Settled, InDoubt: s.recordsInDoubt})
+	held := func() int64 { return int64(len(s.heldConsumers())) }
+	s.standby.StartReports(standby.Custody{Settled: s.server.Settled, InDoubt: s.recordsInDoubt, Held: held})
 }

@@ -2,14 +2,13 @@ package proxy
 
 import (
 	"strings"
-	"time"
 
 	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/proxy/internal/admin"
 )
 
-func (s *Sidecar) status(started time.Time) admin.Status {
-	status := admin.Status{Started: started, Records: s.recordCounts(), Cluster: clusterStatus(s.cluster), Breakers: []admin.Breaker{}}
+func (s *Sidecar) status() admin.Status {
+	status := admin.Status{Started: s.began, Records: s.recordCounts(), Cluster: clusterStatus(s.active()), Breakers: []admin.Breaker{}}
 	for _, p := range s.server.Status() {
 		if p.Breaker != "closed" {
 			status.Breakers = append(status.Breakers, admin.Breaker{
@@ -18,7 +17,8 @@ func (s *Sidecar) status(started time.Time) admin.Status {
 		}
 	}
 	status.CustodyRefused = s.custodyRefusal()
-	status.Partitions = s.cluster.ActivePartitions()
+	status.Partitions = s.active().ActivePartitions()
+	status.HasStandby = s.standby != nil
 	return status
 }
 

@@ -35,7 +35,7 @@ groups:
           runbook: docs/run/operations.md#weirbreakeropen
 
       - alert: WeirClusterUnreachable
-        expr: weir_upstream_up == 0
+        expr: (weir_upstream_up == 0 unless ignoring (cluster) weir_failover_active{cluster="standby"} == 1) or (weir_failover_cluster_up{cluster="standby"} == 0 and weir_failover_active == 1)
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -58,6 +58,45 @@ groups:
         annotations:
           summary: An address in a sidecar's upstream.brokers belongs to another cluster.
           runbook: docs/run/operations.md#weirothercluster
+
+      - alert: WeirStandbyActive
+        expr: max by (fleet, by, planned) (weir_failover_decision) % 2 == 1
+        labels: {severity: warning}
+        annotations:
+          summary: A fleet uses its standby cluster.
+          runbook: docs/run/operations.md#weirstandbyactive
+
+      - alert: WeirFailoverSplit
+        expr: weir_failover_decision < on (fleet) group_left max by (fleet) (weir_failover_decision)
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A sidecar has not followed its fleet's decision.
+          runbook: docs/run/operations.md#weirfailoversplit
+
+      - alert: WeirFailoverClusterUnreachable
+        expr: weir_failover_cluster_up == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A sidecar cannot read the decisions on one of its two clusters.
+          runbook: docs/run/operations.md#weirfailoverclusterunreachable
+
+      - alert: WeirFailoverInDoubt
+        expr: weir_failover_in_doubt_records > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A switch has left records in doubt.
+          runbook: docs/run/operations.md#weirfailoverindoubt
+
+      - alert: WeirConsumersHeld
+        expr: weir_failover_held_consumers > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Consumers are held after a switch, and get no records.
+          runbook: docs/run/operations.md#weirconsumersheld
 
       - alert: WeirPoisonRecord
         expr: sum by (team) ((weir_poison_records_total unless weir_poison_records_total offset 10m) or increase(weir_poison_records_total[10m])) > 0 or sum by (group, topic) (weir_consumer_stuck_partitions) > 0

@@ -192,3 +192,51 @@ tests:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 20m
         exp_samples: []
+  - interval: 1m
+    input_series:
+      - {series: 'weir_failover_decision{fleet="a", instance="1"}', values: 2x20}
+      - {series: 'weir_failover_decision{fleet="a", instance="2"}', values: 2x20}
+      - {series: 'weir_failover_decision{fleet="b", instance="3"}', values: 0x20}
+      - {series: 'weir_failover_cluster_up', values: 1x20}
+      - {series: 'weir_failover_in_doubt_records', values: 0x20}
+      - {series: 'weir_failover_held_consumers', values: 0x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: []
+  - interval: 1m
+    input_series:
+      - {series: 'weir_failover_decision{fleet="a", instance="1"}', values: 1x20}
+      - {series: 'weir_failover_decision{fleet="a", instance="2"}', values: 0x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="WeirStandbyActive"}', value: 1}, {labels: '{alertname="WeirFailoverSplit"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'weir_failover_in_doubt_records', values: 3x20}
+      - {series: 'weir_failover_held_consumers', values: 1x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="WeirFailoverInDoubt"}', value: 1}, {labels: '{alertname="WeirConsumersHeld"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'weir_failover_active{cluster="standby"}', values: 1x20}
+      - {series: 'weir_failover_active{cluster="primary"}', values: 0x20}
+      - {series: 'weir_upstream_up', values: 0x20}
+      - {series: 'weir_failover_cluster_up{cluster="primary"}', values: 0x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="WeirFailoverClusterUnreachable"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'weir_failover_active{cluster="standby"}', values: 1x20}
+      - {series: 'weir_failover_active{cluster="primary"}', values: 0x20}
+      - {series: 'weir_upstream_up', values: 1x20}
+      - {series: 'weir_failover_cluster_up{cluster="standby"}', values: 0x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="WeirFailoverClusterUnreachable"}', value: 1}, {labels: '{alertname="WeirClusterUnreachable"}', value: 1}]

@@ -15,6 +15,7 @@ const (
 	Lost          Flaw = "an acknowledged record is lost"
 	Vanished      Flaw = "a record in custody is in neither the topic nor the store"
 	Duplicate     Flaw = "a record is in the log twice"
+	OnBoth        Flaw = "a record was written to both clusters"
 	Unsent        Flaw = "a record that nobody sent"
 	FailedWritten Flaw = "a record that failed for good is in the log"
 	Forked        Flaw = "an offset has two values"
@@ -163,7 +164,9 @@ func (c *checker) checkWrites() {
 		all := c.identified[send.MessageID]
 		if !w.was(Resent) {
 			for _, e := range w.logged {
-				if all.written {
+				if first := w.logged[0]; first.Cluster != e.Cluster {
+					c.report(OnBoth, e, "it is on the %s and on the %s", first.Cluster, e.Cluster)
+				} else if all.written {
 					c.report(Duplicate, e, "it is at offset %d too", all.first)
 				} else {
 					all.written, all.first = true, e.Offset
@@ -221,7 +224,8 @@ func (c *checker) judge(a absence) {
 func (c *checker) checkSightings() {
 	type place struct {
 		partition
-		offset int64
+		cluster string
+		offset  int64
 	}
 	holders := map[place]string{}
 	for i := range c.events {
@@ -237,7 +241,10 @@ func (c *checker) checkSightings() {
 		if e.Kind == Stored || e.Kind != Logged && w.was(Erased) {
 			continue
 		}
-		at := place{w.send.partition(), e.Offset}
+		at := place{w.send.partition(), e.Cluster, e.Offset}
+		if e.Kind != Logged && len(w.logged) > 0 { // clients do not see which cluster an offset is of
+			at.cluster = w.logged[0].Cluster
+		}
 		if holder, known := holders[at]; known && holder != e.Value {
 			c.report(Forked, e, "it also held %q", holder)
 		}
@@ -256,16 +263,18 @@ func (c *checker) checkSightings() {
 // checkOrder leaves out writes that were not acknowledged, since a late request may land at any time.
 func (c *checker) checkOrder() {
 	for _, log := range c.logs {
-		latest := map[string]*write{}
+		type stream struct{ actor, cluster string }
+		latest := map[stream]*write{}
 		for _, e := range log {
 			w := c.writes[e.Value]
 			if w.send == nil || w.ack == nil || w.was(Buried, Erased, Resent) || e != w.logged[0] {
 				continue
 			}
-			if before := latest[w.send.Actor]; before != nil && before.order > w.order {
+			from := stream{w.send.Actor, e.Cluster}
+			if before := latest[from]; before != nil && before.order > w.order {
 				c.report(Reordered, e, "%s sent it before %q", w.send.Actor, before.send.Value)
 			}
-			latest[w.send.Actor] = w
+			latest[from] = w
 		}
 	}
 }

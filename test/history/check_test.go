@@ -19,6 +19,8 @@ func parse(script string) (events []Event) {
 				e.Actor = value
 			case name == "in":
 				e.Partition = int32(value[0] - '0')
+			case name == "on":
+				e.Cluster = value
 			case name == "txn":
 				e.Txn = value
 			case name == "id":
@@ -40,6 +42,10 @@ func parse(script string) (events []Event) {
 func TestCheck(t *testing.T) {
 	const two = "send a; send b; ack a 0; ack b 1; logged a 0; logged b 1"
 	for script, want := range map[string][]Flaw{
+		"send a; send b; ack a 5; ack b 0; logged a 5 on=primary; logged b 0 on=standby": nil,
+		"send a; send b; ack a 0; ack b 0; logged a 0 on=primary; logged b 0 on=standby": nil,
+		"send a; ack a -5; logged a 0 on=primary; logged a 7 on=standby":                 {OnBoth},
+
 		two + "; assign; read a 0; read b 1; offer 2; accept 2; resting 2":      nil,
 		"send a; send b; fail b; send c; ack c -5; stored c":                    nil,
 		"send a; send b; ack a -5; ack b 0; buried a; logged b 0; logged a 1":   nil,

@@ -59,17 +59,19 @@ const (
 
 // Event is one line of a history.
 type Event struct {
-	At        time.Duration `json:"at"` // since the history began
-	Kind      Kind          `json:"kind"`
-	Actor     string        `json:"actor,omitempty"`
-	Group     string        `json:"group,omitempty"`
-	Txn       string        `json:"txn,omitempty"`
-	Topic     string        `json:"topic,omitempty"`
-	Partition int32         `json:"partition,omitempty"`
-	Offset    int64         `json:"offset,omitempty"`
-	Value     string        `json:"value,omitempty"`
-	MessageID string        `json:"message_id,omitempty"`
-	Error     string        `json:"error,omitempty"`
+	At    time.Duration `json:"at"` // since the history began
+	Kind  Kind          `json:"kind"`
+	Actor string        `json:"actor,omitempty"`
+	Group string        `json:"group,omitempty"`
+	Txn   string        `json:"txn,omitempty"`
+	// Cluster says where a Logged value is, if there are two. A mirror's copies are not recorded, so each value belongs in one.
+	Cluster   string `json:"cluster,omitempty"`
+	Topic     string `json:"topic,omitempty"`
+	Partition int32  `json:"partition,omitempty"`
+	Offset    int64  `json:"offset,omitempty"`
+	Value     string `json:"value,omitempty"`
+	MessageID string `json:"message_id,omitempty"`
+	Error     string `json:"error,omitempty"`
 }
 
 // Write writes events as JSON Lines.

@@ -164,8 +164,8 @@ func (r *Recorder) Check() (earliest []Breach, total int, err error) {
 }
 
 // texts lists the fields of text that a block holds. The topic is the same throughout a block.
-func (e *Event) texts() [7]*string {
-	return [...]*string{(*string)(&e.Kind), &e.Actor, &e.Group, &e.Txn, &e.Value, &e.MessageID, &e.Error}
+func (e *Event) texts() [8]*string {
+	return [...]*string{(*string)(&e.Kind), &e.Actor, &e.Group, &e.Txn, &e.Cluster, &e.Value, &e.MessageID, &e.Error}
 }
 
 // appendEvent writes the time in microseconds, the offset, and each text after its length.

@@ -11,6 +11,8 @@ type Status struct {
 	Role    string        `json:"role"` // of the caller: reader or operator
 	Records RecordCounts  `json:"records"`
 	Cluster ClusterStatus `json:"cluster"`
+	// HasStandby says that Cluster is the active one of two.
+	HasStandby bool `json:"has_standby,omitempty"`
 	// CustodyRefused says why the store takes no new records, and the remedy.
 	CustodyRefused string `json:"custody_refused,omitempty"`
 	// Breakers lists those that are not closed, and Partitions counts all that the sidecar writes to.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/weirmq/weir/dlq"
+	"github.com/weirmq/weir/internal/httpapi"
 	"github.com/weirmq/weir/internal/store"
 )
 
@@ -19,7 +20,7 @@ const (
 // Event is one item of a webhook's call. It holds no record's key, headers or value.
 type Event struct {
 	Kind  string    `json:"kind"`
-	Topic string    `json:"topic"`
+	Topic string    `json:"topic,omitempty"`
 	Time  time.Time `json:"time"`
 
 	// Dead letters with one topic and reason are summed up. Time, Error and FirstID are the first one's.
@@ -32,6 +33,11 @@ type Event struct {
 	Group     string `json:"group,omitempty"`
 	Partition *int32 `json:"partition,omitempty"`
 	Offset    *int64 `json:"offset,omitempty"`
+
+	// These are about a failover.
+	Decision *httpapi.Decision `json:"decision,omitempty"`
+	Sidecar  string            `json:"sidecar,omitempty"`
+	Absent   string            `json:"absent,omitempty"`
 }
 
 func deadLetterEvent(m *store.Meta) Event {

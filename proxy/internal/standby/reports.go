@@ -34,14 +34,16 @@ type Report struct {
 	SettledAt time.Time `json:"settled_at,omitzero"`
 	// InDoubt counts the records that a switch has left in doubt.
 	InDoubt int64 `json:"in_doubt,omitempty"`
+	// Held counts the consumers that wait for an operator.
+	Held    int64 `json:"held,omitempty"`
 	Stopped bool  `json:"stopped,omitempty"`
 }
 
-// Custody is the sidecar's writes, as its reports describe them. Neither function does I/O.
+// Custody is the sidecar's writes, as its reports describe them. No function does I/O.
 type Custody struct {
 	// Settled reports whether the hold has taken effect: no write is on its way to the active cluster, or in doubt there.
-	Settled func() bool
-	InDoubt func() int64
+	Settled       func() bool
+	InDoubt, Held func() int64
 }
 
 // StartReports has the sidecar report to both clusters from now on.
@@ -66,7 +68,8 @@ func (s *Switch) keepLocal(custody Custody) {
 	for {
 		state, last, poll := s.State(), s.Local(), doubtPoll
 		now := last
-		now.Number, now.InDoubt, now.Settled = state.Number, custody.InDoubt(), ""
+		now.Number, now.Settled = state.Number, ""
+		now.InDoubt, now.Held = custody.InDoubt(), custody.Held()
 		if state.Hold != nil {
 			poll = settlePoll
 			if custody.Settled() && s.State().Held.Equal(state.Held) {

@@ -12,6 +12,7 @@ import (
 	"github.com/weirmq/weir/cmd/weir/internal/cli/ui"
 	"github.com/weirmq/weir/cmd/weir/internal/doctor"
 	"github.com/weirmq/weir/config"
+	"github.com/weirmq/weir/internal/httpapi"
 )
 
 func doctorCommand() *cobra.Command {
@@ -23,7 +24,7 @@ func doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check a sidecar's set-up, and say how to mend each finding",
-		Long: "Check the ports, every broker, TLS and credentials, permissions, the store, and the policies against the topics.\n" +
+		Long: "Check the ports, every broker, TLS and credentials, permissions, the store, the policies against the topics, and any standby.\n" +
 			"Run it where the sidecar runs, as the same user. It changes nothing, and exits with status 1 if a check fails.",
 		Example: "  weir doctor\n  weir doctor --group ledger --transactional-id checkout-1\n  weir doctor --config /etc/weir/proxy.yaml --strict",
 		Args:    cobra.NoArgs,
@@ -39,7 +40,7 @@ func doctorCommand() *cobra.Command {
 				return ui.UsageError{Err: err}
 			}
 			findings := doctor.Examine(cmd.Context(), cfg, options)
-			show := printFindings
+			show := printFindings[doctor.Finding]
 			if asJSON {
 				show = ui.PrintJSON[[]doctor.Finding]
 			}
@@ -67,9 +68,10 @@ func doctorCommand() *cobra.Command {
 	return cmd
 }
 
-func printFindings(w io.Writer, findings []doctor.Finding) error {
+func printFindings[F doctor.Finding | httpapi.Finding](w io.Writer, findings []F) error {
 	var out strings.Builder
-	for _, f := range findings {
+	for _, finding := range findings {
+		f := httpapi.Finding(finding)
 		fmt.Fprintf(&out, "%-5s %s: %s\n", f.Verdict, ui.Printable(f.Check), strings.ReplaceAll(ui.PrintableLines(f.Found), "\n", "\n      "))
 		if f.Mend != "" {
 			fmt.Fprintf(&out, "      mend: %s\n", ui.Printable(f.Mend))

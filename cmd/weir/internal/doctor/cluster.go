@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
@@ -53,7 +54,9 @@ func (d *doctor) cluster(ctx context.Context, options upstream.Options, set *pol
 	if set.FirstRule(func(r *policy.Rule) bool { return r.Mode == policy.Enforce }) != nil {
 		d.findings = append(d.findings, d.examineProducerIDs(ctx, cluster))
 	}
-	topics := slices.DeleteFunc(metadata.Topics, func(t kmsg.MetadataResponseTopic) bool { return t.IsInternal || t.Topic == nil })
+	topics := slices.DeleteFunc(metadata.Topics, func(t kmsg.MetadataResponseTopic) bool {
+		return t.IsInternal || t.Topic == nil || strings.HasPrefix(*t.Topic, "__weir_failover")
+	})
 	d.inParallel(len(topics), func(i int) []Finding { return d.examineTopic(ctx, cluster, set, topics[i]) })
 	unlisted := unlistedTopics(d.Topics, set, topics)
 	d.inParallel(len(unlisted), func(i int) []Finding { return d.examineUnlistedTopic(ctx, cluster, unlisted[i]) })

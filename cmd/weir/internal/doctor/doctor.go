@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weirmq/weir/config"
+	"github.com/weirmq/weir/internal/httpapi"
 	"github.com/weirmq/weir/internal/kafka/auth"
 	"github.com/weirmq/weir/internal/store/bolt"
 	"github.com/weirmq/weir/internal/store/redis"
@@ -22,22 +23,17 @@ import (
 )
 
 // Verdict grades a Finding.
-type Verdict string
+type Verdict = httpapi.Verdict
 
 // The verdicts.
 const (
-	Fine    Verdict = "ok"
-	Warning Verdict = "warn" // the sidecar works, and promises less than it could
-	Failure Verdict = "fail" // the sidecar would not start, or would refuse writes
+	Fine    = httpapi.Fine
+	Warning = httpapi.Warning // the sidecar works, and promises less than it could
+	Failure = httpapi.Failure // the sidecar would not start, or would refuse writes
 )
 
 // Finding is the outcome of one check of a set-up.
-type Finding struct {
-	Verdict Verdict `json:"verdict"`
-	Check   string  `json:"check"`
-	Found   string  `json:"found"`
-	Mend    string  `json:"mend,omitempty"`
-}
+type Finding httpapi.Finding
 
 // Options say what the configuration does not.
 type Options struct {
@@ -82,6 +78,11 @@ func Examine(ctx context.Context, cfg *config.Config, options Options) []Finding
 	d.credentials(err)
 	if err == nil {
 		d.cluster(ctx, credentials, set)
+	}
+	if cfg.Upstream.Standby != nil {
+		for _, f := range proxy.CheckFailover(ctx, cfg, set) {
+			d.findings = append(d.findings, Finding(f))
+		}
 	}
 	return d.findings
 }

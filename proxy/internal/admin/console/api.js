@@ -45,6 +45,7 @@
  * @property {{topic: string, partition: number, state: string, error: string}[]} breakers
  * @property {number} partitions
  * @property {string} [custody_refused]
+ * @property {boolean} [has_standby]
  */
 /** @typedef {{client_id: string, principal?: string, topic: string, team?: string, acks_asked: string, acks_got: string, idempotent: boolean, transactional: boolean, last_seen: string, records: number}} Client */
 /** @typedef {{source: string, settings: {key: string, value: string, origin: string}[]}} Rule */
@@ -96,6 +97,8 @@ export const records = query => get('dlq/records', query);
 export const record = id => get(`dlq/records/${encodeURIComponent(id)}`);
 /** @type {(query: URLSearchParams) => Promise<{entries: AuditEntry[]}>} */
 export const audit = query => get('dlq/audit', query);
+/** @type {() => Promise<import('./failover.js').Failover>} */
+export const failover = () => get('failover', undefined, 5);
 /** @type {() => Promise<Policy>} */
 export const policy = () => get('policy');
 /** @type {() => Promise<{clients: Client[] | null}>} */

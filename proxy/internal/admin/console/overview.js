@@ -1,6 +1,7 @@
 import * as api from './api.js';
 import {chart} from './chart.js';
 import {badge, box, card, clipped, element, empty, facts, link, messageOf, notice, refresh, span, table} from './dom.js';
+import {failover} from './failover.js';
 import {age, count, number, size} from './format.js';
 import {append, latest, series} from './monitor.js';
 
@@ -11,7 +12,7 @@ const maxRows = 50;
 export async function overview({onTick}) {
   const page = box('stack');
   const draw = async () => {
-    const [store, stats, clients] = await Promise.allSettled([api.store(), api.stats(), api.clients()]);
+    const [store, stats, clients, fleet] = await Promise.allSettled([api.store(), api.stats(), api.clients(), latest.status?.has_standby && api.failover()]);
     const status = latest.status;
     if (!status) return;
     refresh(page,
@@ -24,6 +25,7 @@ export async function overview({onTick}) {
         card('Store', status.custody_refused && notice('bad', status.custody_refused), ...valueOrNotice(store, usage), ...valueOrNotice(stats, deadLetters)),
         card('Cluster', ...cluster(status)),
         card('Breakers', ...breakers(status))),
+      status.has_standby && card('Failover', ...valueOrNotice(fleet, shown => shown ? failover(shown) : [])),
       card('Clients', ...valueOrNotice(clients, response => clientTable(response.clients ?? []))));
   };
   await draw();
