@@ -69,12 +69,13 @@ func (m *metrics) Describe(out chan<- *prometheus.Desc) {
 func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	breakers := map[string]float64{"open": 0, "half_open": 0}
 	var records, bytes int64
-	for _, s := range m.engine.Status() {
-		records, bytes = records+s.Backlog.Records, bytes+s.Backlog.Bytes
-		if s.Breaker != breakerClosed {
-			breakers[s.Breaker]++
+	m.engine.each(func(h *host) {
+		backlog := h.owner.Backlog()
+		records, bytes = records+backlog.Records, bytes+backlog.Bytes
+		if state := h.breaker.name(); state != breakerClosed {
+			breakers[state]++
 		}
-	}
+	})
 	for state, n := range breakers {
 		out <- prometheus.MustNewConstMetric(breakerDesc, prometheus.GaugeValue, n, state)
 	}
