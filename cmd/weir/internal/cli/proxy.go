@@ -67,6 +67,7 @@ func runSidecar(cmd *cobra.Command, run func(context.Context, proxy.Options) err
 	if err != nil {
 		return err
 	}
+	paceCollector()
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 	if cmd.Context().Err() != nil { // a signal came before this
