@@ -4,6 +4,7 @@ package outbox
 import (
 	"errors"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/weirmq/weir/idempotency/delivery"
@@ -41,6 +42,7 @@ const (
 //	in flight  its batch has been sent, and perhaps written (send.go)
 //	delivered  the broker has it, and the commit that removes it is still to come
 //
+// Under dedupe an entry is usually named by the very commit that stores it (arrivals.go).
 // A batch in doubt that owes no order to those ahead of it may go before its turn (early.go).
 // A batch that the broker refuses leaves a hole. Its entries lose their identity, or become dead letters (refusal.go).
 //
@@ -74,6 +76,8 @@ type Outbox struct {
 	touched bool          // somebody else may have removed entries that the window holds
 
 	reading, committing, searching, locating bool
+	// onlyConfirming says that the commit under way removes the oldest batches, whole, and changes nothing else.
+	onlyConfirming bool
 
 	failures    int
 	pausedUntil time.Time
@@ -87,6 +91,7 @@ type Outbox struct {
 	proof     delivery.Proof
 	packing   packing
 	early     early
+	arrivals  arrivals
 }
 
 // New returns the outbox of a partition for which the store holds backlog.
@@ -94,6 +99,7 @@ func New(host Host, backlog store.Backlog) *Outbox {
 	return &Outbox{
 		host: host, backlog: backlog, unread: backlog.Entries > 0,
 		flights: map[store.Identity]*delivery.Flight{}, early: early{tries: map[store.Identity]int{}},
+		arrivals: arrivals{others: 1},
 	}
 }
 
@@ -111,6 +117,9 @@ func (o *Outbox) Added(m *store.Meta) {
 	o.backlog.Live++
 	o.backlog.Records += int64(m.Records)
 	o.backlog.Bytes += int64(m.Bytes)
+	if !o.arrivals.isPending(m.Identity) {
+		o.arrivals.others++
+	}
 	o.unread = true
 	o.changes++
 }
@@ -121,8 +130,9 @@ func (o *Outbox) Changed(moved bool) {
 	o.unread = true
 	o.changes++
 	o.touched = true
+	o.arrivals.others++
 	if moved {
-		o.stale, o.bound = true, false
+		o.stale, o.bound, o.arrivals.moved = true, false, true
 		o.producers.Discard()
 		for _, flight := range o.flights {
 			flight.Inherited = true
@@ -153,7 +163,10 @@ func (o *Outbox) Step() {
 		return
 	}
 	o.locate(now)
-	if !o.committing && !o.abandonWindow(now) {
+	switch {
+	case o.onlyConfirming:
+		o.pack()
+	case !o.committing && !o.abandonWindow(now):
 		o.pack()
 		o.advance(now)
 	}
@@ -187,13 +200,16 @@ func (o *Outbox) flightOf(id store.Identity) *delivery.Flight {
 }
 
 func (o *Outbox) dropWindow() {
-	maps.DeleteFunc(o.flights, func(id store.Identity, _ *delivery.Flight) bool { return o.early.tries[id] == 0 })
+	maps.DeleteFunc(o.flights, func(id store.Identity, _ *delivery.Flight) bool {
+		return o.early.tries[id] == 0 && !slices.Contains(o.arrivals.unpacked, id)
+	})
 	for _, p := range o.batches {
 		o.flights[p.flight.Identity] = p.flight
 	}
 	o.batches, o.loaded, o.after, o.held = nil, nil, 0, 0
 	o.stale, o.touched, o.unread = false, false, true
 	o.window++
+	o.arrivals.others++
 }
 
 // read fills the window. While the partition fails, the oldest batch is enough.
@@ -203,7 +219,7 @@ func (o *Outbox) read() {
 		return
 	}
 	o.reading = true
-	changes, window := o.changes, o.window
+	changes, window, others := o.changes, o.window, o.arrivals.others
 	o.host.ReadOutbox(o.after, o.held, func(page store.OutboxPage, err error) {
 		o.reading = false
 		switch {
@@ -212,6 +228,9 @@ func (o *Outbox) read() {
 			o.pause()
 		case window == o.window:
 			o.take(page, changes == o.changes)
+			if len(page.Entries) == 0 || page.Backlog.Entries == o.heldEntries() {
+				o.arrivals.othersRead = others
+			}
 		}
 		o.Step()
 	})
@@ -225,20 +244,24 @@ func (o *Outbox) take(page store.OutboxPage, current bool) {
 	}
 	o.early.due = true
 	if current {
-		held := len(o.loaded)
-		for _, p := range o.batches {
-			held += len(p.entries)
-		}
-		o.backlog, o.unread = page.Backlog, len(page.Entries) > 0 && page.Backlog.Entries != int64(held)
+		o.backlog, o.unread = page.Backlog, len(page.Entries) > 0 && page.Backlog.Entries != o.heldEntries()
 	} else if page.Backlog.Live > 0 {
 		o.backlog = page.Backlog
 	}
 	if o.backlog.Entries == 0 && len(o.batches)+len(o.loaded) == 0 {
 		o.failures, o.absence = 0, absence{}
 		// Thousands of partitions may each have had one outage, so the memory goes too.
-		o.batches, o.loaded = nil, nil
+		o.batches, o.loaded, o.arrivals.unpacked = nil, nil, nil
 		o.flights, o.early.tries = map[store.Identity]*delivery.Flight{}, map[store.Identity]int{}
 	}
+}
+
+func (o *Outbox) heldEntries() int64 {
+	held := len(o.loaded)
+	for _, p := range o.batches {
+		held += len(p.entries)
+	}
+	return int64(held)
 }
 
 func (o *Outbox) pause() {
@@ -252,7 +275,7 @@ func (o *Outbox) pause() {
 func (o *Outbox) commit(tx *store.Tx, applied func()) {
 	o.committing = true
 	o.host.Commit(tx, func(err error) {
-		o.committing = false
+		o.committing, o.onlyConfirming = false, false
 		switch {
 		case err == nil:
 			applied()

@@ -36,13 +36,14 @@ type packing struct {
 
 // pack turns loaded entries that have identities into batches.
 func (o *Outbox) pack() {
-	for len(o.loaded) > 0 && o.loaded[0].Identity != nil && o.hasRoom() {
+	for len(o.loaded) > 0 && o.loaded[0].Identity != nil && !o.arrivals.isPending(o.loaded[0].Identity) && o.hasRoom() {
 		n, whole := o.nextGroup()
 		if !whole && n == len(o.loaded) && o.unread {
 			return
 		}
 		id := *o.loaded[0].Identity
 		p := &outgoing{entries: o.loaded[:n:n], flight: o.flightOf(id)}
+		o.packed(id)
 		if whole {
 			p.batch = buildBatch(p.entries, id.Records)
 		}

@@ -169,6 +169,7 @@ func (o *Outbox) advance(now time.Time) {
 	if confirmed+len(deliveredEarly)+len(named) == 0 {
 		return
 	}
+	o.onlyConfirming = len(deliveredEarly)+len(named) == 0 && !o.batches[confirmed-1].partial()
 	o.commit(&c.tx, func() {
 		c.report()
 		o.forget(confirmed)
@@ -176,7 +177,9 @@ func (o *Outbox) advance(now time.Time) {
 			o.loaded[i].Identity, o.loaded[i].Revision = id, o.loaded[i].Revision+1
 			o.flights[*id] = &delivery.Flight{Identity: *id}
 		}
-		o.identity.Sequence = next
+		if len(named) > 0 { // otherwise a lane may have been given identities meanwhile
+			o.identity.Sequence = next
+		}
 		o.forgetEarly(deliveredEarly)
 		if o.stale { // keep the new flights, which are known to be unwritten
 			o.pack()
@@ -187,7 +190,10 @@ func (o *Outbox) advance(now time.Time) {
 // name adds identities for the first loaded entries to tx. It returns one for each entry, and the sequence after them.
 func (o *Outbox) name(tx *store.Tx, confirmed int) (named []*store.Identity, next int32) {
 	room := namedAhead - len(o.batches) + confirmed
-	if !o.mayName(confirmed) || !o.bind() {
+	if len(o.loaded) > 0 && o.loaded[0].Identity == nil {
+		o.overtaken()
+	}
+	if len(o.arrivals.pending) > 0 || !o.mayName(confirmed) || !o.bind() {
 		return nil, o.identity.Sequence
 	}
 	id := o.identity

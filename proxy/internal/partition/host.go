@@ -2,6 +2,7 @@ package partition
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/weirmq/weir/idempotency"
@@ -159,6 +160,10 @@ func (h *host) Commit(tx *store.Tx, done func(error)) {
 	if !h.owner.health.troubled() {
 		h.owner.pace.spooled(tx)
 	}
+	namingEnded := func(error) {}
+	if len(tx.Claims) > 0 && !h.owner.severalLanesWork() { // another lane's entries could reach the store first
+		namingEnded = h.owner.outbox.NameArrivals(tx)
+	}
 	h.Host.Commit(tx, func(err error) {
 		var seen *store.SeenError
 		switch {
@@ -171,7 +176,15 @@ func (h *host) Commit(tx *store.Tx, done func(error)) {
 		case !errors.As(err, &seen) && !errors.Is(err, store.ErrConflict):
 			h.Emit(delivery.Event{What: delivery.StoreFailed, Error: err.Error()})
 		}
+		namingEnded(err)
 		done(err)
 		h.owner.afterEvent()
 	})
+}
+
+// severalLanesWork leaves the list of active lanes as it is, since a step may be going through it.
+func (o *Owner) severalLanesWork() bool {
+	working := func(l *lane) bool { return !l.Idle() }
+	first := slices.IndexFunc(o.active, working)
+	return slices.ContainsFunc(o.active[first+1:], working)
 }

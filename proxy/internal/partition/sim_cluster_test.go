@@ -210,6 +210,9 @@ func (s *simSidecar) Send(a delivery.Attempt, done func(delivery.Outcome)) {
 	if s.knowsFenced && w.store.names(id) {
 		w.fail("batch %s left the outbox of a sidecar that knows its lease to be lost", describeBatch(batch))
 	}
+	if slices.Contains(s.arriving, id) {
+		w.fail("batch %s was sent before its commit was known to be durable", describeBatch(batch))
+	}
 	if w.store.overtakes(id) {
 		w.reached["sent before its turn"]++
 	}

@@ -29,6 +29,7 @@ type simSidecar struct {
 	unanswered      int
 	window          int
 	queue           delivery.Queue
+	arriving        []store.Identity // given out by commits that have had no response
 
 	breaker               BreakerState
 	probing, awaitsLeader bool
@@ -145,6 +146,8 @@ func (s *simSidecar) Commit(tx *store.Tx, done func(error)) {
 		w.fail("malformed transaction: %v", bad)
 	}
 	w.checkPrincipals(tx)
+	arrivals := arrivalsOf(tx)
+	s.arriving = append(s.arriving, arrivals...)
 	apply := func() {
 		if applied {
 			return
@@ -184,6 +187,7 @@ func (s *simSidecar) Commit(tx *store.Tx, done func(error)) {
 			if err == nil {
 				s.lanes.Written(tx.Lanes)
 			}
+			s.arriving = slices.DeleteFunc(s.arriving, func(id store.Identity) bool { return slices.Contains(arrivals, id) })
 			done(err)
 		})
 	})
@@ -195,6 +199,7 @@ func (s *simSidecar) observe(tx *store.Tx, err error) {
 	if err != nil {
 		return
 	}
+	w.checkNaming(tx)
 	written := slices.Concat(tx.Add, tx.Rewrite)
 	for i, m := range tx.Update {
 		written = append(written, *w.store.entries[m.ID])

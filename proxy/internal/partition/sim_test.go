@@ -38,7 +38,7 @@ var mustReach = []string{
 	"ID issued in an outage", "flood of holes", "unclean truncation", "known message ID", "resent under another rule",
 	"sent by an adopter", "commit fenced", "lease known to be lost", "singled out", "sent before its turn",
 	"lane record read", "slow read of a lane record", "failed read of a lane record", "kill during a read of a lane record",
-	"lane record from a listing", "lane records changed by another sidecar",
+	"lane record from a listing", "lane records changed by another sidecar", "named by its lane's commit",
 }
 
 func TestSimCustody(t *testing.T) {
