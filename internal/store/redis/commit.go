@@ -80,6 +80,9 @@ func (s *Store) submit(ctx context.Context, tx change) error {
 	}
 	select {
 	case err := <-r.done:
+		if err == nil && !s.isTool {
+			s.kept.keep(tx.Tx)
+		}
 		return err
 	case <-ctx.Done():
 		if len(tx.Add)+len(tx.Update)+len(tx.Rewrite)+len(tx.Delete) > 0 {

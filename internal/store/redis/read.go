@@ -2,6 +2,7 @@ package redis
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -34,7 +35,8 @@ func (s *Store) outboxPrefix(k store.OutboxKey) string {
 
 // ReadOutbox implements store.Custody.
 func (s *Store) ReadOutbox(ctx context.Context, k store.OutboxKey, after uint64, maxEntries, maxBytes int) (store.OutboxPage, error) {
-	reply, err := s.read(ctx, "outbox", s.outboxPrefix(k), after, maxEntries, min(maxBytes, readBytes))
+	kept := s.kept.take(k)
+	reply, err := s.read(ctx, "outbox", s.outboxPrefix(k), after, maxEntries, min(maxBytes, readBytes), joinIDs(slices.Collect(maps.Keys(kept))))
 	if err != nil {
 		return store.OutboxPage{}, err
 	}
@@ -49,6 +51,9 @@ func (s *Store) ReadOutbox(ctx context.Context, k store.OutboxKey, after uint64,
 	}
 	if reply[0] == "behind" {
 		page.Backlog = behind(page.Backlog)
+	}
+	if err := fillIn(reply[boxesEnd:], kept); err != nil {
+		return store.OutboxPage{}, err
 	}
 	page.Entries, err = decodeEntries(nil, reply[boxesEnd:])
 	return page, err

@@ -66,6 +66,7 @@ type Store struct {
 	rounds      int64  // the number of the latest; it belongs to commitRounds
 	requests    chan *request
 	unconfirmed unconfirmed
+	kept        keptPayloads
 	// stalled is closed while a round's outcome is unknown, and then replaced.
 	stalled atomic.Pointer[chan struct{}]
 

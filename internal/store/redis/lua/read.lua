@@ -18,7 +18,16 @@ local function put_batch(id)
   return #out[#out]
 end
 
-function reads.outbox(prefix, after, max_entries, max_bytes)
+-- put_batch_unless leaves out the batch of the entry that was just put, if the caller has it as it was added.
+local function put_batch_unless(kept, id)
+  if not kept[id] or select(2, struct.unpack(HEAD, out[#out])) ~= 1 then return put_batch(id) end
+  put('')
+  return call('HSTRLEN', BATCHES, id)
+end
+
+function reads.outbox(prefix, after, max_entries, max_bytes, kept_ids)
+  local kept = {}
+  for at = 1, #kept_ids, 12 do kept[string.sub(kept_ids, at, at + 11)] = true end
   after, max_entries, max_bytes = tonumber(after), tonumber(max_entries), tonumber(max_bytes)
   local ids = owned_boxes(prefix)
   put(is_waiting(prefix) and 'behind' or '')
@@ -33,7 +42,7 @@ function reads.outbox(prefix, after, max_entries, max_bytes)
       local members = call('ZRANGEBYLEX', QUEUE, from, last_of(id), 'LIMIT', 0, 128)
       for _, member in ipairs(members) do
         put_entry(string.sub(member, -12))
-        entries, bytes = entries + 1, bytes + put_batch(string.sub(member, -12))
+        entries, bytes = entries + 1, bytes + put_batch_unless(kept, string.sub(member, -12))
         if entries >= max_entries or bytes >= max_bytes then return end
         from = '(' .. member
       end
