@@ -28,7 +28,12 @@ func (h *host) queue(w *workers, work func(context.Context) func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.busy == w.limit {
-		w.waiting = append(w.waiting, job)
+		w.waiting = append(w.waiting, func() {
+			// An owner that has started over has read the store, and would not know of its predecessor's late commit.
+			if alive := h.run(func() {}); alive {
+				job()
+			}
+		})
 		return
 	}
 	w.busy++
