@@ -142,6 +142,7 @@ type batch struct {
 	attempts int32
 	// Of the attempts made as the oldest, retries counts those that had to be made again, and failures those that count against the rule.
 	retries, failures int
+	redirects         int // attempts that met a change of leader, and count as neither
 	retryAt           time.Time
 	last              delivery.Outcome // the last failure
 	seen              map[store.MessageID]bool

@@ -127,9 +127,17 @@ func (l *Lane) lookFor(b *batch) {
 	})
 }
 
+// redirectPause lets the former leader respond to the batches behind, which must end before any goes to the new one.
+const redirectPause = 2 * time.Millisecond
+
 // backOff follows an attempt that ended in b.last. The pause is cut short for one last try before the deadline.
 func (l *Lane) backOff(b *batch) {
 	now, retry := l.host.Now(), b.Rule.Retry
+	if b.last.Redirected {
+		b.redirects++
+		b.retryAt = now.Add(delivery.Backoff(b.redirects, redirectPause, retry.Backoff, l.host.Random()))
+		return
+	}
 	b.retries++
 	if !b.last.Slow {
 		b.failures++

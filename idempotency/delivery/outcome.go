@@ -34,6 +34,8 @@ type Outcome struct {
 	// Slow marks a retriable outcome that is no failure: the attempt ran out of the time that the
 	// sidecar gave it, or was turned away by a cluster that throttles with errors.
 	Slow bool
+	// Redirected marks a retriable outcome after which another broker is known to lead, so that a pause would gain nothing.
+	Redirected bool
 
 	Offset, AppendTime, LogStart int64
 	BadRecords                   []int32 // indexes, where the broker named them

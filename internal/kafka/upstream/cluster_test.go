@@ -162,7 +162,9 @@ func TestALeaderHintIsUsedAtOnce(t *testing.T) {
 	if err := fake.MoveTopicPartition("a", 0, 1-fake.LeaderFor("a", 0)); err != nil {
 		t.Fatal(err)
 	}
-	produce(c, topic, 0)
+	if r := produce(c, topic, 0); r.Redirected != (r.Response.ErrorCode != 0) { // a refresh may have come first
+		t.Fatalf("the hint: %+v", r)
+	}
 	if r := produce(c, topic, 0); r.Err != nil || r.Response.ErrorCode != 0 {
 		t.Fatalf("after the hint: %+v", r)
 	}

@@ -399,6 +399,7 @@ func (p *pipe) deliver(req *request, resp *kmsg.ProduceResponse) {
 				response.ErrorRecords[j].UnknownTags = kmsg.Tags{}
 			}
 			p.r.cluster.heed(call, response, resp.Brokers)
+			result.Redirected = response.ErrorCode == kerr.NotLeaderForPartition.Code && p.lostLead(call)
 		} else {
 			result.Err = fmt.Errorf("broker %d left the partition out of its response", p.broker)
 		}
@@ -414,6 +415,12 @@ func (p *pipe) deliver(req *request, resp *kmsg.ProduceResponse) {
 	}
 	p.resume()
 	p.r.mu.Unlock()
+}
+
+// lostLead reports whether another broker is known to lead the call's partition.
+func (p *pipe) lostLead(call *ProduceCall) bool {
+	leader, err := p.r.cluster.memory.leader(call.Topic, call.Partition)
+	return err == nil && leader != p.broker
 }
 
 func findPartition(resp *kmsg.ProduceResponse, call *ProduceCall) *kmsg.ProduceResponseTopicPartition {

@@ -72,6 +72,8 @@ func (call *ProduceCall) patience() time.Duration {
 type ProduceResult struct {
 	Err  error // no response came
 	Sent bool  // false only if no byte of the request can have left
+	// Redirected says that the call failed because another broker leads, to which later calls go.
+	Redirected bool
 
 	Response kmsg.ProduceResponseTopicPartition // zero for acks=0
 	Throttle time.Duration
@@ -138,7 +140,7 @@ func (r *router) accept(call *ProduceCall) *pipe {
 	p, err := r.assign(call, time.Now())
 	if err != nil {
 		r.cluster.Refresh()
-		go call.Done(ProduceResult{Err: err})
+		go call.Done(ProduceResult{Err: err, Redirected: errors.Is(err, errLeaderMoved)})
 	}
 	return p
 }

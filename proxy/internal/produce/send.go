@@ -169,9 +169,11 @@ func outcomeOf(result *upstream.ProduceResult) delivery.Outcome {
 			o = delivery.TryAgain(result.Err.Error())
 		}
 		o.Slow = errors.Is(result.Err, upstream.ErrOverdue)
+		o.Redirected = result.Redirected
 		return o
 	case kind != delivery.Delivered:
 		o := delivery.Response(response.ErrorCode, describe(response))
+		o.Redirected = result.Redirected
 		for _, bad := range response.ErrorRecords {
 			o.BadRecords = append(o.BadRecords, bad.RelativeOffset)
 		}
