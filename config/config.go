@@ -24,6 +24,8 @@ type Config struct {
 	Upstream      Upstream
 	Store         Store
 
+	SchemaRegistry *SchemaRegistry // nil: none
+
 	Advertise            string      // the host that clients are told; "": the one they reached
 	TLS                  *TLS        // nil: clients speak plaintext
 	SASL                 *ServerSASL // nil: clients do not authenticate

@@ -52,6 +52,7 @@ var sections = map[string]string{
 	"tls":                 minimal + "tls: {<<: {cert_file: c, key_file: k}, KEY}",
 	"sasl":                minimal + "sasl: {<<: {users_file: u}, KEY}",
 	"limits":              minimal + "limits: {KEY}",
+	"schema_registry":     minimal + "schema_registry: {<<: {url: 'https://r', username: u, password_file: p}, KEY}",
 	"upstream.standby":    "upstream: {brokers: b:1, standby: {brokers: s:1, KEY}}",
 	"upstream.tls":        "upstream: {brokers: b:1, tls: {<<: {cert_file: c, key_file: k}, KEY}}",
 	"upstream.sasl":       "upstream: {brokers: b:1, sasl: {<<: {mechanism: plain, username: u, password_file: p}, KEY}}",
@@ -170,6 +171,10 @@ var keyCases = map[string]keyCase{
 	"store.redis.replicas":               {"0", func(c *Config) any { return c.Store.Redis.Replicas }, 0, "-1", "out of range"},
 	"store.redis.allow_volatile":         {"true", func(c *Config) any { return c.Store.Redis.AllowVolatile }, true, "maybe", "neither true nor false"},
 
+	"schema_registry.url":           {"http://r:8081/", func(c *Config) any { return c.SchemaRegistry.URL }, "http://r:8081", "https://u:hunter2@r", "holds a user's name"},
+	"schema_registry.username":      textKey(func(c *Config) string { return c.SchemaRegistry.Username }),
+	"schema_registry.password_file": pathKey(func(c *Config) string { return c.SchemaRegistry.PasswordFile }),
+
 	"policies": pathKey(func(c *Config) string { return c.Policies }),
 }
 
@@ -189,6 +194,9 @@ func TestEveryKey(t *testing.T) {
 	Default().keys(true).Walk(func(key, _ string) {
 		if rest, ok := strings.CutPrefix(key, "upstream.standby."); ok && rest != "same_offsets" { // these are the primary's keys again
 			key = "upstream." + rest
+		}
+		for section, same := range map[string]string{"schema_registry.tls.": "upstream.tls.", "schema_registry.oauth.": "upstream.sasl.oauth."} {
+			key = strings.Replace(key, section, same, 1)
 		}
 		if !strings.Contains(described, "`"+key+"`") {
 			t.Errorf("describe %s in docs/look-up/config.md", key)

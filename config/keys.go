@@ -46,6 +46,7 @@ func (c *Config) keys(needsBrokers bool) y.Value {
 		y.Key("limits", "Bounds on what clients can make the sidecar hold.", c.Limits.keys()),
 		upstream,
 		y.Key("store", "Where records in custody are kept.", c.Store.keys()),
+		y.Key("schema_registry", "The registry by whose schemas records are checked and shown.", y.Optional(&c.SchemaRegistry, (*SchemaRegistry).keys)),
 	)
 }
 

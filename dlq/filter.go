@@ -21,7 +21,7 @@ func Reasons() []string {
 	return []string{
 		string(store.ReasonExhausted), string(store.ReasonInDoubt), string(store.ReasonSpooled), string(store.ReasonInvalid),
 		string(store.ReasonDenied), string(store.ReasonSplit), string(store.ReasonDedupe), string(store.ReasonPoison),
-		string(store.ReasonCopy), string(store.ReasonImported),
+		string(store.ReasonCopy), string(store.ReasonImported), string(store.ReasonUnchecked),
 	}
 }
 

@@ -42,6 +42,6 @@ func (o PurgeOptions) Reach(f Filter) Filter {
 // asksForOutbox reports whether a filter without states means its records wherever they are.
 func (f *Filter) asksForOutbox() bool {
 	return len(f.IDs) > 0 || slices.ContainsFunc(f.Reasons, func(reason string) bool {
-		return slices.Contains([]store.Reason{store.ReasonSpooled, store.ReasonSplit, store.ReasonDedupe, store.ReasonCopy}, store.Reason(reason))
+		return slices.Contains([]store.Reason{store.ReasonSpooled, store.ReasonSplit, store.ReasonDedupe, store.ReasonCopy, store.ReasonUnchecked}, store.Reason(reason))
 	})
 }

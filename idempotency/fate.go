@@ -43,7 +43,7 @@ type ruling struct {
 }
 
 func needsSifting(s *delivery.Submission) bool {
-	return len(s.Invalid) > 0 || slices.ContainsFunc(s.MessageIDs, func(id store.MessageID) bool { return id != store.MessageID{} })
+	return s.Unchecked != "" || len(s.Invalid) > 0 || slices.ContainsFunc(s.MessageIDs, func(id store.MessageID) bool { return id != store.MessageID{} })
 }
 
 // fateOf decides b's fate, supposing that all before it are decided. It changes nothing.
@@ -60,13 +60,15 @@ func (l *Lane) fateOf(b *batch, afterHole bool, now time.Time) ruling {
 	switch verdict := flight.Ended(); {
 	case b.Refusal != nil:
 		return ruling{fate: reject, cause: *b.Refusal}
+	case b.Unchecked != "" && flight.InDoubt(): // it would have to keep its identity, and no verdict can take that away
+		return ruling{fate: giveBack, cause: delivery.TryAgain(b.Unchecked)}
 	case needsSifting(b.Submission) && b.Rule.OnExhausted.Fails() && condition.Open:
 		return l.fateWithoutVerdict(b, flight, condition, now) // such a rule stores nothing for an outage
 	case needsSifting(b.Submission) && !flight.Open():
 		if condition.Contended && now.Before(l.waitsUntil(b)) {
 			return ruling{}
 		}
-		return ruling{fate: sift, await: true}
+		return ruling{fate: sift, await: b.Unchecked == ""}
 	case needsSifting(b.Submission): // sent under an earlier rule, and given back
 		return ruling{fate: outboxInDoubt, reason: store.ReasonInDoubt, cause: b.last, await: true}
 	case l.mayHavePassed(b, flight) && now.Before(l.waitsUntil(b)):

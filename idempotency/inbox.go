@@ -230,6 +230,8 @@ func (l *Lane) askBroker(s *delivery.Submission) {
 	switch {
 	case s.Refusal != nil:
 		l.refuse(s, *s.Refusal)
+	case s.Unchecked != "":
+		l.refuse(s, delivery.TryAgain(s.Unchecked))
 	case l.binding.retired || needsSifting(s) || rebound && wire.SequenceDistance(l.binding.base, sequence) < 0:
 		l.refuse(s, outOfOrder(sequence, l.next))
 	default:

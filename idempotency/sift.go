@@ -40,10 +40,12 @@ func (l *Lane) sift(t *taking, b *batch, whole store.Entry, now time.Time) (queu
 		return 0
 	}
 	reason := store.ReasonSplit
-	if b.Rule.Dedupe != nil {
+	if b.Unchecked != "" {
+		reason = store.ReasonUnchecked
+	} else if b.Rule.Dedupe != nil {
 		reason = store.ReasonDedupe
 	}
-	t.add(s.pick(good, reason, ""))
+	t.add(s.pick(good, reason, b.Unchecked))
 	return int32(len(good))
 }
 

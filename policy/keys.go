@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weirmq/weir/internal/jsondoc"
 	"github.com/weirmq/weir/internal/kafka/wire"
 	y "github.com/weirmq/weir/internal/yamlfile"
 	"github.com/weirmq/weir/policy/mask"
@@ -94,7 +95,7 @@ func (r *Rule) keys() y.Value {
 		y.Key("notify", "A signed webhook for new dead letters and for a spool that starts or ends.", y.Optional(&r.Notify, (*Notify).keys)),
 		y.Key("dead_letter_topic", "A topic that gets a copy of each dead letter, with the headers of Kafka Connect.",
 			y.OrOff(&r.DeadLetterTopic, y.Scalar(&r.DeadLetterTopic, y.Schema{Type: []string{"string"}, Pattern: topicPattern}, parseTopicName))),
-		y.Key("mask", "Fields of stored records that the read role does not see: paths in JSON such as card.number, $key, $value or $header.NAME.",
+		y.Key("mask", "Fields of stored records that the read role does not see: paths such as card.number, $key, $value or $header.NAME.",
 			y.OrOff(&r.Mask, y.Names((*[]mask.Field)(&r.Mask), ",", func(f *mask.Field) y.Value {
 				return y.Scalar(f, y.Schema{Type: []string{"string"}}, mask.ParseField)
 			}))),
@@ -111,13 +112,15 @@ func (d *Dedupe) keys() y.Value {
 			return nil
 		}))),
 		y.Key("key", "true takes the record's key as its message ID.", y.Bool(&d.Key)),
+		y.Key("field", "The field of the value that holds it, such as payment.id: in JSON, or in what a registry's schema decodes.",
+			y.OrOff(&d.Field, y.Scalar(&d.Field, y.Schema{Type: []string{"string"}}, parseFieldPath))),
 		y.Key("window", "How long an ID is remembered. Default 1h.", y.Duration(&d.Window, time.Millisecond, 365*24*time.Hour)),
 	).Then(func(y.Position) error {
 		if d.Window == 0 {
 			d.Window = time.Hour
 		}
-		if d.Key == (d.Header != "") {
-			return errors.New("say where the message ID is with exactly one of header: NAME and key: true")
+		if named := d.Header != "" || d.Field != ""; d.Key == named || d.Header != "" && d.Field != "" {
+			return errors.New("say where the message ID is with exactly one of header: NAME, key: true and field: PATH")
 		}
 		return nil
 	})
@@ -172,6 +175,11 @@ func parseAcks(text string) (Acks, error) {
 		return AcksAll, nil
 	}
 	return 0, errors.New("is not one of 0, 1, all" + y.Suggest(text, []string{"all"}))
+}
+
+func parseFieldPath(text string) (string, error) {
+	path, err := jsondoc.ParsePath(text)
+	return path.String(), err
 }
 
 const topicPattern = `^[a-zA-Z0-9._-]{1,249}$`

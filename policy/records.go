@@ -1,23 +1,18 @@
 package policy
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/url"
 	"path/filepath"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
-	"github.com/santhosh-tekuri/jsonschema/v6/kind"
 
+	"github.com/weirmq/weir/internal/jsondoc"
 	y "github.com/weirmq/weir/internal/yamlfile"
 )
-
-// maxSchemaValueBytes bounds a value that is checked against a JSON Schema, which takes many times its size in memory.
-const maxSchemaValueBytes = 8 << 20
 
 // Records are a rule's checks on each record.
 type Records struct {
@@ -25,6 +20,7 @@ type Records struct {
 	RequireHeaders []string
 	RequireJSON    bool
 	JSONSchema     string // a path; it implies RequireJSON
+	Schema         Subjects
 
 	schema *jsonschema.Schema
 }
@@ -36,81 +32,69 @@ func (r *Records) keys() y.Value {
 			y.OrOff(&r.RequireHeaders, y.Names(&r.RequireHeaders, ",", y.String))),
 		y.Key("require_json", "Each value must be valid JSON. Tombstones pass.", y.Bool(&r.RequireJSON)),
 		y.Key("json_schema", "A file with a JSON Schema that each value must satisfy. Tombstones pass.", y.OrOff(&r.JSONSchema, y.Path(&r.JSONSchema))),
+		y.Key("schema", "registry: each value must name a schema that is registered under the subject TOPIC-value, and fit it. Tombstones pass.",
+			y.OrOff(&r.Schema, r.Schema.keys())),
 	)
+}
+
+// Strategy says under which subject a schema must be registered. Its value is the word in the file.
+type Strategy string
+
+// The strategies.
+const (
+	TopicName       Strategy = "topic_name"
+	RecordName      Strategy = "record_name"
+	TopicRecordName Strategy = "topic_record_name"
+)
+
+// Subjects has a strategy for each part of a record that is checked against the schema registry, and otherwise "".
+type Subjects struct {
+	Value, Key Strategy
+}
+
+// Any reports whether a part is checked.
+func (s Subjects) Any() bool { return s != Subjects{} }
+
+func (s *Subjects) keys() y.Value {
+	strategy := func(dst *Strategy) y.Value { return y.OrOff(dst, y.Enum(dst, TopicName, RecordName, TopicRecordName)) }
+	var short string
+	return y.Object(
+		y.Key("value", "Checks values, under the subject TOPIC-value, the record's name, or TOPIC- and that name.", strategy(&s.Value)),
+		y.Key("key", "Checks keys in the same way, where topic_name is TOPIC-key. Null keys pass.", strategy(&s.Key)),
+	).Then(func(y.Position) error {
+		if !s.Any() {
+			return errors.New("checks nothing; write schema: registry, or name a strategy for value or key")
+		}
+		return nil
+	}).Or(y.Enum(&short, "registry").Then(func(y.Position) error {
+		*s = Subjects{Value: TopicName}
+		return nil
+	}))
 }
 
 // Any reports whether there is anything to check.
 func (r *Records) Any() bool {
-	return r.RequireKey || len(r.RequireHeaders) > 0 || r.RequireJSON || r.schema != nil
+	return r.RequireKey || len(r.RequireHeaders) > 0 || r.ChecksJSON() || r.Schema.Any()
 }
 
-// CheckValue applies the JSON checks. The error says where a value is wrong, but not what it holds, since it is logged.
+// ChecksJSON reports whether CheckValue has anything to check.
+func (r *Records) ChecksJSON() bool { return r.RequireJSON || r.schema != nil }
+
+// CheckValue applies the JSON checks to a value without its frame. The error says where it is wrong, but not what it holds, since that is logged.
 func (r *Records) CheckValue(value []byte) error {
-	if !r.RequireJSON && r.schema == nil {
+	if !r.ChecksJSON() {
 		return nil
 	}
-	if !utf8.Valid(value) || !json.Valid(value) {
+	if !jsondoc.Valid(value) {
 		return errors.New("the value is not valid JSON")
 	}
 	if r.schema == nil {
 		return nil
 	}
-	name := filepath.Base(r.JSONSchema)
-	if len(value) > maxSchemaValueBytes {
-		return fmt.Errorf("the value is too large to check against %s: the limit is %s", name, y.FormatSize(maxSchemaValueBytes))
-	}
-	if hasExtremeNumber(value) {
-		return fmt.Errorf("the value holds a number too long or too large to check against %s", name)
-	}
-	doc, err := jsonschema.UnmarshalJSON(bytes.NewReader(value))
-	if err == nil {
-		err = r.schema.Validate(doc)
-	}
-	if err != nil {
-		return fmt.Errorf("the value does not satisfy %s: %s", name, describeViolation(err))
+	if err := jsondoc.Validate(value, r.schema, filepath.Base(r.JSONSchema)); err != nil {
+		return fmt.Errorf("the value %w", err)
 	}
 	return nil
-}
-
-// hasExtremeNumber looks in valid JSON for a number of over 1,000 characters or with an exponent of 10,000 or more. The
-// validator computes with exact fractions, so 1e999999 would cost it far more than its eight bytes.
-func hasExtremeNumber(value []byte) bool {
-	for i := 0; i < len(value); i++ {
-		switch c := value[i]; {
-		case c == '"':
-			for i++; value[i] != '"'; i++ {
-				if value[i] == '\\' {
-					i++
-				}
-			}
-		case '0' <= c && c <= '9':
-			number := value[i : len(value)-len(bytes.TrimLeft(value[i:], "0123456789.eE+-"))]
-			e := bytes.IndexAny(number, "eE")
-			if len(number) > 1000 || e >= 0 && len(bytes.TrimLeft(number[e+1:], "+-0")) > 4 {
-				return true
-			}
-			i += len(number) - 1
-		}
-	}
-	return false
-}
-
-func describeViolation(err error) string {
-	var v *jsonschema.ValidationError
-	if !errors.As(err, &v) {
-		return "it cannot be checked"
-	}
-	for len(v.Causes) > 0 {
-		v = v.Causes[0]
-	}
-	where := fmt.Sprintf("%.200q", "/"+strings.Join(v.InstanceLocation, "/"))
-	switch k := v.ErrorKind.(type) {
-	case *kind.Required:
-		return fmt.Sprintf("%s lacks the required %q", where, k.Missing)
-	case *kind.Type:
-		return fmt.Sprintf("%s is of type %s, not %s", where, k.Got, strings.Join(k.Want, " or "))
-	}
-	return fmt.Sprintf("%s fails %q", where, strings.Join(v.ErrorKind.KeywordPath(), "/"))
 }
 
 func (r *Records) compile(cache *schemaCache) (err error) {
@@ -143,7 +127,7 @@ func (c *schemaCache) compile(path string) (*jsonschema.Schema, error) {
 		return nil, unread.Err
 	}
 	if invalid := (*jsonschema.SchemaValidationError)(nil); errors.As(err, &invalid) {
-		return nil, fmt.Errorf("%s is not a valid JSON Schema: %s", path, describeViolation(invalid.Err))
+		return nil, fmt.Errorf("%s is not a valid JSON Schema: %s", path, jsondoc.DescribeViolation(invalid.Err))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s is not a valid JSON Schema: %s", path, strings.Join(strings.Fields(err.Error()), " "))

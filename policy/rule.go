@@ -100,10 +100,11 @@ type Retry struct {
 	Backoff, MaxBackoff, Deadline time.Duration
 }
 
-// Dedupe says where a record's message ID is, in Header or else the key, and for how long it is remembered.
+// Dedupe says where a record's message ID is, in Header, the key or a Field of the value, and for how long it is remembered.
 type Dedupe struct {
 	Header string
 	Key    bool
+	Field  string // a path that jsondoc.ParsePath takes
 	Window time.Duration
 }
 

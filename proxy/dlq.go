@@ -25,7 +25,7 @@ func (s *Sidecar) newDLQManager(actor string) *manager.Manager {
 	options := manager.Options{Store: s.store, Retention: s.cfg.Store.ReplayedRetention, Actor: actor, Logger: s.log, Metrics: s.registry}
 	options.Forget = announce.ForgetErrors
 	if s.replays != nil {
-		options.Guard, options.Rules = s.replays, server.ReplayRules(s.reloader.Policies())
+		options.Guard, options.Rules = s.replays, server.ReplayRules(s.reloader.Policies(), s.schemas)
 	}
 	if s.server != nil {
 		options.Delivery = delivery{s.server, s.principals}
@@ -59,6 +59,9 @@ type DLQOptions struct {
 func OpenDLQ(ctx context.Context, cfg *config.Config, options DLQOptions) (*dlq.Client, error) {
 	s := newSidecar(cfg, cmp.Or(options.Logger, slog.New(slog.DiscardHandler)))
 	err := s.openWithoutPorts(ctx, options.Use == Delivering)
+	if err == nil && options.Use != Delivering {
+		err = s.openSchemas(false)
+	}
 	if err == nil && options.Use == Planning {
 		err = s.openForPlanning(ctx)
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/weirmq/weir/internal/fsutil"
 	"github.com/weirmq/weir/internal/httpapi"
 	"github.com/weirmq/weir/internal/kafka/upstream"
+	"github.com/weirmq/weir/internal/schema"
 	"github.com/weirmq/weir/internal/sock"
 	"github.com/weirmq/weir/internal/store/encrypted"
 	"github.com/weirmq/weir/policy"
@@ -79,6 +80,7 @@ type Sidecar struct {
 	standby                 *standby.Switch   // nil without upstream.standby
 	inDoubt                 atomic.Int64      // records that a switch has left so
 	principals              *principal.Registry
+	schemas                 *schema.Registry // nil: none
 	replays                 *manager.ReplayGuard
 	server                  *server.Server
 }
@@ -158,7 +160,7 @@ func (s *Sidecar) claim(ctx context.Context, listenName, adminName string) error
 func (s *Sidecar) prepare(ctx context.Context) error {
 	own := s.options.OwnBrokers
 	if own == nil {
-		s.guard = func(set *policy.Set) error { return CheckDurability(s.cfg, set) }
+		s.guard = func(set *policy.Set) error { return cmp.Or(CheckDurability(s.cfg, set), CheckSchemas(s.cfg, set)) }
 		return s.claim(ctx, "listen", "admin")
 	}
 	if err := s.claim(ctx, "--listen", "--admin"); err != nil {
@@ -168,6 +170,7 @@ func (s *Sidecar) prepare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	s.guard = func(set *policy.Set) error { return CheckSchemas(s.cfg, set) }
 	s.fallback = policy.Everything(policy.DefaultRule("dev"))
 	return s.useDevBrokers(ctx, addrs)
 }
@@ -197,6 +200,9 @@ func (s *Sidecar) startServer(ctx context.Context) (err error) {
 	})
 	if err != nil {
 		return &ConfigError{err}
+	}
+	if err := s.openSchemas(true); err != nil {
+		return err
 	}
 
 	if err := s.openStore(ctx, asOwner); err != nil {
@@ -230,7 +236,7 @@ func (s *Sidecar) startServer(ctx context.Context) (err error) {
 	})
 	s.server, err = server.New(server.Options{
 		Config: s.cfg, Listener: s.clients, Cluster: s.cluster, Store: s.store, Announcer: announcer, Policies: s.reloader.Policies(),
-		Standby: s.standby, OnHeld: s.announceHeld,
+		Standby: s.standby, OnHeld: s.announceHeld, Schemas: s.schemas,
 		Principals: s.principals, Replays: s.replays, TLS: s.security.tls, SASL: s.security.sasl, Logger: s.log, Metrics: s.serverMetrics,
 	})
 	if err != nil {

@@ -44,6 +44,10 @@ type Host interface {
 	// ReadBack reads the batch at an offset.
 	ReadBack(client string, offset int64, done func(SearchResult))
 
+	// Check makes a rule's checks on entries that were stored without them, by since. It gives the
+	// faults of as many as it could check, from the first on, and why it could not check the next.
+	Check(entries []store.Entry, since time.Time, done func([][]Fault, error))
+
 	Commit(tx *store.Tx, done func(error))
 	// CachedLane returns a lane's record, or nil if it has none. Unless known, that takes ReadLane.
 	CachedLane(key store.LaneKey) (record *store.Lane, known bool)

@@ -24,6 +24,8 @@ type Submission struct {
 	Refusal    *Outcome          // if the rule fails the whole batch
 	Invalid    []Fault           // in order
 	MessageIDs []store.MessageID // one per record; zero where it has none
+	// Unchecked says why the rule could not check the records. They then go by the outbox, which does.
+	Unchecked string
 
 	// The batch leaves its lane by LeaveBy, so that there is time to store it before its client gives
 	// up. The client gets its response by RespondBy, even if the store hangs. Both are Never under acks=0.

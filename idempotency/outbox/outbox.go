@@ -44,6 +44,7 @@ const (
 //
 // Under dedupe an entry is usually named by the very commit that stores it (arrivals.go).
 // A batch in doubt that owes no order to those ahead of it may go before its turn (early.go).
+// An entry whose rule could not check it is checked before it is named (check.go).
 // A batch that the broker refuses leaves a hole. Its entries lose their identity, or become dead letters (refusal.go).
 //
 // Invariants:
@@ -89,6 +90,7 @@ type Outbox struct {
 	bound     bool
 	producers delivery.Producers
 	proof     delivery.Proof
+	checks    checks
 	packing   packing
 	early     early
 	arrivals  arrivals
@@ -170,6 +172,7 @@ func (o *Outbox) Step() {
 		o.pack()
 		o.advance(now)
 	}
+	o.check(now)
 	o.send(now)
 	o.sendEarly(now)
 	o.read()

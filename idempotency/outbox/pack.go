@@ -116,7 +116,7 @@ func (o *Outbox) nextBatch(entries []*store.Entry) (n int, records int32) {
 	for _, e := range entries {
 		unlike := e.Client != first.Client || e.Batch.Codec() != first.Batch.Codec()
 		mayMix := len(entries) > namedAhead && fromOutage(first) && fromOutage(e)
-		if e.Identity != nil || e.Position <= o.packing.alone || e.KeepsNewer != first.KeepsNewer || unlike && !mayMix {
+		if e.Identity != nil || unchecked(e) || e.Position <= o.packing.alone || e.KeepsNewer != first.KeepsNewer || unlike && !mayMix {
 			break
 		}
 		room := limit - bytes

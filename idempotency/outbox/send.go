@@ -200,6 +200,9 @@ func (o *Outbox) name(tx *store.Tx, confirmed int) (named []*store.Identity, nex
 	id.From = o.host.KnownEnd()
 	for ; room > 0 && len(named) < len(o.loaded) && o.loaded[len(named)].Identity == nil; room-- {
 		rest := o.loaded[len(named):]
+		if unchecked(rest[0]) {
+			break
+		}
 		n, records := o.nextBatch(rest)
 		id.Records = records
 		shared := new(id)
@@ -221,7 +224,7 @@ func (o *Outbox) name(tx *store.Tx, confirmed int) (named []*store.Identity, nex
 func (o *Outbox) mayName(confirmed int) bool {
 	n := len(o.batches)
 	switch {
-	case len(o.loaded) == 0 || o.loaded[0].Identity != nil || n > 0 && o.batches[n-1].partial():
+	case len(o.loaded) == 0 || o.loaded[0].Identity != nil || unchecked(o.loaded[0]) || n > 0 && o.batches[n-1].partial():
 		return false
 	case n == confirmed:
 		return true

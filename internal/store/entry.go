@@ -62,6 +62,7 @@ const (
 	ReasonDenied    Reason = "denied"    // a permission is missing
 	ReasonSplit     Reason = "split"     // the good records of a batch that had bad ones
 	ReasonDedupe    Reason = "dedupe"    // records stored with their message IDs
+	ReasonUnchecked Reason = "unchecked" // its schema could not be looked up; the outbox checks it before it sends it
 	ReasonPoison    Reason = "poison"    // a consumer failed on it
 	ReasonCopy      Reason = "copy"      // a dead letter's copy, on its way to the rule's dead-letter topic
 	ReasonImported  Reason = "imported"  // added by an import that gave no other reason

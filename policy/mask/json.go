@@ -19,14 +19,14 @@ func (c cursor) ended() bool { return c.matched == len(c.path) }
 // expectsObject reports whether the path says that an object is here. After a * it says no such thing.
 func (c cursor) expectsObject() bool { return c.matched == 0 || c.path[c.matched-1] != anyName }
 
-// enter returns the cursor inside an object's member. Case is ignored, as some decoders ignore it, and
-// a name with dots in it counts as several, as in flattened JSON.
+// enter returns the cursor inside an object's member. Case and underscores are ignored, since Protobuf's
+// card_number is also cardNumber, and a name with dots in it counts as several, as in flattened JSON.
 func (c cursor) enter(name string) (cursor, bool) {
 	for part := range strings.SplitSeq(name, ".") {
 		if c.ended() {
 			break
 		}
-		if want := c.path[c.matched]; want != anyName && !strings.EqualFold(want, part) {
+		if want := c.path[c.matched]; want != anyName && !strings.EqualFold(strings.ReplaceAll(want, "_", ""), strings.ReplaceAll(part, "_", "")) {
 			return c, false
 		}
 		c.matched++

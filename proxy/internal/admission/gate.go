@@ -15,6 +15,7 @@ import (
 	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/internal/kafka/wire"
 	"github.com/weirmq/weir/internal/logx"
+	"github.com/weirmq/weir/internal/schema"
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/policy"
 )
@@ -26,6 +27,8 @@ type Options struct {
 	Settings func(principal, topic string) (upstream.Settings, error)
 	// Compacted is upstream.Cluster's Compacted. If it is nil, no topic is compacted.
 	Compacted func(principal, topic string) (bool, error)
+	Schemas   *schema.Registry      // nil: none
+	Context   context.Context       // its end ends Await; nil: none
 	Logger    *slog.Logger          // nil: none
 	Metrics   prometheus.Registerer // nil: none
 	Now       func() time.Time      // nil: time.Now
@@ -43,6 +46,10 @@ type Verdict struct {
 	Invalid []Invalid
 	// MessageIDs has one element per record under dedupe, zero where the record has no ID or is invalid.
 	MessageIDs []store.MessageID
+	// Unchecked, if set, says why the records cannot be checked yet, and has a schema.PendingError. From Check, such a
+	// verdict has counted nothing and lets nothing pass: it is to be asked for again, or of Defer if MayDefer is set.
+	Unchecked error
+	MayDefer  bool
 	// Throttle is how long the client should pause after this request.
 	Throttle time.Duration
 }
@@ -80,6 +87,9 @@ func New(opts Options) *Gate {
 	if opts.Compacted == nil {
 		opts.Compacted = func(_, _ string) (bool, error) { return false, nil }
 	}
+	if opts.Context == nil {
+		opts.Context = context.Background()
+	}
 	if opts.Logger == nil {
 		opts.Logger = slog.New(slog.DiscardHandler)
 	}
@@ -105,12 +115,30 @@ type arrival struct {
 	rule   *policy.Rule
 	flow   *flow
 	series *series
+
+	arrived time.Time // with its request
+	defers  bool      // it may pass unchecked
 }
 
 // Check decides on one whole batch, whose CRC has been checked and whose acks are 0, 1 or -1. It blocks only for the first
 // batch to a topic, while the topic's settings are fetched.
-func (g *Gate) Check(c policy.Client, topic string, acks int16, batch wire.Batch) Verdict {
-	a := arrival{client: c, topic: topic, acks: policy.Acks(acks), batch: batch, now: g.opts.Now(), rule: g.Rule(c, topic)}
+func (g *Gate) Check(c policy.Client, topic string, acks int16, batch wire.Batch, arrived time.Time) Verdict {
+	return g.decide(arrival{client: c, topic: topic, acks: policy.Acks(acks), batch: batch, arrived: arrived})
+}
+
+// Defer is Check for a batch that is to wait in the outbox if its schemas cannot be looked up yet.
+func (g *Gate) Defer(c policy.Client, topic string, acks int16, batch wire.Batch, arrived time.Time) Verdict {
+	return g.decide(arrival{client: c, topic: topic, acks: policy.Acks(acks), batch: batch, arrived: arrived, defers: true})
+}
+
+// Await reports whether it is worth asking again about records that were unchecked. It waits for that until a time at most.
+func (g *Gate) Await(unchecked error, until time.Time) bool {
+	return schema.Pending(unchecked).Wait(g.opts.Context, until)
+}
+
+func (g *Gate) decide(a arrival) Verdict {
+	c, topic, batch := a.client, a.topic, a.batch
+	a.now, a.rule = g.opts.Now(), g.Rule(c, topic)
 	team := ""
 	if a.rule != nil {
 		team = a.rule.Team
@@ -118,7 +146,7 @@ func (g *Gate) Check(c policy.Client, topic string, acks int16, batch wire.Batch
 	a.flow, a.series = g.traffic.flow(c, topic, a.now), g.labels.series(team, topic)
 	a.rule = g.ruleForBatch(&a)
 
-	v := Verdict{Acks: acks}
+	v := Verdict{Acks: int16(a.acks)}
 	switch {
 	case a.rule == nil:
 		a.series.add(unmatched, int64(batch.Count()))
@@ -129,12 +157,20 @@ func (g *Gate) Check(c policy.Client, topic string, acks int16, batch wire.Batch
 	default:
 		v = g.enforce(&a)
 	}
-	a.flow.record(&a, team, &v)
+	if !a.waits(&v) {
+		a.flow.record(&a, team, &v)
+	}
 	return v
 }
 
+// waits reports whether the batch has no verdict yet, and stays where it is.
+func (a *arrival) waits(v *Verdict) bool { return v.Unchecked != nil && (!a.defers || !v.MayDefer) }
+
 func (g *Gate) enforce(a *arrival) Verdict {
 	v, cause := g.evaluate(a)
+	if a.waits(&v) {
+		return v
+	}
 	if v.Refusal != nil {
 		a.series.add(cause, 1)
 		g.logAbout(a, slog.LevelWarn, "batch refused by policy", "error", kerr.TypedErrorForCode(v.Refusal.Code).Message,
@@ -170,6 +206,11 @@ func (g *Gate) evaluate(a *arrival) (Verdict, counter) {
 	}
 	if looksInside(rule, a.batch) {
 		g.inspect(a, &v)
+		// Under dedupe, a record that turned out invalid would have used up its message ID.
+		v.MayDefer = !rule.OnExhausted.Fails() && rule.Dedupe == nil && !a.batch.Transactional()
+		if a.waits(&v) {
+			return v, 0
+		}
 		if len(v.Invalid) > 0 && rule.OnInvalid == policy.Reject {
 			return refuse(refusedInvalid, kerr.PolicyViolation, describeInvalid(v.Invalid, a.batch))
 		}

@@ -54,7 +54,7 @@ func gateWith(t *testing.T, rule string) *fixture {
 }
 
 func (f *fixture) check(acks int16, records ...wire.Record) Verdict {
-	return f.Check(policy.Client{ID: "app"}, "t", acks, wire.NewBatch(wire.CodecNone, records))
+	return f.Check(policy.Client{ID: "app"}, "t", acks, wire.NewBatch(wire.CodecNone, records), time.Now())
 }
 
 // metric sums a metric's series, and counts them.
@@ -113,7 +113,7 @@ func TestAcks(t *testing.T) {
 
 func TestUnmatchedBatchesPassAndAreCounted(t *testing.T) {
 	f := gateWith(t, "on_weak_acks: reject, max_record_bytes: 1")
-	if v := f.Check(policy.Client{}, "other", 0, wire.NewBatch(wire.CodecNone, []wire.Record{valid, valid})); !reflect.DeepEqual(v, Verdict{}) {
+	if v := f.Check(policy.Client{}, "other", 0, wire.NewBatch(wire.CodecNone, []wire.Record{valid, valid}), time.Now()); !reflect.DeepEqual(v, Verdict{}) {
 		t.Errorf("got %+v", v)
 	}
 	if unmatched, _ := f.metric("unmatched_records_total"); unmatched != 2 {
@@ -168,11 +168,11 @@ func TestRecordChecksInEveryCodec(t *testing.T) {
 		lenient, strict := gateWith(t, rule+", on_invalid: dead_letter"), gateWith(t, rule)
 		for codec := wire.CodecNone; codec <= wire.CodecZstd; codec++ {
 			mixed := wire.NewBatch(codec, []wire.Record{c.good, c.bad, tombstone})
-			v := lenient.Check(policy.Client{}, "t", -1, mixed)
+			v := lenient.Check(policy.Client{}, "t", -1, mixed, time.Now())
 			if v.Refusal != nil || len(v.Invalid) != 1 || v.Invalid[0].Index != 1 || !strings.Contains(v.Invalid[0].Message, c.says) {
 				t.Errorf("%s, %s: %+v, %+v", rule, codec, v.Refusal, v.Invalid)
 			}
-			if v := strict.Check(policy.Client{}, "t", -1, mixed); v.Refusal == nil || !strings.Contains(v.Refusal.Message, c.says) {
+			if v := strict.Check(policy.Client{}, "t", -1, mixed, time.Now()); v.Refusal == nil || !strings.Contains(v.Refusal.Message, c.says) {
 				t.Errorf("%s, %s: reject gave %+v", rule, codec, v.Refusal)
 			}
 		}
@@ -182,7 +182,7 @@ func TestRecordChecksInEveryCodec(t *testing.T) {
 func TestBatchesThatCannotBeLookedInto(t *testing.T) {
 	f := gateWith(t, "records: {require_key: true}, on_invalid: drop")
 	bomb := wire.NewBatch(wire.CodecZstd, []wire.Record{{Value: make([]byte, wire.MaxDecompressed)}})
-	if v := f.Check(policy.Client{}, "t", -1, bomb); len(v.Invalid) != 1 || v.Invalid[0].Index != -1 || !strings.Contains(v.Invalid[0].Message, "64MiB") {
+	if v := f.Check(policy.Client{}, "t", -1, bomb, time.Now()); len(v.Invalid) != 1 || v.Invalid[0].Index != -1 || !strings.Contains(v.Invalid[0].Message, "64MiB") {
 		t.Errorf("a batch past the limit got %+v", v.Invalid)
 	}
 }
@@ -191,7 +191,7 @@ func TestMessageIDs(t *testing.T) {
 	none := store.MessageID{}
 	f := gateWith(t, "dedupe: {header: id}")
 	ids := f.check(-1, record("a", "1", "id=x"), record("b", "2", "id=y", "id=x"), record("a", "1", "id=y"), valid, record("a", "1", "id=")).MessageIDs
-	elsewhere := f.Check(policy.Client{}, "t2", -1, wire.NewBatch(wire.CodecGzip, []wire.Record{record("a", "1", "id=x")})).MessageIDs
+	elsewhere := f.Check(policy.Client{}, "t2", -1, wire.NewBatch(wire.CodecGzip, []wire.Record{record("a", "1", "id=x")}), time.Now()).MessageIDs
 	if ids[0] == none || ids[0] != ids[1] || ids[0] == ids[2] || ids[0] == elsewhere[0] || ids[3] != none || ids[4] != none {
 		t.Errorf("got %x and %x", ids, elsewhere)
 	}
@@ -212,7 +212,7 @@ func TestClientsThatObeyTheThrottleGetTheRate(t *testing.T) {
 		start := f.now
 		for i := range 1100 {
 			// Several clients and topics share the team's allowance.
-			v := f.Check(policy.Client{ID: fmt.Sprint(i % 3)}, fmt.Sprint("t", i%2), -1, wire.NewBatch(wire.CodecNone, records))
+			v := f.Check(policy.Client{ID: fmt.Sprint(i % 3)}, fmt.Sprint("t", i%2), -1, wire.NewBatch(wire.CodecNone, records), time.Now())
 			if v.Refusal != nil || i < 100 && v.Throttle > 0 {
 				t.Fatalf("%s: batch %d got %+v", rule, i, v)
 			}
@@ -251,9 +251,9 @@ func TestObserveChangesNothingAndReports(t *testing.T) {
 
 func TestTablesAreBounded(t *testing.T) {
 	f, batch := gateWith(t, "acks: all"), wire.NewBatch(wire.CodecNone, []wire.Record{valid})
-	f.Check(policy.Client{}, "t\xff", -1, batch)
+	f.Check(policy.Client{}, "t\xff", -1, batch, time.Now())
 	for i := range maxFlows + 9 {
-		f.Check(policy.Client{}, fmt.Sprint("t", i), -1, batch)
+		f.Check(policy.Client{}, fmt.Sprint("t", i), -1, batch, time.Now())
 	}
 	seen, unlisted := f.Traffic()
 	if sum, series := f.metric("admitted_records_total"); sum != maxFlows+10 || series != maxLabelPairs || len(seen) != maxFlows || unlisted != 10 {
@@ -266,7 +266,7 @@ func TestTablesAreBounded(t *testing.T) {
 		t.Errorf("got %s and %s, of %d", team, topic, len(f.labels.all))
 	}
 	f.now = f.now.Add(2 * flowIdle)
-	f.Check(policy.Client{ID: "new"}, "t", -1, batch)
+	f.Check(policy.Client{ID: "new"}, "t", -1, batch, time.Now())
 	if seen, _ = f.Traffic(); len(seen) != 1 {
 		t.Errorf("%d flows are left after idle ones made room", len(seen))
 	}
@@ -276,7 +276,7 @@ func TestOnlyARuleAboutRecordsLooksInside(t *testing.T) {
 	garbled := wire.NewBatch(wire.CodecGzip, []wire.Record{valid})
 	clear(garbled[wire.BatchHeaderSize:])
 	for rule, looks := range map[string]bool{"acks: all": false, "on_weak_acks: reject, rate: {bytes: 1GB}": false, "records: {require_key: true}": true} {
-		if v := gateWith(t, rule).Check(policy.Client{}, "t", -1, garbled); (v.Refusal != nil) != looks {
+		if v := gateWith(t, rule).Check(policy.Client{}, "t", -1, garbled, time.Now()); (v.Refusal != nil) != looks {
 			t.Errorf("%s: %+v", rule, v)
 		}
 	}
@@ -286,7 +286,7 @@ func TestLookingInsideAllocatesNothingForEachRecord(t *testing.T) {
 	f := gateWith(t, "records: {require_key: true, require_headers: [trace]}")
 	batch := wire.NewBatch(wire.CodecSnappy, slices.Repeat([]wire.Record{record("key", "value", "trace", "1")}, 500))
 	if n := testing.AllocsPerRun(100, func() {
-		if v := f.Check(policy.Client{}, "t", -1, batch); v.Refusal != nil {
+		if v := f.Check(policy.Client{}, "t", -1, batch, time.Now()); v.Refusal != nil {
 			t.Fatal(v.Refusal)
 		}
 	}); n > 4 {
@@ -297,7 +297,7 @@ func TestLookingInsideAllocatesNothingForEachRecord(t *testing.T) {
 func TestTheHealthyPathAllocatesNothing(t *testing.T) {
 	f, batch := gateWith(t, "preset: durable, max_record_bytes: 1MiB, rate: {bytes: 1GB}"), wire.NewBatch(wire.CodecNone, []wire.Record{valid})
 	f.settings = upstream.Settings{ReplicationFactor: 3, MinInsyncReplicas: 2}
-	if n := testing.AllocsPerRun(100, func() { f.Check(policy.Client{ID: "app"}, "t", 1, batch) }); n != 0 {
+	if n := testing.AllocsPerRun(100, func() { f.Check(policy.Client{ID: "app"}, "t", 1, batch, time.Now()) }); n != 0 {
 		t.Errorf("%v allocations a batch", n)
 	}
 }

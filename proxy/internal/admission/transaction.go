@@ -26,6 +26,9 @@ func (g *Gate) checkTransactional(a *arrival) Verdict {
 		g.observe(a)
 	} else {
 		enforced := g.enforce(a)
+		if enforced.Unchecked != nil {
+			return enforced
+		}
 		v.Refusal, v.Throttle = enforced.Refusal, enforced.Throttle
 		if a.acks.WeakerThan(checks.Acks) {
 			v.Acks = int16(checks.Acks)

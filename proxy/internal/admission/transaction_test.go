@@ -14,7 +14,7 @@ import (
 
 func (f *fixture) checkInTransaction(producerID int64, epoch, acks int16, records ...wire.Record) Verdict {
 	header := wire.BatchHeader{Attributes: wire.AttrTransactional, ProducerID: producerID, ProducerEpoch: epoch}
-	return f.Check(policy.Client{ID: "app"}, "t", acks, wire.BuildBatch(header, records))
+	return f.Check(policy.Client{ID: "app"}, "t", acks, wire.BuildBatch(header, records), time.Now())
 }
 
 var keyless = wire.Record{Value: []byte("v")}

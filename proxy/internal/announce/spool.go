@@ -30,7 +30,7 @@ type spool struct {
 }
 
 func isSpooled(k store.GroupKey) bool {
-	return k.State == store.Outbox && (k.Reason == store.ReasonSpooled || k.Reason == store.ReasonInDoubt)
+	return k.State == store.Outbox && (k.Reason == store.ReasonSpooled || k.Reason == store.ReasonInDoubt || k.Reason == store.ReasonUnchecked)
 }
 
 // joinSpool adds the notice of a spool's start to each commit until one succeeds. All write the same keys.

@@ -153,7 +153,7 @@ func (h *health) open(budget time.Duration, gated bool) bool {
 
 func (o *Owner) condition(budget time.Duration) idempotency.Condition {
 	h, backlog := &o.health, o.outbox.Backlog()
-	gated, troubled := backlog.Live > 0, h.troubled()
+	gated, troubled := backlog.Live > 0, h.troubled() || o.outbox.AwaitsCheck() != ""
 	c := idempotency.Condition{
 		Gated:     gated,
 		Spooling:  gated && (troubled || o.pace.hasCredit(backlog)),

@@ -3,6 +3,7 @@
 package partition
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -213,8 +214,8 @@ func (o *Owner) Waiting() int {
 // Backlog is what the outbox holds.
 func (o *Owner) Backlog() store.Backlog { return o.outbox.Backlog() }
 
-// Trouble is the partition's last failure, or "" if an attempt has succeeded since.
-func (o *Owner) Trouble() string { return o.health.trouble.Message }
+// Trouble is the partition's last failure, or "" if an attempt has succeeded since and the outbox awaits no check.
+func (o *Owner) Trouble() string { return cmp.Or(o.health.trouble.Message, o.outbox.AwaitsCheck()) }
 
 // OutboxChanged says that somebody else changed the outbox. moved says that it changed hands.
 func (o *Owner) OutboxChanged(moved bool) {

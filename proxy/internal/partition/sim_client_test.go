@@ -199,6 +199,7 @@ func (c *simClient) submit(b *clientBatch, answer *delivery.Outcome) {
 			s.MessageIDs = append(s.MessageIDs, id)
 		}
 	}
+	w.leaveUnchecked(s)
 	s.Callback = func(o delivery.Outcome) {
 		if answer.Kind != delivery.None || o.Kind == delivery.None {
 			w.fail("a batch was answered twice, or with nothing")

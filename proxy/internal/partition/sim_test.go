@@ -37,6 +37,7 @@ var mustReach = []string{
 	"forgotten producer's batch in doubt", "limit lowered after a write", "more than five in flight across a kill",
 	"ID issued in an outage", "flood of holes", "unclean truncation", "known message ID", "resent under another rule",
 	"sent by an adopter", "commit fenced", "lease known to be lost", "singled out", "sent before its turn",
+	"check without a verdict", "found invalid in the outbox",
 	"lane record read", "slow read of a lane record", "failed read of a lane record", "kill during a read of a lane record",
 	"lane record from a listing", "lane records changed by another sidecar", "named by its lane's commit",
 }
@@ -93,6 +94,7 @@ type mix struct {
 	reuseStored, pauses, truncations, expiries, manyInFlight bool
 	// The broker closes the connection on a batch that is too large, and may tell its limit.
 	closesOnSize, tellsLimit bool
+	registry                 bool // of schemas, which is away now and then
 	badReads                 bool // of lane records: slow ones, and ones that fail
 }
 
@@ -136,6 +138,7 @@ func newWorld(seed uint64, tracing bool, reached map[string]int) *world {
 	w.reuse = !w.kills && !w.idle && !w.sleeps && !w.unreadable && !w.remakes && !w.truncations && w.oneIn(2)
 	w.reuseStored = w.kills && !w.sleeps && !w.unreadable && !w.remakes && !w.truncations && !w.manyInFlight && w.oneIn(2)
 	w.closesOnSize, w.tellsLimit = seed%8 == 7 && !w.limitChanges, seed%16 == 7
+	w.registry = seed%7 < 2
 	w.badReads = seed%3 == 0
 	w.sender, w.ownCredential = [...]string{"", "ann", "ann", "", "ann"}[seed%5], seed%5 == 2 || seed%5 == 4
 	w.expiries = w.oldRecords && w.oneIn(2)

@@ -64,11 +64,13 @@ func takesBatches(cluster *kmsg.ApiVersionsResponse) bool {
 // checkAndPassOn gives a message set the rule's checks, and one attempt as it came. A cluster
 // without batches has no producer IDs, so nothing could be retried or stored without doubling it.
 func (p part) checkAndPassOn(topic *upstream.Topic, set []byte, converted wire.Batch) {
-	verdict := p.engine.gate.Check(p.client, topic.Name, p.Acks, converted)
+	verdict := p.admit(topic, converted)
 	p.slowDown(verdict.Throttle)
 	switch {
 	case verdict.Refusal != nil:
 		p.respond(delivery.Failure(verdict.Refusal.Code, verdict.Refusal.Message))
+	case verdict.Unchecked != nil:
+		p.respond(delivery.TryAgain(verdict.Unchecked.Error()))
 	case len(verdict.Invalid) > 0:
 		why := fmt.Sprintf("%d records break the rule, and a cluster from before Kafka 0.11 cannot be sent the rest", len(verdict.Invalid))
 		p.engine.log.Warn("refusing a message set with invalid records", "client", p.client.ID, "topic", topic.Name, "error", why)

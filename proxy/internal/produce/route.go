@@ -71,7 +71,7 @@ func (p part) route(topic *upstream.Topic, records []byte) {
 		p.turnAway(records, delivery.Failure(code, err.Error()))
 		return
 	}
-	verdict := e.gate.Check(p.client, topic.Name, p.Acks, batch)
+	verdict := p.admit(topic, batch)
 	p.slowDown(verdict.Throttle)
 	where := store.OutboxKey{Partition: store.Partition{Topic: topic.Name, Index: p.out.Partition}, Principal: p.conn.Owner}
 	notYet := p.limitCustody(topic, &verdict)
@@ -79,6 +79,11 @@ func (p part) route(topic *upstream.Topic, records []byte) {
 		notYet = p.awaitEarlierSpool(where.Partition)
 	}
 	switch {
+	case staysWithClient(&verdict) && !p.overtakes(batch):
+		e.log.Warn("a batch gets a retriable error", "topic", topic.Name, "client", p.client.ID, "error", verdict.Unchecked)
+		p.turnAway(records, delivery.TryAgain(verdict.Unchecked.Error()))
+	case staysWithClient(&verdict):
+		p.respond(delivery.EarlierFirst)
 	case batch.Transactional():
 		p.routeTransactional(topic, batch, &verdict)
 	case verdict.Rule == nil && !e.diverts(where, scopeOf(topic), batch, p.arrived):
@@ -198,6 +203,9 @@ func (p part) submission(h *host, batch wire.Batch, v *admission.Verdict) *deliv
 	}
 	if v.Refusal != nil {
 		s.Refusal = new(delivery.Refusal(v.Refusal.Code, v.Refusal.Message))
+	}
+	if v.Unchecked != nil {
+		s.Unchecked = v.Unchecked.Error()
 	}
 	for _, invalid := range v.Invalid {
 		s.Invalid = append(s.Invalid, delivery.Fault(invalid))

@@ -20,6 +20,7 @@ import (
 	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/internal/kafka/wire"
 	"github.com/weirmq/weir/internal/logx"
+	"github.com/weirmq/weir/internal/schema"
 	"github.com/weirmq/weir/internal/sock"
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/policy"
@@ -46,6 +47,7 @@ type Options struct {
 	Announcer  *announce.Announcer
 	Policies   *policy.Holder
 	Replays    *manager.ReplayGuard
+	Schemas    *schema.Registry // nil: none
 	Logger     *slog.Logger
 
 	TLS     *tls.Config           // nil: plaintext
@@ -103,7 +105,7 @@ func New(opts Options) (*Server, error) {
 			return opts.Principals.For(principal).TopicSettings(topic)
 		},
 		Compacted: func(principal, topic string) (bool, error) { return opts.Principals.For(principal).Compacted(topic) },
-		Policies:  opts.Policies, Logger: opts.Logger, Metrics: opts.Metrics,
+		Policies:  opts.Policies, Schemas: opts.Schemas, Context: s.ctx, Logger: opts.Logger, Metrics: opts.Metrics,
 	})
 	s.poison = poison.New(poison.Options{
 		Principals: opts.Principals, Store: opts.Store, Announcer: opts.Announcer, Policies: opts.Policies,

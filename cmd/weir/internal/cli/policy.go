@@ -14,6 +14,7 @@ import (
 	"github.com/weirmq/weir/config"
 	"github.com/weirmq/weir/internal/yamlfile"
 	"github.com/weirmq/weir/policy"
+	"github.com/weirmq/weir/proxy"
 )
 
 func policyCommand() *cobra.Command {
@@ -66,7 +67,7 @@ func policyCheckCommand() *cobra.Command {
 	return cmd
 }
 
-// checkPolicies returns what is wrong with path as problems. The Set is nil if any of them is an error.
+// checkPolicies returns what is wrong with path as problems. The Set is nil if it does not load.
 func checkPolicies(path, team string) (*policy.Set, policy.Problems, error) {
 	problems := policy.Problems{}
 	set, err := loadPolicies(path, policy.Options{Team: team})
@@ -76,7 +77,13 @@ func checkPolicies(path, team string) (*policy.Set, policy.Problems, error) {
 		return nil, nil, err
 	}
 	if isSidecarConfig(path) {
-		if cfg, err := config.LoadWithoutUpstream(path); err == nil && len(cfg.Upstream.Brokers) == 0 {
+		cfg, err := config.LoadWithoutUpstream(path)
+		if err == nil && set != nil {
+			if err := proxy.CheckSchemas(cfg, set); err != nil {
+				problems.Errorf(yamlfile.Position{File: path}, "%v", err)
+			}
+		}
+		if err == nil && len(cfg.Upstream.Brokers) == 0 {
 			problems.Warnf(yamlfile.Position{File: path}, "there is no upstream.brokers, so 'weir dev' takes this file and 'weir proxy' does not")
 		}
 	}

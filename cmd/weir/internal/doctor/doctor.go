@@ -66,6 +66,7 @@ func Examine(ctx context.Context, cfg *config.Config, options Options) []Finding
 	if err := proxy.CheckDurability(cfg, set); err != nil {
 		d.add(Failure, "store", "records would be stored in a pod's own folder", err.Error())
 	}
+	d.registry(ctx, set)
 	d.credentials(proxy.CheckAdminAccess(cfg))
 	for _, rule := range rulesOf(set) {
 		if rule.Notify != nil && rule.Notify.SecretFile != "" {

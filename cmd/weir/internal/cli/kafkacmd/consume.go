@@ -14,11 +14,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weirmq/weir/cmd/weir/internal/cli/ui"
+	"github.com/weirmq/weir/internal/schema"
 )
 
 type consumeFlags struct {
 	clusterFlags
 	from, group, keySeparator string
+	registry, registryOf      string
+	raw                       bool
 	partitions                []int32
 	max                       int
 	exit, json, uncommitted   bool
@@ -31,10 +34,12 @@ func consumeCommand() *cobra.Command {
 		Short: "Print the records of a topic, one a line",
 		Long: "Print the records of a topic, one a line, and wait for more until interrupted.\n" +
 			"On a terminal control characters are spelled out; into a pipe or file the bytes are unchanged.\n" +
-			"With --json, bytes that are not UTF-8 go in key_base64 or value_base64.",
+			"With --json, bytes that are not UTF-8 go in key_base64 or value_base64.\n" +
+			"Given a schema registry, keys and values that name a schema are printed as JSON.",
 		Example: `  weir consume greetings
   weir consume payments --from 15m --exit --json
-  weir consume payments --group audit --max 100`,
+  weir consume payments --group audit --max 100
+  weir consume payments --schema-registry-of proxy.yaml`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd, args[0]) },
 	}
@@ -48,6 +53,10 @@ func consumeCommand() *cobra.Command {
 	flags.BoolVar(&f.json, "json", false, "print each record as a JSON object, with its key, headers and offset")
 	flags.StringVar(&f.keySeparator, "key-separator", "", "print the key and this text before each value")
 	flags.BoolVar(&f.uncommitted, "read-uncommitted", false, "also print the records of open and aborted transactions")
+	flags.StringVar(&f.registry, "schema-registry", "", "decode records by the registry at this `URL`")
+	flags.StringVar(&f.registryOf, "schema-registry-of", "", "decode them by that of this proxy.yaml `file`, with its credentials (default: that of --upstream-of)")
+	flags.BoolVar(&f.raw, "raw", false, "do not decode by the registry of --upstream-of")
+	cmd.MarkFlagsMutuallyExclusive("schema-registry", "schema-registry-of", "raw")
 	cmd.MarkFlagsMutuallyExclusive("group", "partition")
 	cmd.MarkFlagsMutuallyExclusive("json", "key-separator")
 	return cmd
@@ -61,6 +70,11 @@ func (f *consumeFlags) run(cmd *cobra.Command, topic string) error {
 	if f.max < 0 {
 		return ui.Usagef("--max is %d: give a number of records, or 0 for no limit", f.max)
 	}
+	registry, err := f.openRegistry()
+	if err != nil {
+		return ui.UsageError{Err: err}
+	}
+	defer registry.Close()
 	spans, err := f.locate(cmd.Context(), from, topic)
 	if err != nil {
 		return err
@@ -71,7 +85,7 @@ func (f *consumeFlags) run(cmd *cobra.Command, topic string) error {
 	}
 	defer client.CloseAllowingRebalance()
 
-	err = f.print(cmd, client, topic, spans)
+	err = f.print(cmd, client, registry, topic, spans)
 	if f.group != "" {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(cmd.Context()), f.timeout)
 		defer cancel()
@@ -141,7 +155,7 @@ func (f *consumeFlags) options(topic string, spans map[int32]span) []kgo.Opt {
 }
 
 // print writes records until a limit is reached or the command is interrupted.
-func (f *consumeFlags) print(cmd *cobra.Command, client *kgo.Client, topic string, spans map[int32]span) error {
+func (f *consumeFlags) print(cmd *cobra.Command, client *kgo.Client, registry *schema.Registry, topic string, spans map[int32]span) error {
 	out := bufio.NewWriter(cmd.OutOrStdout())
 	write := f.writer(out, ui.IsTerminal(cmd.OutOrStdout()))
 	for printed, idle := 0, true; f.max == 0 || printed < f.max; {
@@ -156,10 +170,11 @@ func (f *consumeFlags) print(cmd *cobra.Command, client *kgo.Client, topic strin
 		ctx, cancel := context.WithTimeout(cmd.Context(), time.Second)
 		fetches := client.PollRecords(ctx, max(f.max-printed, 0))
 		cancel()
-		records := fetches.Records()
+		records, decoder := fetches.Records(), newDecoder(cmd.Context(), registry, f.timeout, cmd.ErrOrStderr())
 		for _, record := range records {
 			if !record.Attrs.IsControl() {
-				write(record)
+				key, value := decoder.decode(record)
+				write(record, key, value)
 				printed++
 			}
 			s := spans[record.Partition]

@@ -2,6 +2,7 @@ package kafkacmd
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"time"
 	"unicode/utf8"
@@ -11,24 +12,33 @@ import (
 	"github.com/weirmq/weir/cmd/weir/internal/cli/ui"
 )
 
-// writer returns the function that prints a record. A failed write shows when out is flushed.
-func (f *consumeFlags) writer(out *bufio.Writer, terminal bool) func(*kgo.Record) {
+// writer returns the function that prints a record, with the JSON of its key and value if it has any. A failed write shows when out is flushed.
+func (f *consumeFlags) writer(out *bufio.Writer, terminal bool) func(r *kgo.Record, key, value []byte) {
 	field := func(b []byte) {
 		if terminal {
 			b = []byte(ui.Printable(string(b)))
 		}
 		_, _ = out.Write(b)
 	}
-	return func(r *kgo.Record) {
+	part := func(raw, decoded []byte) {
+		var line bytes.Buffer
+		if decoded != nil && json.Compact(&line, decoded) == nil {
+			raw = line.Bytes()
+		}
+		field(raw)
+	}
+	return func(r *kgo.Record, key, value []byte) {
 		if f.json {
-			encoded, _ := json.Marshal(newConsumedRecord(r))
+			record := newConsumedRecord(r)
+			record.DecodedKey, record.DecodedValue = key, value
+			encoded, _ := json.Marshal(record)
 			field(encoded)
 		} else {
 			if f.keySeparator != "" {
-				field(r.Key)
+				part(r.Key, key)
 				_, _ = out.WriteString(f.keySeparator)
 			}
-			field(r.Value)
+			part(r.Value, value)
 		}
 		_ = out.WriteByte('\n')
 	}
@@ -45,6 +55,9 @@ type consumedRecord struct {
 	Value       *string          `json:"value"`
 	ValueBase64 []byte           `json:"value_base64,omitempty"`
 	Headers     []consumedHeader `json:"headers,omitempty"`
+
+	DecodedKey   json.RawMessage `json:"decoded_key,omitempty"`
+	DecodedValue json.RawMessage `json:"decoded_value,omitempty"`
 }
 
 type consumedHeader struct {

@@ -1,0 +1,98 @@
+// Package jsondoc works on records as JSON: it checks them against a JSON Schema, and finds their fields.
+package jsondoc
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/santhosh-tekuri/jsonschema/v6"
+	"github.com/santhosh-tekuri/jsonschema/v6/kind"
+)
+
+// MaxBytes bounds a document that is checked against a JSON Schema, which takes many times its size in memory.
+const MaxBytes = 8 << 20
+
+// Valid reports whether text is JSON in UTF-8.
+func Valid(text []byte) bool { return utf8.Valid(text) && json.Valid(text) }
+
+// Validate checks valid JSON against a schema. Its error calls the schema name, and goes on a sentence such as "the value".
+func Validate(text []byte, schema *jsonschema.Schema, name string) error {
+	if len(text) > MaxBytes {
+		return fmt.Errorf("is too large to check against %s: the limit is %dMiB", name, MaxBytes>>20)
+	}
+	if HasExtremeNumber(text) {
+		return fmt.Errorf("holds a number too long or too large to check against %s", name)
+	}
+	doc, err := jsonschema.UnmarshalJSON(bytes.NewReader(text))
+	if err == nil {
+		err = schema.Validate(doc)
+	}
+	if err != nil {
+		return fmt.Errorf("does not satisfy %s: %s", name, DescribeViolation(err))
+	}
+	return nil
+}
+
+// Depth is how deeply the brackets and braces of a text nest outside its double quotes.
+func Depth(text []byte) (deepest int) {
+	for depth, quoted, i := 0, false, 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case quoted && c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case !quoted && (c == '}' || c == ']'):
+			depth--
+		case !quoted && (c == '{' || c == '['):
+			depth++
+			deepest = max(deepest, depth)
+		}
+	}
+	return deepest
+}
+
+// HasExtremeNumber looks in valid JSON for a number of over 1,000 characters or with an exponent of 10,000 or more. The
+// validator computes with exact fractions, so 1e999999 would cost it far more than its eight bytes.
+func HasExtremeNumber(value []byte) bool {
+	for i := 0; i < len(value); i++ {
+		switch c := value[i]; {
+		case c == '"':
+			for i++; value[i] != '"'; i++ {
+				if value[i] == '\\' {
+					i++
+				}
+			}
+		case '0' <= c && c <= '9':
+			number := value[i : len(value)-len(bytes.TrimLeft(value[i:], "0123456789.eE+-"))]
+			e := bytes.IndexAny(number, "eE")
+			if len(number) > 1000 || e >= 0 && len(bytes.TrimLeft(number[e+1:], "+-0")) > 4 {
+				return true
+			}
+			i += len(number) - 1
+		}
+	}
+	return false
+}
+
+// DescribeViolation says where a document fails its schema, but not what it holds, since that is logged.
+func DescribeViolation(err error) string {
+	var v *jsonschema.ValidationError
+	if !errors.As(err, &v) {
+		return "it cannot be checked"
+	}
+	for len(v.Causes) > 0 {
+		v = v.Causes[0]
+	}
+	where := fmt.Sprintf("%.200q", "/"+strings.Join(v.InstanceLocation, "/"))
+	switch k := v.ErrorKind.(type) {
+	case *kind.Required:
+		return fmt.Sprintf("%s lacks the required %q", where, k.Missing)
+	case *kind.Type:
+		return fmt.Sprintf("%s is of type %s, not %s", where, k.Got, strings.Join(k.Want, " or "))
+	}
+	return fmt.Sprintf("%s fails %q", where, strings.Join(v.ErrorKind.KeywordPath(), "/"))
+}

@@ -1,0 +1,190 @@
+package schema
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"regexp"
+	"slices"
+	"sync"
+
+	"github.com/santhosh-tekuri/jsonschema/v6"
+
+	"github.com/weirmq/weir/internal/jsondoc"
+)
+
+// jsonType is a JSON Schema. A few alternatives that refer to one another take exponential time, so each check counts its steps.
+type jsonType struct {
+	title string
+
+	mu        sync.Mutex // held for a check
+	schema    *jsonschema.Schema
+	stepsLeft int
+}
+
+// jsonBase is where a schema lies if it has no $id. Nothing is ever fetched from there.
+const jsonBase = "registry:///"
+
+// references is the only source of what a schema refers to.
+type references map[string]any
+
+// Load implements jsonschema.URLLoader.
+func (r references) Load(location string) (any, error) {
+	if doc, given := r[location]; given {
+		return doc, nil
+	}
+	return nil, errors.New("it is not among the schema's references in the registry, and nothing else is fetched")
+}
+
+func compileJSON(b *bundle) (compiled, error) {
+	root, err := parseJSONSchema(b.Schema)
+	if err != nil {
+		return nil, err
+	}
+	given, bases := references{jsonBase: root}, []string{jsonBase, idOf(root)}
+	// A reference's name is as the $ref has it, and so relative to a schema that comes later in the bundle.
+	for _, r := range slices.Backward(b.References) {
+		doc, err := parseJSONSchema(r.Schema)
+		if err != nil {
+			return nil, fmt.Errorf("its reference %q: %w", r.Name, err)
+		}
+		for _, base := range bases {
+			location := resolveURL(base, r.Name)
+			if given[location] == nil && len(bases) < maxReferences*16 {
+				given[location], bases = doc, append(bases, location)
+			}
+		}
+		bases = append(bases, idOf(doc))
+	}
+	compiler := jsonschema.NewCompiler()
+	compiler.DefaultDraft(jsonschema.Draft7)
+	compiler.UseLoader(given)
+	compiler.UseRegexpEngine(compilePattern)
+	t := &jsonType{}
+	t.schema, err = compiler.Compile(jsonBase)
+	if invalid, is := errors.AsType[*jsonschema.SchemaValidationError](err); is {
+		return nil, errors.New("it is not a valid JSON Schema: " + jsondoc.DescribeViolation(invalid.Err))
+	} else if err != nil {
+		return nil, err
+	}
+	members, _ := root.(map[string]any)
+	t.title, _ = members["title"].(string)
+	countSteps(t.schema, &jsonschema.Format{Name: "steps", Validate: t.step})
+	return t, nil
+}
+
+func parseJSONSchema(text string) (any, error) {
+	if !jsondoc.Valid([]byte(text)) || jsondoc.HasExtremeNumber([]byte(text)) {
+		return nil, errors.New("it is not JSON, or holds a number too long or too large")
+	}
+	return jsondoc.Parse([]byte(text))
+}
+
+func idOf(doc any) string {
+	members, _ := doc.(map[string]any)
+	id, _ := members["$id"].(string)
+	return resolveURL(jsonBase, id)
+}
+
+func resolveURL(base, name string) string {
+	from, errBase := url.Parse(base)
+	to, errName := url.Parse(name)
+	if errBase != nil || errName != nil {
+		return name
+	}
+	to.Fragment = ""
+	return from.ResolveReference(to).String()
+}
+
+// compilePattern lets a pattern that Go cannot read, such as one that looks ahead, match anything.
+// To refuse the schema would condemn every record that its serializer has passed.
+func compilePattern(pattern string) (jsonschema.Regexp, error) {
+	if compiled, err := regexp.Compile(pattern); err == nil {
+		return compiled, nil
+	}
+	return regexp.Compile("")
+}
+
+// countSteps gives each part of a schema the format counter. That replaces its own, which not all serializers assert.
+func countSteps(s *jsonschema.Schema, counter *jsonschema.Format) {
+	if s == nil || s.Format == counter {
+		return
+	}
+	s.Format = counter
+	parts := slices.Concat(s.AllOf, s.AnyOf, s.OneOf, s.PrefixItems, []*jsonschema.Schema{
+		s.Ref, s.RecursiveRef, s.Not, s.If, s.Then, s.Else, s.PropertyNames, s.UnevaluatedProperties, s.Contains, s.Items2020, s.UnevaluatedItems,
+	})
+	parts = slices.AppendSeq(parts, maps.Values(s.Properties))
+	parts = slices.AppendSeq(parts, maps.Values(s.PatternProperties))
+	parts = slices.AppendSeq(parts, maps.Values(s.DependentSchemas))
+	if s.DynamicRef != nil {
+		parts = append(parts, s.DynamicRef.Ref)
+	}
+	for _, other := range slices.AppendSeq([]any{s.AdditionalProperties, s.Items, s.AdditionalItems}, maps.Values(s.Dependencies)) {
+		switch other := other.(type) {
+		case *jsonschema.Schema:
+			parts = append(parts, other)
+		case []*jsonschema.Schema:
+			parts = append(parts, other...)
+		}
+	}
+	for _, part := range parts {
+		countSteps(part, counter)
+	}
+}
+
+var errTooManySteps = errors.New("checking it takes too many steps")
+
+// step fails every part of the schema once the steps are spent, which ends the check quickly.
+func (t *jsonType) step(any) error {
+	t.stepsLeft--
+	if t.stepsLeft < 0 {
+		return errTooManySteps
+	}
+	return nil
+}
+
+func (t *jsonType) open(f frame) (recordType, []byte, error) { return t, f.payload(), nil }
+
+func (t *jsonType) name() string { return t.title }
+
+func (t *jsonType) check(payload []byte) error {
+	if _, err := t.decode(payload, View{}); err != nil {
+		return err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.stepsLeft = min(10_000+16*len(payload), 2*maxValues)
+	err := jsondoc.Validate(payload, t.schema, "the schema")
+	if t.stepsLeft < 0 {
+		return errTooManySteps
+	} else if err != nil {
+		return fmt.Errorf("it %w", err)
+	}
+	return nil
+}
+
+// decode also shows a record that breaks its schema, so that it can be mended.
+func (t *jsonType) decode(payload []byte, _ View) ([]byte, error) {
+	if jsondoc.Depth(payload) > maxDepth {
+		return nil, errTooDeep
+	}
+	if !jsondoc.Valid(payload) {
+		return nil, errors.New("it is not valid JSON")
+	}
+	return payload, nil
+}
+
+func (t *jsonType) encode(text []byte) ([]byte, error) {
+	if _, err := parseEdited(text); err != nil {
+		return nil, err
+	}
+	var compact bytes.Buffer
+	if err := json.Compact(&compact, text); err != nil {
+		return nil, err
+	}
+	return compact.Bytes(), t.check(compact.Bytes())
+}
