@@ -16,7 +16,7 @@ import (
 
 // A replay keeps at most a step more than this in the outboxes, so that an interrupt stops it soon.
 const (
-	windowEntries = 3 * stepEntries
+	windowEntries = 6 * stepEntries
 	windowBytes   = 4 * stepBytes
 )
 

@@ -93,8 +93,11 @@ func present(sign int64) []byte {
 
 // apply checks all of tx before it changes anything, so that a refusal leaves the others in the commit whole.
 func (c *change) apply(tx *store.Tx, intake store.Intake) error {
-	updated, deleted, err := c.check(tx, intake)
-	if err != nil {
+	before, changed := storedScratch.take(), len(tx.Update)+len(tx.Rewrite)
+	defer storedScratch.give(before)
+	*before = slices.Grow(*before, changed+len(tx.Delete))[:changed+len(tx.Delete)]
+	updated, deleted := (*before)[:changed], (*before)[changed:]
+	if err := c.check(tx, intake, updated, deleted); err != nil {
 		return err
 	}
 	for i := range deleted {
@@ -131,58 +134,57 @@ func (c *change) apply(tx *store.Tx, intake store.Intake) error {
 	return nil
 }
 
-// check returns the entries that tx updates (then those that it rewrites) and deletes, as they are now.
-func (c *change) check(tx *store.Tx, intake store.Intake) (updated, deleted []stored, err error) {
+// check fills in the entries that tx updates (then those that it rewrites) and deletes, as they are now.
+func (c *change) check(tx *store.Tx, intake store.Intake, updated, deleted []stored) (err error) {
 	entries := newFinder(c.tx)
-	updated, deleted = make([]stored, len(tx.Update)+len(tx.Rewrite)), make([]stored, len(tx.Delete))
 	for i := range tx.Update {
 		if updated[i], err = entries.replaced(&tx.Update[i]); err != nil {
-			return nil, nil, err
+			return err
 		}
 		if m := &tx.Update[i]; m.KeyID != updated[i].KeyID || m.EarlierBytes != updated[i].EarlierBytes {
-			return nil, nil, fmt.Errorf("%w: %s has another payload", store.ErrConflict, m.ID)
+			return fmt.Errorf("%w: %s has another payload", store.ErrConflict, m.ID)
 		}
 	}
 	deletedRecords := int64(0)
 	for i := range tx.Rewrite {
 		old := &updated[len(tx.Update)+i]
 		if *old, err = entries.replaced(&tx.Rewrite[i].Meta); err != nil {
-			return nil, nil, err
+			return err
 		}
 		deletedRecords += int64(old.Records)
 	}
 	for i, ref := range tx.Delete {
 		if deleted[i], err = entries.current(ref); err != nil {
-			return nil, nil, err
+			return err
 		}
 		deletedRecords += int64(deleted[i].Records)
 	}
 	for i := range tx.Add {
 		if id := tx.Add[i].ID; c.entries.Get(id[:]) != nil {
-			return nil, nil, fmt.Errorf("%w: %s exists", store.ErrConflict, id)
+			return fmt.Errorf("%w: %s exists", store.ErrConflict, id)
 		}
 	}
 	for _, note := range tx.Notes {
 		if err := checkKey(note.Key); err != nil {
-			return nil, nil, err
+			return err
 		}
 	}
 	if slices.ContainsFunc(tx.Leases, c.heldByAnother) {
-		return nil, nil, store.ErrLeaseHeld
+		return store.ErrLeaseHeld
 	}
 	if seen := c.seen(tx); seen != nil {
-		return nil, nil, &store.SeenError{IDs: seen}
+		return &store.SeenError{IDs: seen}
 	}
 	switch {
 	case !intake.Grows(deletedRecords):
-		return updated, deleted, nil
+		return nil
 	case !c.hasRoom:
-		return nil, nil, errDiskFull
+		return errDiskFull
 	}
 	if err := c.usage.CheckRoom(intake); err != nil {
-		return nil, nil, err
+		return err
 	}
-	return updated, deleted, c.checkShares(tx, intake)
+	return c.checkShares(tx, intake)
 }
 
 func (f *finder) current(ref store.Ref) (stored, error) {

@@ -3,6 +3,7 @@ package bolt
 import (
 	"bytes"
 	"cmp"
+	"encoding/binary"
 	"slices"
 
 	"go.etcd.io/bbolt"
@@ -16,7 +17,7 @@ import (
 // wait until the end, and are made in the order that moves least: removals from the last key down, then additions upwards.
 type listing struct {
 	key   []byte
-	edits []edit
+	edits *[]edit
 	totals
 }
 
@@ -29,28 +30,37 @@ type edit struct {
 }
 
 func (l *listing) edit(key, value []byte) {
-	e := edit{keySize: int32(len(key)), order: int32(len(l.edits)), value: value}
+	e := edit{keySize: int32(len(key)), order: int32(len(*l.edits)), value: value}
 	copy(e.key[:], key)
-	l.edits = append(l.edits, e)
+	*l.edits = append(*l.edits, e)
 }
 
 // lastEdits returns the last edit of each member, by key.
 func (l *listing) lastEdits() []edit {
-	slices.SortFunc(l.edits, func(a, b edit) int { return cmp.Or(a.key.Compare(b.key), cmp.Compare(a.order, b.order)) })
-	last := l.edits[:0]
-	for i, e := range l.edits {
-		if i+1 == len(l.edits) || l.edits[i+1].key != e.key {
+	edits := *l.edits
+	slices.SortFunc(edits, compareEdits)
+	last := edits[:0]
+	for i, e := range edits {
+		if i+1 == len(edits) || edits[i+1].key != e.key {
 			last = append(last, e)
 		}
 	}
 	return last
 }
 
+func compareEdits(a, b edit) int {
+	if x, y := binary.BigEndian.Uint64(a.key[:]), binary.BigEndian.Uint64(b.key[:]); x != y { // as it nearly always is
+		return cmp.Compare(x, y)
+	}
+	return cmp.Or(a.key.Compare(b.key), cmp.Compare(a.order, b.order))
+}
+
 func (c *change) openListing(sums, key []byte) *listing {
-	return &listing{key: key, totals: decodeTotals(c.tx.Bucket(sums).Get(key))}
+	return &listing{key: key, edits: editScratch.take(), totals: decodeTotals(c.tx.Bucket(sums).Get(key))}
 }
 
 func (c *change) closeListing(sums, lists []byte, l *listing) {
+	defer editScratch.give(l.edits)
 	members, err := c.tx.Bucket(lists).CreateBucketIfNotExists(l.key)
 	switch {
 	case err != nil:
