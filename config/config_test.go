@@ -95,6 +95,7 @@ var keyCases = map[string]keyCase{
 	"upstream.cluster_id": {"-L6g3nShT_e", func(c *Config) any { return c.Upstream.ClusterID }, "-L6g3nShT_e", "[a, b]", "expected a single value"},
 
 	"admin.listen":              {"localhost:1", func(c *Config) any { return c.Admin }, "localhost:1", "a:65536", "needs a port"},
+	"admin.users_file":          pathKey(func(c *Config) string { return c.AdminAccess.UsersFile }),
 	"admin.operator_token_file": pathKey(func(c *Config) string { return c.AdminAccess.OperatorTokenFile }),
 	"admin.read_token_file":     pathKey(func(c *Config) string { return c.AdminAccess.ReadTokenFile }),
 	"admin.tls.cert_file":       pathKey(func(c *Config) string { return c.AdminAccess.TLS.CertFile }),

@@ -9,6 +9,7 @@ const (
 	ImportPath  = "/api/v1/dlq/import"
 	ReplayPath  = "/api/v1/dlq/replay"
 	PurgePath   = "/api/v1/dlq/purge"
+	VerifyPath  = "/api/v1/dlq/verify"
 	AuditPath   = "/api/v1/dlq/audit"
 )
 
@@ -22,4 +23,11 @@ type ProgressLine struct {
 // AuditLog is the response at AuditPath.
 type AuditLog struct {
 	Entries []AuditEntry `json:"entries"`
+}
+
+// VerifyLine is a line in the response at VerifyPath. The last one has Summary or Error set.
+type VerifyLine struct {
+	Record  *Finding      `json:"record,omitempty"`
+	Summary *Verification `json:"summary,omitempty"`
+	Error   string        `json:"error,omitempty"`
 }

@@ -47,6 +47,8 @@ type Backend interface {
 	List(ctx context.Context, f Filter, after RecordID, limit int) (Page, error)
 	Show(ctx context.Context, id RecordID) (Record, error)
 	Audit(ctx context.Context, before time.Time, limit int) ([]AuditEntry, error)
+	AuditedRecords(ctx context.Context, id SourceID, w io.Writer) error
+	Verify(ctx context.Context, f Filter, found func(Finding) error) (Verification, error)
 	Export(ctx context.Context, f Filter, w io.Writer) error
 	Import(ctx context.Context, file io.Reader, dryRun bool) (ImportResult, error)
 	Replay(ctx context.Context, f Filter, options ReplayOptions, watch func(Progress)) (Progress, error)
@@ -150,6 +152,21 @@ func readAudit(ctx context.Context, from Backend, limit int) (entries []AuditEnt
 		before = page[len(page)-1].Time
 	}
 	return entries, nil
+}
+
+// AuditedRecords writes the IDs of all records that an entry of the audit log is about, one on each line.
+func (c *Client) AuditedRecords(ctx context.Context, id SourceID, w io.Writer) error {
+	fl, err := c.connect(ctx)
+	if err != nil {
+		return err
+	}
+	for _, m := range fl.stores {
+		if err := m.AuditedRecords(ctx, id, w); !errors.Is(err, ErrNoRecord) {
+			m.err = err
+			return fl.abort(nil)
+		}
+	}
+	return fl.abort(fmt.Errorf("the audit log has no entry %s", id))
 }
 
 // Export writes the chosen records as JSON Lines, store after store. It stops at a sidecar that fails midway, since

@@ -131,7 +131,7 @@ func (f *Filter) set(name, value string, now time.Time) (err error) {
 	case "reason":
 		err = oneOf(&f.Reasons, Reasons())
 	case "state":
-		err = oneOf(&f.States, States())
+		err = oneOf(&f.States, append(States(), StateDelivered))
 	case "key":
 		f.Key = append([]byte{}, value...)
 	case "since":

@@ -20,6 +20,8 @@ type ImportResult struct {
 	Unchanged int64 `json:"unchanged"`
 	// Replayed counts those of the unchanged lines whose records were replayed, and have left the history since.
 	Replayed int64 `json:"replayed,omitempty"`
+	// Unversioned counts the lines whose earlier versions could not be kept, because the store has format 1.
+	Unversioned int64 `json:"unversioned,omitempty"`
 	// NewLines are the first and last numbers of each run of lines that one store would add. A Client keeps them to itself.
 	NewLines [][2]int `json:"new_lines,omitempty"`
 }
@@ -77,6 +79,7 @@ func (fl *fleet) importAcrossStores(ctx context.Context, in io.Reader, dryRun bo
 		total.Replaced += result.Replaced
 		total.Unchanged += result.Unchanged
 		total.Replayed += result.Replayed
+		total.Unversioned += result.Unversioned
 	}
 	return total, nil
 }

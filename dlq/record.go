@@ -70,6 +70,8 @@ const (
 	StateOutbox   = "outbox"   // it is delivered by itself
 	StateDead     = "dead"     // it waits to be replayed or purged
 	StateReplayed = "replayed" // it was delivered, and is kept as history
+	// StateDelivered is that of a record of which only the receipt is left.
+	StateDelivered = "delivered"
 )
 
 // Details say where a record was going, and why it is stored.
@@ -101,6 +103,8 @@ type Details struct {
 	SentTo  string    `json:"sent_to,omitempty"` // the other topic that a replay chose
 	Group   string    `json:"group,omitempty"`   // that failed on it
 	Offset  *int64    `json:"offset,omitempty"`  // at which it did
+	// Delivered is the receipt of a record that has reached its topic.
+	Delivered *Receipt `json:"delivered,omitempty"`
 	// Undecodable says why the batch's records cannot be read. The batch then counts as one record.
 	Undecodable string `json:"undecodable,omitempty"`
 }
@@ -114,8 +118,31 @@ type Record struct {
 	Headers     []Header `json:"headers"`
 	Value       Data     `json:"value"`
 	Batch       []byte   `json:"batch,omitempty"` // as it came, if it is undecodable
+	// Earlier has what the record was before each import that mended it, oldest first.
+	Earlier []Version `json:"earlier,omitempty"`
 	// Sidecar is set by a Client that has several.
 	Sidecar string `json:"-"`
+}
+
+// Receipt says where and when a record was delivered.
+type Receipt struct {
+	Cluster   string    `json:"cluster"`
+	Topic     string    `json:"topic"`
+	Partition int32     `json:"partition"`
+	Offset    int64     `json:"offset"` // -1 if the broker did not say
+	Time      time.Time `json:"time"`
+}
+
+// Version is a record as it was before it was mended.
+type Version struct {
+	Replaced  time.Time `json:"replaced"`
+	Topic     string    `json:"topic"`
+	Partition int32     `json:"partition"`
+	Timestamp int64     `json:"timestamp"`
+	Key       Data      `json:"key"`
+	Headers   []Header  `json:"headers"`
+	Value     Data      `json:"value"`
+	Batch     []byte    `json:"batch,omitempty"` // as it came, if it was undecodable
 }
 
 // Header is one of a record's headers. Keys may repeat.

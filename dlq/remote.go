@@ -69,6 +69,44 @@ func (c remote) Audit(ctx context.Context, before time.Time, limit int) ([]Audit
 	return log.Entries, translate(err)
 }
 
+func (c remote) AuditedRecords(ctx context.Context, id SourceID, w io.Writer) error {
+	body, err := c.api.Open(ctx, http.MethodGet, AuditPath+"/"+id.String(), nil, nil)
+	if refusal, ok := errors.AsType[*httpapi.Error](err); ok && refusal.Status == http.StatusNotFound {
+		return ErrNoRecord
+	}
+	if err != nil {
+		return translate(err)
+	}
+	defer body.Close()
+	if _, err := io.Copy(w, body); err != nil {
+		return fmt.Errorf("the list is incomplete: %w", err)
+	}
+	return nil
+}
+
+func (c remote) Verify(ctx context.Context, f Filter, found func(Finding) error) (Verification, error) {
+	body, err := c.api.Open(ctx, http.MethodGet, VerifyPath, f.Query(), nil)
+	if err != nil {
+		return Verification{}, translate(err)
+	}
+	defer body.Close()
+	for lines := json.NewDecoder(body); ; {
+		var line VerifyLine
+		switch err := lines.Decode(&line); {
+		case err != nil:
+			return Verification{}, fmt.Errorf("the connection ended midway, and the command can be run again: %w", err)
+		case line.Error != "":
+			return Verification{}, errors.New(line.Error)
+		case line.Summary != nil:
+			return *line.Summary, nil
+		case line.Record != nil:
+			if err := found(*line.Record); err != nil {
+				return Verification{}, err
+			}
+		}
+	}
+}
+
 func (c remote) Export(ctx context.Context, f Filter, w io.Writer) error {
 	body, err := c.api.Open(ctx, http.MethodGet, ExportPath, f.Query(), nil)
 	if err != nil {

@@ -21,7 +21,8 @@ import (
 	"github.com/weirmq/weir/proxy/internal/server"
 )
 
-func (s *Sidecar) newDLQManager(actor string) *manager.Manager {
+func (s *Sidecar) newDLQManager(user string) *manager.Manager {
+	actor := manager.Actor{Description: "with --config", Claimed: user}
 	options := manager.Options{Store: s.store, Retention: s.cfg.Store.ReplayedRetention, Actor: actor, Logger: s.log, Metrics: s.registry}
 	options.Forget = announce.ForgetErrors
 	if s.replays != nil {
@@ -50,7 +51,7 @@ type DLQOptions struct {
 	Use DLQUse
 	// Name stands for the store in errors. The default is its data folder.
 	Name string
-	// Actor is who acts, for the audit log.
+	// Actor is who acts, as the audit log is to say that they claim.
 	Actor  string
 	Logger *slog.Logger
 }

@@ -140,7 +140,7 @@ func (s *Sidecar) announceDecision(ctx context.Context, records *manager.Manager
 		}
 	}
 	request := url.Values{"decision": {strconv.FormatInt(state.Number, 10)}, "planned": {strconv.FormatBool(state.Planned)}}
-	return records.AuditDone(manager.WithActor(ctx, state.By), "follow", request, outcome, nil)
+	return records.AuditDone(manager.WithActor(ctx, manager.Actor{Description: state.By}), "follow", request, outcome, nil)
 }
 
 // CheckFailover says what would stand in the way of a switch from the cluster that the sidecar last used.

@@ -21,10 +21,29 @@ const (
 	maxAuditedIDs  = 100
 )
 
+// Actor is who acts, as the audit log has it.
+type Actor struct {
+	// Description says how and from where they called.
+	Description string
+	// User is a name that a token proves. Claimed is one that the caller has only given.
+	User, Claimed string
+}
+
+func (a Actor) String() string {
+	text := a.Description
+	if a.User != "" {
+		text = a.User + ", " + text
+	}
+	if a.Claimed != "" {
+		text += ", says " + a.Claimed + " (unverified)"
+	}
+	return text
+}
+
 type actorKey struct{}
 
 // WithActor names, for the audit log, who acts through the returned context.
-func WithActor(ctx context.Context, actor string) context.Context {
+func WithActor(ctx context.Context, actor Actor) context.Context {
 	return context.WithValue(ctx, actorKey{}, actor)
 }
 
@@ -36,28 +55,60 @@ func auditKey(id store.EntryID) string {
 	return auditPrefix + hex.EncodeToString(id[:])
 }
 
-// audited runs an action only once the log has it, and adds the outcome afterwards.
-func (mgr *Manager) audited(ctx context.Context, action string, request url.Values, run func() (outcome string, err error)) error {
+func (mgr *Manager) newAuditEntry(ctx context.Context, action string, request url.Values) (dlq.AuditEntry, *auditTrail) {
 	if ids := request["id"]; len(ids) > maxAuditedIDs {
 		request["id"] = append(ids[:maxAuditedIDs], fmt.Sprintf("and %d more", len(ids)-maxAuditedIDs))
 	}
 	request.Del("through")
 	hashKey(request)
-	entry := dlq.AuditEntry{Time: time.Now().UTC(), Action: action, Request: request}
-	actor, _ := ctx.Value(actorKey{}).(string)
-	entry.Actor = cmp.Or(actor, mgr.actor)
-	key := auditKey(store.NewEntryID(entry.Time))
-	record := func(ctx context.Context) error {
-		note, err := store.NewNote(key, entry)
-		if err != nil {
-			return err
-		}
-		return mgr.store.Commit(ctx, &store.Tx{Notes: []store.Note{note}})
+	actor, _ := ctx.Value(actorKey{}).(Actor)
+	actor = cmp.Or(actor, mgr.actor)
+	id := store.NewEntryID(time.Now())
+	return dlq.AuditEntry{
+		ID: dlq.SourceID(id), Time: id.Time().UTC(), Action: action, Request: request, Actor: actor.String(), User: actor.User, Claimed: actor.Claimed,
+	}, &auditTrail{id: id}
+}
+
+// saveAuditEntry commits an entry along with tx.
+func (mgr *Manager) saveAuditEntry(ctx context.Context, entry *dlq.AuditEntry, tx store.Tx) error {
+	note, err := store.NewNote(auditKey(store.EntryID(entry.ID)), entry)
+	if err != nil {
+		return err
 	}
-	if err := record(ctx); err != nil {
+	tx.Notes = append(tx.Notes, note)
+	return mgr.store.Commit(ctx, &tx)
+}
+
+// auditLook must succeed before the records are shown.
+func (mgr *Manager) auditLook(ctx context.Context, action string, request url.Values, ids []dlq.RecordID) error {
+	if len(ids) == 0 {
+		return nil
+	}
+	entry, trail := mgr.newAuditEntry(ctx, action, request)
+	entry.Outcome = fmt.Sprintf("%d shown", len(ids))
+	if readerOf(ctx) != nil {
+		entry.Outcome += ", under the policy's masks"
+	}
+	var tx store.Tx
+	trail.name(&tx, runsOfIDs(ids))
+	if err := mgr.saveAuditEntry(ctx, &entry, tx); err != nil {
+		return fmt.Errorf("cannot write the audit log, so no record is shown: %w", err)
+	}
+	return nil
+}
+
+// Audited runs an action that is about no records only once the log has it, and adds the outcome afterwards.
+func (mgr *Manager) Audited(ctx context.Context, action string, request url.Values, run func() (outcome string, err error)) error {
+	return mgr.audited(ctx, action, request, func(*auditTrail) (string, error) { return run() })
+}
+
+// audited is Audited for an action that names its records.
+func (mgr *Manager) audited(ctx context.Context, action string, request url.Values, run func(*auditTrail) (outcome string, err error)) error {
+	entry, trail := mgr.newAuditEntry(ctx, action, request)
+	if err := mgr.saveAuditEntry(ctx, &entry, store.Tx{}); err != nil {
 		return fmt.Errorf("cannot write the audit log, so nothing was done: %w", err)
 	}
-	outcome, err := run()
+	outcome, err := run(trail)
 	entry.Outcome = outcome
 	if errors.Is(err, context.Canceled) {
 		entry.Error = "interrupted"
@@ -73,7 +124,7 @@ func (mgr *Manager) audited(ctx context.Context, action string, request url.Valu
 	log.Info("audit", "action", action, "actor", entry.Actor, "outcome", outcome, "failed", err != nil)
 	ending, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
-	if err := record(ending); err != nil {
+	if err := mgr.saveAuditEntry(ending, &entry, store.Tx{}); err != nil {
 		mgr.log.Warn("cannot add an outcome to the audit log", "action", action, "error", err)
 	}
 	return err
@@ -93,6 +144,9 @@ func (mgr *Manager) Audit(ctx context.Context, before time.Time, limit int) ([]d
 	for i, note := range notes {
 		entries[i], err = store.DecodeNote[dlq.AuditEntry](note)
 		if err != nil {
+			return nil, err
+		}
+		if err := mgr.listRecords(ctx, &entries[i]); err != nil {
 			return nil, err
 		}
 		hashKey(entries[i].Request)

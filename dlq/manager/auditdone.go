@@ -1,13 +1,11 @@
 package manager
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net/url"
 	"time"
 
-	"github.com/weirmq/weir/dlq"
 	"github.com/weirmq/weir/internal/store"
 )
 
@@ -16,17 +14,13 @@ const auditDoneTimeout = 2 * time.Second
 // AuditDone adds an action to the audit log after the fact. It is for one that must not depend on the store, as a
 // failover must not on a Redis that was lost with the cluster. The log line is written either way.
 func (mgr *Manager) AuditDone(ctx context.Context, action string, request url.Values, outcome string, failure error) error {
-	actor, _ := ctx.Value(actorKey{}).(string)
-	entry := dlq.AuditEntry{Time: time.Now().UTC(), Actor: cmp.Or(actor, mgr.actor), Action: action, Request: request, Outcome: outcome}
+	entry, _ := mgr.newAuditEntry(ctx, action, request)
+	entry.Outcome = outcome
 	if failure != nil {
 		entry.Error = fmt.Sprintf("%.1000s", failure)
 	}
 	mgr.log.Info("audit", "action", action, "actor", entry.Actor, "outcome", outcome, "failed", failure != nil)
-	note, err := store.NewNote(auditKey(store.NewEntryID(entry.Time)), entry)
-	if err != nil {
-		return err
-	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), auditDoneTimeout)
 	defer cancel()
-	return mgr.store.Commit(ctx, &store.Tx{Notes: []store.Note{note}})
+	return mgr.saveAuditEntry(ctx, &entry, store.Tx{})
 }

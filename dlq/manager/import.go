@@ -32,7 +32,8 @@ func (mgr *Manager) Import(ctx context.Context, file io.Reader, dryRun bool) (dl
 		_, err := im.plan(ctx, file)
 		return im.result, err
 	}
-	err := mgr.audited(ctx, "import", url.Values{}, func() (string, error) {
+	err := mgr.audited(ctx, "import", url.Values{}, func(trail *auditTrail) (string, error) {
+		im.trail = trail
 		tx, err := im.plan(ctx, file)
 		if err == nil {
 			err = im.commit(ctx, tx)
@@ -52,10 +53,13 @@ func (mgr *Manager) Import(ctx context.Context, file io.Reader, dryRun bool) (dl
 // importer turns a file into one transaction.
 type importer struct {
 	manager *Manager
+	trail   *auditTrail
 	now     time.Time
-	dryRun  bool // keeps no new records, so that a fleet's file may be past one store's limit
-	result  dlq.ImportResult
-	faults  []lineFault
+	// keepsVersions is false in a namespace of format 1.
+	keepsVersions bool
+	dryRun        bool // keeps no new records, so that a fleet's file may be past one store's limit
+	result        dlq.ImportResult
+	faults        []lineFault
 
 	unknown []dlq.RecordID // of the lines that are added
 	seen    map[dlq.RecordID]seenLine
@@ -87,7 +91,12 @@ type lineFault struct {
 }
 
 func (im *importer) plan(ctx context.Context, file io.Reader) (*store.Tx, error) {
-	err := input.Lines(file, func(number int, text []byte) error {
+	format, err := im.manager.store.Format(ctx)
+	if err != nil {
+		return nil, err
+	}
+	im.keepsVersions = format >= store.Format2
+	err = input.Lines(file, func(number int, text []byte) error {
 		im.read(number, text)
 		if len(im.faults) >= maxImportFaults {
 			return errStop
@@ -108,6 +117,7 @@ func (im *importer) plan(ctx context.Context, file io.Reader) (*store.Tx, error)
 		return nil, fmt.Errorf("nothing was imported: %w", err)
 	}
 	tx := &store.Tx{Add: im.incoming.finish()}
+	im.trail.name(tx, runsOfIDs(im.incoming.ids))
 	for _, s := range im.cut {
 		slices.Sort(s.picks)
 		if len(s.picks) == int(s.Records) || !s.decode() {
@@ -201,6 +211,8 @@ func (im *importer) replace(s *selection, index int, stored *dlq.Record, line *i
 		return errors.New("its record is in the outbox, and cannot be changed on its way")
 	case s.State == store.Replayed:
 		return errors.New(`its record was replayed already; remove the "id" to add it as a new one`)
+	case len(stored.Earlier) >= maxVersions:
+		return fmt.Errorf(`its record has been mended %d times, which is the limit; remove the "id" to add it as a new one, and purge the old`, maxVersions)
 	}
 	cut := im.cut[s.ID]
 	if cut == nil {
@@ -210,9 +222,19 @@ func (im *importer) replace(s *selection, index int, stored *dlq.Record, line *i
 		return errors.New("its record was changed by someone else meanwhile; try again")
 	}
 	cut.picks = append(cut.picks, index)
-	im.incoming.add(line, im.now)
+	line.Earlier = versionsAfterMending(stored, im.now)
+	im.keep(line)
 	im.result.Replaced++
 	return nil
+}
+
+// keep makes a dead letter of a line.
+func (im *importer) keep(line *importLine) {
+	if !im.keepsVersions && len(line.Earlier) > 0 {
+		line.Earlier = nil
+		im.result.Unversioned++
+	}
+	im.incoming.add(line, im.now)
 }
 
 // inherit fills in what a line leaves out, and the details that are not its to change.

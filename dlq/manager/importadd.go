@@ -31,6 +31,7 @@ func (im *importer) setAside(line importLine) {
 	} else {
 		im.file.add(&line, size)
 	}
+	size += versionBytes(line.Earlier)
 	line.given = nil
 	if im.dryRun {
 		line = importLine{number: line.number, Record: dlq.Record{Details: dlq.Details{ID: line.ID}}}
@@ -128,7 +129,7 @@ func (im *importer) add(line *importLine) {
 	line.InDoubt = line.InDoubt || pastLedger
 	line.Rekeyed = line.Rekeyed || line.Key != nil && lacksKey.MatchString(line.Error)
 	line.Reason, line.SentToPartition = cmp.Or(line.Reason, string(store.ReasonImported)), nil
-	im.incoming.add(line, im.now)
+	im.keep(line)
 	im.unknown = append(im.unknown, line.ID)
 }
 
@@ -144,6 +145,7 @@ func (im *importer) commit(ctx context.Context, tx *store.Tx) error {
 	if len(im.unknown) == 0 {
 		return im.manager.store.Commit(ctx, tx)
 	}
+	named := tx.Notes
 	for refused := false; ; refused = true {
 		token, _, err := readNote[string](ctx, im.manager.store, lastImportKey)
 		if err != nil {
@@ -163,7 +165,7 @@ func (im *importer) commit(ctx context.Context, tx *store.Tx) error {
 		}
 		hash := sha256.Sum256([]byte(lastImportKey + "/" + token))
 		tx.Leases = []store.Lease{{ID: store.LeaseID(hash[:]), Expires: time.Now().Add(importLeaseLife)}}
-		tx.Notes = append(fileNotes, next)
+		tx.Notes = slices.Concat(named, fileNotes, []store.Note{next})
 		if err := im.manager.store.Commit(ctx, tx); !errors.Is(err, store.ErrLeaseHeld) {
 			return err
 		}

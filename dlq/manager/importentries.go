@@ -16,11 +16,13 @@ const maxImportedBatch = 256 << 10
 type entryBuilder struct {
 	entries []store.Entry
 	bytes   int64
+	ids     []dlq.RecordID
 
 	details     dlq.Details // of the last line, whose batch is still open
 	codec       wire.Codec
 	meta        store.Meta
 	records     []wire.Record
+	earlier     []store.Version
 	recordBytes int
 }
 
@@ -33,7 +35,10 @@ func (b *entryBuilder) add(line *importLine, now time.Time) {
 	if line.ID != (dlq.RecordID{}) {
 		b.meta.Ordinals = append(b.meta.Ordinals, line.ID.Ordinal)
 	}
-	b.details = line.Details
+	b.details, b.ids = line.Details, append(b.ids, line.ID)
+	for i := range line.Earlier {
+		b.earlier = append(b.earlier, encodeVersion(&line.Earlier[i], line.ID.Ordinal))
+	}
 	if line.Batch != nil {
 		b.meta.Ordinals = nil // an undecodable batch was never split
 		b.keep(line.Batch)
@@ -71,8 +76,10 @@ func newImportedMeta(line *importLine, now time.Time) store.Meta {
 
 func (b *entryBuilder) keep(batch wire.Batch) {
 	b.meta.Records, b.meta.Bytes = batch.Count(), int32(len(batch))
-	b.entries = append(b.entries, store.Entry{Meta: b.meta, Batch: batch})
-	b.bytes += b.meta.Cost()
+	entry := store.Entry{Meta: b.meta, Batch: batch}
+	entry.SetEarlier(b.earlier)
+	b.entries, b.earlier = append(b.entries, entry), nil
+	b.bytes += entry.Cost()
 }
 
 // finish closes the open batch, and returns all entries so far.

@@ -80,7 +80,7 @@ func parseImportLine(number int, text []byte) (line importLine, err error) {
 	}
 	line = importLine{Record: in.Record, number: number, given: given, hasTimestamp: isGiven(in.Timestamp)}
 	line.State, line.Reason, line.Compression = input.Keyword(line.State), input.Keyword(line.Reason), input.Keyword(line.Compression)
-	line.Partition = -1
+	line.Partition, line.Delivered = -1, nil
 	if isGiven(in.Offset) {
 		line.Offset = new(int64)
 	}
@@ -144,6 +144,12 @@ func (l *importLine) check() error {
 	switch {
 	case l.Masked || mask.Shows(new(l.wireRecord())):
 		return errors.New("it is masked, and so not the record that was stored; export it again with an operator's token")
+	case l.State == dlq.StateDelivered:
+		return errors.New("it is only the receipt of a record that was delivered, and has nothing to import")
+	case len(l.Earlier) > maxVersions || slices.ContainsFunc(l.Earlier, func(v dlq.Version) bool {
+		return !wire.LegalTopicName(v.Topic) || len(v.Headers) >= wire.MaxRecordHeaders
+	}):
+		return fmt.Errorf(`"earlier" must have at most %d versions, as an export writes them; it may be left out`, maxVersions)
 	case l.given["topic"] && !wire.LegalTopicName(l.Topic):
 		return fmt.Errorf(`"topic" is %.60q, which is not a topic's name`, l.Topic)
 	case l.given["partition"] && l.Partition < 0:

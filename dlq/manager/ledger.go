@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/weirmq/weir/dlq"
@@ -29,45 +30,30 @@ var (
 // recordSet has the first and last ordinals of each run of records, by their source's name.
 type recordSet map[string][][2]int32
 
-func (s recordSet) add(id dlq.RecordID) {
-	source := id.Source.String()
-	runs := s[source]
-	if n := len(runs); n > 0 && runs[n-1][1] == id.Ordinal-1 {
-		runs[n-1][1] = id.Ordinal
-		return
-	}
-	s[source] = append(runs, [2]int32{id.Ordinal, id.Ordinal})
-}
-
-// addEntry adds the picked records of an entry, or all if picks is nil.
-func (s recordSet) addEntry(m *store.Meta, picks []int) {
-	if picks == nil && m.Ordinals == nil {
-		source := m.Source().String()
-		s[source] = append(s[source], [2]int32{0, m.Records - 1})
-		return
-	}
-	if picks == nil {
-		for _, ordinal := range m.Ordinals {
-			s.add(dlq.RecordID{Source: dlq.SourceID(m.Source()), Ordinal: ordinal})
-		}
-	}
-	for _, i := range picks {
-		s.add(recordID(m, i))
-	}
-}
-
 func (s recordSet) has(id dlq.RecordID) bool {
 	return slices.ContainsFunc(s[id.Source.String()], func(run [2]int32) bool { return run[0] <= id.Ordinal && id.Ordinal <= run[1] })
 }
 
-// record adds the records to the ledger as part of tx.
-func (l ledger) record(tx *store.Tx, records recordSet) error {
-	if len(records) == 0 {
-		return nil
+// record adds the records to the ledger as part of tx. It spells the JSON of a recordSet itself, in a tenth of the time that making one takes.
+func (l ledger) record(tx *store.Tx, runs []store.Run) {
+	if len(runs) == 0 {
+		return
 	}
-	note, err := store.NewNote(l.prefix+store.NewEntryID(time.Now()).String(), records)
-	tx.Notes = append(slices.Clip(tx.Notes), note)
-	return err
+	slices.SortStableFunc(runs, func(a, b store.Run) int { return a.Source.Compare(b.Source) })
+	body := append(make([]byte, 0, 32*len(runs)), store.Format1, '{')
+	for i, run := range runs {
+		if i == 0 || run.Source != runs[i-1].Source {
+			body = append(append(append(body, '"'), run.Source.String()...), `":[`...)
+		}
+		body = strconv.AppendInt(append(body, '['), int64(run.First), 10)
+		body = strconv.AppendInt(append(body, ','), int64(run.First+run.Count-1), 10)
+		if i+1 == len(runs) || run.Source != runs[i+1].Source {
+			body = append(body, ']')
+		}
+		body = append(body, "],"...)
+	}
+	body[len(body)-1] = '}'
+	tx.Notes = append(slices.Clip(tx.Notes), store.Note{Key: l.prefix + store.NewEntryID(time.Now()).String(), Body: body})
 }
 
 // each visits the notes since a time, by any sidecar's clock.
@@ -103,25 +89,18 @@ func (l ledger) read(ctx context.Context, backend store.Letters, since time.Time
 }
 
 func (l ledger) expire(ctx context.Context, backend store.Letters, now time.Time) error {
-	oldestKept := l.prefix + store.FirstEntryID(now.Add(-l.retention)).String()
-	return deleteNotes(ctx, backend, l.prefix, func(notes []store.Note) ([]store.Note, bool, error) {
-		kept := slices.IndexFunc(notes, func(note store.Note) bool { return note.Key >= oldestKept })
-		if kept < 0 {
-			return notes, false, nil
-		}
-		return notes[:kept], true, nil
-	})
+	return deleteNotesBelow(ctx, backend, l.prefix, l.prefix+store.FirstEntryID(now.Add(-l.retention)).String())
 }
 
 // recordPurge adds to tx which of the records that it purges a replay may be waiting for.
-func recordPurge(tx *store.Tx, step []*selection) error {
-	purged := recordSet{}
+func recordPurge(tx *store.Tx, step []*selection) {
+	var purged []store.Run
 	for _, s := range step {
 		if s.State == store.Outbox || s.State == store.Dead && s.Changed.After(s.Time) {
-			purged.addEntry(&s.Meta, s.picks)
+			purged = s.appendRuns(purged)
 		}
 	}
-	return purgedLedger.record(tx, purged)
+	purgedLedger.record(tx, purged)
 }
 
 // expireReplayState deletes what replays and imports no longer need to know.

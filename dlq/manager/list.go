@@ -5,16 +5,24 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net/url"
+	"slices"
 
 	"github.com/weirmq/weir/dlq"
 	"github.com/weirmq/weir/dlq/internal/input"
 	"github.com/weirmq/weir/internal/jsonl"
+	"github.com/weirmq/weir/internal/store"
 )
 
 // eachRecord visits the chosen records after the given one, in the order of their IDs.
 func (mgr *Manager) eachRecord(ctx context.Context, w walk, after dlq.RecordID, visit func(s *selection, index int) error) error {
 	w.from, w.withBatches = sourceOf(after), true
 	return mgr.walk(ctx, w, func(step []*selection) error {
+		if w.before != nil {
+			if err := w.before(step); err != nil {
+				return err
+			}
+		}
 		for family := range byFamily(step) {
 			for _, s := range family {
 				s.decode()
@@ -57,13 +65,43 @@ func (mgr *Manager) List(ctx context.Context, f dlq.Filter, after dlq.RecordID, 
 		page.Records = append(page.Records, summary)
 		return nil
 	})
-	return page, err
+	if err != nil {
+		return dlq.Page{}, err
+	}
+	ids := make([]dlq.RecordID, len(page.Records))
+	for i := range page.Records {
+		ids[i] = page.Records[i].ID
+	}
+	if err := mgr.auditLook(ctx, "list", f.Query(), ids); err != nil {
+		return dlq.Page{}, err
+	}
+	return page, nil
 }
 
 // Show returns one record, in whatever state, or ErrNoRecord.
 func (mgr *Manager) Show(ctx context.Context, id dlq.RecordID) (found dlq.Record, err error) {
 	err = mgr.eachRecord(ctx, walk{filter: dlq.Filter{IDs: []dlq.RecordID{id}, States: dlq.States()}}, dlq.RecordID{}, func(s *selection, i int) error {
 		found = s.record(i)
+		return errStop
+	})
+	if err != nil {
+		return dlq.Record{}, err
+	}
+	if found.ID.Source.IsZero() {
+		return mgr.showReceipt(ctx, id)
+	}
+	if err := mgr.auditLook(ctx, "show", url.Values{}, []dlq.RecordID{id}); err != nil {
+		return dlq.Record{}, err
+	}
+	return found, nil
+}
+
+// showReceipt is for a record that left the store when it was delivered. A replayed one stayed, until it was purged or expired.
+func (mgr *Manager) showReceipt(ctx context.Context, id dlq.RecordID) (found dlq.Record, err error) {
+	err = mgr.eachReceipt(ctx, dlq.Filter{IDs: []dlq.RecordID{id}}, func(r receipted) error {
+		if !r.labels.Replay {
+			found = r.record(0)
+		}
 		return errStop
 	})
 	if err == nil && found.ID.Source.IsZero() {
@@ -74,9 +112,17 @@ func (mgr *Manager) Show(ctx context.Context, id dlq.RecordID) (found dlq.Record
 
 // Export writes the chosen records as JSON Lines, in memory that does not grow with their number.
 func (mgr *Manager) Export(ctx context.Context, f dlq.Filter, w io.Writer) error {
-	return mgr.audited(ctx, "export", f.Query(), func() (string, error) {
+	if slices.Equal(f.States, []string{dlq.StateDelivered}) {
+		return mgr.exportReceipts(ctx, f, w)
+	}
+	return mgr.audited(ctx, "export", f.Query(), func(trail *auditTrail) (string, error) {
+		name := func(step []*selection) error {
+			var tx store.Tx
+			trail.name(&tx, runsOf(step))
+			return mgr.store.Commit(ctx, &tx)
+		}
 		out, count := bufio.NewWriterSize(w, 64<<10), 0
-		err := mgr.eachRecord(ctx, walk{filter: f}, dlq.RecordID{}, func(s *selection, i int) error {
+		err := mgr.eachRecord(ctx, walk{filter: f, before: name}, dlq.RecordID{}, func(s *selection, i int) error {
 			count++
 			return jsonl.Write(out, s.record(i))
 		})
@@ -85,4 +131,22 @@ func (mgr *Manager) Export(ctx context.Context, f dlq.Filter, w io.Writer) error
 		}
 		return fmt.Sprintf("%d exported", count), err
 	})
+}
+
+// exportReceipts shows no contents, and so is not audited.
+func (mgr *Manager) exportReceipts(ctx context.Context, f dlq.Filter, w io.Writer) error {
+	if err := checkReceiptTerms(&f); err != nil {
+		return err
+	}
+	out := bufio.NewWriterSize(w, 64<<10)
+	err := mgr.eachReceipt(ctx, f, func(r receipted) (err error) {
+		for i := int32(0); i < r.Count && err == nil; i++ {
+			err = jsonl.Write(out, r.record(i).Details)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return out.Flush()
 }

@@ -30,7 +30,7 @@ type Options struct {
 	// Forget takes what others have stored about purged records out of the store, before that erases its files.
 	Forget func(context.Context, store.Letters) error
 	// Actor is who acts, for the audit log, unless a context says so with WithActor.
-	Actor   string
+	Actor   Actor
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer
 }
@@ -52,7 +52,7 @@ type Manager struct {
 	rules     Rules
 	retention time.Duration
 	log       *slog.Logger
-	actor     string
+	actor     Actor
 	ownID     string
 	forget    func(context.Context, store.Letters) error
 	erased    atomic.Bool // no purge is known to wait for its erasure

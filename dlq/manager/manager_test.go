@@ -388,10 +388,9 @@ func TestPurgeTakesRecordsOutOfBatches(t *testing.T) {
 	sent, waiting := storetest.Entry(store.Outbox, orders, "s0", "s1"), storetest.Entry(store.Outbox, orders, "w0", "w1")
 	sent.Identity, f.down["orders"] = &store.Identity{}, true
 	f.add(sent, waiting, deadLetter(orders, "d0", "d1", "d2"))
-	result, err := f.Purge(WithActor(t.Context(), "tester"), f.filter("key=key-1"), dlq.PurgeOptions{IncludeOutbox: true}, nil)
+	result, err := f.Purge(WithActor(t.Context(), Actor{Description: "tester"}), f.filter("key=key-1"), dlq.PurgeOptions{IncludeOutbox: true}, nil)
 	f.must(err)
 	f.expect("purge", tally(result), "2 done, 1 left")
-	f.expect("pending", f.values(""), "s0 s1 w0 d0 d2")
 
 	log, err := f.Audit(t.Context(), time.Time{}, 9)
 	f.must(err)
@@ -402,6 +401,7 @@ func TestPurgeTakesRecordsOutOfBatches(t *testing.T) {
 	if expired, _ := f.Audit(t.Context(), time.Time{}, 9); len(kept) != 1 || len(expired) != 0 {
 		t.Errorf("the audit log has %d entries within its retention and %d after it", len(kept), len(expired))
 	}
+	f.expect("pending", f.values(""), "s0 s1 w0 d0 d2")
 }
 
 func TestHistoryExpiresAndMakesRoom(t *testing.T) {

@@ -66,15 +66,31 @@ func (r *reader) mask(s *selection) {
 			s.records[i] = withoutCopiedError(m.Record(s.records[i], &hidden))
 		}
 	}
+	covered = r.maskVersions(s, ofEntry, &hidden) || covered
 	if !covered && (!s.Copy || s.fault == nil) {
 		return
 	}
-	s.Earlier, s.hidesBatch = nil, s.fault != nil
+	s.hidesBatch = s.fault != nil
 	// Consumers and imports word their errors freely, and may quote a field in any form.
 	foreign := s.Consumed != nil || s.Reason == store.ReasonPoison || s.Reason == store.ReasonImported
 	if s.Error != "" && (foreign || hidden.Repeats([]byte(s.Error))) {
 		s.Error = mask.Placeholder
 	}
+}
+
+// maskVersions applies to each earlier version the masks of the topic that it had, too. It reports whether any mask applies.
+func (r *reader) maskVersions(s *selection, ofEntry mask.Mask, hidden *mask.Hidden) (covered bool) {
+	for _, versions := range s.versions {
+		for i := range versions {
+			v := &versions[i]
+			if v.undecodable { // nothing tells its topic, or its fields
+				v.batch, v.Value, covered = nil, []byte(mask.Placeholder), true
+			} else if m := slices.Concat(ofEntry, r.maskOf(v.partition.Topic), r.maskOfOriginal(&v.Record)); len(m) > 0 {
+				v.Record, covered = withoutCopiedError(m.Record(v.Record, hidden)), true
+			}
+		}
+	}
+	return covered
 }
 
 func (r *reader) maskOfOriginal(record *wire.Record) (m mask.Mask) {
@@ -98,7 +114,7 @@ func withoutCopiedError(r wire.Record) wire.Record {
 
 // isMasked reports whether a reader sees less of a decoded record than is stored.
 func (s *selection) isMasked(i int) bool {
-	return s.reader != nil && (s.hidesBatch || s.Error == mask.Placeholder || s.fault == nil && mask.Shows(&s.records[i]))
+	return s.reader != nil && (s.hidesBatch || s.Error == mask.Placeholder || s.fault == nil && s.anyVersion(i, mask.Shows))
 }
 
 // maskRequest hides what an audited request searched records for. Even its hash would confirm a guess.

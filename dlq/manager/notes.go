@@ -2,6 +2,7 @@ package manager
 
 import (
 	"context"
+	"slices"
 
 	"github.com/weirmq/weir/internal/store"
 )
@@ -60,4 +61,15 @@ func deleteNotes(ctx context.Context, backend store.Letters, prefix string, expi
 			return err
 		}
 	}
+}
+
+// deleteNotesBelow deletes the notes of a prefix whose keys are below end.
+func deleteNotesBelow(ctx context.Context, backend store.Letters, prefix, end string) error {
+	return deleteNotes(ctx, backend, prefix, func(notes []store.Note) ([]store.Note, bool, error) {
+		kept := slices.IndexFunc(notes, func(note store.Note) bool { return note.Key >= end })
+		if kept < 0 {
+			return notes, false, nil
+		}
+		return notes[:kept], true, nil
+	})
 }

@@ -36,7 +36,8 @@ func (mgr *Manager) Purge(ctx context.Context, f dlq.Filter, options dlq.PurgeOp
 	if options.IncludeOutbox {
 		request.Set("include_outbox", "true")
 	}
-	err := mgr.audited(ctx, "purge", request, func() (string, error) {
+	err := mgr.audited(ctx, "purge", request, func(trail *auditTrail) (string, error) {
+		p.trail = trail
 		err := p.run(ctx, f)
 		if err == nil && f.Key != nil {
 			err = mgr.hashAuditedKeys(ctx)
@@ -52,6 +53,7 @@ type purger struct {
 	reporter
 	manager *Manager
 	options dlq.PurgeOptions
+	trail   *auditTrail
 	// merged has the sources of chosen entries that go out in one batch with others. Those may
 	// be chosen in a later step, so they wait for the end. An outbox has only a few such batches.
 	merged map[store.EntryID]store.EntryID
@@ -233,9 +235,8 @@ func (p *purger) remove(ctx context.Context, step []*selection, counted *dlq.Pro
 	}
 	if len(step) > 0 && !p.options.DryRun {
 		tx.Notes = []store.Note{newErasureNote()}
-		if err := recordPurge(&tx, step); err != nil {
-			return err
-		}
+		recordPurge(&tx, step)
+		p.trail.name(&tx, runsOf(step))
 		err := p.manager.changeOutboxes(ctx, &tx, outboxes)
 		if errors.Is(err, store.ErrFull) && len(tx.Rewrite) > 0 && len(step) > 1 {
 			return p.removeOnFullDisk(ctx, step, counted)

@@ -24,6 +24,7 @@ func (p *purger) purgeCopies(ctx context.Context, f dlq.Filter) error {
 		return err
 	}
 	own := newPurger(p.manager, dlq.PurgeOptions{IncludeOutbox: true, DryRun: p.options.DryRun}, nil)
+	own.trail = p.trail
 	err = p.manager.walk(ctx, walk{filter: *copies}, func(step []*selection) error {
 		step = slices.DeleteFunc(step, func(s *selection) bool {
 			// The purge itself takes the copies that it chooses and may delete.

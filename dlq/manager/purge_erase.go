@@ -85,7 +85,9 @@ var errorWords = regexp.MustCompile(`[\pL\pN][\pL\pN._@+-]*[\pL\pN]`)
 // so it goes if it has a word that a chosen record has and no remaining one does.
 func (s *selection) errorWithoutQuotes() string {
 	holdsWord := func(indexes []int, word []byte) bool {
-		return slices.ContainsFunc(indexes, func(i int) bool { return holds(&s.records[i], word) })
+		return slices.ContainsFunc(indexes, func(i int) bool {
+			return s.anyVersion(i, func(r *wire.Record) bool { return holds(r, word) })
+		})
 	}
 	rest := s.unpicked()
 	for _, word := range errorWords.FindAll([]byte(s.Error), -1) {

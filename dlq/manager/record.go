@@ -36,6 +36,9 @@ func newDetails(m *store.Meta, index int) dlq.Details {
 	if s.SentToPartition != nil && m.Partition.Topic != own.Topic {
 		s.SentTo = m.Partition.Topic
 	}
+	if m.Receipt != nil {
+		s.Delivered = newReceipt(m.Receipt, index)
+	}
 	if m.Consumed != nil {
 		s.Group, s.Offset = m.Consumed.Group, &m.Consumed.Offset
 	}

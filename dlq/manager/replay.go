@@ -66,7 +66,8 @@ func (mgr *Manager) Replay(ctx context.Context, f dlq.Filter, options dlq.Replay
 		return r.Progress, nil
 	}
 	r.report()
-	err = mgr.audited(ctx, "replay", request, func() (_ string, err error) {
+	err = mgr.audited(ctx, "replay", request, func(trail *auditTrail) (_ string, err error) {
+		r.trail = trail
 		for _, p := range passes {
 			if err == nil && len(p.groups) > 0 {
 				r.begin(p)

@@ -101,9 +101,7 @@ func TestWhatReplaysAndImportsKeepExpires(t *testing.T) {
 		f.must(err)
 		tx.Notes = append(tx.Notes, note)
 	}
-	replayed := recordSet{}
-	replayed.addEntry(&gone.Meta, nil)
-	f.must(replayedLedger.record(&tx, replayed))
+	replayedLedger.record(&tx, gone.AppendRuns(nil, gone.Records))
 	f.must(f.store.Commit(t.Context(), &tx))
 	f.importText(`{"topic":"orders","partition":0,"value":"unnamed"}`)
 	notesAfter := func(days int) string {

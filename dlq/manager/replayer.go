@@ -28,6 +28,7 @@ type replayer struct {
 	manager *Manager
 	options dlq.ReplayOptions
 	checks  *replayChecks
+	trail   *auditTrail
 	began   time.Time
 	// earlierPurges are the notes of the purged ledger that were there at the start. Their records may have been imported again.
 	earlierPurges map[string]bool
@@ -299,13 +300,17 @@ func (r *replayer) enqueue(ctx context.Context, entries []routedEntry, records i
 		}
 	}
 	tx := store.Tx{Update: make([]store.Meta, 0, len(entries))}
-	for _, e := range entries {
+	moved := make([]store.Run, 0, len(entries))
+	for i := range entries {
+		e := &entries[i]
+		moved = e.AppendRuns(moved, e.Records)
 		if restamped { // all alike, since updates enter an outbox before rewrites
 			tx.Rewrite = append(tx.Rewrite, e.Entry)
 		} else {
 			tx.Update = append(tx.Update, e.Meta)
 		}
 	}
+	r.trail.name(&tx, moved)
 	if err := r.manager.changeOutboxes(ctx, &tx, outboxes); err != nil {
 		return err
 	}

@@ -26,9 +26,7 @@ type KnownEnd struct {
 func (g *ReplayGuard) Commit(ctx context.Context, commit func(context.Context, *store.Tx) error, tx *store.Tx, end KnownEnd) error {
 	extended := *tx
 	extended.Notes = slices.Clip(tx.Notes)
-	if err := replayedLedger.record(&extended, replayedBy(tx)); err != nil {
-		return err
-	}
+	replayedLedger.record(&extended, replayedBy(tx))
 	families := newFamilies(tx)
 	if len(families) == 0 {
 		return commit(ctx, &extended)
@@ -57,16 +55,15 @@ func (g *ReplayGuard) Commit(ctx context.Context, commit func(context.Context, *
 	return nil
 }
 
-func replayedBy(tx *store.Tx) recordSet {
-	replayed := recordSet{}
+func replayedBy(tx *store.Tx) (replayed []store.Run) {
 	for i := range tx.Update {
 		if m := &tx.Update[i]; m.Replay && m.State == store.Replayed {
-			replayed.addEntry(m, nil)
+			replayed = m.AppendRuns(replayed, m.Records)
 		}
 	}
 	for e := range tx.Written {
 		if e.Replay && e.State == store.Replayed {
-			replayed.addEntry(&e.Meta, nil)
+			replayed = e.AppendRuns(replayed, e.Records)
 		}
 	}
 	return replayed

@@ -10,11 +10,11 @@ import (
 )
 
 // Run deletes history until ctx ends: replayed entries past their retention or in the way of
-// pending ones, and old lines of the audit log. It also erases after purges that were cut short.
+// pending ones, old receipts, and old lines of the audit log. It also erases after purges that were cut short.
 func (mgr *Manager) Run(ctx context.Context) {
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
-	var replayedDue, auditDue time.Time
+	var replayedDue, receiptsDue, auditDue time.Time
 	for failing := false; ; {
 		var now time.Time
 		select {
@@ -23,11 +23,14 @@ func (mgr *Manager) Run(ctx context.Context) {
 		case now = <-ticker.C:
 		}
 		err := errors.Join(mgr.makeRoom(ctx), mgr.finishErasing(ctx))
+		if err == nil && now.After(receiptsDue) {
+			receiptsDue, err = now.Add(receiptsEvery), mgr.expireReceipts(ctx, now)
+		}
 		if err == nil && now.After(replayedDue) {
 			replayedDue, err = mgr.expireReplayed(ctx, now)
 		}
 		if err == nil && now.After(auditDue) {
-			auditDue, err = now.Add(time.Hour), errors.Join(mgr.expireAudit(ctx, now), mgr.expireReplayState(ctx, now))
+			auditDue, err = now.Add(time.Hour), errors.Join(mgr.expireAudit(ctx, now), mgr.expireAuditedRecords(ctx, now), mgr.expireReplayState(ctx, now))
 		}
 		if err != nil && !failing && ctx.Err() == nil {
 			mgr.log.Warn("cannot delete old history from the store, and will try again", "error", err)

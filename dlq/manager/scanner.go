@@ -54,6 +54,9 @@ func (h *groupHeap) Pop() any {
 
 // newScanner starts at the source from.
 func newScanner(ctx context.Context, backend store.Letters, f *dlq.Filter, from store.EntryID) (*scanner, error) {
+	if err := checkStates(f); err != nil {
+		return nil, err
+	}
 	s := &scanner{store: backend, filter: f}
 	if len(f.IDs) > 0 {
 		for _, id := range f.IDs {

@@ -19,8 +19,9 @@ type selection struct {
 	store.Entry       // without its batch until loaded
 	picks       []int // indexes of records; nil: all
 
-	records []wire.Record // once decoded
-	fault   error         // why they cannot be
+	records  []wire.Record       // once decoded
+	versions map[int32][]version // likewise, by their records' ordinals
+	fault    error               // why they cannot be
 
 	reader     *reader // if set, records are masked as they are decoded
 	hidesBatch bool    // they cannot be decoded, and a mask may cover them
@@ -69,10 +70,12 @@ func (s *selection) narrow(keep func(i int) bool) {
 	}
 }
 
-// narrowToKey keeps the records that have this key. A batch that cannot be decoded has none.
+// narrowToKey keeps the records that have this key, or had it before they were mended. A batch that cannot be decoded has none.
 func (s *selection) narrowToKey(key []byte) {
 	decoded := s.decode()
-	s.narrow(func(i int) bool { return decoded && s.records[i].Key != nil && bytes.Equal(s.records[i].Key, key) })
+	s.narrow(func(i int) bool {
+		return decoded && s.anyVersion(i, func(r *wire.Record) bool { return r.Key != nil && bytes.Equal(r.Key, key) })
+	})
 }
 
 // decode reports whether the loaded batch has records that can be read.
@@ -85,6 +88,7 @@ func (s *selection) decode() bool {
 		if s.fault == nil && (len(s.records) != int(s.Records) || s.Records == 0) {
 			s.fault = wire.ErrBadRecord
 		}
+		s.versions = decodeVersions(&s.Entry)
 		if s.reader != nil {
 			s.reader.mask(s)
 		}
@@ -96,6 +100,9 @@ func (s *selection) record(i int) dlq.Record {
 	decoded := s.decode()
 	r := dlq.Record{Details: newDetails(&s.Meta, i), Headers: []dlq.Header{}}
 	r.Masked = s.isMasked(i)
+	for _, v := range s.versionsOf(i) {
+		r.Earlier = append(r.Earlier, v.exported())
+	}
 	if !decoded {
 		r.Undecodable = s.fault.Error()
 		if !s.hidesBatch {
@@ -104,9 +111,7 @@ func (s *selection) record(i int) dlq.Record {
 		return r
 	}
 	r.Timestamp, r.Key, r.Value = s.records[i].Timestamp, s.records[i].Key, s.records[i].Value
-	for _, h := range s.records[i].Headers {
-		r.Headers = append(r.Headers, dlq.Header{Key: h.Key, Value: h.Value})
-	}
+	r.Headers = exportedHeaders(s.records[i].Headers)
 	if codec := s.Batch.Codec(); codec != wire.CodecNone {
 		r.Compression = codec.String()
 	}
@@ -194,6 +199,8 @@ type walk struct {
 	from        store.EntryID
 	stepRecords int  // 0: as many as fit a step
 	withBatches bool // load them, even if the filter does not need them
+	// before, if set, is called by eachRecord ahead of each step's records.
+	before func(step []*selection) error
 }
 
 // errStop ends a walk without a fault.

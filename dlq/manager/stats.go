@@ -33,6 +33,9 @@ func (mgr *Manager) Stats(ctx context.Context, f dlq.Filter) (dlq.Stats, error) 
 
 // chosenGroups returns the store's groups, cut down to the records that f chooses.
 func (mgr *Manager) chosenGroups(ctx context.Context, f dlq.Filter) ([]store.Group, error) {
+	if err := checkStates(&f); err != nil {
+		return nil, err
+	}
 	groups, err := mgr.store.Groups(ctx)
 	groups = slices.DeleteFunc(groups, func(g store.Group) bool { return !matchesGroup(&f, g.GroupKey) })
 	pastThrough := func(g store.Group) bool {

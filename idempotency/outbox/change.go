@@ -27,24 +27,42 @@ func (c *change) report() {
 	}
 }
 
-// confirm takes a delivered batch's records out of the outbox. A replay's stay as history, and so do those
-// that the topic's retention may delete before anybody has read them.
+// confirm takes a delivered batch's records out of the outbox, and leaves a receipt. A replay's stay as history, and so do
+// those that the topic's retention may delete before anybody has read them.
 func (c *change) confirm(p *outgoing) {
 	if p.entries[0].Replay {
 		c.tx.Update = slices.Grow(c.tx.Update, len(p.entries))
 	}
-	retention := c.host.Retention()
+	id, retention := p.identity(), c.host.Retention()
+	next := store.Receipt{Cluster: id.Scope.ClusterID, Partition: p.entries[0].Partition, Offset: max(p.flight.Verdict.Offset, -1), Time: c.now}
+	delivered := store.Delivery{Receipt: next, Identity: id}
 	for _, e := range p.entries {
 		late := nearRetention(e, retention, c.now)
-		gone := c.takeOut(e, firstRecords(e, p.identity().Records), e.Replay || late, func(m store.Meta) store.Meta {
+		gone := c.takeOut(e, firstRecords(e, id.Records), e.Replay || late, func(m store.Meta) store.Meta {
 			m.State, m.InDoubt = store.Replayed, false
+			if e.Replay || late {
+				m.Receipt = new(next)
+			}
 			return m
 		})
+		delivered.Add(&e.Meta, min(e.Records, id.Records))
+		if next.Offset >= 0 {
+			next.Offset += int64(e.Records)
+		}
 		if late {
 			c.events = append(c.events, delivery.About(delivery.RecordsLate, &gone))
 		}
 		c.drained(&gone)
 	}
+	c.addReceipt(p.entries[0].Ref(), &delivered)
+}
+
+// addReceipt puts all deliveries of a change into one note, which is the only one that it has.
+func (c *change) addReceipt(first store.Ref, d *store.Delivery) {
+	if len(c.tx.Notes) == 0 {
+		c.tx.Notes = []store.Note{store.NewReceiptNote(c.now, first)}
+	}
+	c.tx.Notes[0].AddDelivery(d)
 }
 
 // drained adds to the last event where it can, since a batch has hundreds of entries that are alike.

@@ -151,14 +151,6 @@ type Meta struct {
 	unknownFields string // tagged fields of a later release, encoded
 }
 
-// Receipt says where and when an entry's records were written.
-type Receipt struct {
-	Cluster   string
-	Partition Partition
-	Offset    int64 // of the first record, which the others follow
-	Time      time.Time
-}
-
 // OutboxKey names an outbox.
 type OutboxKey struct {
 	Partition Partition
@@ -216,7 +208,7 @@ func (m *Meta) Source() EntryID {
 func (e *Entry) Part(id EntryID, records []wire.Record, picks []int) Entry {
 	part := Entry{Meta: e.Meta}
 	part.ID, part.Origin, part.Revision, part.Position, part.Identity = id, e.Source(), 0, 0, nil
-	part.Receipt = nil // its offsets are those of the whole
+	part.Receipt = e.Receipt.of(picks)
 	part.Ordinals = make([]int32, len(picks))
 	picked := make([]wire.Record, len(picks))
 	for n, i := range picks {

@@ -72,18 +72,22 @@ func keyFormat(principal string) byte {
 	return Format2
 }
 
-// WithoutNames returns tx as format 1 can hold it, if all that it needs format 2 for is to name the principals of new
-// entries under a shared credential. Otherwise it returns nil. Custody matters more than the name.
-func (tx *Tx) WithoutNames() *Tx {
-	nameless := *tx
-	nameless.Add, nameless.Rewrite = slices.Clone(tx.Add), slices.Clone(tx.Rewrite)
-	for e := range nameless.Written {
+// InFormat1 returns tx as format 1 can hold it, if all that it needs format 2 for is to tell about records: their principals under
+// a shared credential, and their entries' receipts, which notes have too. Otherwise it returns nil. Custody matters more.
+func (tx *Tx) InFormat1() *Tx {
+	plain := *tx
+	plain.Add, plain.Rewrite, plain.Update = slices.Clone(tx.Add), slices.Clone(tx.Rewrite), slices.Clone(tx.Update)
+	for e := range plain.Written {
 		if e.SharedCredential {
 			e.SetPrincipal("", false)
 		}
+		e.Receipt = nil
 	}
-	if nameless.Format() != Format1 {
+	for i := range plain.Update {
+		plain.Update[i].Receipt = nil
+	}
+	if plain.Format() != Format1 {
 		return nil
 	}
-	return &nameless
+	return &plain
 }

@@ -15,7 +15,7 @@ import (
 // then refuses the one record as newer. A tag is never used for anything else.
 const (
 	tagCluster      = 1 // text, without a length
-	tagReceipt      = 2 // cluster | partition | offset | time
+	tagReceipt      = 2 // cluster | partition | offset | time | perhaps: count, deltas
 	tagPrincipal    = 3 // text, without a length
 	tagDue          = 5 // time
 	tagKeyID        = 7 // u64
@@ -33,8 +33,15 @@ func appendMetaTags(b []byte, m *Meta) []byte {
 		b = appendTagged(b, tagCluster, []byte(m.Cluster))
 	}
 	if r := m.Receipt; r != nil {
-		where := appendPartition(appendText(nil, r.Cluster), r.Partition)
-		b = appendTagged(b, tagReceipt, appendTime(appendNumbers(where, r.Offset), r.Time))
+		where := appendPartition(appendText(make([]byte, 0, 128), r.Cluster), r.Partition)
+		value := appendTime(appendNumbers(where, r.Offset), r.Time)
+		if r.Deltas != nil {
+			value = appendNumbers(value, int64(len(r.Deltas)))
+			for _, delta := range r.Deltas {
+				value = appendNumbers(value, int64(delta))
+			}
+		}
+		b = appendTagged(b, tagReceipt, value)
 	}
 	if m.Principal != "" {
 		b = appendTagged(b, tagPrincipal, []byte(m.Principal))
@@ -64,7 +71,7 @@ func (f *fields) metaTags(m *Meta) {
 		case tagCluster:
 			m.Cluster = string(value.take(len(raw)))
 		case tagReceipt:
-			m.Receipt = &Receipt{Cluster: value.text(), Partition: value.partition(), Offset: value.number(), Time: value.time()}
+			m.Receipt = value.receipt()
 		case tagPrincipal:
 			m.Principal = string(value.take(len(raw)))
 		case tagDue:
@@ -84,6 +91,17 @@ func (f *fields) metaTags(m *Meta) {
 		}
 	}
 	m.unknownFields = string(unknown)
+}
+
+func (f *fields) receipt() *Receipt {
+	r := &Receipt{Cluster: f.text(), Partition: f.partition(), Offset: f.number(), Time: f.time()}
+	if len(f.data) > 0 {
+		r.Deltas = make([]int32, f.count())
+		for i := range r.Deltas {
+			r.Deltas[i] = f.int32()
+		}
+	}
+	return r
 }
 
 // tagSealedLane holds Lane.Sealed.

@@ -20,10 +20,10 @@ func (e *Entry) SetEarlier(versions []Version) {
 	e.Earlier, e.EarlierBytes = versions, int32(len(appendVersions(nil, versions)))
 }
 
-// versionsOf returns the earlier versions of some of the entry's records.
+// versionsOf returns the earlier versions of some of the entry's records, whose ordinals ascend.
 func (e *Entry) versionsOf(ordinals []int32) (versions []Version) {
 	for _, v := range e.Earlier {
-		if slices.Contains(ordinals, v.Ordinal) {
+		if _, found := slices.BinarySearch(ordinals, v.Ordinal); found {
 			versions = append(versions, v)
 		}
 	}

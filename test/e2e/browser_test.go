@@ -182,7 +182,7 @@ func TestBrowserFiltersOpensAndReplaysARecord(t *testing.T) {
 	b.await("Replayed 1 record")
 	harness.CheckOnce(t, harness.ReadTopic(t, cluster, payments), []string{wanted})
 	b.press("Close", kb.Enter)
-	b.await("kept as history")
+	b.await("kept as history", "Receipt", payments+", partition 0")
 
 	b.press("Dead letters", kb.Enter)
 	b.await("63 records")
@@ -196,7 +196,7 @@ func TestBrowserFiltersOpensAndReplaysARecord(t *testing.T) {
 	b.await("13 records, oldest first")
 
 	b.press("Audit log", kb.Enter)
-	b.await("50 purged", "1 replayed", "says console")
+	b.await("50 purged", "1 replayed", "says console (unverified)", id)
 	b.inspect("audit")
 	b.press("Policy", kb.Enter)
 	b.await("Team test", "on_exhausted", "spool")

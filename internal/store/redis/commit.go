@@ -43,8 +43,8 @@ func (s *Store) Commit(ctx context.Context, tx *store.Tx) error {
 	}
 	err := s.submit(ctx, change{Tx: tx})
 	if errors.Is(err, store.ErrNeedsFormat2) {
-		if nameless := tx.WithoutNames(); nameless != nil {
-			return s.submit(ctx, change{Tx: nameless})
+		if plain := tx.InFormat1(); plain != nil {
+			return s.submit(ctx, change{Tx: plain})
 		}
 	}
 	return err

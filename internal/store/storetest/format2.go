@@ -49,8 +49,14 @@ func format2IsRefusedOrKeptWhole(s *suite) {
 
 	if s.format() == store.Format1 {
 		for _, tx := range txs {
-			s.refused(tx, store.ErrNeedsFormat2)
+			if len(tx.Add) == 0 || tx.Add[0].Receipt == nil {
+				s.refused(tx, store.ErrNeedsFormat2)
+			}
 		}
+		delivered := s.add(Entry(store.Outbox, clicks, "delivered"))[0]
+		delivered.State, delivered.Receipt = store.Replayed, &store.Receipt{Offset: 1}
+		s.must(s.commit(store.Tx{Update: []store.Meta{delivered}}))
+		equal(s, "receipt that must not hold up a confirmation", s.entry(delivered.ID).Receipt, nil)
 		s.restart()
 		equal(s, "format after a restart", s.format(), store.Format1)
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"net/url"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -32,8 +33,9 @@ type Options struct {
 // Server serves the admin API.
 type Server struct {
 	*httpapi.Server
-	guard guard
-	log   *slog.Logger
+	guard   guard
+	records *manager.Manager
+	log     *slog.Logger
 }
 
 // New returns the admin server. It fails if a token or certificate cannot be read.
@@ -44,7 +46,7 @@ func New(options Options) (*Server, error) {
 		return nil, err
 	}
 	options.TLS = secure
-	s := &Server{Server: httpapi.NewServer(options.Options), guard: access, log: log}
+	s := &Server{Server: httpapi.NewServer(options.Options), guard: access, records: options.DLQ, log: log}
 	s.Handle("GET /metrics", Reader, httpapi.MetricsHandler(options.Metrics).ServeHTTP)
 	s.Handle("GET "+statusPath, Reader, func(w http.ResponseWriter, r *http.Request) {
 		status := options.Status()
@@ -59,7 +61,7 @@ func New(options Options) (*Server, error) {
 	return s, nil
 }
 
-// Handle adds a route, in the patterns of http.ServeMux, for callers with at least this role.
+// Handle adds a route, in the patterns of http.ServeMux, for callers whose role includes this one.
 func (s *Server) Handle(pattern string, needs Role, handler http.HandlerFunc) {
 	s.Mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 		if status, err := s.guard.authorize(r, needs); err != nil {
@@ -75,6 +77,11 @@ func (s *Server) Handle(pattern string, needs Role, handler http.HandlerFunc) {
 		}
 		handler(w, r)
 	})
+}
+
+// audited runs a request's action once the audit log has it.
+func (s *Server) audited(r *http.Request, action string, request url.Values, run func() (outcome string, err error)) error {
+	return s.records.Audited(manager.WithActor(r.Context(), s.guard.actor(r)), action, request, run)
 }
 
 // streamLine sends one line of JSON Lines at once.

@@ -198,7 +198,7 @@ func TestClientSpeaksTLSWithAToken(t *testing.T) {
 	if _, err := operator.Show(t.Context(), id); !errors.Is(err, dlq.ErrNoRecord) {
 		t.Errorf("a purged record: %v", err)
 	}
-	if log, err := operator.Audit(t.Context(), 9); err != nil || log[0].Actor != "operator at 127.0.0.1, says oncall" {
+	if log, err := operator.Audit(t.Context(), 9); err != nil || log[0].Actor != `operator at 127.0.0.1, says oncall (unverified)` {
 		t.Errorf("the audit log is %+v: %v", log, err)
 	}
 }

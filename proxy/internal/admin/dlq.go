@@ -18,7 +18,7 @@ import (
 const (
 	jsonLines = "application/jsonl"
 
-	// maxLongRequests bounds the exports, imports, replays and purges that run at once, and so their memory.
+	// maxLongRequests bounds the exports, imports, replays, purges and verifications that run at once, and so their memory.
 	maxLongRequests = 8
 	// stalledReader is how long a stream waits for its caller to take more.
 	stalledReader = 10 * time.Minute
@@ -38,7 +38,7 @@ func (s *Server) handleDLQ(records *manager.Manager, policies *policy.Holder) {
 				defer func() { <-slots }()
 				return handler(ctx, w, r, q)
 			default:
-				httpapi.Fail(w, http.StatusTooManyRequests, fmt.Errorf("%d exports, imports, replays or purges are running; wait for one to end", maxLongRequests))
+				httpapi.Fail(w, http.StatusTooManyRequests, fmt.Errorf("%d exports, imports, replays, purges or verifications are running; wait for one to end", maxLongRequests))
 				return nil
 			}
 		}
@@ -46,7 +46,7 @@ func (s *Server) handleDLQ(records *manager.Manager, policies *policy.Holder) {
 	handle := func(pattern string, needs Role, handler dlqHandler) {
 		s.Handle(pattern, needs, func(w http.ResponseWriter, r *http.Request) {
 			ctx := manager.WithActor(r.Context(), s.guard.actor(r))
-			if policies != nil && s.guard.role(r) < Operator {
+			if policies != nil && s.guard.role(r) != Operator {
 				ctx = manager.WithMasks(ctx, policies.Load())
 			}
 			if err := handler(ctx, w, r, newQuery(r)); err != nil {
@@ -60,6 +60,8 @@ func (s *Server) handleDLQ(records *manager.Manager, policies *policy.Holder) {
 	handle("GET "+dlq.RecordsPath, Reader, routes.list)
 	handle("GET "+dlq.RecordsPath+"/{id}", Reader, routes.show)
 	handle("GET "+dlq.AuditPath, Reader, routes.audit)
+	handle("GET "+dlq.AuditPath+"/{id}", Reader, long(routes.auditedRecords))
+	handle("GET "+dlq.VerifyPath, Reader, long(routes.verify))
 	handle("GET "+dlq.ExportPath, Reader, long(routes.export))
 	handle("POST "+dlq.ImportPath, Operator, long(routes.importFile))
 	handle("POST "+dlq.ReplayPath, Operator, long(routes.replay))

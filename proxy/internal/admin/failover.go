@@ -44,7 +44,7 @@ func (s *Server) HandleFailover(service *failover.Service, records *manager.Mana
 			httpapi.Fail(w, http.StatusTooManyRequests, errors.New("too many checks and switches are running; wait for one to end"))
 			return
 		}
-		result, err := service.Move(r.Context(), request, s.guard.actor(r))
+		result, err := service.Move(r.Context(), request, s.guard.actor(r).String())
 		if !request.DryRun && !errors.Is(err, failover.ErrBadRequest) {
 			s.auditDone(r, records, "failover", outcomeOf(result), err)
 		}

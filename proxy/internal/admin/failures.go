@@ -31,7 +31,7 @@ type failureReceipt struct {
 // HandleFailures adds the route by which a service reports a record that it failed on.
 func (s *Server) HandleFailures(report func(context.Context, dlq.Failure) (dlq.RecordID, error)) {
 	slots := make(chan struct{}, maxFailuresAtOnce)
-	s.Handle("POST "+failuresPath, Operator, func(w http.ResponseWriter, r *http.Request) {
+	s.Handle("POST "+failuresPath, Reporter, func(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithTimeout(r.Context(), failureTimeout)
 		defer cancel()
 		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(failureTimeout))

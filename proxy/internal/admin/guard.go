@@ -12,30 +12,37 @@ import (
 	"strings"
 
 	"github.com/weirmq/weir/config"
+	"github.com/weirmq/weir/dlq/manager"
 	"github.com/weirmq/weir/internal/httpapi"
 	"github.com/weirmq/weir/internal/kafka/auth"
 	"github.com/weirmq/weir/internal/sock"
 )
 
-// Role is what a caller may do. Each includes those before it.
+// Role is what a caller may do. An operator may do all that the others may.
 type Role int
 
 // The roles.
 const (
 	nobody   Role = iota
+	Reporter      // only reports records that a consumer failed on
 	Reader        // sees everything but what the policy masks
 	Operator      // also changes things
 )
 
-func (r Role) String() string { return [...]string{"nobody", "reader", "operator"}[r] }
+func (r Role) String() string { return [...]string{"nobody", "reporter", "reader", "operator"}[r] }
+
+func (r Role) includes(other Role) bool { return r == other || r == Operator }
 
 const minTokenLength = 16
 
 // guard decides who is calling. Without tokens the server is on loopback, and whoever reaches
 // it is an operator, except a web page that somebody's browser on this machine has open.
 type guard struct {
-	tokens map[Role]func() string
+	tokens map[Role]func() string // that all who have a role share
+	users  func() users           // nil without a file
 }
+
+func (g guard) open() bool { return len(g.tokens) == 0 && g.users == nil }
 
 // CheckAccess returns the error with which New would refuse the tokens or certificates.
 func CheckAccess(access config.AdminAccess) error {
@@ -79,17 +86,35 @@ func newGuard(access config.AdminAccess, log *slog.Logger) (guard, error) {
 	if len(g.tokens) == 2 && g.tokens[Reader]() == g.tokens[Operator]() {
 		return g, errors.New("admin.read_token_file and admin.operator_token_file hold the same token; give each its own")
 	}
+	if access.UsersFile == "" {
+		return g, nil
+	}
+	var err error
+	g.users, err = auth.Parsed(access.UsersFile, log, parseUsers)
+	if err != nil {
+		return g, fmt.Errorf("admin.users_file: %w", err)
+	}
+	if len(g.users()) == 0 && len(g.tokens) == 0 {
+		return g, errors.New("admin.users_file names nobody; write a line name:role:token for each user")
+	}
+	for role, token := range g.tokens {
+		if _, taken := g.users()[sha256.Sum256([]byte(token()))]; taken {
+			return g, fmt.Errorf("admin.users_file has the token that every %s shares; give each user their own", role)
+		}
+	}
 	return g, nil
 }
 
-func (g guard) role(r *http.Request) Role {
-	if len(g.tokens) == 0 {
-		return Operator
+func (g guard) role(r *http.Request) Role { return g.identify(r).role }
+
+func (g guard) identify(r *http.Request) caller {
+	if g.open() {
+		return caller{role: Operator}
 	}
 	scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	given = strings.TrimSpace(given)
 	if !strings.EqualFold(scheme, "Bearer") || len(given) < minTokenLength {
-		return nobody
+		return caller{}
 	}
 	// Hashes have one length, so the comparison does not tell the token's.
 	role, hash := nobody, sha256.Sum256([]byte(given))
@@ -98,13 +123,16 @@ func (g guard) role(r *http.Request) Role {
 			role = max(role, holder)
 		}
 	}
-	return role
+	if role == nobody && g.users != nil { // a token that is shared proves no name
+		return g.users()[hash]
+	}
+	return caller{role: role}
 }
 
 // authorize returns an HTTP status and the reason if the request is refused.
 func (g guard) authorize(r *http.Request, needs Role) (int, error) {
 	// A page whose own name is made to resolve to loopback is its own origin, but it cannot change the Host.
-	if host := (&url.URL{Host: r.Host}).Hostname(); len(g.tokens) == 0 && !sock.IsLoopback(host) {
+	if host := (&url.URL{Host: r.Host}).Hostname(); g.open() && !sock.IsLoopback(host) {
 		return http.StatusForbidden, fmt.Errorf("without a token the admin API serves only localhost, not %.100q; set admin.operator_token_file", host)
 	}
 	if needs == nobody {
@@ -116,8 +144,11 @@ func (g guard) authorize(r *http.Request, needs Role) (int, error) {
 	switch role := g.role(r); {
 	case role == nobody:
 		return http.StatusUnauthorized, errors.New("the admin API needs a valid token, as 'Authorization: Bearer TOKEN'")
-	case role < needs:
-		return http.StatusForbidden, errors.New("this token only reads; use the one in admin.operator_token_file")
+	case role.includes(needs):
+	case role == Reporter:
+		return http.StatusForbidden, fmt.Errorf("this token only reports failures; use one with the role %s", needs)
+	default:
+		return http.StatusForbidden, fmt.Errorf("this token only reads; use one with the role %s", needs)
 	}
 	return 0, nil
 }
@@ -131,14 +162,15 @@ func foreign(r *http.Request) bool {
 	return origin != "" && origin != "http://"+r.Host && origin != "https://"+r.Host
 }
 
-// actor names a caller for the audit log. The user's name is only the caller's claim.
-func (g guard) actor(r *http.Request) string {
-	actor := g.role(r).String() + " at " + (&url.URL{Host: r.RemoteAddr}).Hostname()
-	if r.TLS != nil && auth.CertificateName(*r.TLS) != "" {
-		actor += ", certificate " + auth.CertificateName(*r.TLS)
+// actor names a caller for the audit log.
+func (g guard) actor(r *http.Request) manager.Actor {
+	who := g.identify(r)
+	actor := manager.Actor{
+		Description: who.role.String() + " at " + (&url.URL{Host: r.RemoteAddr}).Hostname(),
+		User:        who.name, Claimed: fmt.Sprintf("%.100s", r.Header.Get(httpapi.UserHeader)),
 	}
-	if user := r.Header.Get(httpapi.UserHeader); user != "" {
-		actor += fmt.Sprintf(", says %.100s", user)
+	if r.TLS != nil && auth.CertificateName(*r.TLS) != "" {
+		actor.Description += ", certificate " + auth.CertificateName(*r.TLS)
 	}
 	return actor
 }

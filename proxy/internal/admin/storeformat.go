@@ -2,7 +2,9 @@ package admin
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
+	"net/url"
 
 	"github.com/weirmq/weir/internal/httpapi"
 	"github.com/weirmq/weir/internal/store"
@@ -20,7 +22,12 @@ func (s *Server) HandleStoreFormat(formats store.Formats) {
 	}
 	s.Handle("GET "+httpapi.StoreFormatPath, Reader, show)
 	s.Handle("POST "+httpapi.StoreUpgradePath, Operator, func(w http.ResponseWriter, r *http.Request) {
-		err := formats.RaiseFormat(r.Context())
+		err := s.audited(r, "upgrade", url.Values{}, func() (string, error) {
+			if err := formats.RaiseFormat(r.Context()); err != nil {
+				return "not upgraded", err
+			}
+			return fmt.Sprintf("the store has format %d", store.NewestFormat), nil
+		})
 		switch {
 		case errors.Is(err, store.ErrOlderSidecars):
 			httpapi.Fail(w, http.StatusConflict, err)

@@ -160,6 +160,7 @@ func (s *simSidecar) Commit(tx *store.Tx, done func(error)) {
 			w.reached["full store"]++
 			err = store.ErrFull
 		default:
+			w.checkReceipts(tx)
 			err = w.store.apply(tx)
 		}
 		s.observe(tx, err)

@@ -4,7 +4,7 @@
 /**
  * @typedef {object} Details
  * @property {string} id
- * @property {'dead' | 'outbox' | 'replayed'} state
+ * @property {'dead' | 'outbox' | 'replayed' | 'delivered'} state
  * @property {string} topic
  * @property {number} partition
  * @property {string} team
@@ -24,9 +24,12 @@
  * @property {number} [offset]
  * @property {string} [undecodable]
  * @property {boolean} [masked]
+ * @property {{cluster: string, topic: string, partition: number, offset: number, time: string}} [delivered]
  */
 /** @typedef {Details & {bytes: number, key: Data, preview: Data}} Summary */
-/** @typedef {Details & {timestamp: number, key: Data, value: Data, headers: {key: Data, value: Data}[], batch?: string}} StoredRecord */
+/** @typedef {{timestamp: number, key: Data, value: Data, headers: {key: Data, value: Data}[], batch?: string}} Contents */
+/** @typedef {Contents & {replaced: string, topic: string, partition: number}} Version */
+/** @typedef {Details & Contents & {earlier?: Version[]}} StoredRecord */
 /** @typedef {{records: Summary[], next?: string}} Page */
 /** @typedef {{topic?: string, team?: string, reason?: string, records: number, in_outbox: number, in_doubt: number, bytes: number, oldest?: string}} StatsRow */
 /** @typedef {{rows: StatsRow[], total: StatsRow, through?: string}} Stats */
@@ -34,7 +37,7 @@
 /** @typedef {{used_bytes: number, limit_bytes: number, outboxes: Outbox[]}} Store */
 /** @typedef {{topic: string, why: string, records: number}} Cause */
 /** @typedef {{total: number, done: number, left: number, purged?: number, causes?: Cause[], remaining?: string[], warnings?: string[], finished: boolean, error?: string}} Progress */
-/** @typedef {{time: string, actor: string, action: string, request: Record<string, string[]>, outcome: string, error?: string}} AuditEntry */
+/** @typedef {{id?: string, time: string, actor: string, action: string, request: Record<string, string[]>, outcome: string, error?: string, records?: string[], more_records?: boolean}} AuditEntry */
 /** @typedef {{delivered: number, retried: number, deduplicated: number, stored: number}} Counts */
 /**
  * @typedef {object} Status

@@ -1,6 +1,6 @@
 import * as api from './api.js';
 import {badge, box, element, empty, link, span, table} from './dom.js';
-import {moment} from './format.js';
+import {count, moment} from './format.js';
 
 const pageSize = 100;
 
@@ -11,14 +11,23 @@ function describeRequest(request) {
   return box('mono', ...parts, parts.length === 0 && 'all');
 }
 
+/** @param {Pick<api.AuditEntry, 'id' | 'records' | 'more_records'>} entry */
+function describeRecords({id, records = [], more_records: more}) {
+  const links = () => records.map(record => box('mono', link(`#/letters/${record}`, record)));
+  if (records.length <= 3) return box('', ...links());
+  const details = element('details', {}, element('summary', {}, `${more ? 'over ' : ''}${count(records.length)}`));
+  details.addEventListener('toggle', () => details.append(...links(), more ? `"weir dlq audit ${id}" prints all.` : ''), {once: true});
+  return details;
+}
+
 /** @type {import('./app.js').View} */
 export async function audit({query}) {
   const {entries} = await api.audit(new URLSearchParams([...query, ['limit', String(pageSize)]]));
-  const rows = entries.map(({time, action, actor, request, outcome, error}) => [
+  const rows = entries.map(({time, action, actor, request, outcome, error, ...entry}) => [
     moment(time), action, span('wrap', outcome || badge('warn', 'not finished'), error && `; ${error}`), span('wrap', actor),
-    action !== 'import' && describeRequest(request)]);
+    !['import', 'show', 'upgrade'].includes(action) && describeRequest(request), describeRecords(entry)]);
   const last = entries[pageSize - 1];
   return box('stack', element('h1', {}, 'Audit log'), box('card',
-    rows.length > 0 ? table('Audit log', ['Time', 'Action', 'Outcome', 'By', 'Request'], rows) : empty('No replay, purge, export or import is on record.'),
+    rows.length > 0 ? table('Audit log', ['Time', 'Action', 'Outcome', 'By', 'Request', 'Records'], rows) : empty('Nobody has seen or changed a record.'),
     last && link(`#/audit?${new URLSearchParams({before: last.time})}`, 'Older →')));
 }

@@ -7,7 +7,13 @@ import {reasons, stateBadge} from './deadletters.js';
 /** More would freeze the page. */
 const maxShownBytes = 256 * 1024;
 
-const stateMeanings = {dead: 'waits to be replayed or purged', outbox: 'will be delivered by itself', replayed: 'was delivered, and is kept as history'};
+const stateMeanings = {
+  dead: 'waits to be replayed or purged', outbox: 'will be delivered by itself', replayed: 'was delivered, and is kept as history',
+  delivered: 'only its receipt is kept',
+};
+
+/** @param {string} time */
+const when = time => `${moment(time)} (${age(time)} ago)`;
 
 /** @type {import('./app.js').View} */
 export async function record({id, go}) {
@@ -17,36 +23,52 @@ export async function record({id, go}) {
     throw error;
   });
   if (!r) return box('stack', back, element('h1', {}, 'No such record'), box('card', empty('It was delivered or purged, or another sidecar has it.')));
-  /** @param {string} time */
-  const when = time => `${moment(time)} (${age(time)} ago)`;
   const details = card('Details', facts([
     ['State', span('', stateBadge(r), ' ', stateMeanings[r.state])],
     ['Topic', `${r.topic}, partition ${r.partition}`], ['Reason', `${r.reason}: ${reasons[r.reason] ?? ''}`], ['Error', r.error],
     ['Team', r.team], ['Client', r.client], ['Principal', r.principal],
     ['Consumer', r.offset !== undefined && `group ${r.group}, at offset ${r.offset}`],
-    ['Attempts', String(r.attempts)], ['Stored', when(r.time)],
+    ['Attempts', r.state !== 'delivered' && String(r.attempts)], ['Stored', when(r.time)],
     ['Replays', !!r.replays && `${r.replays}, to ${r.sent_to ?? 'its own topic'}${r.sent_to_partition === undefined ? '' : `, partition ${r.sent_to_partition}`}`], ['Changed', r.changed && when(r.changed)],
   ]));
-  const headers = r.headers.slice(0, 1000).map(h => [span('mono wrap', brief(h.key)), span('mono wrap', brief(h.value))]);
-  const contents = r.undecodable ? card('Record', notice('bad', `The batch cannot be decoded: ${r.undecodable}`)) : card('Record',
-    facts([['Key', span('mono', brief(r.key))], ['Timestamp', moment(r.timestamp)], ['Headers', headers.length === 0 && 'none']]),
-    headers.length > 0 && table('Headers', ['Header', 'Value'], headers),
-    r.headers.length > headers.length && span('dim', `and ${r.headers.length - headers.length} more`));
+  const receipt = r.delivered && card('Receipt', facts([
+    ['Delivered to', `${r.delivered.topic}, partition ${r.delivered.partition}`], ['Offset', r.delivered.offset < 0 ? 'unknown' : String(r.delivered.offset)],
+    ['Cluster', r.delivered.cluster], ['Time', when(r.delivered.time)],
+  ]));
+  if (r.state === 'delivered') return box('stack', back, element('h1', {}, 'Record ', r.id), box('columns', details, receipt));
+  const contents = r.undecodable ? card('Record', notice('bad', `The batch cannot be decoded: ${r.undecodable}`)) : card('Record', ...keyAndHeaders(r));
   const chosen = new URLSearchParams({id: r.id, state: r.state});
   return box('stack', back,
     box('row', element('h1', {}, 'Record ', r.id), ...actionButtons(chosen, '', () => go(location.hash))),
     r.in_doubt && r.state === 'dead' && notice('warn', 'This record may be in its topic already. Look there before you replay it.'),
     r.masked && notice('', 'The policy masks parts of this record. An operator sees all of it.'),
     r.superseded && notice('warn', 'The last replay found another value for this key in a compacted topic. Sending this record would overwrite it.'),
-    box('columns', details, contents), valueCard(r.batch ? {base64: r.batch} : r.value));
+    box('columns', details, contents), receipt, valueCard(r.batch ? {base64: r.batch} : r.value),
+    ...(r.earlier ?? []).map(earlierVersion).reverse());
+}
+
+/** @param {api.Contents} r */
+function keyAndHeaders(r) {
+  const headers = r.headers.slice(0, 1000).map(h => [span('mono wrap', brief(h.key)), span('mono wrap', brief(h.value))]);
+  return [
+    facts([['Key', span('mono', brief(r.key))], ['Timestamp', moment(r.timestamp)], ['Headers', headers.length === 0 && 'none']]),
+    headers.length > 0 && table('Headers', ['Header', 'Value'], headers),
+    r.headers.length > headers.length && span('dim', `and ${r.headers.length - headers.length} more`)];
+}
+
+/** @param {api.Version} v @param {number} index */
+function earlierVersion(v, index) {
+  return box('columns',
+    card(`Earlier version ${index + 1}`, facts([['Replaced', when(v.replaced)], ['Topic', `${v.topic}, partition ${v.partition}`]]), ...v.batch ? [] : keyAndHeaders(v)),
+    valueCard(v.batch ? {base64: v.batch} : v.value, `earlier-${index + 1}`));
 }
 
 /** @param {api.Data} value */
-function valueCard(value) {
+function valueCard(value, id = 'value') {
   if (!value) return card('Value', empty(value === null ? 'Null: this record is a tombstone.' : 'Empty.'));
   const bytes = bytesOf(value), shown = bytes.subarray(0, maxShownBytes), cut = shown.length < bytes.length;
   const pretty = typeof value === 'string' && !cut ? prettyJSON(value) : null;
-  const output = element('pre', {id: 'value'});
+  const output = element('pre', {id});
   /** @param {string} name @param {() => string} spell */
   const format = (name, spell) => {
     const choice = button(name, () => {

@@ -19,12 +19,17 @@ import (
 func (f *dlqFlags) auditCommand() *cobra.Command {
 	var limit int
 	cmd := &cobra.Command{
-		Use:   "audit",
-		Short: "Show who replayed, purged, exported and imported what, newest first",
+		Use:   "audit [ID]",
+		Short: "Show who saw or changed which records, newest first",
+		Long:  `Show who saw or changed which records, newest first. With an entry's ID, print the IDs of all of its records.`,
 		Example: `  weir dlq audit
-  weir dlq audit --limit 5000 --json`,
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+  weir dlq audit --limit 5000 --json
+  weir dlq audit 0sf2m8k4xq7c1v9t3b5g`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 1 {
+				return f.auditedRecords(cmd, args[0])
+			}
 			if limit < 1 {
 				return ui.Usagef("--limit must be at least 1")
 			}
@@ -33,6 +38,29 @@ func (f *dlqFlags) auditCommand() *cobra.Command {
 	}
 	cmd.Flags().IntVar(&limit, "limit", 50, "most actions to show")
 	return cmd
+}
+
+func (f *dlqFlags) auditedRecords(cmd *cobra.Command, text string) error {
+	var id dlq.SourceID
+	if err := id.UnmarshalText([]byte(text)); err != nil {
+		return ui.Usagef("%.60q is not the ID of an entry of the audit log; 'weir dlq audit' shows them", text)
+	}
+	if f.json {
+		return ui.Usagef("give an ID or --json, not both")
+	}
+	return f.withClient(cmd, proxy.StoreOnly, func(client *dlq.Client) error { return client.AuditedRecords(cmd.Context(), id, cmd.OutOrStdout()) })
+}
+
+func describeAudited(a *dlq.AuditEntry) string {
+	const maxShown = 2
+	var ids []string
+	for _, id := range a.Records[:min(len(a.Records), maxShown)] {
+		ids = append(ids, id.String())
+	}
+	if len(a.Records) > maxShown {
+		ids = append(ids, "and more: weir dlq audit "+a.ID.String())
+	}
+	return strings.Join(ids, " ")
 }
 
 func (f *dlqFlags) audit(cmd *cobra.Command, client *dlq.Client, limit int) error {
@@ -52,7 +80,7 @@ func (f *dlqFlags) printAudit(cmd *cobra.Command, entries []dlq.AuditEntry) erro
 		}
 		return nil
 	}
-	t := ui.NewTable(cmd.OutOrStdout(), "TIME", "ACTION", "BY", "REQUEST", "OUTCOME")
+	t := ui.NewTable(cmd.OutOrStdout(), "TIME", "ACTION", "BY", "REQUEST", "OUTCOME", "RECORDS")
 	for _, a := range entries {
 		var request []string
 		for _, name := range slices.Sorted(maps.Keys(a.Request)) {
@@ -65,7 +93,7 @@ func (f *dlqFlags) printAudit(cmd *cobra.Command, entries []dlq.AuditEntry) erro
 		if a.Sidecar != "" {
 			outcome += " (" + a.Sidecar + ")"
 		}
-		t.Row(a.Time.Local().Format(time.DateTime), a.Action, a.Actor, ui.Shorten(strings.Join(request, " "), 60), outcome)
+		t.Row(a.Time.Local().Format(time.DateTime), a.Action, a.Actor, ui.Shorten(strings.Join(request, " "), 60), outcome, describeAudited(&a))
 	}
 	return t.Flush()
 }

@@ -58,7 +58,7 @@ func (f *dlqFlags) openClient(cmd *cobra.Command, use proxy.DLQUse) (*dlq.Client
 	if err != nil {
 		return nil, err
 	}
-	client, err := proxy.OpenDLQ(cmd.Context(), cfg, proxy.DLQOptions{Use: use, Name: f.config, Actor: adminflag.UserName() + ", with --config", Logger: log})
+	client, err := proxy.OpenDLQ(cmd.Context(), cfg, proxy.DLQOptions{Use: use, Name: f.config, Actor: adminflag.UserName(), Logger: log})
 	if errors.Is(err, fsutil.ErrInUse) {
 		err = fmt.Errorf("this sidecar is running, so use --admin %s instead of --config", cfg.Admin)
 	}

@@ -52,7 +52,7 @@ addresses for one view of a fleet, or --config for a sidecar that is not running
 	cmd.PersistentFlags().StringVar(&f.config, "config", "", "work on the store of the sidecar with this proxy.yaml `file`, which is not running")
 	cmd.PersistentFlags().BoolVar(&f.json, "json", false, "print JSON, one object a line")
 	cmd.AddCommand(f.statsCommand(), f.listCommand(), f.showCommand(), f.auditCommand(), f.exportCommand(), f.importCommand(),
-		f.replayCommand(), f.purgeCommand(), f.drainCommand())
+		f.replayCommand(), f.verifyCommand(), f.purgeCommand(), f.drainCommand())
 	return cmd
 }
 
@@ -63,7 +63,7 @@ func (f *dlqFlags) withFilter(cmd *cobra.Command) *cobra.Command {
 	flags.StringArrayVar(f.lists["team"], "team", nil, "only these `teams`")
 	flags.StringArrayVar(f.lists["principal"], "principal", nil, "only records of this `principal`; repeat it for several")
 	flags.StringArrayVar(f.lists["reason"], "reason", nil, "only these `reasons`: "+strings.Join(dlq.Reasons(), ", "))
-	flags.StringArrayVar(f.lists["state"], "state", nil, "only these `states`: dead, outbox (the default is both) or replayed")
+	flags.StringArrayVar(f.lists["state"], "state", nil, "only these `states`: dead, outbox (the default is both), replayed, or for export and verify delivered")
 	flags.StringVar(f.singles["key"], "key", "", "only records with exactly this `key`")
 	flags.StringVar(&f.keyBase64, "key-base64", "", "like --key, for a binary `key`")
 	flags.StringVar(f.singles["since"], "since", "", "only records stored at or after this `time`, or age: 2026-03-01T14:00Z, 90m, 2d")
@@ -71,7 +71,7 @@ func (f *dlqFlags) withFilter(cmd *cobra.Command) *cobra.Command {
 	cmd.MarkFlagsMutuallyExclusive("key", "key-base64")
 	for name, complete := range map[string]cobra.CompletionFunc{
 		"reason": cobra.FixedCompletions(dlq.Reasons(), cobra.ShellCompDirectiveNoFileComp),
-		"state":  cobra.FixedCompletions(dlq.States(), cobra.ShellCompDirectiveNoFileComp),
+		"state":  cobra.FixedCompletions(append(dlq.States(), dlq.StateDelivered), cobra.ShellCompDirectiveNoFileComp),
 		"topic":  f.completeRows(func(row dlq.StatsRow) string { return row.Topic }),
 		"team":   f.completeRows(func(row dlq.StatsRow) string { return row.Team }),
 	} {

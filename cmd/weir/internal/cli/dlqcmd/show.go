@@ -58,6 +58,8 @@ func (f *dlqFlags) show(cmd *cobra.Command, client *dlq.Client, id dlq.RecordID,
 	case !hasResult(failures):
 	case f.json:
 		err = jsonl.Write(cmd.OutOrStdout(), record)
+	case format == "raw" && record.State == dlq.StateDelivered:
+		return fmt.Errorf("record %s was delivered, and only its receipt is kept", id)
 	case format == "raw":
 		_, err = cmd.OutOrStdout().Write(append(record.Value, record.Batch...))
 	default:
@@ -69,6 +71,7 @@ func (f *dlqFlags) show(cmd *cobra.Command, client *dlq.Client, id dlq.RecordID,
 var (
 	stateMeanings = map[string]string{
 		"dead": "it waits to be replayed or purged", "outbox": "it will be delivered by itself", "replayed": "it was delivered, and is kept as history",
+		"delivered": "only its receipt is kept",
 	}
 	reasonMeanings = map[string]string{
 		"exhausted": "retries ran out", "in_doubt": "retries ran out, and an attempt may have been written",
@@ -78,20 +81,26 @@ var (
 	}
 )
 
+func writeField(out *strings.Builder, name, value string) {
+	if value != "" {
+		fmt.Fprintf(out, "%-12s%s\n", name, strings.ReplaceAll(ui.PrintableLines(value), "\n", "\n            "))
+	}
+}
+
+func moment(t time.Time) string {
+	return fmt.Sprintf("%s (%s ago)", t.Local().Format("2006-01-02 15:04:05.000 MST"), ui.FormatAge(t))
+}
+
 func describeRecord(r *dlq.Record, format string) string {
 	var out strings.Builder
-	field := func(name, value string) {
-		if value != "" {
-			fmt.Fprintf(&out, "%-12s%s\n", name, strings.ReplaceAll(ui.PrintableLines(value), "\n", "\n            "))
-		}
-	}
-	moment := func(t time.Time) string {
-		return fmt.Sprintf("%s (%s ago)", t.Local().Format("2006-01-02 15:04:05.000 MST"), ui.FormatAge(t))
-	}
+	field := func(name, value string) { writeField(&out, name, value) }
 	field("ID", r.ID.String())
 	field("Sidecar", r.Sidecar)
 	field("Topic", fmt.Sprintf("%s, partition %d", ui.Printable(r.Topic), r.Partition))
 	field("State", r.State+": "+stateMeanings[r.State])
+	if d := r.Delivered; d != nil {
+		field("Delivered", ui.Printable("to "+describePlace(d)+" of cluster "+d.Cluster)+"\nat "+moment(d.Time))
+	}
 	if r.InDoubt && r.State == dlq.StateDead {
 		field("In doubt", "it may be in the topic already; a replay needs --include-in-doubt")
 	}
@@ -112,8 +121,11 @@ func describeRecord(r *dlq.Record, format string) string {
 	if r.Offset != nil {
 		field("Consumer", fmt.Sprintf("group %s, at offset %d", ui.Printable(r.Group), *r.Offset))
 	}
-	field("Attempts", fmt.Sprint(r.Attempts))
 	field("Stored", moment(r.Time))
+	if r.State == dlq.StateDelivered {
+		return out.String()
+	}
+	field("Attempts", fmt.Sprint(r.Attempts))
 	if r.Replays > 0 {
 		target := cmp.Or(ui.Printable(r.SentTo), "its own topic")
 		if r.SentToPartition != nil {
@@ -124,6 +136,23 @@ func describeRecord(r *dlq.Record, format string) string {
 	if !r.Changed.IsZero() {
 		field("Changed", moment(r.Changed))
 	}
+	out.WriteString(describeContents(r, format))
+	for i, v := range slices.Backward(r.Earlier) {
+		out.WriteString("\n")
+		field("Earlier", fmt.Sprintf("version %d, replaced at %s", i+1, moment(v.Replaced)))
+		field("Topic", fmt.Sprintf("%s, partition %d", ui.Printable(v.Topic), v.Partition))
+		was := dlq.Record{Timestamp: v.Timestamp, Key: v.Key, Headers: v.Headers, Value: v.Value, Batch: v.Batch}
+		if v.Batch != nil {
+			was.Undecodable = "it is shown as it came"
+		}
+		out.WriteString(describeContents(&was, format))
+	}
+	return out.String()
+}
+
+func describeContents(r *dlq.Record, format string) string {
+	var out strings.Builder
+	field := func(name, value string) { writeField(&out, name, value) }
 	if r.Undecodable != "" {
 		field("Batch", "cannot be decoded: "+r.Undecodable)
 		return out.String() + "\n" + hex.Dump(r.Batch)

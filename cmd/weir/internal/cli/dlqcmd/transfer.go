@@ -22,7 +22,8 @@ func (f *dlqFlags) exportCommand() *cobra.Command {
 		Use:   "export [ID...]",
 		Short: "Write pending records as JSON Lines, without loss",
 		Example: `  weir dlq export --reason invalid -o invalid.jsonl
-  weir dlq export --topic payments.card | jq -r .value`,
+  weir dlq export --topic payments.card | jq -r .value
+  weir dlq export --state delivered --since 1h > receipts.jsonl`,
 		ValidArgsFunction: f.completeIDs(),
 		RunE: func(cmd *cobra.Command, ids []string) error {
 			filter, err := f.filter(cmd, ids)
@@ -100,6 +101,9 @@ sent until you replay it.`,
 				}
 				if result.Replayed > 0 {
 					cmd.PrintErrf("warning: %s of the file had been replayed already, and will not be sent again\n", ui.CountOf(result.Replayed, "record"))
+				}
+				if result.Unversioned > 0 {
+					cmd.PrintErrf("warning: no earlier version is kept of %s, since that needs 'weir store upgrade'\n", ui.CountOf(result.Unversioned, "record"))
 				}
 				if f.json {
 					return jsonl.Write(cmd.OutOrStdout(), result)
