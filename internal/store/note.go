@@ -1,6 +1,7 @@
 package store
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 )
@@ -11,6 +12,12 @@ import (
 type Note struct {
 	Key  string
 	Body []byte
+}
+
+// NoteReplacer is a shared store, in which others may change a note between its reading and a commit.
+type NoteReplacer interface {
+	// ReplaceNotes gives each note that is still as it was read the body of the replacement with its index.
+	ReplaceNotes(ctx context.Context, read, replacements []Note) error
 }
 
 // NewNote encodes a note's body: version u8 | JSON.

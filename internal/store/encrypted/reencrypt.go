@@ -174,7 +174,11 @@ func (s *Store) sealPlainNotes(ctx context.Context) (err error) {
 			if len(notes) == 0 {
 				return nil
 			}
-			return s.backend.Commit(ctx, &store.Tx{Notes: s.storeKey.Load().sealNotes(notes)})
+			sealed := s.storeKey.Load().sealNotes(notes)
+			if shared, ok := s.backend.(store.NoteReplacer); ok {
+				return shared.ReplaceNotes(ctx, notes, sealed)
+			}
+			return s.backend.Commit(ctx, &store.Tx{Notes: sealed})
 		})
 	}
 	return err
