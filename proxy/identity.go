@@ -10,6 +10,7 @@ import (
 	"github.com/weirmq/weir/dlq/manager"
 	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/policy"
 	"github.com/weirmq/weir/proxy/internal/principal"
 	"github.com/weirmq/weir/proxy/internal/standby"
 )
@@ -39,9 +40,13 @@ func (s *Sidecar) openPrincipals(remembering bool) {
 	}
 	s.principals = principal.New(options)
 	s.atEnd(s.principals.Close)
+	s.store.SetPrincipals(s.principals.CanPresent)
 	s.replays = manager.NewReplayGuard(s.store, s.replayClusterOf(""))
 	if s.principals.PerPrincipal() {
 		s.replays.PerPrincipal(s.replayClusterOf)
+		if rule := s.reloader.Policies().Load().FirstRule(func(r *policy.Rule) bool { return r.OnDenied == policy.DeadLetter }); rule != nil {
+			s.log.Warn("clients act as themselves, so a denied write is rejected even under on_denied: dead_letter", "team", rule.Team)
+		}
 	}
 }
 

@@ -54,6 +54,9 @@ type Custody interface {
 	// SetProbe gives a shared store a way to ask whether this sidecar could write to a partition. With it, the
 	// store can tell an outage from another sidecar that is stuck, and stop queueing behind that one's spool.
 	SetProbe(writable func(context.Context, OutboxKey) bool)
+	// SetPrincipals tells a shared store as whom this sidecar can authenticate, so that a principal's outbox goes to a
+	// sidecar that can deliver it. present must not wait for the store or the cluster.
+	SetPrincipals(present func(principal string) bool)
 }
 
 // Letters is what operators' tools need. In a shared store it covers the namespace.

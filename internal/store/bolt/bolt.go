@@ -172,5 +172,8 @@ func (s *Store) Leased() bool { return true }
 // Refusal is nil, since every commit is synced.
 func (s *Store) Refusal() error { return nil }
 
+// SetPrincipals has no use here, where no other sidecar could take an outbox.
+func (s *Store) SetPrincipals(func(string) bool) {}
+
 // SetProbe has no use here, where no spool of another sidecar can be ahead.
 func (s *Store) SetProbe(func(context.Context, store.OutboxKey) bool) {}

@@ -42,6 +42,7 @@ type unchanged interface {
 	Moves() <-chan struct{}
 	Leased() bool
 	SetProbe(writable func(context.Context, store.OutboxKey) bool)
+	SetPrincipals(present func(principal string) bool)
 	Groups(ctx context.Context) ([]store.Group, error)
 	Usage(ctx context.Context) (store.Usage, error)
 	Erase(ctx context.Context) (kept string, err error)

@@ -57,6 +57,7 @@ const (
 	//	from version 2: store.AppendDue | key ID u64 | bytes of earlier versions u32
 	factsSize      = 3*12 + 2*4 + 4
 	laterFactsSize = 8 + 8 + 4
+	hashSize       = 12
 	groupHeadSize  = 1 + 3*8
 	boxHeadSize    = 1 + 6*8 + 1 + 16 + 12
 )
@@ -95,7 +96,7 @@ func namespaceKeys(namespace string) []string {
 // hash gives a group or partition a name of fixed length, so that indexes can be searched by prefix.
 func hash(key []byte) []byte {
 	sum := sha256.Sum256(key)
-	return sum[:12]
+	return sum[:hashSize]
 }
 
 // versioned turns a note's body or a value into what is stored. Nil becomes empty, which the script takes as "delete".

@@ -42,6 +42,7 @@ type lease struct {
 	contact  time.Time // when renewals last began to succeed after a failure
 	refusal  string    // as last logged
 	redialed time.Time // for want of replicas
+	handover handover
 }
 
 func (g *grant) suspend() { g.until.Store(nil) }
@@ -145,8 +146,9 @@ func (s *Store) renewLease(ctx context.Context) error {
 	}
 	l.grant.Store(g)
 	l.next = nil
+	l.handover.learn(asked, reply.owned, reply.parked)
 	s.recordRenewal(reply)
-	moved := reply.adopted > 0 || reply.waitsEnded > 0 || !wasLeased
+	moved := reply.adopted > 0 || reply.changed > 0 || !wasLeased
 	if moved {
 		s.signalMove()
 	}
@@ -189,19 +191,29 @@ func (s *Store) replaceLease(ctx context.Context, lost *grant, nameTaken bool) e
 
 // leaseReply is what lease.lua returns.
 type leaseReply struct {
-	state                      string
-	adopted, waitsEnded, waits int64
+	state                   string
+	adopted, changed, waits int64
+	owned, parked           []any
 }
 
 func (s *Store) runLease(ctx context.Context, action string, g *grant, adoptExpired bool) (reply leaseReply, err error) {
+	var park, claim []byte
+	if action == "renew" {
+		park, claim = s.lease.handover.plan(time.Now(), s.cfg.Redis.Lease)
+	}
+	if len(park) > 0 {
+		s.log.Warn("outboxes wait for their principals; the first sidecar that has one delivers its records", "outboxes", len(park)/hashSize)
+	}
 	err = s.server.exchange(ctx, s.keys[0], s.renewalTimeout(), func(ctx context.Context, primary *goredis.Client) error {
 		parts, err := leaseScript.Run(ctx, primary, s.keys, action, g.owner, g.token, s.cfg.Redis.Lease.Milliseconds(),
-			adoptExpired, store.LaneRetention.Milliseconds(), sessionRetention.Milliseconds(), s.lastFormat.Load()).Slice()
+			adoptExpired, store.LaneRetention.Milliseconds(), sessionRetention.Milliseconds(), s.lastFormat.Load(), park, claim).Slice()
 		if err == nil {
 			reply.state, _ = parts[0].(string)
 			reply.adopted, _ = parts[1].(int64)
-			reply.waitsEnded, _ = parts[2].(int64)
+			reply.changed, _ = parts[2].(int64)
 			reply.waits, _ = parts[3].(int64)
+			reply.owned, _ = parts[5].([]any)
+			reply.parked, _ = parts[6].([]any)
 			format, _ := parts[4].(int64)
 			s.lastFormat.Store(format)
 		}

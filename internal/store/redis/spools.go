@@ -154,7 +154,8 @@ func (f *spools) refresh(read func() ([]store.Backlog, error)) error {
 	defer f.mu.Unlock()
 	listed := maps.Clone(f.recent)
 	for _, b := range backlogs {
-		if b.Live > 0 && b.Records > 0 {
+		parked := b.Behind && b.Principal != "" && f.listed[b.Key()] // or on its way elsewhere, and still this sidecar's to wait for
+		if b.Live > 0 && b.Records > 0 || parked {
 			listed[b.Key()] = true
 		}
 	}

@@ -6,7 +6,7 @@
 local WAIT = '>c16c12c8I4c0'
 
 local function add_wait(w)
-  call('ZADD', WAITS, 0, struct.pack(WAIT, w.owner, w.partition_hash, w.box, #w.ahead, w.ahead) .. w.partition)
+  return call('ZADD', WAITS, 0, struct.pack(WAIT, w.owner, w.partition_hash, w.box, #w.ahead, w.ahead) .. w.partition)
 end
 
 -- read_waits lists the waits of an owner, of one of its partitions, or of one of its boxes.
