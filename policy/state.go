@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 )
@@ -65,6 +66,7 @@ func isStreamsTopic(topic string) bool {
 // stateRules are what a rule becomes for state. They are made with its Set, so that choosing one allocates nothing.
 type stateRules struct {
 	compacted, framework *Rule
+	rejectingDenied      *Rule // nil if the rule does so itself
 }
 
 func (r *Rule) deriveStateRules() {
@@ -73,8 +75,22 @@ func (r *Rule) deriveStateRules() {
 	// A framework takes a success to mean that each record has an offset, so none may be left out.
 	framework := compacted
 	framework.OnInvalid, framework.OnDenied, framework.Dedupe = Reject, Reject, nil
-	r.forState = stateRules{&compacted, &framework}
+	r.forState = stateRules{compacted: &compacted, framework: &framework}
+	compacted.deriveRejectingDenied()
+	r.deriveRejectingDenied()
 }
+
+func (r *Rule) deriveRejectingDenied() {
+	if r.OnDenied == DeadLetter {
+		rejecting := *r
+		rejecting.OnDenied = Reject
+		r.forState.rejectingDenied = &rejecting
+	}
+}
+
+// ForOwnCredential returns the rule as it applies to a client that the cluster sees as itself. A denial is then that
+// client's own, and no fault of the sidecar's credential, so it gets no custody. r must belong to a Set.
+func (r *Rule) ForOwnCredential() *Rule { return cmp.Or(r.forState.rejectingDenied, r) }
 
 // For returns the rule as it applies to that kind of state. r must belong to a Set.
 func (r *Rule) For(state State) *Rule {

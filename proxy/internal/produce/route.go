@@ -72,6 +72,9 @@ func (p part) route(topic *upstream.Topic, records []byte) {
 		return
 	}
 	verdict := p.admit(topic, batch)
+	if verdict.Rule != nil && p.conn.Owner != "" {
+		verdict.Rule = verdict.Rule.ForOwnCredential()
+	}
 	p.slowDown(verdict.Throttle)
 	where := store.OutboxKey{Partition: store.Partition{Topic: topic.Name, Index: p.out.Partition}, Principal: p.conn.Owner}
 	notYet := p.limitCustody(topic, &verdict)
