@@ -16,6 +16,8 @@ import (
 type Copy struct {
 	Teams   []teamCopy        `json:"teams"`
 	Schemas map[string]string `json:"schemas,omitempty"` // by absolute path
+	// OtherMasks are those of the teams that a pinned sidecar does not apply, and whose records may share its store.
+	OtherMasks []maskCopy `json:"other_masks,omitempty"`
 }
 
 // teamCopy is one team's file.
@@ -55,6 +57,13 @@ func (c *Copy) Restore(team string) (*Set, error) {
 		}
 		return text, nil
 	})
+	for _, m := range c.OtherMasks {
+		rule, err := m.restore()
+		if err != nil {
+			return nil, err
+		}
+		l.otherMasks = append(l.otherMasks, rule)
+	}
 	for _, t := range c.Teams {
 		l.addTeam(t.Content.Document(t.File), nil)
 	}

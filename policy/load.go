@@ -64,7 +64,7 @@ func Load(path string, opts Options) (*Set, error) {
 		case doc != nil && file != path && (doc.Has("upstream") || doc.Has("policies")) && !doc.Has("rules"):
 			// A proxy.yaml may share the folder.
 		case opts.SkipBroken && opts.Team != "" && (doc == nil || doc.Text("team") != opts.Team):
-			l.checkOther(doc, problems)
+			l.checkOther(file, doc, problems)
 		default:
 			l.addTeam(doc, problems)
 		}
@@ -171,16 +171,21 @@ func (l *loader) addTeam(doc *yamlfile.Document, problems Problems) {
 }
 
 // checkOther loads a file by itself, so that it uses up none of the limits.
-func (l *loader) checkOther(doc *yamlfile.Document, problems Problems) {
+func (l *loader) checkOther(file string, doc *yamlfile.Document, problems Problems) {
 	other := newLoader(l.path, l.schemas.read)
 	other.addTeam(doc, problems)
 	for _, t := range other.teams {
 		l.otherNames = append(l.otherNames, t.Name)
 	}
-	l.otherMasks = append(l.otherMasks, maskingRules(other.teams)...)
-	if other.problems.Failed() {
-		l.skipped++
-		l.otherErrors = append(l.otherErrors, slices.DeleteFunc(other.problems, func(p Problem) bool { return p.Warning })...)
+	if !other.problems.Failed() {
+		l.otherMasks = append(l.otherMasks, maskingRules(other.teams)...)
+		return
+	}
+	l.skipped++
+	l.otherErrors = append(l.otherErrors, slices.DeleteFunc(other.problems, func(p Problem) bool { return p.Warning })...)
+	if mayMask(file) {
+		l.otherMasks = append(l.otherMasks, maskOfAll())
+		l.problems.Warnf(yamlfile.Position{File: file}, "its masks cannot be told, so the read role sees no record's contents until it is mended")
 	}
 }
 
@@ -196,7 +201,7 @@ func (l *loader) finish(team string) (*Set, error) {
 		return nil, l.problems.Sorted()
 	}
 	if l.copy != nil {
-		l.copy.Schemas = l.schemas.texts
+		l.copy.Schemas, l.copy.OtherMasks = l.schemas.texts, copyMasks(l.otherMasks)
 	}
 	s := newSet(l.teams, team != "")
 	s.warnings, s.skipped, s.masking = l.problems.Sorted(), l.skipped, masking

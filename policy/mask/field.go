@@ -29,6 +29,11 @@ type Field struct {
 // Mask is all that is hidden of a topic's records.
 type Mask []Field
 
+// Everything hides a record's key, its value and all its headers.
+func Everything() Mask {
+	return Mask{{text: keyField}, {text: valueField}, {text: headerPrefix + anyName}}
+}
+
 func (f Field) String() string { return f.text }
 
 var (
@@ -63,5 +68,5 @@ func (m Mask) has(text string) bool {
 
 // hidesHeader also takes a path for a header's name, since that is what it looks like.
 func (m Mask) hidesHeader(name string) bool {
-	return m.has(headerPrefix+name) || slices.ContainsFunc(m, func(f Field) bool { return f.path != nil && strings.EqualFold(f.text, name) })
+	return m.has(headerPrefix+name) || m.has(headerPrefix+anyName) || slices.ContainsFunc(m, func(f Field) bool { return f.path != nil && strings.EqualFold(f.text, name) })
 }
