@@ -35,6 +35,7 @@
 //     fails on everything costs one record. Sidecars that share a store agree on that with one claim in it.
 //   - A delivery is written to the store before its records leave, since the sidecar may go down with the consumer.
 //     If the store does not respond, the records leave all the same.
+//   - Only a client that the cluster lets read as a group changes its counts (rights.go).
 //   - The Watcher changes no commit, and no offset of a record.
 //
 // # Example

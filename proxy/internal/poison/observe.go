@@ -38,7 +38,9 @@ func (w View) observeOffsets(ctx context.Context, client policy.Client, req kmsg
 	case *kmsg.OffsetFetchResponse:
 		if req, ok := req.(*kmsg.OffsetFetchRequest); ok {
 			for group, positions := range w.fetchedOffsets(req, resp) {
-				w.advance(ctx, client, group, started, positions)
+				if w.mayConsume(ctx, client, group) {
+					w.advance(ctx, client, group, started, positions)
+				}
 			}
 		}
 	case *kmsg.OffsetCommitResponse:

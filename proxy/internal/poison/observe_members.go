@@ -15,6 +15,9 @@ import (
 // ObserveRequest learns what becomes of a member, before the coordinator does. So the counts are in the store
 // before the member's partitions can start elsewhere, perhaps behind another sidecar.
 func (w *Watcher) ObserveRequest(ctx context.Context, client policy.Client, req kmsg.Request) {
+	if group, ok := groupOf(req); !ok || !w.mayConsume(ctx, client, group) {
+		return
+	}
 	switch req := req.(type) {
 	case *kmsg.HeartbeatRequest:
 		w.setStable(req.Group, req.MemberID, false) // until its response says otherwise
@@ -76,13 +79,14 @@ func (w View) observeMembers(ctx context.Context, client policy.Client, req kmsg
 	switch req := req.(type) {
 	case *kmsg.HeartbeatRequest:
 		if resp, ok := resp.(*kmsg.HeartbeatResponse); ok && resp.ErrorCode == 0 {
+			w.grant(client, req.Group)
 			w.enrol(client, req.Group, nil)
 			w.setStable(req.Group, req.MemberID, true)
 		} else if ok && resp.ErrorCode == kerr.RebalanceInProgress.Code {
 			w.rebalanceBegins(req.Group)
 		}
 	case *kmsg.OffsetCommitRequest:
-		if resp, ok := resp.(*kmsg.OffsetCommitResponse); ok && refusesAny(resp) {
+		if resp, ok := resp.(*kmsg.OffsetCommitResponse); ok && refusesAny(resp) && w.mayConsume(ctx, client, req.Group) {
 			w.setStable(req.Group, req.MemberID, false)
 		}
 	case *kmsg.JoinGroupRequest:

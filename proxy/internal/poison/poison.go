@@ -39,6 +39,7 @@ type Watcher struct {
 	mu      sync.Mutex // never held together with a watched group's
 	roster  roster
 	rejoins rejoins
+	rights  rights
 	groups  map[string]*watched
 }
 
@@ -66,7 +67,7 @@ func (g *watched) wake() {
 
 // New returns a Watcher. Run keeps it tidy.
 func New(o Options) *Watcher {
-	w := &Watcher{Options: o, log: logx.Limited(o.Logger), groups: map[string]*watched{}, rejoins: rejoins{}}
+	w := &Watcher{Options: o, log: logx.Limited(o.Logger), groups: map[string]*watched{}, rejoins: rejoins{}, rights: rights{}}
 	w.roster.byClient = map[policy.Client]map[string]*membership{}
 	w.metrics = newMetrics(w)
 	if o.Metrics != nil {
@@ -88,6 +89,7 @@ func (w *Watcher) Run(ctx context.Context) {
 		}
 		w.mu.Lock()
 		w.rejoins.expire(time.Now())
+		w.rights.expire(time.Now())
 		alive := w.roster.expire(time.Now())
 		maps.DeleteFunc(w.groups, func(name string, _ *watched) bool { return !alive[name] })
 		w.mu.Unlock()
