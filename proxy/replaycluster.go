@@ -41,6 +41,7 @@ func (c replayCluster) Topic(ctx context.Context, name string) (manager.TopicFac
 		return manager.TopicFacts{}, err
 	}
 	facts := factsOf(topic)
+	facts.Unwritable = c.mayWriteNowhere(ctx, name)
 	resp, err := c.cluster().Request(ctx, upstream.AnyBroker, &kmsg.DescribeConfigsRequest{Resources: []kmsg.DescribeConfigsRequestResource{
 		{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name},
 	}})
@@ -67,6 +68,15 @@ func (c replayCluster) Topic(ctx context.Context, name string) (manager.TopicFac
 	}
 	facts.TopicSettings = manager.ParseTopicSettings(configs)
 	return facts, nil
+}
+
+// mayWriteNowhere asks the cluster, since a denial that is remembered may be out of date.
+func (c replayCluster) mayWriteNowhere(ctx context.Context, topic string) bool {
+	if !errors.Is(c.cluster().MayHold(topic), upstream.ErrWriteDenied) {
+		return false
+	}
+	_, _, err := c.cluster().NewProducerID(ctx)
+	return errors.Is(err, kerr.ClusterAuthorizationFailed)
 }
 
 func (c replayCluster) settingsError(name string) error {

@@ -39,6 +39,9 @@ type TopicFacts struct {
 	TopicSettings
 	// Unknown says why the cluster would not tell the settings.
 	Unknown error
+	// Unwritable says that the principal may write neither here nor elsewhere. Its outbox would get no producer ID, and so
+	// never hear the broker refuse the records.
+	Unwritable bool
 }
 
 // TopicSettings are the settings that bear on a replay. Times are in milliseconds.

@@ -232,6 +232,9 @@ func (c *replayChecks) routeRecord(ctx context.Context, s *selection, index int,
 	if why := holdsBack(c.options, &s.Meta); why != "" {
 		return stays(why)
 	}
+	if c.target(&s.Meta).Unwritable {
+		return stays("their principal may not write to the topic (TOPIC_AUTHORIZATION_FAILED); grant it Write")
+	}
 	if s.fault != nil {
 		return c.routeUndecodable(&s.Meta, check)
 	}
