@@ -304,9 +304,6 @@ func TestIdentityDeadLettersAreReadAndReplayedAsTheirPrincipal(t *testing.T) {
 	t.Parallel()
 	s := startACLScene(t)
 	s.allow("bob", kadm.OpWrite)
-	elsewhere := *s // keeps bob's right to producer IDs, without which his replay would wait out its time-out
-	elsewhere.topic = "elsewhere"
-	elsewhere.allow("bob", kadm.OpWrite)
 	sidecar := s.sidecar(harness.SidecarOptions{Upstream: asClient, Rule: "on_exhausted: dead_letter"})
 	ann, bob := s.dial(sidecar, "ann"), s.dial(sidecar, "bob")
 	s.relay.Down()
@@ -324,8 +321,12 @@ func TestIdentityDeadLettersAreReadAndReplayedAsTheirPrincipal(t *testing.T) {
 		}
 	}
 	harness.Eventually(t, "the outage is over", func() bool { return describeTopics(bob, s.topic)[0].ErrorCode == 0 })
-	replay("TOPIC_AUTHORIZATION_FAILED")
+	replay("their principal may not write")
 	s.awaitLog("ann's")
+	elsewhere := *s // gives bob producer IDs, so that it is the broker that refuses his records
+	elsewhere.topic = "elsewhere"
+	elsewhere.allow("bob", kadm.OpWrite)
+	replay("TOPIC_AUTHORIZATION_FAILED")
 
 	for principal, want := range map[string]int{"": http.StatusBadRequest, "bob": http.StatusNotFound, "ann": http.StatusOK} {
 		body := fmt.Sprintf(`{"group": "g", "topic": %q, "partition": 0, "offset": 0, "error": "e", "principal": %q}`, s.topic, principal)
@@ -348,10 +349,11 @@ func TestIdentityDeadLettersAreReadAndReplayedAsTheirPrincipal(t *testing.T) {
 func TestIdentityRulesThatStoreFirstNeedTheRightToo(t *testing.T) {
 	t.Parallel()
 	s := startACLScene(t)
-	sidecar := s.sidecar(harness.SidecarOptions{Upstream: asClient, Rule: "max_record_bytes: 10\non_invalid: dead_letter"})
+	sidecar := s.sidecar(harness.SidecarOptions{Upstream: asClient, Rule: "max_record_bytes: 10\non_invalid: dead_letter\non_denied: dead_letter"})
 	large := strings.Repeat("x", 100)
 	checkCustody(t, s.dial(sidecar, "ann"), s.topic, harness.PlainBatch(large))
 	checkProduce(t, s.dial(sidecar, "bob"), s.topic, large, kerr.TopicAuthorizationFailed)
+	checkProduce(t, s.dial(sidecar, "bob"), s.topic, "x", kerr.TopicAuthorizationFailed)
 	if got := principalsOf(t, sidecar.DLQ("export").Lines()); !slices.Equal(got, []string{"ann"}) {
 		t.Errorf("the dead letters are of %q", got)
 	}
@@ -502,4 +504,74 @@ func TestIdentitySessionLastsAsLongAsTheClusterAllows(t *testing.T) {
 		t.Fatal(err)
 	}
 	checkProduce(t, renewing, s.topic, "renewed", nil)
+}
+
+// Records are acknowledged by one sidecar, whose client then goes to another. Whoever holds them meanwhile lacks the secret.
+func TestIdentityASpoolFollowsItsPrincipalInOrder(t *testing.T) {
+	t.Parallel()
+	redis := harness.StartRedis(t)
+	for _, fate := range []string{"adopted", "restarted"} {
+		t.Run(fate, func(t *testing.T) {
+			t.Parallel()
+			s := startACLScene(t)
+			options := harness.SidecarOptions{Upstream: asClient, Config: strings.Replace(redisConfig(redis.URL, "lease: 2s"), "checkout", fate, 1)}
+			first := s.sidecar(options)
+			holder, ann := first, s.dial(first, "ann")
+			if fate == "adopted" {
+				holder = s.sidecar(options)
+			}
+			s.relay.Down()
+			checkCustody(t, ann, s.topic, harness.PlainBatch("first"))
+			first.Kill()
+			s.relay.Up()
+			if fate == "restarted" {
+				first.Restart()
+			}
+			holder.WaitLog("an outbox waits for a credential")
+
+			third := s.sidecar(options)
+			if response := s.dial(third, "ann").Produce(s.topic, 0, harness.PlainBatch("second")); response.ErrorCode != 0 {
+				t.Errorf("got %+v", response)
+			}
+			s.awaitLog("first", "second")
+			harness.Eventually(t, "the former holder has let go", func() bool { return holder.Metrics().Sum("weir_redis_behind") == 0 && holder.Pending() == 0 })
+		})
+	}
+}
+
+func TestIdentityOnlyAGroupsReadersChangeItsCounts(t *testing.T) {
+	t.Parallel()
+	s := startACLScene(t)
+	s.allow("bob", kadm.OpRead)
+	for user, operation := range map[string]kadm.ACLOperation{"ann": kadm.OpRead, "bob": kadm.OpDescribe} {
+		acl := kadm.NewACLs().Allow("User:" + user).AllowHosts("*").Groups("ledger").ResourcePatternType(kadm.ACLPatternLiteral).Operations(operation)
+		if created, err := s.admin.CreateACLs(harness.Context(t), acl); err != nil || created[0].Err != nil {
+			t.Fatal(created, err)
+		}
+	}
+	var start kadm.Offsets
+	start.AddOffset(s.topic, 0, 0, -1)
+	if err := s.admin.CommitAllOffsets(harness.Context(t), "ledger", start); err != nil {
+		t.Fatal(err)
+	}
+	sidecar := s.sidecar(harness.SidecarOptions{Upstream: asClient, Rule: "consumer: {groups: ledger, max_deliveries: 2, on_poison: dead_letter}"})
+	checkProduce(t, s.dial(sidecar, "ann"), s.topic, "sound", nil)
+	startAgainAndAgain := func(user string) {
+		conn := s.dial(sidecar, user)
+		for range 8 {
+			asked := &kmsg.OffsetFetchRequest{Version: 5, Group: "ledger", Topics: []kmsg.OffsetFetchRequestTopic{{Topic: s.topic, Partitions: []int32{0}}}}
+			if response := harness.Call[*kmsg.OffsetFetchResponse](conn, asked); response.ErrorCode != 0 {
+				t.Fatalf("%s got %+v", user, response)
+			}
+			harness.Call[*kmsg.FetchResponse](conn, harness.FetchRequest(s.topic, 1, 1<<20))
+		}
+	}
+	startAgainAndAgain("bob")
+	if letters := sidecar.DLQ("export").Lines(); len(letters) > 0 {
+		t.Fatalf("a client that may only look at the group has set aside %q", letters)
+	}
+	startAgainAndAgain("ann")
+	if got := principalsOf(t, sidecar.DLQ("export").Lines()); !slices.Equal(got, []string{"ann"}) {
+		t.Errorf("the dead letters are of %q", got)
+	}
 }
