@@ -27,6 +27,9 @@ func (l *Lane) fateWithoutVerdict(b *batch, flight *delivery.Flight, condition C
 	leaving := !now.Before(b.LeaveBy)
 	failing := condition.Trouble.Failed() || b.last.Failed() && !out
 
+	if l.spoolsForSwitch(b, flight, condition) {
+		return exhaust(ruling{outage: true, cause: heldForSwitch}, policy.Spool, flight)
+	}
 	r := ruling{outage: true, cause: causeOf(b, condition)}
 	outOfTime := failing && (overdue || leaving && condition.TroubleFor >= b.Budget())
 	outOfAttempts := b.failures >= b.Rule.Retry.Attempts && !out

@@ -73,6 +73,7 @@ func (l *Lane) plan(t *taking, b *batch, r ruling, now time.Time) {
 		t.setAside(entry, r.fate == drop)
 	case outboxInDoubt:
 		entry.Identity = new(b.flight.Identity)
+		l.host.Suppose(b.flight.Identity, !b.flight.InRealDoubt())
 		fallthrough
 	default:
 		queued = entry.Records

@@ -14,6 +14,7 @@ import (
 type returnedBatch struct {
 	print  store.Fingerprint
 	flight *delivery.Flight
+	at     time.Time
 }
 
 // decide carries out the fates of the oldest batches, and reports whether there was any.
@@ -77,7 +78,7 @@ func (l *Lane) giveBack(cause delivery.Outcome) {
 	} else if slices.ContainsFunc(l.queue, func(b *batch) bool { return b.flight != nil }) || len(l.returned) > 0 {
 		returned := make([]returnedBatch, len(l.queue))
 		for i, b := range l.queue {
-			returned[i] = returnedBatch{fingerprint(b, 0), b.flight}
+			returned[i] = returnedBatch{fingerprint(b, 0), b.flight, l.host.Now()}
 			returned[i].print.Digest = delivery.Digest(b.Batch)
 			if ended := b.flight.Ended(); ended != delivery.None && ended != delivery.Delivered && !b.flight.Displaced {
 				b.flight.Verdict = delivery.Outcome{} // the resend asks the broker afresh
@@ -127,9 +128,13 @@ func (l *Lane) record(b binding, mark int32, more []store.Fingerprint) *store.La
 	if l.stamped {
 		return nil
 	}
+	var boundScope store.Scope
+	if !b.retired && b.scope != l.key.Scope && l.host.Switchover() != nil {
+		boundScope = b.scope
+	}
 	return &store.Lane{
 		Key: l.key, Epoch: l.epoch, Floor: floorFor(l.floor, mark), Mark: mark,
-		Retired: b.retired, Bound: b.producer, Base: b.base,
+		Retired: b.retired, Bound: b.producer, BoundScope: boundScope, Base: b.base,
 		Recent: l.recent.toSave(more), Changed: l.host.Now(),
 	}
 }

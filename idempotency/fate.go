@@ -69,6 +69,8 @@ func (l *Lane) fateOf(b *batch, afterHole bool, now time.Time) ruling {
 			return ruling{}
 		}
 		return ruling{fate: sift, await: b.Unchecked == ""}
+	case l.boundElsewhere(flight, afterHole):
+		return fateElsewhere(b, flight)
 	case needsSifting(b.Submission): // sent under an earlier rule, and given back
 		return ruling{fate: outboxInDoubt, reason: store.ReasonInDoubt, cause: b.last, await: true}
 	case l.mayHavePassed(b, flight) && now.Before(l.waitsUntil(b)):

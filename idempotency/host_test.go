@@ -106,3 +106,6 @@ func (h *heldHost) submission(b wire.Batch, rule *policy.Rule, callback func(del
 	deadline := h.now.Add(rule.Retry.Deadline)
 	return &delivery.Submission{Batch: b, Rule: rule, Acks: -1, Arrived: h.now, LeaveBy: deadline, RespondBy: deadline.Add(time.Second), Callback: callback}
 }
+
+func (h *heldHost) Switchover() *delivery.Switchover { return nil }
+func (h *heldHost) Suppose(store.Identity, bool)     {}

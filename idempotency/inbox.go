@@ -101,7 +101,7 @@ func (l *Lane) acceptNext(s *delivery.Submission) {
 	case len(l.returned) == 0:
 		if l.inherit > 0 && !l.binding.retired {
 			l.inherit--
-			flight = &delivery.Flight{Identity: l.identity(l.next, s.Batch), Inherited: true}
+			flight = l.inherited(s.Batch)
 		}
 	case matches(&l.returned[0].print, s.Batch):
 		flight, l.returned = l.returned[0].flight, l.returned[1:]
@@ -207,7 +207,7 @@ func (l *Lane) compareWithLog(s *delivery.Submission, f *store.Fingerprint) {
 		l.busy = false
 		waiting := len(l.inbox) > 0 && l.inbox[0] == s
 		switch {
-		case seen.Result == delivery.Found:
+		case seen.Result == delivery.Found && l.isOwnBatch(seen.Batch, f):
 			f.Digest = delivery.Digest(seen.Batch)
 		case !waiting:
 		case seen.Result == delivery.Unreachable:
@@ -232,7 +232,10 @@ func (l *Lane) askBroker(s *delivery.Submission) {
 		l.refuse(s, *s.Refusal)
 	case s.Unchecked != "":
 		l.refuse(s, delivery.TryAgain(s.Unchecked))
-	case l.binding.retired || needsSifting(s) || rebound && wire.SequenceDistance(l.binding.base, sequence) < 0:
+	case l.host.Switchover().Holds():
+		l.refuse(s, heldForSwitch)
+	case l.binding.retired || l.host.Switchover().Elsewhere(l.binding.scope) || needsSifting(s) ||
+		rebound && wire.SequenceDistance(l.binding.base, sequence) < 0:
 		l.refuse(s, outOfOrder(sequence, l.next))
 	default:
 		l.asked = append(l.asked, s)

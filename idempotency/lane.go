@@ -1,6 +1,7 @@
 package idempotency
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -24,6 +25,8 @@ type Host interface {
 	// Stalled says that a batch has reached its deadline with neither a response nor a failure.
 	Stalled()
 	Track(*delivery.DeferredResponse)
+	// Suppose tells the outbox whether the doubt about a batch that is being stored is only supposed.
+	Suppose(id store.Identity, supposed bool)
 }
 
 // Condition is what a lane needs to know of its partition.
@@ -187,6 +190,7 @@ func (l *Lane) load() {
 	if s := l.saved; s != nil {
 		l.floor, l.mark, l.next = s.Floor, s.Mark, s.Mark
 		l.binding.retired, l.binding.producer, l.binding.base = s.Retired, s.Bound, s.Base
+		l.binding.scope = cmp.Or(s.BoundScope, l.key.Scope)
 		for _, f := range s.Recent {
 			l.recent.add(f)
 		}

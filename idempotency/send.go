@@ -32,10 +32,11 @@ func (l *Lane) send(now time.Time) {
 		l.host.WakeAt(oldest.retryAt)
 		return
 	}
-	if l.binding.retired && !l.bind(oldest.Client) {
+	sendable := l.sendable()
+	if sendable == 0 || l.binding.retired && !l.bind(oldest.Client) {
 		return
 	}
-	for i := 0; i < min(len(l.queue), delivery.MaxOut); i++ {
+	for i := 0; i < min(len(l.queue), sendable, delivery.MaxOut); i++ {
 		b := l.queue[i]
 		if i > 0 && (b.Refusal != nil || needsSifting(b.Submission) || !l.proof.Allows(l.binding.producer, l.queue[i-1].Batch, b.Batch, now)) {
 			return
@@ -89,9 +90,10 @@ func (l *Lane) start(b *batch, oldest bool) {
 		// By now b may have left the lane, or taken another identity.
 		flight.Finish(o, oldest)
 		now := l.host.Now()
-		l.proof.Learn(id.Producer, o.Kind == delivery.Delivered && !forgettable, now)
+		left := l.host.Switchover().Elsewhere(id.Scope)
+		l.proof.Learn(id.Producer, o.Kind == delivery.Delivered && !forgettable && !left, now)
 		l.gathering.ended(began, now, o)
-		if b.flight == flight && o.Kind != delivery.Delivered && (oldest || o.Kind != delivery.OutOfSequence) {
+		if b.flight == flight && !left && o.Kind != delivery.Delivered && (oldest || o.Kind != delivery.OutOfSequence) {
 			// A first sequence error is the identity's fault, and the next identity mends it at once.
 			stale := !o.Kind.Retriable() && b.last.Kind != o.Kind
 			b.last = o

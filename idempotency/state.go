@@ -29,7 +29,7 @@ const (
 
 // probeForState asks for the leader if the oldest batch is state that waits to be sifted.
 func (l *Lane) probeForState(oldest *batch, now time.Time) {
-	if !oldest.Rule.ForState || oldest.Refusal != nil || l.probe != notProbed {
+	if !oldest.Rule.ForState || oldest.Refusal != nil || l.probe != notProbed || l.host.Switchover().Holds() {
 		return
 	}
 	if l.host.Condition(oldest.Budget()).Gated {

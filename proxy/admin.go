@@ -25,7 +25,7 @@ func (s *Sidecar) serveAdmin(ctx context.Context) error {
 	if err != nil {
 		return &ConfigError{err}
 	}
-	api.HandlePolicy(&report.Service{Reloader: s.reloader, Cluster: s.cluster, Traffic: s.server.Traffic})
+	api.HandlePolicy(&report.Service{Reloader: s.reloader, Cluster: activeCluster{s}, Traffic: s.server.Traffic})
 	api.HandleFailures(s.server.ReportFailure)
 	api.HandleStoreFormat(s.store)
 	api.HandleStoreKeys(s.store)
@@ -40,6 +40,9 @@ func (s *Sidecar) serveAdmin(ctx context.Context) error {
 		}
 	}
 	s.work(ctx, records.Run)
+	if s.standby != nil {
+		s.work(ctx, func(ctx context.Context) { s.settleDoubts(ctx, records) })
+	}
 	s.serveHTTP(api.Server, s.admin)
 	if s.metrics != nil {
 		s.serveHTTP(httpapi.NewProbes(probes, metrics), s.metrics)

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/weirmq/weir/config"
 	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/internal/store"
@@ -19,6 +21,19 @@ import (
 // active returns the cluster that clients reach now, under the sidecar's own credential.
 func (s *Sidecar) active() *upstream.Cluster { return s.principals.For("") }
 
+// activeCluster is whichever cluster is active at each call.
+type activeCluster struct{ sidecar *Sidecar }
+
+func (c activeCluster) Topics() []*upstream.Topic { return c.sidecar.active().Topics() }
+
+func (c activeCluster) TopicSettings(name string) (upstream.Settings, error) {
+	return c.sidecar.active().TopicSettings(name)
+}
+
+func (c activeCluster) Metadata(ctx context.Context, req *kmsg.MetadataRequest) (*kmsg.MetadataResponse, error) {
+	return c.sidecar.active().Metadata(ctx, req)
+}
+
 // CheckStandbyCredentials reads the credentials for upstream.standby, which must be set, and returns how to reach it.
 func CheckStandbyCredentials(cfg *config.Config) (upstream.Options, error) {
 	s, err := loadSecurity(cfg, slog.New(slog.DiscardHandler))
@@ -27,7 +42,8 @@ func CheckStandbyCredentials(cfg *config.Config) (upstream.Options, error) {
 
 func (s *security) reachingStandby(cfg *config.Standby) upstream.Options {
 	return upstream.Options{
-		Seeds: cfg.Brokers, ClusterID: cfg.ClusterID, TLS: s.standby.TLS, SASL: s.standby.Own, PerPrincipal: s.standby.PerPrincipal(),
+		Section: "upstream.standby", Seeds: cfg.Brokers, ClusterID: cfg.ClusterID,
+		TLS: s.standby.TLS, SASL: s.standby.Own, PerPrincipal: s.standby.PerPrincipal(),
 	}
 }
 
@@ -81,11 +97,12 @@ func (s *Sidecar) openStandbyCluster(remembering bool) (*upstream.Cluster, error
 // checkNotOnStandby keeps a sidecar from going back to the primary only because its standby has left the configuration.
 func (s *Sidecar) checkNotOnStandby(ctx context.Context, options standby.Options) error {
 	last, _ := standby.Remembered(ctx, options.Own) // without a standby, nothing else depends on it
-	if last.Active() == standby.Primary || s.cfg.Upstream.ClusterID != "" || s.cluster.ID() == last.ClusterID {
+	chosenAnew := s.cfg.Upstream.ClusterID != "" && s.cfg.Upstream.ClusterID != last.PrimaryID
+	if last.Active() == standby.Primary || chosenAnew || s.cluster.ID() == last.ClusterID {
 		return nil
 	}
-	return &ConfigError{fmt.Errorf("decision %d moved this sidecar to the standby, cluster %q, and upstream.standby is gone: put it back or, "+
-		"to use one cluster for good, set upstream.brokers and upstream.cluster_id to that one's", last.Number, cmp.Or(last.ClusterID, "unknown"))}
+	return &ConfigError{fmt.Errorf("decision %d moved this sidecar to the standby, cluster %q, and upstream.standby is gone: put it back; or, "+
+		"to stay there, set upstream.brokers and upstream.cluster_id to that cluster's; or, to go back alone, remove failover.json from data_dir", last.Number, cmp.Or(last.ClusterID, "unknown"))}
 }
 
 // checkFormatForStandby refuses a namespace that cannot say which cluster a record's doubt is about.

@@ -330,6 +330,7 @@ func (e *routedEntry) enterOutbox(now time.Time) {
 	own := e.Own()
 	e.State = store.Outbox
 	e.Replay = true
+	e.Cluster, e.Identity = "", nil // of a doubt that a switch left
 	e.Replays++
 	e.Changed = now
 	e.DropInvalid, e.Superseded, e.KeepsNewer = false, false, e.compacted

@@ -28,6 +28,8 @@ type Flight struct {
 	Identity store.Identity
 	// Inherited says that an earlier run of the sidecar may have sent it.
 	Inherited bool
+	// Supposed says that nothing speaks for that but a lane's caution; see Switchover.MayBeResend.
+	Supposed bool
 	// Out says that an attempt awaits its outcome.
 	Out bool
 	// Verdict is the outcome that ends the flight, once there is one.
@@ -61,6 +63,9 @@ func (f *Flight) OpenBefore() bool { return f.Open() && (f.open > 1 || !f.Out) }
 
 // InDoubt reports whether any attempt may have been written.
 func (f *Flight) InDoubt() bool { return f != nil && (f.Inherited || f.open > 0) }
+
+// InRealDoubt reports whether a switch to another cluster must reckon with an attempt that was written.
+func (f *Flight) InRealDoubt() bool { return f.Open() || f.InDoubt() && !f.Supposed }
 
 // Ended returns the kind of the verdict, or None.
 func (f *Flight) Ended() Kind {

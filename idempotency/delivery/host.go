@@ -21,6 +21,12 @@ type Host interface {
 
 	// Scope is the cluster and topic as last seen.
 	Scope() store.Scope
+	// LaneScope is Scope as clients see it, which a switch to another cluster does not change.
+	LaneScope() store.Scope
+	// Appeared is when this run of the sidecar first saw a producer, or zero if it issued the ID. Only a standby needs it.
+	Appeared(producerID int64) time.Time
+	// Switchover is nil without a standby.
+	Switchover() *Switchover
 	// KnownEnd is an offset that the partition is known to have reached, or 0.
 	KnownEnd() int64
 	// Retention is for how long the topic is known to keep a record after its timestamp, or 0.

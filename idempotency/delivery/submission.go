@@ -18,6 +18,8 @@ type Submission struct {
 	Acks   int16
 	// Principal is who sent the batch, also where the lane serves several under one credential.
 	Principal string
+	// NoCustody says that the batch has no rule, or that its principal may have nothing stored.
+	NoCustody bool
 	// BatchLimit is the topic's max.message.bytes, or 0 if that is not known. Only non-idempotent batches need it.
 	BatchLimit int
 

@@ -73,7 +73,7 @@ func (o *Outbox) mayNameArrivals() bool {
 	switch {
 	case len(a.pending) > 0 || o.committing && !o.onlyConfirming:
 		return false
-	case !o.bound || o.identity.Scope != o.host.Scope() || o.failures > 0 || o.stale:
+	case !o.bound || o.identity.Scope != o.host.Scope() || o.failures > 0 || o.stale || o.host.Switchover().Holds():
 		return false
 	case a.others != a.othersRead || o.backlog.Behind || n > 0 && o.batches[n-1].partial():
 		return false

@@ -44,7 +44,7 @@ func attemptedByLane(e *store.Entry) bool {
 
 // sendEarly starts the attempts that need not wait for their turn.
 func (o *Outbox) sendEarly(now time.Time) {
-	if !o.early.due || !o.early.allowed || o.stale || o.searching {
+	if !o.early.due || !o.early.allowed || o.stale || o.searching || o.host.Switchover().Holds() {
 		return
 	}
 	o.early.due = false
@@ -74,6 +74,10 @@ func (o *Outbox) startEarly(e *store.Entry, now time.Time) {
 	if flight.Out || flight.Ended() != delivery.None || o.early.tries[id] >= maxEarlyTries || delivery.Forgettable(e.Batch, now) {
 		return
 	}
+	if o.host.Switchover().Elsewhere(id.Scope) {
+		return
+	}
+	delete(o.supposed, id)
 	o.early.tries[id]++
 	o.early.out++
 	flight.Start()

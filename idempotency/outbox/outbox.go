@@ -68,9 +68,15 @@ type Outbox struct {
 	held    int            // bytes in batches and loaded
 	// flights outlive a dropped window, so that a batch known to be unwritten stays so.
 	flights map[store.Identity]*delivery.Flight
+	// supposed has the identities that no attempt has been made under, and whose lanes only supposed a doubt.
+	supposed map[store.Identity]bool
+	// unreadDoubts has the entries in real doubt that the window is yet to reach. It is kept only with a standby.
+	unreadDoubts map[store.EntryID]bool
+	allHere      bool // no entry of the window is named for another cluster
 
 	backlog store.Backlog // as last read, plus what lanes have added since
 	unread  bool          // the store may have more, or another backlog
+	unseen  bool          // and what it has may be older than a hold
 	changes int           // counts additions, to tell whether a read has missed one
 	window  int           // counts dropped windows, to tell whether a read is still wanted
 	stale   bool          // the window is to be dropped
@@ -99,7 +105,7 @@ type Outbox struct {
 // New returns the outbox of a partition for which the store holds backlog.
 func New(host Host, backlog store.Backlog) *Outbox {
 	return &Outbox{
-		host: host, backlog: backlog, unread: backlog.Entries > 0,
+		host: host, backlog: backlog, unread: backlog.Entries > 0, unseen: backlog.Entries > 0,
 		flights: map[store.Identity]*delivery.Flight{}, early: early{tries: map[store.Identity]int{}},
 		arrivals: arrivals{others: 1},
 	}
@@ -115,6 +121,7 @@ func (o *Outbox) Idle() bool {
 
 // Added says that a lane has committed a live entry.
 func (o *Outbox) Added(m *store.Meta) {
+	o.expectDoubt(m)
 	o.backlog.Entries++
 	o.backlog.Live++
 	o.backlog.Records += int64(m.Records)
@@ -129,7 +136,7 @@ func (o *Outbox) Added(m *store.Meta) {
 // Changed says that somebody else has added or removed entries. moved says that
 // they may have been with another sidecar, and been sent from there.
 func (o *Outbox) Changed(moved bool) {
-	o.unread = true
+	o.unread, o.unseen = true, true
 	o.changes++
 	o.touched = true
 	o.arrivals.others++
@@ -137,8 +144,9 @@ func (o *Outbox) Changed(moved bool) {
 		o.stale, o.bound, o.arrivals.moved = true, false, true
 		o.producers.Discard()
 		for _, flight := range o.flights {
-			flight.Inherited = true
+			flight.Inherited, flight.Supposed = true, false
 		}
+		o.supposed = nil
 	}
 }
 
@@ -168,7 +176,7 @@ func (o *Outbox) Step() {
 	switch {
 	case o.onlyConfirming:
 		o.pack()
-	case !o.committing && !o.abandonWindow(now):
+	case !o.committing && !o.leaveCluster(now) && !o.abandonWindow(now):
 		o.pack()
 		o.advance(now)
 	}
@@ -197,12 +205,15 @@ func (o *Outbox) entries(yield func(*store.Entry) bool) {
 // flightOf returns the flight of a stored identity. One that this outbox has not seen yet is in doubt.
 func (o *Outbox) flightOf(id store.Identity) *delivery.Flight {
 	if o.flights[id] == nil {
-		o.flights[id] = &delivery.Flight{Identity: id, Inherited: true}
+		o.flights[id] = &delivery.Flight{Identity: id, Inherited: true, Supposed: o.supposed[id]}
 	}
 	return o.flights[id]
 }
 
 func (o *Outbox) dropWindow() {
+	for e := range o.entries {
+		o.expectDoubt(&e.Meta)
+	}
 	maps.DeleteFunc(o.flights, func(id store.Identity, _ *delivery.Flight) bool {
 		return o.early.tries[id] == 0 && !slices.Contains(o.arrivals.unpacked, id)
 	})
@@ -244,12 +255,16 @@ func (o *Outbox) take(page store.OutboxPage, current bool) {
 	for i := range page.Entries {
 		e := new(page.Entries[i]) // a copy, so that one entry does not keep its whole page alive
 		o.loaded, o.after, o.held = append(o.loaded, e), e.Position, o.held+int(e.Cost())
+		delete(o.unreadDoubts, e.ID)
 	}
-	o.early.due = true
+	o.early.due, o.unseen, o.allHere = true, false, false
 	if current {
 		o.backlog, o.unread = page.Backlog, len(page.Entries) > 0 && page.Backlog.Entries != o.heldEntries()
 	} else if page.Backlog.Live > 0 {
 		o.backlog = page.Backlog
+	}
+	if current && !o.unread {
+		o.unreadDoubts = nil
 	}
 	if o.backlog.Entries == 0 && len(o.batches)+len(o.loaded) == 0 {
 		o.failures, o.absence = 0, absence{}
@@ -282,7 +297,7 @@ func (o *Outbox) commit(tx *store.Tx, applied func()) {
 		switch {
 		case err == nil:
 			applied()
-			o.unread = true
+			o.unread, o.unseen, o.allHere = true, true, false
 			o.changes++
 		case errors.Is(err, store.ErrConflict):
 			o.stale = true

@@ -18,8 +18,9 @@ func (o *Outbox) send(now time.Time) {
 	if o.stale || o.searching || now.Before(o.pausedUntil) {
 		return
 	}
+	through := o.sendsThrough()
 	for i, p := range o.batches[:min(len(o.batches), delivery.MaxOut)] {
-		if p.batch == nil {
+		if p.batch == nil || p.entries[0].Position > through || o.host.Switchover().Elsewhere(p.identity().Scope) {
 			return
 		}
 		if i > 0 {
@@ -50,6 +51,7 @@ func (o *Outbox) send(now time.Time) {
 func (o *Outbox) start(p *outgoing, oldest bool, now time.Time) {
 	first, flight, forgettable := p.entries[0], p.flight, delivery.Forgettable(p.batch, now)
 	flight.Start()
+	delete(o.supposed, flight.Identity)
 	p.searched = delivery.SearchResult{}
 	attempt := delivery.Attempt{Batch: p.batch, Identity: p.identity(), Acks: -1, Timeout: attemptTimeout, Client: first.Client}
 	if first.KeepsNewer {
@@ -59,7 +61,12 @@ func (o *Outbox) start(p *outgoing, oldest bool, now time.Time) {
 	}
 	finish := func(outcome delivery.Outcome, singledOut bool) {
 		flight.Finish(outcome, oldest)
-		o.proof.Learn(flight.Identity.Producer, outcome.Kind == delivery.Delivered && !forgettable, o.host.Now())
+		left := o.host.Switchover().Elsewhere(flight.Identity.Scope)
+		if left && outcome.Kind != delivery.Delivered {
+			o.Step()
+			return
+		}
+		o.proof.Learn(flight.Identity.Producer, outcome.Kind == delivery.Delivered && !forgettable && !left, o.host.Now())
 		if oldest {
 			o.suspicion.learn(flight.Identity, outcome, singledOut, o.host.Now())
 		}
@@ -193,14 +200,15 @@ func (o *Outbox) name(tx *store.Tx, confirmed int) (named []*store.Identity, nex
 	if len(o.loaded) > 0 && o.loaded[0].Identity == nil {
 		o.overtaken()
 	}
-	if len(o.arrivals.pending) > 0 || !o.mayName(confirmed) || !o.bind() {
+	through := o.sendsThrough()
+	if len(o.arrivals.pending) > 0 || !o.mayName(confirmed) || o.loaded[0].Position > through || !o.bind() {
 		return nil, o.identity.Sequence
 	}
 	id := o.identity
 	id.From = o.host.KnownEnd()
 	for ; room > 0 && len(named) < len(o.loaded) && o.loaded[len(named)].Identity == nil; room-- {
 		rest := o.loaded[len(named):]
-		if unchecked(rest[0]) {
+		if unchecked(rest[0]) || rest[0].Position > through {
 			break
 		}
 		n, records := o.nextBatch(rest)

@@ -136,6 +136,9 @@ func AppendLane(b []byte, l *Lane) []byte {
 	for _, r := range l.Recent {
 		b = appendNumbers(b, int64(r.Sequence), int64(r.Records), int64(r.CRC), int64(r.Digest), r.Offset)
 	}
+	if l.BoundScope != (Scope{}) {
+		b = appendTagged(b, tagBoundScope, appendScope(nil, l.BoundScope))
+	}
 	if l.Sealed != nil {
 		b = appendTagged(b, tagSealedLane, l.Sealed)
 	}

@@ -116,7 +116,7 @@ type Meta struct {
 	Origin   EntryID
 	Ordinals []int32
 
-	// Identity is set once the entry may have been sent. It is nil outside the outbox.
+	// Identity is set once the entry may have been sent. Outside the outbox, only a dead letter that a switch left in doubt has it.
 	Identity *Identity
 	// InDoubt marks a dead letter that may be in its topic already.
 	InDoubt bool

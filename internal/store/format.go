@@ -58,7 +58,7 @@ func (m *Meta) Format() int {
 }
 
 func (l *Lane) format() byte {
-	if l.Sealed != nil {
+	if l.Sealed != nil || l.BoundScope != (Scope{}) {
 		return Format2
 	}
 	return keyFormat(l.Key.Principal)

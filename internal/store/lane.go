@@ -23,6 +23,8 @@ type Lane struct {
 	Retired bool
 	Bound   Producer
 	Base    int32
+	// BoundScope is where Bound means something, if that is not Key.Scope: after a switch to another cluster.
+	BoundScope Scope
 	// Recent describes the last batches below Mark, oldest first, so that other
 	// records under a used sequence are not taken for a resend.
 	Recent  []Fingerprint

@@ -104,15 +104,25 @@ func (f *fields) receipt() *Receipt {
 	return r
 }
 
-// tagSealedLane holds Lane.Sealed.
-const tagSealedLane = 21
+// The tags of a lane record.
+const (
+	tagSealedLane = 21 // Lane.Sealed
+	tagBoundScope = 23 // scope
+)
 
 // laneTags reads the rest of f into l.
 func (f *fields) laneTags(l *Lane) {
 	for len(f.data) > 0 {
-		if tag, value := f.tagged(); tag == tagSealedLane {
-			l.Sealed = append([]byte{}, value...)
-		} else {
+		switch tag, raw := f.tagged(); tag {
+		case tagSealedLane:
+			l.Sealed = append([]byte{}, raw...)
+		case tagBoundScope:
+			value := fields{data: raw}
+			l.BoundScope = value.scope()
+			if value.err != nil || len(value.data) > 0 {
+				f.fail(ErrDamaged)
+			}
+		default:
 			f.refuseIfOdd(tag)
 		}
 	}

@@ -64,7 +64,7 @@ func TestConfigKeysAndDefaults(t *testing.T) {
 	t.Parallel()
 	file := filepath.Join(t.TempDir(), "proxy.yaml")
 	for _, path := range []string{"docs/look-up/config.md", "docs/run/redis.md"} {
-		checkKeys(t, path, `{"store": {"redis": {"url": "redis://localhost"}}}`, func(text string) (string, error) {
+		checkKeys(t, path, `{"store": {"redis": {"url": "redis://localhost"}}, "upstream": {"standby": {"brokers": "localhost:1"}}}`, func(text string) (string, error) {
 			cfg, err := config.LoadWithoutUpstream(harness.WriteFile(t, file, text))
 			return asJSON(t, cfg), err
 		})

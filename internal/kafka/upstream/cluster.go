@@ -53,6 +53,8 @@ type Options struct {
 
 	// ClusterID names the only cluster that is used. "" means the remembered one, or else the first one seen.
 	ClusterID string
+	// Section is where the configuration has this cluster, for remedies. "" means upstream.
+	Section string
 	// StoredID keeps the cluster's ID with the store's records, so that it lasts as long as they do.
 	StoredID Shared
 }

@@ -27,6 +27,7 @@ const otherClusterMessage = "an address in upstream.brokers belongs to another c
 type OtherClusterError struct {
 	Addr       string
 	Found, Own string // cluster IDs; "" for a cluster that reports none
+	Section    string // as in Options
 }
 
 func (e *OtherClusterError) Error() string { return e.Problem() + ": " + e.Remedy() }
@@ -38,10 +39,11 @@ func (e *OtherClusterError) Problem() string {
 
 // Remedy says what an operator can do.
 func (e *OtherClusterError) Remedy() string {
+	section := cmp.Or(e.Section, "upstream")
 	if e.Found == "" {
-		return "correct upstream.brokers"
+		return "correct " + section + ".brokers"
 	}
-	return fmt.Sprintf("correct upstream.brokers or, to move the sidecar and its stored records there, set upstream.cluster_id to %q", e.Found)
+	return fmt.Sprintf("correct %s.brokers or, to move the sidecar and its stored records there, set %[1]s.cluster_id to %q", section, e.Found)
 }
 
 func nameCluster(id string) string {
@@ -115,7 +117,7 @@ func (c *Cluster) learnIfOwn(addr string, resp *kmsg.MetadataResponse, before []
 	}
 	news := c.recordSeed(addr, found)
 	if !c.isOwn(resp) {
-		err := &OtherClusterError{Addr: addr, Found: found, Own: own}
+		err := &OtherClusterError{Addr: addr, Found: found, Own: own, Section: c.opts.Section}
 		if news {
 			c.noisy.Error(otherClusterMessage, "error", err)
 		}

@@ -58,7 +58,7 @@ func (c *Cluster) firstContact(ctx context.Context) error {
 	}
 	for _, seed := range lastResponded {
 		if seed.ClusterID != id {
-			c.noisy.Error(otherClusterMessage, "error", &OtherClusterError{Addr: seed.Addr, Found: seed.ClusterID, Own: id})
+			c.noisy.Error(otherClusterMessage, "error", &OtherClusterError{Addr: seed.Addr, Found: seed.ClusterID, Own: id, Section: c.opts.Section})
 		}
 	}
 	return c.learn(responses[i].addr, responses[i].metadata, nil)

@@ -218,7 +218,7 @@ func (c *Cluster) present(ctx context.Context, to target, mechanism sasl.Mechani
 		return 0, err
 	}
 	if own, found := c.ID(), clusterIDOf(resp.(*kmsg.MetadataResponse)); own != "" && own != found {
-		return 0, fmt.Errorf("checking a credential: %w", &OtherClusterError{Addr: to.addr, Found: found, Own: own})
+		return 0, fmt.Errorf("checking a credential: %w", &OtherClusterError{Addr: to.addr, Found: found, Own: own, Section: c.opts.Section})
 	}
 	return lifetime, nil
 }

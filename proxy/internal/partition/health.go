@@ -157,7 +157,7 @@ func (o *Owner) condition(budget time.Duration) idempotency.Condition {
 	c := idempotency.Condition{
 		Gated:     gated,
 		Spooling:  gated && (troubled || o.pace.hasCredit(backlog)),
-		Contended: gated && o.blocked && !troubled,
+		Contended: gated && o.blocked && !troubled && !o.host.Switchover().Holds(),
 		Open:      h.open(budget, gated),
 		Trouble:   h.trouble,
 	}

@@ -72,16 +72,20 @@ type sent struct {
 	at      time.Time
 	timeout time.Duration
 	bytes   int
+	scope   store.Scope
 }
 
 // prepare gives an attempt as much time as the partition has shown that it needs.
 func (h *host) prepare(a *delivery.Attempt) sent {
 	a.Timeout = max(a.Timeout, h.owner.health.patience)
-	return sent{h.Now(), a.Timeout, len(a.Batch)}
+	return sent{h.Now(), a.Timeout, len(a.Batch), a.Identity.Scope}
 }
 
 // learn takes in an attempt's outcome, and returns it as its sender is to see it.
 func (h *host) learn(attempt sent, o delivery.Outcome) delivery.Outcome {
+	if h.Switchover().Elsewhere(attempt.scope) {
+		return o
+	}
 	health, now := &h.owner.health, h.Now()
 	o = health.interpret(o, now)
 	health.time(o, attempt.timeout, now.Sub(attempt.at))

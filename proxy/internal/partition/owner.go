@@ -124,7 +124,7 @@ func (o *Owner) Diverts(b wire.Batch) (diverted, known bool) {
 }
 
 func (o *Owner) keyOf(b wire.Batch) laneKey {
-	return laneKey{producer: store.LaneKey{Partition: o.host.partition, Scope: o.host.Scope(), ProducerID: b.ProducerID(), Principal: o.principal}}
+	return laneKey{producer: store.LaneKey{Partition: o.host.partition, Scope: o.host.LaneScope(), ProducerID: b.ProducerID(), Principal: o.principal}}
 }
 
 // lane returns nil if there is no room for another.
@@ -323,7 +323,7 @@ func (o *Owner) completeDeferred() {
 // waitsForOutbox reports whether a client whose records are stored should still wait for their delivery.
 func (o *Owner) waitsForOutbox(r *delivery.DeferredResponse, now time.Time) bool {
 	condition := o.condition(r.Budget)
-	if condition.Open || o.health.stalled || condition.Trouble.Kind == delivery.Denied || !now.Before(r.LeaveBy) {
+	if o.host.Switchover().Holds() || condition.Open || o.health.stalled || condition.Trouble.Kind == delivery.Denied || !now.Before(r.LeaveBy) {
 		return false
 	}
 	deadline := o.host.Deadline(r.Arrived, r.Budget)

@@ -226,7 +226,7 @@ func (c *simClient) submit(b *clientBatch, answer *delivery.Outcome) {
 }
 
 func (c *simClient) landedAt(b *clientBatch, offset int64) bool {
-	for _, batch := range c.w.broker.log {
+	for _, batch := range c.w.logs() {
 		if i := offset - batch.BaseOffset(); i >= 0 && i < int64(batch.Count()) {
 			return numbersOf(batch)[i] == b.records[0].number
 		}

@@ -180,6 +180,7 @@ func (b *simBroker) produce(id store.Identity, batch wire.Batch) delivery.Outcom
 	batch.SetBaseOffset(b.end)
 	b.log, b.end = append(b.log, batch), b.end+int64(batch.Count())
 	b.remember(batch)
+	b.w.fleet.appended(b)
 	return delivery.Success(batch.BaseOffset())
 }
 
@@ -199,7 +200,8 @@ func (b *simBroker) look(match func(wire.Batch) bool) delivery.SearchResult {
 
 // Send loses, delays, repeats and reorders requests, and loses answers. A zombie arrives long after its sender gave up.
 func (s *simSidecar) Send(a delivery.Attempt, done func(delivery.Outcome)) {
-	w, id := s.w, a.Identity
+	w, broker, id := s.w, s.broker(), a.Identity
+	w.fleet.sent(s, id)
 	batch := slices.Clone(a.Batch)
 	batch.Stamp(id.Producer.ID, id.Producer.Epoch, id.Sequence)
 	name := ""
@@ -226,7 +228,7 @@ func (s *simSidecar) Send(a delivery.Attempt, done func(delivery.Outcome)) {
 		})
 	}
 	arrive := func() delivery.Outcome {
-		o := w.broker.produce(id, batch)
+		o := broker.produce(id, batch)
 		w.log("  broker: %s: offset %d %s", name, o.Offset, o.Message)
 		return o
 	}
@@ -239,18 +241,18 @@ func (s *simSidecar) Send(a delivery.Attempt, done func(delivery.Outcome)) {
 	}
 	if w.records[numbersOf(batch)[0]].batchSize < int(batch.Count()) && !w.store.names(id) {
 		w.reached["merged in a lane"]++
-		if w.broker.validate(batch).Kind.Refused() {
+		if broker.validate(batch).Kind.Refused() {
 			w.reached["merged batch refused"]++
 		}
 	}
 	switch {
-	case w.broker.outage == gone || w.broker.presence != delivery.MayExist:
+	case broker.outage == gone || broker.presence != delivery.MayExist:
 		answer(w.upTo(time.Millisecond), delivery.NotSent("refused"))
-	case id.Scope != w.broker.scope:
+	case id.Scope != broker.scope:
 		answer(w.upTo(time.Millisecond), delivery.Outcome{Kind: delivery.Remade})
-	case w.broker.outage == silent:
+	case broker.outage == silent:
 		lost()
-	case w.broker.outage == mute:
+	case broker.outage == mute:
 		w.reached["one-way partition"]++
 		w.after(w.upTo(3*time.Millisecond), func() { arrive(); lost() })
 	case !w.percent(w.loss):
@@ -282,7 +284,7 @@ func (s *simSidecar) Send(a delivery.Attempt, done func(delivery.Outcome)) {
 }
 
 func (s *simSidecar) NewProducer(_ string, done func(store.Producer, delivery.Outcome)) {
-	b := s.w.broker
+	b := s.broker()
 	s.later(s.w.upTo(5*time.Millisecond), func() {
 		if b.nextID++; b.unreachable() || b.presence != delivery.MayExist {
 			done(store.Producer{}, delivery.NotSent("refused"))
@@ -294,18 +296,18 @@ func (s *simSidecar) NewProducer(_ string, done func(store.Producer, delivery.Ou
 }
 
 func (s *simSidecar) Search(query delivery.Query, done func(delivery.SearchResult)) {
-	id := query.Identity
+	id, broker := query.Identity, s.broker()
 	shows := func(finding delivery.Finding) func(wire.Batch) bool {
 		return func(b wire.Batch) bool {
-			return id.Scope == s.w.broker.scope && b.BaseOffset() >= id.From && query.Compare(b) == finding
+			return id.Scope == broker.scope && b.BaseOffset() >= id.From && query.Compare(b) == finding
 		}
 	}
 	s.later(s.w.upTo(10*time.Millisecond), func() {
-		seen := s.w.broker.look(shows(delivery.Found))
-		if seen.Result == delivery.Absent && slices.ContainsFunc(s.w.broker.log, shows(delivery.Displaced)) {
+		seen := broker.look(shows(delivery.Found))
+		if seen.Result == delivery.Absent && slices.ContainsFunc(broker.log, shows(delivery.Displaced)) {
 			seen.Result = delivery.Displaced
 		}
-		if seen.Result == delivery.Found && s.w.broker.producers[id.Producer.ID] == nil {
+		if seen.Result == delivery.Found && broker.producers[id.Producer.ID] == nil {
 			s.w.reached["forgotten producer's batch in doubt"]++
 		}
 		s.w.log("sidecar searches for %+v: %d", id, seen.Result)
@@ -315,14 +317,14 @@ func (s *simSidecar) Search(query delivery.Query, done func(delivery.SearchResul
 
 func (s *simSidecar) ReadBack(_ string, offset int64, done func(delivery.SearchResult)) {
 	s.later(s.w.upTo(10*time.Millisecond), func() {
-		done(s.w.broker.look(func(b wire.Batch) bool { return b.BaseOffset() == offset }))
+		done(s.broker().look(func(b wire.Batch) bool { return b.BaseOffset() == offset }))
 	})
 }
 
-func (s *simSidecar) Scope() store.Scope { return s.w.broker.scope }
+func (s *simSidecar) Scope() store.Scope { return s.broker().scope }
 
 func (s *simSidecar) Queue() delivery.Queue { return s.queue }
-func (s *simSidecar) KnownEnd() int64       { return s.w.broker.end }
+func (s *simSidecar) KnownEnd() int64       { return s.broker().end }
 
 // numbersOf returns the numbers of a batch's records, which are their values.
 func numbersOf(b wire.Batch) (numbers []int) {

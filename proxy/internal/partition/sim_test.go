@@ -112,6 +112,7 @@ type world struct {
 
 	rule    *policy.Rule
 	broker  *simBroker
+	fleet   *simFleet // nil without a standby
 	store   *simStore
 	sidecar *simSidecar
 	// idleCaches are those of the sidecars that the clients have left, oldest first.

@@ -2,10 +2,12 @@ package produce
 
 import (
 	"sync/atomic"
+	"time"
 
 	"github.com/weirmq/weir/idempotency/delivery"
 	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/internal/kafka/wire"
+	"github.com/weirmq/weir/proxy/internal/standby"
 )
 
 const maxTurnedAway = 4096
@@ -17,12 +19,22 @@ type Conn struct {
 	// Owner is whose lanes and outboxes it uses: Principal, or "" under a shared credential. Cluster is as that one sees it.
 	Owner   string
 	Cluster *upstream.Cluster
+	// With a standby, State is the decision that Cluster is active under, and Left the other cluster once there has been
+	// a switch. Follow brings all three up to date. Stopping is closed at shutdown.
+	State    *standby.State
+	Left     *upstream.Cluster
+	Follow   func()
+	Stopping <-chan struct{}
 	// Abandoned is set once the connection reads no more requests, as when its client has hung up.
 	Abandoned atomic.Bool
 
 	// turnedAway holds the streams that had a batch refused before a lane saw it. A new
 	// lane would take the batch behind that one for the start of the stream.
 	turnedAway map[stream]*delivery.Hold
+
+	passed      passed
+	passedUnder int64     // the decision under which passed was last waited for
+	waitedUntil time.Time // when the last wait for a switch was to be given up
 }
 
 type stream struct {

@@ -64,6 +64,11 @@ type Engine struct {
 
 	commits, reads, producerIDs workers
 
+	// These serve a standby. passing counts the batches on their way that have entered no lane.
+	passing      atomic.Int64
+	transactions openTransactions
+	appearances  appearances
+
 	clock                      clock
 	watchlist                  *watchlist
 	searches, isolatedAttempts *turns
@@ -88,6 +93,10 @@ func New(opts Options) (*Engine, error) {
 	e.commits.limit, e.reads.limit, e.producerIDs.limit = maxCommits, maxRequests, maxRequests
 	e.metrics = newMetrics(e, opts.Metrics)
 	e.ctx, e.cancel = context.WithCancel(context.Background())
+	if e.standby != nil {
+		state := e.standby.State()
+		e.running.Go(func() { e.followSwitches(state) })
+	}
 	if shared := e.store.Moves() != nil; shared {
 		e.startOnSharedStore()
 		return e, nil

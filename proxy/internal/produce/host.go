@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weirmq/weir/dlq/manager"
+	"github.com/weirmq/weir/idempotency/delivery"
 	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/proxy/internal/partition"
@@ -36,18 +37,19 @@ type host struct {
 	// state is the decision that the owner goes by, or nil. It changes under mu.
 	state atomic.Pointer[standby.State]
 
-	mu       sync.Mutex // guards the owner and everything below
-	owner    *partition.Owner
-	breaker  breaker
-	ended    bool
-	draining bool
-	queueing bool // whoever runs the owner will flush what it sends
-	alarm    alarm
-	wakeAt   time.Time // zero if the alarm is not set
-	scope    store.Scope
-	knownEnd int64 // within scope
-	throttle throttle
-	live     teamCounter // of the last team whose records were delivered
+	mu         sync.Mutex // guards the owner and everything below
+	owner      *partition.Owner
+	switchover *delivery.Switchover // as state has it
+	breaker    breaker
+	ended      bool
+	draining   bool
+	queueing   bool // whoever runs the owner will flush what it sends
+	alarm      alarm
+	wakeAt     time.Time // zero if the alarm is not set
+	scope      store.Scope
+	knownEnd   int64 // within scope
+	throttle   throttle
+	live       teamCounter // of the last team whose records were delivered
 
 	watched      bool      // it is on the engine's watchlist
 	awaitsLeader bool      // the owner has been told that its leader is absent, and not yet that it is back
@@ -59,7 +61,8 @@ func newHost(e *Engine, backlog store.Backlog) *host {
 	h := &host{engine: e, partition: backlog.Partition, principal: backlog.Principal}
 	h.clusters, h.release = e.principals.HoldBoth(h.principal)
 	if e.standby != nil {
-		h.state.Store(e.standby.State())
+		h.goBy(e.standby.State())
+		h.scope.ClusterID = h.switchover.ClusterID
 	}
 	if e.replays != nil {
 		h.replays = e.replays.For(h.principal)
@@ -150,9 +153,6 @@ func (h *host) ReadOutbox(after uint64, held int, done func(store.OutboxPage, er
 		err := h.cluster().ConfirmID(ctx)
 		if err == nil {
 			page, err = h.engine.store.ReadOutbox(ctx, h.key(), after, maxPageEntries, room)
-		}
-		if err == nil {
-			page, err = sendable(page)
 		}
 		return func() {
 			h.setDraining(err != nil || page.Backlog.Entries > 0)

@@ -33,7 +33,7 @@ func (h *host) SendIsolated(a delivery.Attempt, done func(o delivery.Outcome, si
 	batch := slices.Clone(a.Batch)
 	batch.Stamp(a.Identity.Producer.ID, a.Identity.Producer.Epoch, a.Identity.Sequence)
 	attempt := isolatedAttempt{cluster: h.cluster(), topic: t, index: h.partition.Index, timeout: a.Timeout}
-	h.background(func(ctx context.Context) func() {
+	h.background(h.untilSwitch(func(ctx context.Context) func() {
 		if waits {
 			if err := turns.take(ctx, leader); err != nil {
 				return func() { done(unsent(err), false) }
@@ -45,7 +45,7 @@ func (h *host) SendIsolated(a delivery.Attempt, done func(o delivery.Outcome, si
 			h.singledOut = singledOut
 			done(o, singledOut)
 		}
-	})
+	}))
 }
 
 // isolatedAttempt is a controlled experiment. The batch has a connection to itself, so that no other batch can be

@@ -18,14 +18,14 @@ var errBrokersDisagree = errors.New("the brokers do not agree yet on whether the
 
 // Locate asks nobody while the partition is remembered to exist, as it is throughout an outage.
 func (h *host) Locate(done func(delivery.Presence)) {
-	h.background(func(ctx context.Context) func() {
+	h.background(h.untilSwitch(func(ctx context.Context) func() {
 		presence := delivery.MayExist
-		if _, known := h.topicFor(nil); !known && h.cluster().Health() == nil {
+		if _, known := h.topicFor(nil); !known && h.cluster().Health() == nil && !h.owedByOtherCluster() {
 			views := askEveryBroker(ctx, h.cluster(), h.partition.Topic)
 			presence = presenceIn(views, h.cluster().ID(), h.partition)
 		}
 		return func() { done(presence) }
-	})
+	}))
 }
 
 // askEveryBroker returns each broker's own view of a topic, by broker ID. One that does not respond is left out.

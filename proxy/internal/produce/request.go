@@ -100,6 +100,13 @@ func (r *request) topic(in *kmsg.ProduceRequestTopic) (*upstream.Topic, *kerr.Er
 	if ok || in.Topic == "" && in.TopicID == [16]byte{} {
 		return t, unknown
 	}
+	partitions := 0
+	for _, p := range in.Partitions {
+		partitions = max(partitions, int(p.Partition)+1)
+	}
+	if owed, ok := r.owedTopic(in.Topic, partitions); ok {
+		return owed, unknown
+	}
 	ctx, cancel := context.WithDeadline(upstream.WithClientID(r.engine.ctx, r.client.ID), r.arrived.Add(askTimeout))
 	defer cancel()
 	fresh, err := cluster.Resolve(ctx, in.Topic, in.TopicID)

@@ -24,14 +24,14 @@ import (
 // limitCustody changes a rule's verdict on a batch that must not be stored. It returns an error if the client is to send
 // the batch again, since its rule cannot do without the store.
 func (p part) limitCustody(topic *upstream.Topic, v *admission.Verdict) error {
-	why := p.conn.Cluster.MayHold(topic.Name)
+	why := mayHold(p.conn.Cluster, p.conn.Left, topic.Name)
 	if why == nil || v.Rule == nil || v.Refusal != nil {
 		return nil
 	}
 	needsStore := len(v.Invalid) > 0 || slices.ContainsFunc(v.MessageIDs, func(id store.MessageID) bool { return id != store.MessageID{} })
 	if needsStore && (errors.Is(why, upstream.ErrWriteUnknown) || errors.Is(why, upstream.ErrWriteDenied)) {
 		p.askForRight(topic)
-		why = p.conn.Cluster.MayHold(topic.Name)
+		why = mayHold(p.conn.Cluster, p.conn.Left, topic.Name)
 	}
 	switch {
 	case why == nil:
@@ -88,7 +88,7 @@ func (h *host) mayCommit(tx *store.Tx) error {
 	if len(tx.Rewrite) > 0 || !slices.ContainsFunc(tx.Add, func(e store.Entry) bool { return e.Reason != store.ReasonDenied }) {
 		return nil
 	}
-	if why := h.cluster().MayHold(h.partition.Topic); why != nil {
+	if why := mayHold(h.cluster(), h.left(), h.partition.Topic); why != nil {
 		return noCustody(why)
 	}
 	return nil

@@ -77,6 +77,13 @@ func (p part) route(topic *upstream.Topic, records []byte) {
 	}
 	p.slowDown(verdict.Throttle)
 	where := store.OutboxKey{Partition: store.Partition{Topic: topic.Name, Index: p.out.Partition}, Principal: p.conn.Owner}
+	if verdict.Rule == nil && !batch.Transactional() {
+		topic = p.awaitSwitch(topic)
+		if topic == nil {
+			p.turnAway(records, heldTooLong)
+			return
+		}
+	}
 	notYet := p.limitCustody(topic, &verdict)
 	if notYet == nil && verdict.Rule != nil {
 		notYet = p.awaitEarlierSpool(where.Partition)
@@ -89,7 +96,7 @@ func (p part) route(topic *upstream.Topic, records []byte) {
 		p.respond(delivery.EarlierFirst)
 	case batch.Transactional():
 		p.routeTransactional(topic, batch, &verdict)
-	case verdict.Rule == nil && !e.diverts(where, scopeOf(topic), batch, p.arrived):
+	case verdict.Rule == nil && p.passesOn(where, topic, batch):
 		p.passOn(topic, records, p.Acks, int(batch.Count()))
 	case p.overtakes(batch):
 		p.respond(delivery.EarlierFirst)
@@ -204,6 +211,9 @@ func (p part) submission(h *host, batch wire.Batch, v *admission.Verdict) *deliv
 	if v.Rule == nil {
 		s.Rule, s.Acks = unruled, -1
 	}
+	if h.switchover != nil {
+		s.NoCustody = v.Rule == nil || mayHold(h.cluster(), h.left(), h.partition.Topic) != nil
+	}
 	if v.Refusal != nil {
 		s.Refusal = new(delivery.Refusal(v.Refusal.Code, v.Refusal.Message))
 	}
@@ -231,11 +241,22 @@ func (p part) passOn(topic *upstream.Topic, records []byte, acks int16, count in
 	if p.pin == nil {
 		p.pin = &upstream.Pin{Version: p.Version, TransactionalID: p.TransactionID, Abandoned: &p.conn.Abandoned}
 	}
+	var ended func(failed bool)
+	if p.conn.State != nil {
+		ended = p.watchPassing(records)
+	}
+	p.sendPassed(topic, records, acks, count, ended)
+}
+
+func (p part) sendPassed(topic *upstream.Topic, records []byte, acks int16, count int, ended func(failed bool)) {
 	send(p.conn.Cluster, p.amongOthers(), &upstream.ProduceCall{
 		Topic: topic, Partition: p.out.Partition, Acks: acks, Timeout: time.Duration(p.TimeoutMillis) * time.Millisecond,
 		Body: records, Pin: p.pin, ClientID: p.client.ID,
 		OwnProducer: !wire.IsMessageSet(records) && wire.Batch(records).Idempotent(),
 		Done: func(result upstream.ProduceResult) {
+			if ended != nil {
+				ended(result.Err != nil || result.Response.ErrorCode != 0)
+			}
 			p.frame.Release()
 			p.slowDown(result.Throttle)
 			if result.Err != nil {

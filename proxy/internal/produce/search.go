@@ -42,7 +42,7 @@ func (h *host) ReadBack(client string, offset int64, done func(delivery.SearchRe
 
 // look runs read in the background, and sorts its result: a nil batch with no error is absent.
 func (h *host) look(client string, scope store.Scope, done func(delivery.SearchResult), read func(context.Context, logReader) (wire.Batch, error)) {
-	h.background(func(ctx context.Context) func() {
+	h.background(h.untilSwitch(func(ctx context.Context) func() {
 		ctx = upstream.WithClientID(ctx, client)
 		var found wire.Batch
 		t, err := h.resolve(ctx, &scope)
@@ -63,7 +63,7 @@ func (h *host) look(client string, scope store.Scope, done func(delivery.SearchR
 			seen.Result, seen.Why = delivery.Unreachable, err.Error()
 		}
 		return func() { done(seen) }
-	})
+	}))
 }
 
 func (h *host) readInTurn(ctx context.Context, t *upstream.Topic, read func(context.Context, logReader) (wire.Batch, error)) (wire.Batch, error) {
@@ -72,7 +72,7 @@ func (h *host) readInTurn(ctx context.Context, t *upstream.Topic, read func(cont
 		return nil, err
 	}
 	defer h.engine.searches.give(leader)
-	return read(ctx, logReader{h.cluster(), t, h.partition.Index})
+	return read(ctx, logReader{h.clusterOf(t), t, h.partition.Index})
 }
 
 // searchRange returns the offsets between which the batch can lie, and whether the log still begins before them.

@@ -110,14 +110,14 @@ func (h *host) Send(a delivery.Attempt, done func(delivery.Outcome)) {
 }
 
 func (h *host) resolveAndSend(a delivery.Attempt, done func(delivery.Outcome)) {
-	h.background(func(ctx context.Context) func() {
+	h.background(h.untilSwitch(func(ctx context.Context) func() {
 		t, err := h.resolve(upstream.WithClientID(ctx, a.Client), &a.Identity.Scope)
 		if err == nil {
 			return func() { h.produce(t, &a, done) }
 		}
 		a.Buffer.Release()
 		return func() { done(unsent(err)) }
-	})
+	}))
 }
 
 // call is an attempt on its way. Only the header is copied, to be stamped.
@@ -209,7 +209,8 @@ func describe(response *kmsg.ProduceResponseTopicPartition) string {
 }
 
 func (h *host) NewProducer(client string, done func(store.Producer, delivery.Outcome)) {
-	h.queue(&h.engine.producerIDs, func(ctx context.Context) func() {
+	cluster := h.cluster()
+	h.queue(&h.engine.producerIDs, h.untilSwitch(func(ctx context.Context) func() {
 		ctx = upstream.WithClientID(ctx, client)
 		var producer store.Producer
 		var err error
@@ -219,12 +220,12 @@ func (h *host) NewProducer(client string, done func(store.Producer, delivery.Out
 		if err == nil {
 			ctx, cancel := context.WithTimeout(ctx, usualTimeout)
 			defer cancel()
-			producer.ID, producer.Epoch, err = h.cluster().NewProducerID(ctx)
+			producer.ID, producer.Epoch, err = cluster.NewProducerID(ctx)
 			err = h.blameTopic(ctx, err)
 		}
 		if err != nil {
 			return func() { done(producer, unsent(err)) }
 		}
 		return func() { done(producer, delivery.Success(0)) }
-	})
+	}))
 }

@@ -17,6 +17,8 @@ func (p part) routeTransactional(topic *upstream.Topic, batch wire.Batch, v *adm
 		p.turnAway(batch, delivery.Failure(v.Refusal.Code, v.Refusal.Message))
 	case p.overtakes(batch):
 		p.respond(delivery.EarlierFirst)
+	case p.conn.State != nil:
+		p.passOnTransactional(topic, batch, v.Acks)
 	default:
 		p.passOn(topic, batch, v.Acks, int(batch.Count()))
 	}

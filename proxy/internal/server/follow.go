@@ -2,6 +2,9 @@ package server
 
 import (
 	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/proxy/internal/standby"
@@ -15,6 +18,7 @@ type following struct {
 	state   *standby.State
 	term    context.Context // ends with the state's number, or the server
 	endTerm context.CancelFunc
+	wroteAt time.Time // when oneClusterStep last noted a write
 }
 
 // follow takes up the state in force. It runs before each request.
@@ -24,14 +28,25 @@ func (c *conn) follow() {
 	}
 	was := c.state
 	c.state = c.server.opts.Standby.State()
-	if was != nil && was.Number == c.state.Number {
+	c.producer.State = c.state
+	if was == nil {
+		c.producer.Follow, c.producer.Stopping = c.follow, c.server.stopping
+	} else if was.Number == c.state.Number {
 		return
 	}
 	c.dropLink()
 	c.stopFollowing()
 	c.term, c.endTerm = c.state.Within(c.server.ctx)
+	c.chooseClusters()
+}
+
+// chooseClusters follows a change of the decision or of the principal.
+func (c *conn) chooseClusters() {
 	c.cluster = c.clusterOn(c.side())
 	c.producer.Cluster = c.cluster
+	if c.state != nil && c.state.Number > 0 {
+		c.producer.Left = c.clusterOn(c.side().Other())
+	}
 }
 
 func (c *conn) stopFollowing() {
@@ -78,3 +93,11 @@ func (c *conn) relayTarget() int32 {
 
 // Settled reports whether a hold has taken effect: no write is on its way to the active cluster, or in doubt there.
 func (s *Server) Settled() bool { return s.engine.Settled() }
+
+// withStandby puts a step on no path unless there is a standby.
+type withStandby struct {
+	server *Server
+	step
+}
+
+func (w withStandby) sees(api kmsg.Key) bool { return w.server.opts.Standby != nil && w.step.sees(api) }

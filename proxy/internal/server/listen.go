@@ -10,6 +10,7 @@ import (
 
 	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/internal/sock"
+	"github.com/weirmq/weir/proxy/internal/standby"
 )
 
 const acceptRetryPause = 50 * time.Millisecond
@@ -66,8 +67,12 @@ func (s *Server) portFor(broker int32) int32 {
 
 // obsolete reports whether a broker has left the cluster and stands in for no partition.
 func (s *Server) obsolete(broker int32) bool {
-	b, _ := s.opts.Cluster.Broker(broker)
-	return !b.Live && !slices.ContainsFunc(s.opts.Cluster.Topics(), func(t *upstream.Topic) bool {
+	return hasLeft(s.opts.Cluster, broker) && (s.opts.Standby == nil || hasLeft(s.opts.Standby.Cluster(standby.Standby), broker))
+}
+
+func hasLeft(cluster *upstream.Cluster, broker int32) bool {
+	b, _ := cluster.Broker(broker)
+	return !b.Live && !slices.ContainsFunc(cluster.Topics(), func(t *upstream.Topic) bool {
 		return slices.ContainsFunc(t.Partitions, func(p upstream.Partition) bool { return p.LastLeader == broker })
 	})
 }

@@ -102,9 +102,9 @@ func New(opts Options) (*Server, error) {
 	s.metrics = newMetrics(opts.Metrics, s)
 	s.gate = admission.New(admission.Options{
 		Settings: func(principal, topic string) (upstream.Settings, error) {
-			return opts.Principals.For(principal).TopicSettings(topic)
+			return s.clusterWith(principal, topic).TopicSettings(topic)
 		},
-		Compacted: func(principal, topic string) (bool, error) { return opts.Principals.For(principal).Compacted(topic) },
+		Compacted: func(principal, topic string) (bool, error) { return s.clusterWith(principal, topic).Compacted(topic) },
 		Policies:  opts.Policies, Schemas: opts.Schemas, Context: s.ctx, Logger: opts.Logger, Metrics: opts.Metrics,
 	})
 	s.poison = poison.New(poison.Options{

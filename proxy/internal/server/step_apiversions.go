@@ -30,7 +30,7 @@ func (apiVersionsStep) handle(r request) (kmsg.Response, error) {
 		return nil, err
 	}
 	c.authenticateBy = c.authenticateBy.Add(time.Since(start)) // the wait was not the client's doing
-	return intersect(c.cluster.Versions()), nil
+	return intersect(c.knownCluster().Versions()), nil
 }
 
 // unsupportedAPIVersions is the response to an ApiVersions request that is too new. It has version 0, which every client can read.

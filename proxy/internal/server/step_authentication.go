@@ -104,13 +104,13 @@ func (c *conn) admitCertificate() error {
 
 // become makes all that the connection does from now on a principal's.
 func (c *conn) become(session *principal.Session) {
-	cluster := session.Clusters[c.side()]
-	if cluster != c.cluster {
+	if session.Clusters[c.side()] != c.cluster {
 		c.dropLink()
 	}
 	c.admitted.Leave()
-	c.admitted, c.cluster = session, cluster
-	c.producer.Principal, c.producer.Owner, c.producer.Cluster = session.Name, session.Owner, cluster
+	c.admitted = session
+	c.producer.Principal, c.producer.Owner = session.Name, session.Owner
+	c.chooseClusters()
 }
 
 // dismiss ends the connection from any goroutine. The writes that it has begun still get their responses, or the client would double them.

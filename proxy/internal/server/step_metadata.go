@@ -52,6 +52,8 @@ func (s metadataStep) handle(r request) (kmsg.Response, error) {
 		req.AllowAutoTopicCreation = true
 	}
 
+	c.createNoOwedTopic(r.context(), req)
+
 	policies, client := s.policies.Load(), r.client()
 	view := metadataView{cluster: c.cluster, ridesOut: func(topic string) bool {
 		rule := policies.Decide(client, topic)
@@ -64,6 +66,7 @@ func (s metadataStep) handle(r request) (kmsg.Response, error) {
 	if degraded {
 		resp = view.recall(req, c.cluster.Health() != nil)
 	}
+	c.showOwed(req, resp, view.ridesOut)
 	mended := view.keepLeaders(resp, view.ridesOut)
 	if shared {
 		mended = view.keepLeaders(resp, s.subscribed.has) || mended
@@ -94,12 +97,12 @@ func (c *conn) askMetadata(ctx context.Context, req *kmsg.MetadataRequest, remem
 		err  error
 	}
 	done := make(chan outcome, 1)
-	asked := *req
+	asked, cluster := *req, c.cluster
 	// The request outlives a wait that is cut short, so that a slow cluster is still learnt from.
 	go func() {
 		ctx, cancel := context.WithTimeout(ctx, metadataTimeout)
 		defer cancel()
-		resp, err := c.cluster.Metadata(ctx, &asked)
+		resp, err := cluster.Metadata(ctx, &asked)
 		done <- outcome{resp, err}
 	}()
 	var patience <-chan time.Time
@@ -118,7 +121,7 @@ func (c *conn) askMetadata(ctx context.Context, req *kmsg.MetadataRequest, remem
 func (c *conn) awaitCluster() error {
 	// Where the cluster lists its brokers only to clients' own credentials, the first client has to get that far.
 	needsBrokers := c.admitted != nil || !c.server.opts.Principals.PerPrincipal()
-	for start := time.Now(); c.cluster.Versions() == nil || needsBrokers && len(c.cluster.Brokers()) == 0; {
+	for start := time.Now(); c.knownCluster().Versions() == nil || needsBrokers && len(c.knownCluster().Brokers()) == 0; c.follow() {
 		c.cluster.Refresh()
 		if time.Since(start) > firstContactWait {
 			return fault{"no_cluster", errors.Join(errNeverSeen, c.cluster.Health())}

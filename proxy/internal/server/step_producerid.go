@@ -26,13 +26,18 @@ func (s producerIDStep) handle(r request) (kmsg.Response, error) {
 	if req.(*kmsg.InitProducerIDRequest).TransactionalID != nil {
 		return r.next()
 	}
+	resp := kmsg.NewPtrInitProducerIDResponse()
+	if !c.takesPrimarysIDs() {
+		resp.ProducerID, resp.ProducerEpoch = upstream.LocalProducerID(), 0
+		s.engine.Issued(resp.ProducerID)
+		return resp, nil
+	}
 	patience := ownResponseAfter
 	if c.cluster.Health() != nil {
 		patience = outagePace
 	}
 	ctx, cancel := context.WithTimeout(r.context(), patience)
 	defer cancel()
-	resp := kmsg.NewPtrInitProducerIDResponse()
 	resp.ProducerID, resp.ProducerEpoch, err = c.cluster.NewProducerID(ctx)
 	if errors.Is(err, kerr.ClusterAuthorizationFailed) {
 		resp.ErrorCode = kerr.ClusterAuthorizationFailed.Code
@@ -44,4 +49,10 @@ func (s producerIDStep) handle(r request) (kmsg.Response, error) {
 		s.engine.Issued(resp.ProducerID)
 	}
 	return resp, nil
+}
+
+// takesPrimarysIDs reports whether a client may be given an ID of the active cluster. Producer IDs repeat from one
+// cluster to the other, so a lane takes any that the sidecar has not made up to be of the cluster that clients see.
+func (c *conn) takesPrimarysIDs() bool {
+	return c.state == nil || c.state.Number == 0 || c.server.opts.Standby.ShownClusterID(c.state) == c.cluster.ID()
 }

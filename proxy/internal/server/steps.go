@@ -12,6 +12,10 @@ func newSteps(s *Server) []step {
 		authenticationStep{},
 		addressStep{}, // above every step that responds, so that no broker's address gets past it
 
+		// These show clients one cluster, and see nothing without a standby.
+		withStandby{s, standbyVersionStep{}},
+		withStandby{s, &oneClusterStep{standby: s.opts.Standby}},
+
 		// These respond in the cluster's place.
 		apiVersionsStep{},
 		metadataStep{s.opts.Policies, subscribed},
@@ -28,6 +32,7 @@ func newSteps(s *Server) []step {
 		topicStep{},
 		subscribed,
 		transactionStep{s.gate},
+		withStandby{s, standbyTransactionStep{s.engine}}, // below transactionStep, which goes by the ID that the client sees
 		emptyBatchStep{}, // above poisonStep, which leaves an empty batch where a poison record was
 		poisonStep{s.poison},
 		relayStep{},

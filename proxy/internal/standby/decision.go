@@ -124,6 +124,7 @@ type State struct {
 	term    context.Context // ends when the number changes
 	endTerm context.CancelFunc
 	changed chan struct{}
+	cut     *cutIDs // of this number
 }
 
 // Ended is closed when another number is in force.

@@ -49,13 +49,15 @@ func (id *topicID) UnmarshalText(text []byte) error {
 	return err
 }
 
-func (s *shown) load(ctx context.Context, from upstream.Shared) (err error) {
+// load discards what was shown unless the sidecar has switched between these clusters.
+func (s *shown) load(ctx context.Context, from upstream.Shared, switched bool) (err error) {
 	s.Format, s.Topics, s.names = savedFormat, map[string]shownTopic{}, map[[16]byte]string{}
 	var data []byte
 	if from != nil {
 		data, err = from.Load(ctx)
 	}
-	if err == nil && data != nil {
+	s.dirty = data != nil && !switched
+	if err == nil && data != nil && switched {
 		err = json.Unmarshal(data, &s.savedShown)
 	}
 	if err == nil && (s.Format != savedFormat || s.Topics == nil) {

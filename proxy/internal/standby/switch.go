@@ -101,11 +101,11 @@ func Open(ctx context.Context, opts Options) (*Switch, error) {
 	if !own.Decision.concerns(s.ids()) {
 		own = saved{}
 	}
-	if err := s.shown.load(ctx, opts.Shown); err != nil {
+	if err := s.shown.load(ctx, opts.Shown, own.Decision.Number > 0); err != nil {
 		return nil, err
 	}
 	s.ctx, s.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	first := &State{Decision: own.Decision, Followed: own.Followed, changed: make(chan struct{})}
+	first := &State{Decision: own.Decision, Followed: own.Followed, changed: make(chan struct{}), cut: &cutIDs{}}
 	first.term, first.endTerm = context.WithCancel(context.Background())
 	s.state.Store(first)
 	if shared, err := load(ctx, opts.Shared); err == nil { // the clusters have it too
@@ -174,7 +174,7 @@ func (s *Switch) learn(d Decision) {
 	now := *was
 	now.Decision = d
 	if d.Number != was.Number {
-		now.Followed, now.Hold = time.Now(), nil
+		now.Followed, now.Hold, now.cut = time.Now(), nil, &cutIDs{}
 		now.term, now.endTerm = context.WithCancel(context.Background())
 	}
 	s.save(&now)

@@ -1,0 +1,102 @@
+package idempotency
+
+// With a standby, a lane outlives a switch, so that it still knows its client's resends. Its binding is for one cluster.
+//
+//   - A batch that the cluster which was left may have goes to the outbox, which makes it a dead letter in doubt.
+//     State, and what may not be stored, goes to the active cluster instead: it may then be on both.
+//   - Any other batch retires the binding, as a hole does, and goes out under a producer ID of the active cluster.
+//   - While a planned switch holds writes, only batches in doubt are sent. The others are spooled, or wait.
+
+import (
+	"slices"
+	"time"
+
+	"github.com/weirmq/weir/idempotency/delivery"
+	"github.com/weirmq/weir/internal/kafka/wire"
+	"github.com/weirmq/weir/internal/store"
+)
+
+const awaitResend = 10 * time.Second
+
+var (
+	leftInDoubt   = delivery.TryAgain("the sidecar has moved to another cluster")
+	heldForSwitch = delivery.TryAgain("the sidecar is about to move to another cluster")
+)
+
+// Switched says that another cluster is active. What the last one has failed counts against no budget.
+func (l *Lane) Switched() {
+	l.proof = delivery.Proof{}
+	for _, b := range l.queue {
+		b.retries, b.failures, b.retryAt, b.last = 0, 0, time.Time{}, delivery.Outcome{}
+	}
+}
+
+// Settled reports whether the lane has no batch that a switch would leave in doubt.
+// One that was given back counts for as long as its client is likely to send it again.
+func (l *Lane) Settled() bool {
+	awaited := func(r returnedBatch) bool { return r.flight.InRealDoubt() && l.host.Now().Sub(r.at) < awaitResend }
+	return len(l.asked) == 0 && l.throughLastDoubt() == 0 && !slices.ContainsFunc(l.returned, awaited)
+}
+
+// throughLastDoubt counts the waiting batches up to the last one that a switch would leave in doubt.
+func (l *Lane) throughLastDoubt() int {
+	for i, b := range slices.Backward(l.queue) {
+		if b.flight.InRealDoubt() {
+			return i + 1
+		}
+	}
+	return 0
+}
+
+// sendable counts the oldest batches that may be sent.
+func (l *Lane) sendable() int {
+	switchover := l.host.Switchover()
+	switch {
+	case !l.binding.retired && switchover.Elsewhere(l.binding.scope): // decide sees to them
+		return 0
+	case switchover.Holds():
+		return l.throughLastDoubt()
+	}
+	return len(l.queue)
+}
+
+// inherited returns the flight of the next batch, which an earlier run of the sidecar may have sent.
+func (l *Lane) inherited(b wire.Batch) *delivery.Flight {
+	flight := &delivery.Flight{Identity: l.identity(l.next, b), Inherited: true}
+	if switchover := l.host.Switchover(); switchover != nil {
+		flight.Supposed = !switchover.MayBeResend(b, l.binding.scope, l.host.Appeared(l.key.ProducerID), l.host.Now())
+	}
+	return flight
+}
+
+// boundElsewhere reports whether a batch's identity is, or would be, of a cluster that has been left, and no attempt is out.
+func (l *Lane) boundElsewhere(flight *delivery.Flight, afterHole bool) bool {
+	if flight != nil {
+		return l.host.Switchover().Elsewhere(flight.Identity.Scope) && !flight.Out
+	}
+	return !afterHole && !l.binding.retired && l.host.Switchover().Elsewhere(l.binding.scope)
+}
+
+func fateElsewhere(b *batch, flight *delivery.Flight) ruling {
+	if !flight.InRealDoubt() || b.Rule.ForState || b.NoCustody {
+		return ruling{fate: rebind}
+	}
+	return ruling{fate: outboxInDoubt, reason: store.ReasonInDoubt, cause: leftInDoubt, outage: true}
+}
+
+// spoolsForSwitch reports whether a planned switch sends b to the outbox now. A batch in doubt is first left to its
+// lane, unless the outbox stands in its way.
+func (l *Lane) spoolsForSwitch(b *batch, flight *delivery.Flight, condition Condition) bool {
+	return l.host.Switchover().Holds() && !b.Rule.OnExhausted.Fails() && (!flight.InRealDoubt() || condition.Gated && !flight.Out)
+}
+
+// isOwnBatch reports whether a batch that was read back can be the one that f describes. Just after a switch,
+// f's offset may be the other cluster's.
+func (l *Lane) isOwnBatch(b wire.Batch, f *store.Fingerprint) bool {
+	switchover := l.host.Switchover()
+	if !switchover.Recent(l.host.Now()) {
+		return true
+	}
+	id := l.identity(f.Sequence, b)
+	return !switchover.Elsewhere(id.Scope) && b.ProducerID() == id.Producer.ID && b.BaseSequence() == id.Sequence
+}

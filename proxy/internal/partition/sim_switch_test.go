@@ -1,0 +1,352 @@
+package partition
+
+// The custody simulation with two clusters. Both give out the same producer IDs. They share one run of offsets, so
+// that their logs can be judged as one, in the order of writing.
+//
+//	WEIR_SIM_SEEDS=2000 go test -run TestSimSwitch ./proxy/internal/partition
+
+import (
+	"cmp"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/weirmq/weir/idempotency/delivery"
+	"github.com/weirmq/weir/internal/kafka/wire"
+	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/policy"
+)
+
+const fixedSwitchSeeds = 120
+
+var switchMustReach = []string{
+	"switch", "switch back", "planned switch", "hold that lapses", "decision skipped", "written by a sidecar that has not followed",
+	"kill before following", "kill in a hold", "adopter on the other cluster", "doubt found there", "doubt absent there", "supposed doubt",
+}
+
+func TestSimSwitch(t *testing.T) {
+	first, errFirst := strconv.ParseUint(os.Getenv("WEIR_SIM_SEED"), 10, 64)
+	count, errCount := strconv.ParseUint(os.Getenv("WEIR_SIM_SEEDS"), 10, 64)
+	tracing := errFirst == nil && errCount != nil
+	if tracing {
+		count = 1
+	} else if errCount != nil {
+		count = fixedSwitchSeeds
+	}
+	reached, failures := map[string]int{}, 0
+	for seed := first; seed < first+count && failures < 10; seed++ {
+		w := newWorld(seed, tracing, reached)
+		if breach := newSimFleet(w, seed).run(); breach != "" {
+			failures++
+			t.Errorf("seed %d: %s", seed, breach)
+		}
+		if tracing {
+			t.Logf("%+v\n%+v\n%s", w.mix, *w.rule, strings.Join(w.trace, "\n"))
+		}
+	}
+	for _, path := range switchMustReach {
+		if reached[path] == 0 && count >= fixedSwitchSeeds {
+			t.Errorf("no seed reached %q", path)
+		}
+	}
+}
+
+// simFleet is the two clusters and the decisions. The world's broker is the one that its own sidecar uses.
+type simFleet struct {
+	w       *world
+	brokers [2]*simBroker
+	// plannedOnly is a world in which every switch is planned and no sidecar dies, so nothing may be left in doubt.
+	plannedOnly bool
+
+	number int // of the decision in force
+	held   bool
+	sends  int
+	saved  simView // what the own sidecar has on its disk
+	views  map[*simSidecar]*simView
+}
+
+// simView is what one run of a sidecar goes by.
+type simView struct {
+	number     int
+	switchover delivery.Switchover
+	started    time.Time
+	firstID    int64 // clients with a higher one have begun during this run
+}
+
+func newSimFleet(w *world, seed uint64) *simFleet {
+	f := &simFleet{w: w, brokers: [2]*simBroker{w.broker, newSimBroker(w)}, plannedOnly: seed%3 == 1, views: map[*simSidecar]*simView{}}
+	f.brokers[1].scope = store.Scope{ClusterID: "standby", TopicID: [16]byte{9}}
+	f.saved.switchover.ClusterID = w.broker.scope.ClusterID
+	// Each of these has stated limits of its own, which the other simulation sees to.
+	w.remakes, w.truncations, w.expiries, w.oldRecords, w.limitChanges, w.closesOnSize = false, false, false, false, false, false
+	w.sleeps, w.idle, w.reuse, w.reuseStored, w.reloads, w.unreadable = false, false, false, false, false, false
+	if f.plannedOnly {
+		w.kills, w.takeovers, w.rule.OnExhausted, w.rule.ForState = false, false, policy.Spool, false
+	}
+	for _, c := range w.clients {
+		if c.habit == skipsSequence { // it would start anew, with an ID of whichever cluster
+			c.habit = bumps
+		}
+	}
+	w.fleet = f
+	f.view(w.sidecar).firstID = 0
+	return f
+}
+
+// view starts a run with the decision in force, or with the saved one if it reaches only a cluster that lacks that.
+func (f *simFleet) view(s *simSidecar) *simView {
+	w := f.w
+	if v := f.views[s]; v != nil {
+		return v
+	}
+	v := &simView{number: f.saved.number, switchover: f.saved.switchover, started: w.now, firstID: f.brokers[0].nextID}
+	f.views[s] = v
+	if s != w.sidecar {
+		if w.oneIn(2) {
+			w.reached["adopter on the other cluster"]++
+			v.number++
+			v.switchover = delivery.Switchover{ClusterID: f.brokers[v.number%2].scope.ClusterID, Left: w.now}
+		}
+		return v
+	}
+	if f.held && len(f.views) > 1 {
+		w.reached["kill in a hold"]++
+	}
+	if v.number != f.number {
+		w.reached["kill before following"]++
+	}
+	if f.excuseState(); len(f.views) == 1 || w.oneIn(2) {
+		f.take(v)
+	} else {
+		f.tell()
+	}
+	return v
+}
+
+// take brings the own sidecar's view up to date, and reports whether that is a switch.
+func (f *simFleet) take(v *simView) (switched bool) {
+	w := f.w
+	if switched = v.number != f.number; switched {
+		w.log("the sidecar follows decision %d", f.number)
+		w.reached[[...]string{"switch back", "switch"}[f.number%2]]++
+		if f.number > v.number+1 {
+			w.reached["decision skipped"]++
+		}
+		w.broker = f.brokers[f.number%2]
+		v.number, v.switchover = f.number, delivery.Switchover{ClusterID: w.broker.scope.ClusterID, Left: w.now}
+		f.saved = *v
+		f.excuseState()
+	}
+	if !f.held {
+		v.switchover.Held = time.Time{}
+	} else if !v.switchover.Holds() {
+		v.switchover.Held = w.now
+	}
+	return switched
+}
+
+// excuseState applies the stated limit that state in doubt goes to the active cluster too.
+func (f *simFleet) excuseState() {
+	for _, c := range f.w.clients {
+		for _, b := range c.queue {
+			if f.w.rule.ForState && f.number > 0 {
+				f.w.recordResent(b)
+			}
+		}
+	}
+}
+
+// tell lets the news reach the sidecar. One that reaches only the old cluster hears late.
+func (f *simFleet) tell() {
+	w, s := f.w, f.w.sidecar
+	delay := pick(w, time.Millisecond, 20*time.Millisecond, 3*time.Second)
+	if f.plannedOnly {
+		delay = 20 * time.Millisecond
+	}
+	s.later(w.upTo(delay), func() {
+		if f.take(f.view(s)) {
+			s.owner.Switched()
+		} else {
+			s.owner.Step()
+		}
+	})
+}
+
+func (f *simFleet) decide() {
+	f.number, f.held = f.number+1, false
+	f.w.log("decision %d", f.number)
+	f.tell()
+}
+
+// plan holds writes, and decides once the sidecar has been settled for as long as a mirror takes. Or else its operator dies.
+func (f *simFleet) plan() {
+	w, number := f.w, f.number
+	w.log("a hold begins")
+	f.held = true
+	f.tell()
+	lapse, mirror := w.now.Add(w.upTo(pick(w, time.Second, 20*time.Second))), 30*time.Millisecond+w.upTo(500*time.Millisecond)
+	var settledAt time.Time
+	var sends int
+	var poll func()
+	poll = func() {
+		s := w.sidecar
+		settled := !s.dead && !s.frozen() && f.view(s).switchover.Holds() && s.owner.Settled()
+		switch {
+		case f.number != number || !f.held:
+			return
+		case w.now.After(lapse):
+			w.log("the hold lapses")
+			w.reached["hold that lapses"]++
+			f.held = false
+			f.tell()
+			return
+		case !settled:
+			settledAt = time.Time{}
+		case settledAt.IsZero():
+			settledAt, sends = w.now, f.sends
+		case f.sends != sends && f.plannedOnly:
+			w.fail("a sidecar that had settled has sent a batch")
+		case w.now.Sub(settledAt) > mirror:
+			w.reached["planned switch"]++
+			f.decide()
+			return
+		}
+		w.after(time.Millisecond+w.upTo(10*time.Millisecond), poll)
+	}
+	poll()
+}
+
+func (f *simFleet) operate() {
+	switch w := f.w; {
+	case !f.held && (f.plannedOnly || w.oneIn(3)):
+		f.plan()
+	case f.plannedOnly:
+	case w.oneIn(4): // two operators disagree
+		f.decide()
+		w.after(w.upTo(50*time.Millisecond), f.decide)
+	default:
+		f.decide()
+	}
+}
+
+func (f *simFleet) run() string {
+	w := f.w
+	for range 20 + w.rand.IntN(200) {
+		switch {
+		case w.oneIn(20):
+			f.operate()
+		case w.oneIn(6):
+			w.fault()
+		default:
+			c := pick(w, w.clients...)
+			for range pick(w, 1, 1, 1, 1, 1, c.window/2) {
+				c.produce()
+			}
+		}
+		w.pass(w.upTo(pick(w, time.Millisecond, 5*time.Millisecond, 30*time.Millisecond, 300*time.Millisecond)))
+	}
+	w.healed, w.store.full, w.store.slow = true, false, false
+	for _, b := range f.brokers {
+		b.outage, b.denied = up, false
+	}
+	w.pass(2 * time.Minute)
+	f.settleDoubts()
+	f.brokers[0].lenient, f.brokers[1].lenient = true, true
+	if w.heal(); w.breach == "" {
+		w.broker.log = w.logs()
+		w.check()
+	}
+	return w.breach
+}
+
+// settleDoubts looks for each letter in doubt on the cluster that it names.
+func (f *simFleet) settleDoubts() {
+	w := f.w
+	for _, e := range w.store.sorted() {
+		if e.State != store.Dead || e.Cluster == "" {
+			continue
+		}
+		if f.plannedOnly {
+			w.fail("a planned switch has left records %v in doubt", numbersOf(e.Batch))
+		}
+		var whole wire.Batch
+		if e.Records == e.Identity.Records {
+			whole = e.Batch
+		}
+		query := delivery.NewQuery(*e.Identity, whole, time.Time{})
+		there := f.brokers[slices.IndexFunc(f.brokers[:], func(b *simBroker) bool { return b.scope.ClusterID == e.Cluster })]
+		if slices.ContainsFunc(there.log, func(b wire.Batch) bool { return query.Compare(b) == delivery.Found }) {
+			w.reached["doubt found there"]++
+			e.State = store.Replayed
+		} else {
+			w.reached["doubt absent there"]++
+		}
+		e.InDoubt, e.Cluster, e.Identity = false, "", nil
+	}
+}
+
+// logs returns the batches of both clusters, in the order of writing.
+func (w *world) logs() []wire.Batch {
+	if w.fleet == nil {
+		return w.broker.log
+	}
+	both := slices.Concat(w.fleet.brokers[0].log, w.fleet.brokers[1].log)
+	slices.SortFunc(both, func(a, b wire.Batch) int { return cmp.Compare(a.BaseOffset(), b.BaseOffset()) })
+	return both
+}
+
+// appended keeps the clusters' offsets in one run.
+func (f *simFleet) appended(b *simBroker) {
+	if f == nil {
+		return
+	}
+	f.brokers[0].end, f.brokers[1].end = b.end, b.end
+	if b != f.brokers[f.number%2] {
+		f.w.reached["written by a sidecar that has not followed"]++
+	}
+}
+
+// sent demands that an identity goes to no cluster but its own.
+func (f *simFleet) sent(s *simSidecar, id store.Identity) {
+	if f == nil {
+		return
+	}
+	f.sends++
+	if id.Scope != s.broker().scope {
+		f.w.fail("a batch was sent to cluster %q under an identity of %q", s.broker().scope.ClusterID, id.Scope.ClusterID)
+	}
+}
+
+// broker is the cluster that the sidecar uses.
+func (s *simSidecar) broker() *simBroker {
+	if f := s.w.fleet; f != nil {
+		return f.brokers[f.view(s).number%2]
+	}
+	return s.w.broker
+}
+
+func (s *simSidecar) Switchover() *delivery.Switchover {
+	if f := s.w.fleet; f != nil {
+		return new(f.view(s).switchover)
+	}
+	return nil
+}
+
+func (s *simSidecar) LaneScope() store.Scope {
+	if f := s.w.fleet; f != nil {
+		return f.brokers[0].scope
+	}
+	return s.Scope()
+}
+
+func (s *simSidecar) Appeared(producerID int64) time.Time {
+	v := s.w.fleet.view(s)
+	if producerID%foreignID > v.firstID {
+		s.w.reached["supposed doubt"]++
+		return time.Time{}
+	}
+	return v.started
+}
