@@ -31,14 +31,16 @@ func States() []string { return []string{StateDead, StateOutbox, StateReplayed} 
 // Filter chooses the records that match all of its fields, and any item of a list.
 // The zero Filter chooses every pending record, but a replay or a purge of them all needs All.
 type Filter struct {
-	IDs          []RecordID
-	Topics       []string // globs
-	Teams        []string
-	Principals   []string
-	Reasons      []string
-	States       []string // none: dead and outbox
-	Key          []byte   // nil: any
-	Since, Until time.Time
+	IDs        []RecordID
+	Topics     []string // globs
+	Teams      []string
+	Principals []string
+	Reasons    []string
+	States     []string // none: dead and outbox
+	Key        []byte   // nil: any
+	// Headers and Where are headers and fields with their values. Of terms with one name, any may match.
+	Headers, Where []Term
+	Since, Until   time.Time
 	// Through leaves out what was stored after this batch, so that a command
 	// acts on no more than an operator was shown. Zero: no bound.
 	Through SourceID
@@ -50,7 +52,7 @@ type Filter struct {
 // Narrows reports whether a user has chosen anything less than all pending records.
 func (f *Filter) Narrows() bool {
 	terms := len(f.IDs) + len(f.Topics) + len(f.Teams) + len(f.Principals) + len(f.Reasons) + len(f.States)
-	return terms > 0 || f.Key != nil || !f.Since.IsZero() || !f.Until.IsZero()
+	return terms > 0 || f.ByContent() || !f.Since.IsZero() || !f.Until.IsZero()
 }
 
 // Query spells the filter as ParseFilter reads it.
@@ -66,6 +68,11 @@ func (f *Filter) Query() url.Values {
 	}
 	if f.Key != nil {
 		q.Set("key", string(f.Key))
+	}
+	for name, terms := range map[string][]Term{"header": f.Headers, "where": f.Where} {
+		for _, term := range terms {
+			q.Add(name, term.String())
+		}
 	}
 	for name, t := range map[string]time.Time{"since": f.Since, "until": f.Until} {
 		if !t.IsZero() {
@@ -134,6 +141,10 @@ func (f *Filter) set(name, value string, now time.Time) (err error) {
 		err = oneOf(&f.States, append(States(), StateDelivered))
 	case "key":
 		f.Key = append([]byte{}, value...)
+	case "header":
+		err = addTerm(&f.Headers, name, value)
+	case "where":
+		err = addTerm(&f.Where, name, value)
 	case "since":
 		f.Since, err = parseMoment(name, value, now)
 	case "until":

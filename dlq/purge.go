@@ -27,11 +27,11 @@ func (o PurgeOptions) Query() url.Values {
 }
 
 // Reach returns the filter for the records that a purge by f has to delete, or else to report as left.
-// A key reaches history too. A filter that only happens to match records in the outbox does not reach them.
+// A key, a header or a field reaches history too. A filter that only happens to match records in the outbox does not reach them.
 func (o PurgeOptions) Reach(f Filter) Filter {
 	switch {
 	case len(f.States) > 0:
-	case f.Key != nil:
+	case f.ByContent():
 		f.States = States()
 	case !o.IncludeOutbox && !f.asksForOutbox():
 		f.States = []string{StateDead}

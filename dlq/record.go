@@ -117,7 +117,8 @@ type Record struct {
 	Key         Data     `json:"key"`
 	Headers     []Header `json:"headers"`
 	Value       Data     `json:"value"`
-	Batch       []byte   `json:"batch,omitempty"` // as it came, if it is undecodable
+	Decoded
+	Batch []byte `json:"batch,omitempty"` // as it came, if it is undecodable
 	// Earlier has what the record was before each import that mended it, oldest first.
 	Earlier []Version `json:"earlier,omitempty"`
 	// Sidecar is set by a Client that has several.
@@ -142,7 +143,8 @@ type Version struct {
 	Key       Data      `json:"key"`
 	Headers   []Header  `json:"headers"`
 	Value     Data      `json:"value"`
-	Batch     []byte    `json:"batch,omitempty"` // as it came, if it was undecodable
+	Decoded
+	Batch []byte `json:"batch,omitempty"` // as it came, if it was undecodable
 }
 
 // Header is one of a record's headers. Keys may repeat.
@@ -157,6 +159,9 @@ type Summary struct {
 	Bytes   int  `json:"bytes"`   // of key, headers and value
 	Key     Data `json:"key"`     // cut to 1 KiB
 	Preview Data `json:"preview"` // the value, cut to 128 bytes
+	// Decoded says that Preview is of the JSON that the value's schema gives. DecodedKey is the key's, cut to 1 KiB.
+	Decoded    bool   `json:"decoded,omitempty"`
+	DecodedKey string `json:"decoded_key,omitempty"`
 	// Sidecar is set by a Client that has several.
 	Sidecar string `json:"sidecar,omitempty"`
 }

@@ -24,7 +24,7 @@ import (
 func (s *Sidecar) newDLQManager(user string) *manager.Manager {
 	actor := manager.Actor{Description: "with --config", Claimed: user}
 	options := manager.Options{Store: s.store, Retention: s.cfg.Store.ReplayedRetention, Actor: actor, Logger: s.log, Metrics: s.registry}
-	options.Forget = announce.ForgetErrors
+	options.Forget, options.Schemas = announce.ForgetErrors, s.schemas
 	if s.replays != nil {
 		options.Guard, options.Rules = s.replays, server.ReplayRules(s.reloader.Policies(), s.schemas)
 	}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/weirmq/weir/dlq"
@@ -160,13 +161,23 @@ func (mgr *Manager) Audit(ctx context.Context, before time.Time, limit int) ([]d
 // keyHashName stands for "key" in an audited request. A key is a user's data, and the log outlives its records.
 const keyHashName = "key_sha256"
 
-// hashKey replaces a request's key with its hash, and reports whether it had one.
+// hashKey replaces a request's key with its hash, and likewise the values of its headers and fields. It reports whether it had a key.
 func hashKey(request url.Values) bool {
+	hash := func(text string) string {
+		sum := sha256.Sum256([]byte(text))
+		return hex.EncodeToString(sum[:])
+	}
+	for _, parameter := range []string{"header", "where"} {
+		for _, term := range request[parameter] {
+			name, value, _ := strings.Cut(term, "=")
+			request.Add(parameter+"_sha256", name+"="+hash(value))
+		}
+		request.Del(parameter)
+	}
 	if !request.Has("key") {
 		return false
 	}
-	sum := sha256.Sum256([]byte(request.Get("key")))
-	request.Set(keyHashName, hex.EncodeToString(sum[:]))
+	request.Set(keyHashName, hash(request.Get("key")))
 	request.Del("key")
 	return true
 }

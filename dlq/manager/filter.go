@@ -11,7 +11,7 @@ import (
 
 // insideGroups reports whether the filter may choose only some records of a group.
 func insideGroups(f dlq.Filter) bool {
-	return len(f.IDs) > 0 || f.Key != nil || !f.Since.IsZero() || !f.Until.IsZero()
+	return len(f.IDs) > 0 || f.ByContent() || !f.Since.IsZero() || !f.Until.IsZero()
 }
 
 func matchesGroup(f *dlq.Filter, k store.GroupKey) bool {

@@ -28,6 +28,7 @@ const (
 // that, and one with no known ID becomes a dead letter. All of it happens, or none.
 func (mgr *Manager) Import(ctx context.Context, file io.Reader, dryRun bool) (dlq.ImportResult, error) {
 	im := importer{manager: mgr, now: time.Now(), dryRun: dryRun, seen: map[dlq.RecordID]seenLine{}, seed: maphash.MakeSeed(), cut: map[store.EntryID]*selection{}}
+	im.decoders = mgr.newDecoders(ctx, true)
 	if dryRun {
 		_, err := im.plan(ctx, file)
 		return im.result, err
@@ -52,9 +53,10 @@ func (mgr *Manager) Import(ctx context.Context, file io.Reader, dryRun bool) (dl
 
 // importer turns a file into one transaction.
 type importer struct {
-	manager *Manager
-	trail   *auditTrail
-	now     time.Time
+	manager  *Manager
+	trail    *auditTrail
+	decoders *decoders
+	now      time.Time
 	// keepsVersions is false in a namespace of format 1.
 	keepsVersions bool
 	dryRun        bool // keeps no new records, so that a fleet's file may be past one store's limit
@@ -200,7 +202,7 @@ func (im *importer) match(ctx context.Context) error {
 
 func (im *importer) replace(s *selection, index int, stored *dlq.Record, line *importLine) error {
 	line.inherit(stored)
-	if err := line.check(); err != nil {
+	if err := cmp.Or(line.check(), im.encodeEdits(line)); err != nil {
 		return err
 	}
 	switch {

@@ -19,7 +19,7 @@ var lacksKey = regexp.MustCompile(`has no key|without (a )?key`)
 
 // setAside keeps a line whose record is not in the store until the whole file has been read.
 func (im *importer) setAside(line importLine) {
-	if err := line.checkComplete(); err != nil {
+	if err := cmp.Or(line.checkComplete(), im.encodeEdits(&line)); err != nil {
 		im.faults = append(im.faults, lineFault{line.number, err})
 		return
 	}

@@ -33,6 +33,12 @@ func skipValue(decoder *json.Decoder) (map[string]bool, error) {
 				return nil, fmt.Errorf("it has %.40q twice; keep the one that you mean", name)
 			}
 			names[name] = true
+			if name == "decoded_key" || name == "decoded_value" { // a record's own names, which its schema judges
+				if err := decoder.Decode(new(json.RawMessage)); err != nil {
+					return nil, err
+				}
+				continue
+			}
 		}
 		if _, err := skipValue(decoder); err != nil {
 			return nil, err

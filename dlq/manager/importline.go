@@ -132,7 +132,7 @@ func (l *importLine) checkComplete() error {
 		return errors.New(`it has no "topic", and no "id" of a stored record`)
 	case !l.given["partition"]:
 		return errNoPartition
-	case !l.given["value"]:
+	case !l.given["value"] && l.DecodedValue == nil:
 		return errors.New(`it has no "value"; write null for a tombstone`)
 	}
 	return nil

@@ -49,7 +49,7 @@ func (mgr *Manager) List(ctx context.Context, f dlq.Filter, after dlq.RecordID, 
 		return dlq.Page{}, input.BadRequest("limit must be from 1 to %d", dlq.MaxPageSize)
 	}
 	page, w := dlq.Page{Records: []dlq.Summary{}}, walk{filter: f}
-	if f.Key == nil {
+	if !f.ByContent() {
 		w.stepRecords = limit + 1
 	}
 	err := mgr.eachRecord(ctx, w, after, func(s *selection, i int) error {
@@ -57,11 +57,12 @@ func (mgr *Manager) List(ctx context.Context, f dlq.Filter, after dlq.RecordID, 
 			page.Next = page.Records[limit-1].ID
 			return errStop
 		}
-		r := s.record(i)
+		r := s.decodedRecord(i)
 		summary := dlq.Summary{Details: r.Details, Bytes: int(s.Bytes), Key: shorten(r.Key, maxListedKey), Preview: shorten(r.Value, maxPreview)}
 		if s.fault == nil {
 			summary.Bytes = s.records[i].Size()
 		}
+		showDecoded(&summary, &r)
 		page.Records = append(page.Records, summary)
 		return nil
 	})
@@ -81,7 +82,7 @@ func (mgr *Manager) List(ctx context.Context, f dlq.Filter, after dlq.RecordID, 
 // Show returns one record, in whatever state, or ErrNoRecord.
 func (mgr *Manager) Show(ctx context.Context, id dlq.RecordID) (found dlq.Record, err error) {
 	err = mgr.eachRecord(ctx, walk{filter: dlq.Filter{IDs: []dlq.RecordID{id}, States: dlq.States()}}, dlq.RecordID{}, func(s *selection, i int) error {
-		found = s.record(i)
+		found = s.decodedRecord(i)
 		return errStop
 	})
 	if err != nil {
@@ -124,7 +125,7 @@ func (mgr *Manager) Export(ctx context.Context, f dlq.Filter, w io.Writer) error
 		out, count := bufio.NewWriterSize(w, 64<<10), 0
 		err := mgr.eachRecord(ctx, walk{filter: f, before: name}, dlq.RecordID{}, func(s *selection, i int) error {
 			count++
-			return jsonl.Write(out, s.record(i))
+			return jsonl.Write(out, s.decodedRecord(i))
 		})
 		if err == nil {
 			err = out.Flush()

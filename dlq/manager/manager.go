@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/weirmq/weir/dlq"
+	"github.com/weirmq/weir/internal/schema"
 	"github.com/weirmq/weir/internal/store"
 )
 
@@ -25,6 +26,8 @@ type Options struct {
 	Guard *ReplayGuard
 	// Rules is nil without a policy.
 	Rules Rules
+	// Schemas is nil without a schema registry.
+	Schemas *schema.Registry
 	// Retention is how long replayed entries are kept as history.
 	Retention time.Duration
 	// Forget takes what others have stored about purged records out of the store, before that erases its files.
@@ -50,6 +53,7 @@ type Manager struct {
 	delivery  Delivery
 	guard     *ReplayGuard
 	rules     Rules
+	schemas   *schema.Registry
 	retention time.Duration
 	log       *slog.Logger
 	actor     Actor
@@ -62,7 +66,7 @@ type Manager struct {
 func New(options Options) *Manager {
 	mgr := &Manager{
 		store: options.Store, delivery: options.Delivery, retention: options.Retention, ownID: rand.Text(), actor: options.Actor,
-		guard: options.Guard, rules: options.Rules, forget: options.Forget, log: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
+		guard: options.Guard, rules: options.Rules, schemas: options.Schemas, forget: options.Forget, log: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 	}
 	if options.Metrics != nil {
 		options.Metrics.MustRegister(storeCollector{mgr})

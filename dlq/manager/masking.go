@@ -63,7 +63,7 @@ func (r *reader) mask(s *selection) {
 		m := slices.Concat(ofEntry, r.maskOfOriginal(&s.records[i]))
 		if len(m) > 0 {
 			covered = true
-			s.records[i] = withoutCopiedError(m.Record(s.records[i], &hidden))
+			s.records[i] = withoutCopiedError(s.decoders.maskRecord(m, s.records[i], &hidden))
 		}
 	}
 	covered = r.maskVersions(s, ofEntry, &hidden) || covered
@@ -86,7 +86,7 @@ func (r *reader) maskVersions(s *selection, ofEntry mask.Mask, hidden *mask.Hidd
 			if v.undecodable { // nothing tells its topic, or its fields
 				v.batch, v.Value, covered = nil, []byte(mask.Placeholder), true
 			} else if m := slices.Concat(ofEntry, r.maskOf(v.partition.Topic), r.maskOfOriginal(&v.Record)); len(m) > 0 {
-				v.Record, covered = withoutCopiedError(m.Record(v.Record, hidden)), true
+				v.Record, covered = withoutCopiedError(s.decoders.maskRecord(m, v.Record, hidden)), true
 			}
 		}
 	}

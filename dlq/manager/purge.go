@@ -1,6 +1,7 @@
 package manager
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -70,7 +71,7 @@ func (p *purger) run(ctx context.Context, given dlq.Filter) error {
 	if err := p.mentionOutbox(ctx, given, f); err != nil {
 		return err
 	}
-	if given.Key != nil && len(given.States) == 0 {
+	if given.ByContent() && len(given.States) == 0 {
 		p.pendingThrough, f.Through = f.Through, dlq.SourceID{}
 	}
 	stats, err := p.manager.Stats(ctx, f)
@@ -110,36 +111,49 @@ func (p *purger) warn(warning string) { p.Add(dlq.Progress{Warnings: []string{wa
 
 func (p *purger) pass(ctx context.Context, f dlq.Filter) error {
 	// Copies go first: they are found by their dead letters, so an interrupted purge can be run again.
-	if f.Key == nil || hasGroupTerms(f) {
+	if !f.ByContent() || hasGroupTerms(f) {
 		if err := p.purgeCopies(ctx, f); err != nil {
 			return err
 		}
 	}
-	w := walk{filter: f}
-	if f.Key != nil { // matched in withKey, which sees the batches that cannot be read
-		w.filter.Key, w.withBatches = nil, true
+	content, err := contentOf(&f)
+	if err != nil {
+		return err
 	}
-	err := p.manager.walk(ctx, w, func(step []*selection) error { return p.purgeStep(ctx, p.withKey(step, f.Key), &f) })
+	// The contents are matched in withContent, which sees the records that cannot be read.
+	w := walk{filter: f, withBatches: content != nil, needsSchemas: len(f.Where) > 0}
+	w.filter.Key, w.filter.Headers, w.filter.Where = nil, nil, nil
+	err = p.manager.walk(ctx, w, func(step []*selection) error {
+		step, err := p.withContent(step, content)
+		if err != nil {
+			return err
+		}
+		return p.purgeStep(ctx, step, &f)
+	})
 	if err != nil {
 		return err
 	}
 	return p.purgeMerged(ctx, &f)
 }
 
-// withKey narrows a loaded step to the records that have key, unless that is nil.
-func (p *purger) withKey(step []*selection, key []byte) []*selection {
-	if key == nil {
-		return step
+// withContent narrows a loaded step to the records that have these contents, unless that is nil.
+func (p *purger) withContent(step []*selection, c *content) (_ []*selection, err error) {
+	if c == nil {
+		return step, nil
 	}
-	return slices.DeleteFunc(step, func(s *selection) bool {
+	step = slices.DeleteFunc(step, func(s *selection) bool {
 		if !s.decode() {
 			p.warn(fmt.Sprintf("topic %s has a batch that cannot be decoded, and may hold the key; 'weir dlq list' shows it, to be purged by its ID", s.Own().Topic))
 			return true
 		}
-		s.narrowToKey(key)
-		s.records = nil
+		unread, pending := s.narrowToContent(c)
+		if unread {
+			p.warn(fmt.Sprintf("topic %s has records whose fields cannot be read, and which may match; 'weir dlq show' says why, and they can be purged by their IDs", s.Own().Topic))
+		}
+		err, s.records = cmp.Or(err, pending), nil
 		return s.picks != nil && len(s.picks) == 0
 	})
+	return step, err
 }
 
 func isMerged(m *store.Meta) bool { return m.Identity != nil && m.Identity.Records > m.Records }
@@ -150,7 +164,7 @@ func (p *purger) purgeStep(ctx context.Context, step []*selection, f *dlq.Filter
 		switch {
 		case s.State != store.Replayed && storedAfter(s.Source(), p.pendingThrough):
 			leaveRecords(&counted, s, tooNew)
-		case s.State == store.Outbox && !p.options.IncludeOutbox && (!s.Copy || f.Key == nil): // a key takes its copies
+		case s.State == store.Outbox && !p.options.IncludeOutbox && (!s.Copy || !f.ByContent()): // contents take their copies
 			leaveRecords(&counted, s, inOutbox)
 		case s.Identity != nil && s.picks != nil:
 			leaveRecords(&counted, s, beingSent)

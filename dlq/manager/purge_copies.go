@@ -28,7 +28,7 @@ func (p *purger) purgeCopies(ctx context.Context, f dlq.Filter) error {
 	err = p.manager.walk(ctx, walk{filter: *copies}, func(step []*selection) error {
 		step = slices.DeleteFunc(step, func(s *selection) bool {
 			// The purge itself takes the copies that it chooses and may delete.
-			return !s.Copy || matchesGroup(&f, s.Group()) && len(f.IDs) == 0 && (p.options.IncludeOutbox || f.Key != nil || s.State != store.Outbox)
+			return !s.Copy || matchesGroup(&f, s.Group()) && len(f.IDs) == 0 && (p.options.IncludeOutbox || f.ByContent() || s.State != store.Outbox)
 		})
 		step, err := p.manager.copiesOf(ctx, originals, step)
 		if err != nil {

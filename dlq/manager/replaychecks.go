@@ -13,6 +13,7 @@ import (
 
 	"github.com/weirmq/weir/dlq"
 	"github.com/weirmq/weir/internal/kafka/wire"
+	"github.com/weirmq/weir/internal/schema"
 	"github.com/weirmq/weir/internal/store"
 )
 
@@ -49,6 +50,8 @@ type replayChecks struct {
 	topics     map[string]*replayTopic
 	compacted  []string // the topics whose records go to a compacted one
 	unreadable map[store.Partition]error
+	// rules are those of one step, by team, client and topic, so that its records share their lookups of schemas.
+	rules map[[3]string]RecordCheck
 }
 
 // replayTopic is a topic that records come from or go to.
@@ -198,6 +201,7 @@ func (c *replayChecks) route(ctx context.Context, step []*selection) (map[*selec
 	if err := c.learn(ctx, names); err != nil {
 		return nil, nil, err
 	}
+	c.rules = map[[3]string]RecordCheck{}
 	verdicts, keyed := make(map[*selection][]verdict, len(step)), map[store.Partition]*keyedRecords{}
 	for _, s := range step {
 		s.decode()
@@ -223,7 +227,11 @@ func (c *replayChecks) ruleCheck(m *store.Meta) RecordCheck {
 	if c.options.SkipChecks || m.Copy || c.manager.rules == nil {
 		return nil
 	}
-	return c.manager.rules(m.Team, m.Client, c.target(m).name)
+	key := [3]string{m.Team, m.Client, c.target(m).name}
+	if _, made := c.rules[key]; !made {
+		c.rules[key] = c.manager.rules(key[0], key[1], key[2])
+	}
+	return c.rules[key]
 }
 
 func stays(why string) verdict { return verdict{finding: finding{why: why}} }
@@ -279,6 +287,9 @@ func (c *replayChecks) routeUndecodable(m *store.Meta, check RecordCheck) verdic
 }
 
 func stillInvalid(err error) string {
+	if pending := schema.Pending(err); pending != nil {
+		return fmt.Sprintf("they cannot be checked yet: %v; try again, or use --skip-checks", pending)
+	}
 	return fmt.Sprintf("they still break their rule: %v; mend them by export and import, or use --skip-checks", err)
 }
 

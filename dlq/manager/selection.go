@@ -1,7 +1,6 @@
 package manager
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -23,8 +22,9 @@ type selection struct {
 	versions map[int32][]version // likewise, by their records' ordinals
 	fault    error               // why they cannot be
 
-	reader     *reader // if set, records are masked as they are decoded
-	hidesBatch bool    // they cannot be decoded, and a mask may cover them
+	decoders   *decoders // of the walk that chose it
+	reader     *reader   // if set, records are masked as they are decoded
+	hidesBatch bool      // they cannot be decoded, and a mask may cover them
 }
 
 func (s *selection) count() int64 {
@@ -68,14 +68,6 @@ func (s *selection) narrow(keep func(i int) bool) {
 	if len(s.picks) == int(s.Records) {
 		s.picks = nil
 	}
-}
-
-// narrowToKey keeps the records that have this key, or had it before they were mended. A batch that cannot be decoded has none.
-func (s *selection) narrowToKey(key []byte) {
-	decoded := s.decode()
-	s.narrow(func(i int) bool {
-		return decoded && s.anyVersion(i, func(r *wire.Record) bool { return r.Key != nil && bytes.Equal(r.Key, key) })
-	})
 }
 
 // decode reports whether the loaded batch has records that can be read.
@@ -195,10 +187,13 @@ func (mgr *Manager) loadAroundDamage(ctx context.Context, step []*selection, dam
 
 // walk is one pass over the records that a filter chooses.
 type walk struct {
-	filter      dlq.Filter
-	from        store.EntryID
-	stepRecords int  // 0: as many as fit a step
-	withBatches bool // load them, even if the filter does not need them
+	filter       dlq.Filter
+	from         store.EntryID
+	stepRecords  int       // 0: as many as fit a step
+	decoders     *decoders // set by walk, as is content
+	content      *content
+	needsSchemas bool // its visitor does, even if the filter does not
+	withBatches  bool // load them, even if the filter does not need them
 	// before, if set, is called by eachRecord ahead of each step's records.
 	before func(step []*selection) error
 }
@@ -210,6 +205,12 @@ var errStop = errors.New("enough")
 // the step is read again: what visit changed must not match any more.
 func (mgr *Manager) walk(ctx context.Context, w walk, visit func(step []*selection) error) error {
 	w.filter.IDs = slices.SortedFunc(slices.Values(w.filter.IDs), dlq.RecordID.Compare)
+	var err error
+	w.content, err = contentOf(&w.filter)
+	if err != nil {
+		return err
+	}
+	w.decoders = mgr.newDecoders(ctx, w.needsSchemas || len(w.filter.Where) > 0)
 	scan, err := newScanner(ctx, mgr.store, &w.filter, w.from)
 	for err == nil {
 		var metas []store.Meta
@@ -240,8 +241,9 @@ func (mgr *Manager) choose(ctx context.Context, w *walk, metas []store.Meta) (st
 	reader := readerOf(ctx)
 	for i := range metas {
 		selections[i].Meta, selections[i].reader, step[i] = metas[i], reader, &selections[i]
+		selections[i].decoders = w.decoders
 	}
-	if w.withBatches || f.Key != nil || len(f.IDs) > 0 {
+	if w.withBatches || f.ByContent() || len(f.IDs) > 0 {
 		step, err = mgr.load(ctx, step)
 		if err != nil {
 			return nil, err
@@ -250,7 +252,7 @@ func (mgr *Manager) choose(ctx context.Context, w *walk, metas []store.Meta) (st
 			return nil, store.ErrConflict
 		}
 	}
-	return slices.DeleteFunc(step, func(s *selection) bool {
+	step = slices.DeleteFunc(step, func(s *selection) bool {
 		if len(f.IDs) > 0 {
 			s.decode()
 			s.narrow(func(i int) bool {
@@ -258,15 +260,16 @@ func (mgr *Manager) choose(ctx context.Context, w *walk, metas []store.Meta) (st
 				return named
 			})
 		}
-		if f.Key != nil {
-			s.narrowToKey(f.Key)
+		if w.content != nil && err == nil {
+			_, err = s.narrowToContent(w.content)
 		}
 		if s.fault != nil && len(s.picks) > 0 {
 			s.picks = nil // its one ID names the whole batch
 		}
 		s.records = nil // a step of compressed batches must not be held expanded
 		return s.picks != nil && len(s.picks) == 0 || !matchesGroup(f, s.Group())
-	}), nil
+	})
+	return step, err
 }
 
 // splitMeanwhile reports whether a dead letter may have been split between its scan and its load.

@@ -26,8 +26,10 @@
  * @property {boolean} [masked]
  * @property {{cluster: string, topic: string, partition: number, offset: number, time: string}} [delivered]
  */
-/** @typedef {Details & {bytes: number, key: Data, preview: Data}} Summary */
-/** @typedef {{timestamp: number, key: Data, value: Data, headers: {key: Data, value: Data}[], batch?: string}} Contents */
+/** @typedef {Details & {bytes: number, key: Data, preview: Data, decoded?: boolean, decoded_key?: string}} Summary */
+/** @typedef {{id?: number, guid?: string, type?: string, name?: string, error?: string}} Schema */
+/** @typedef {{key_schema?: Schema, decoded_key?: unknown, value_schema?: Schema, decoded_value?: unknown}} Decoded */
+/** @typedef {Decoded & {timestamp: number, key: Data, value: Data, headers: {key: Data, value: Data}[], batch?: string}} Contents */
 /** @typedef {Contents & {replaced: string, topic: string, partition: number}} Version */
 /** @typedef {Details & Contents & {earlier?: Version[]}} StoredRecord */
 /** @typedef {{records: Summary[], next?: string}} Page */

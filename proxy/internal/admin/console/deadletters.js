@@ -17,6 +17,7 @@ export const reasons = {
   poison: 'a consumer failed on it',
   copy: 'it is a copy for the rule’s dead-letter topic',
   imported: 'it came from a file',
+  unchecked: 'it is checked once the schema registry can be asked',
 };
 
 /** @param {api.Details} details */
@@ -63,7 +64,8 @@ function filterForm(filter, go) {
   const form = element('form', {className: 'card filters', role: 'search'},
     labelled('Topic', text('topic', 'payments.*')), labelled('Team', text('team')), labelled('Principal', text('principal')),
     labelled('Reason', choice('reason', 'any', Object.keys(reasons))), labelled('State', choice('state', 'pending', ['dead', 'outbox', 'replayed'])),
-    labelled('Key', text('key')), labelled('Since', text('since', '2h, or a time')), labelled('Until', text('until', '15m, or a time')),
+    labelled('Key', text('key')), labelled('Field', text('where', 'customer.id=7')), labelled('Header', text('header', 'name=value')),
+    labelled('Since', text('since', '2h, or a time')), labelled('Until', text('until', '15m, or a time')),
     box('row', element('button', {className: 'primary', id: 'apply'}, 'Filter'), button('Clear', () => go('#/letters'))));
   form.onsubmit = event => {
     event.preventDefault();
@@ -109,14 +111,15 @@ function records(list, stats, query, filter, go) {
     fill(actions, ...actionButtons(chosen, what, () => go(address(filter, {}))));
   }
   showActions();
+  const decoded = list.records.some(r => r.decoded);
   const rows = list.records.map((r, i) => [
     boxes[i], element('a', {href: `#/letters/${r.id}`, className: 'mono'}, r.id), age(r.time), clipped(r.topic), String(r.partition), stateBadge(r),
-    r.reason, clipped(brief(r.key), 'mono'), clipped(r.error)]);
+    r.reason, clipped(brief(r.decoded_key ?? r.key), 'mono'), clipped(r.error), ...decoded ? [clipped(brief(r.preview), 'mono')] : []]);
   // Above the table too, so that a keyboard need not pass every row to reach it.
   const pager = () => (query.has('after') || list.next) && box('row',
     span('grow', query.has('after') && link(address(filter, {}), 'First page')), list.next && link(address(filter, {after: list.next}), 'Next page →'));
   return element('section', {className: 'card'},
     box('row', element('h2', {}, `${count(stats.total.records)}, oldest first`), actions), pager(),
-    rows.length > 0 ? table('Records', [all, 'ID', 'Age?', 'Topic', 'Partition?', 'State', 'Reason', 'Key', 'Error'], rows) : empty('This page is past the last record.'),
+    rows.length > 0 ? table('Records', [all, 'ID', 'Age?', 'Topic', 'Partition?', 'State', 'Reason', 'Key', 'Error', ...decoded ? ['Value?'] : []], rows) : empty('This page is past the last record.'),
     rows.length > 20 && pager());
 }

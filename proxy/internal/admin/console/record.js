@@ -43,7 +43,7 @@ export async function record({id, go}) {
     r.in_doubt && r.state === 'dead' && notice('warn', 'This record may be in its topic already. Look there before you replay it.'),
     r.masked && notice('', 'The policy masks parts of this record. An operator sees all of it.'),
     r.superseded && notice('warn', 'The last replay found another value for this key in a compacted topic. Sending this record would overwrite it.'),
-    box('columns', details, contents), receipt, valueCard(r.batch ? {base64: r.batch} : r.value),
+    box('columns', details, contents), receipt, valueCard(r),
     ...(r.earlier ?? []).map(earlierVersion).reverse());
 }
 
@@ -51,7 +51,8 @@ export async function record({id, go}) {
 function keyAndHeaders(r) {
   const headers = r.headers.slice(0, 1000).map(h => [span('mono wrap', brief(h.key)), span('mono wrap', brief(h.value))]);
   return [
-    facts([['Key', span('mono', brief(r.key))], ['Timestamp', moment(r.timestamp)], ['Headers', headers.length === 0 && 'none']]),
+    facts([['Key', span('mono', brief(decodedText(r.key, r.key_schema, r.decoded_key) ?? r.key))], ['Key schema', schemaName(r.key_schema)],
+      ['Schema', schemaName(r.value_schema)], ['Timestamp', moment(r.timestamp)], ['Headers', headers.length === 0 && 'none']]),
     headers.length > 0 && table('Headers', ['Header', 'Value'], headers),
     r.headers.length > headers.length && span('dim', `and ${r.headers.length - headers.length} more`)];
 }
@@ -60,14 +61,29 @@ function keyAndHeaders(r) {
 function earlierVersion(v, index) {
   return box('columns',
     card(`Earlier version ${index + 1}`, facts([['Replaced', when(v.replaced)], ['Topic', `${v.topic}, partition ${v.partition}`]]), ...v.batch ? [] : keyAndHeaders(v)),
-    valueCard(v.batch ? {base64: v.batch} : v.value, `earlier-${index + 1}`));
+    valueCard(v, `earlier-${index + 1}`));
 }
 
-/** @param {api.Data} value */
-function valueCard(value, id = 'value') {
+/** @param {api.Schema} [schema] */
+const schemaName = schema => schema && (schema.error ?? `${schema.guid ?? schema.id ?? 0}, ${schema.type} ${schema.name ?? ''}`);
+
+/**
+ * JSON behind a frame is taken from its bytes, since parsing the response has rounded its large numbers.
+ * @param {api.Data} data @param {api.Schema | undefined} schema @param {unknown} decoded
+ */
+function decodedText(data, schema, decoded) {
+  if (!data || decoded === undefined) return null;
+  if (schema?.type !== 'json') return JSON.stringify(decoded);
+  const bytes = bytesOf(data), frameSizes = [5, 17];
+  return new TextDecoder().decode(bytes.subarray(frameSizes[bytes[0] ?? -1] ?? 0));
+}
+
+/** @param {api.Contents} r */
+function valueCard(r, id = 'value') {
+  const value = r.batch ? {base64: r.batch} : r.value, text = decodedText(value, r.value_schema, r.decoded_value) ?? value;
   if (!value) return card('Value', empty(value === null ? 'Null: this record is a tombstone.' : 'Empty.'));
   const bytes = bytesOf(value), shown = bytes.subarray(0, maxShownBytes), cut = shown.length < bytes.length;
-  const pretty = typeof value === 'string' && !cut ? prettyJSON(value) : null;
+  const pretty = typeof text === 'string' && !cut && text.length <= 4 * maxShownBytes ? prettyJSON(text) : null;
   const output = element('pre', {id});
   /** @param {string} name @param {() => string} spell */
   const format = (name, spell) => {
@@ -79,7 +95,7 @@ function valueCard(value, id = 'value') {
   };
   const choices = [format('Text', () => new TextDecoder('utf-8', {ignoreBOM: true}).decode(shown)), format('Hex', () => hexDump(shown))];
   if (pretty !== null) choices.unshift(format('JSON', () => pretty));
-  choices.at(typeof value === 'string' ? 0 : -1)?.click();
+  choices.at(typeof value === 'string' || pretty !== null ? 0 : -1)?.click();
   return element('section', {className: 'card'}, box('row', element('h2', {}, `Value, ${size(bytes.length)}`), ...choices),
     cut && notice('', `These are the first ${size(maxShownBytes)}. "weir dlq show" prints it all.`), output);
 }

@@ -32,7 +32,7 @@ type dlqFlags struct {
 // Command returns `weir dlq`.
 func Command() *cobra.Command {
 	f := &dlqFlags{
-		lists:   map[string]*[]string{"topic": {}, "team": {}, "principal": {}, "reason": {}, "state": {}},
+		lists:   map[string]*[]string{"topic": {}, "team": {}, "principal": {}, "reason": {}, "state": {}, "header": {}, "where": {}},
 		singles: map[string]*string{"key": new(""), "since": new(""), "until": new("")},
 	}
 	cmd := &cobra.Command{
@@ -66,6 +66,8 @@ func (f *dlqFlags) withFilter(cmd *cobra.Command) *cobra.Command {
 	flags.StringArrayVar(f.lists["state"], "state", nil, "only these `states`: dead, outbox (the default is both), replayed, or for export and verify delivered")
 	flags.StringVar(f.singles["key"], "key", "", "only records with exactly this `key`")
 	flags.StringVar(&f.keyBase64, "key-base64", "", "like --key, for a binary `key`")
+	flags.StringArrayVar(f.lists["header"], "header", nil, "only records with this header, as `NAME=VALUE`; repeat it for several")
+	flags.StringArrayVar(f.lists["where"], "where", nil, "only records with this field, as `FIELD=VALUE` such as customer.id=7; repeat it for several")
 	flags.StringVar(f.singles["since"], "since", "", "only records stored at or after this `time`, or age: 2026-03-01T14:00Z, 90m, 2d")
 	flags.StringVar(f.singles["until"], "until", "", "only records stored before this `time`, or age")
 	cmd.MarkFlagsMutuallyExclusive("key", "key-base64")
@@ -84,7 +86,7 @@ func (f *dlqFlags) withFilter(cmd *cobra.Command) *cobra.Command {
 func (f *dlqFlags) filter(cmd *cobra.Command, ids []string) (dlq.Filter, error) {
 	given := url.Values{"id": ids}
 	for name, list := range f.lists {
-		if name == "principal" { // a certificate's subject has commas
+		if name == "principal" || name == "header" || name == "where" { // these may have commas
 			given[name] = *list
 			continue
 		}

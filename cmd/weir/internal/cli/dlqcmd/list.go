@@ -2,7 +2,10 @@ package dlqcmd
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
+	"io"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -52,7 +55,8 @@ func (f *dlqFlags) list(cmd *cobra.Command, client *dlq.Client, filter dlq.Filte
 	if limit > 0 && limit < pageSize {
 		pageSize = limit + 1
 	}
-	var t ui.Table
+	var rows []dlq.Summary
+	table := listTable{out: out}
 	listed, more := 0, false
 	var failures error
 	for r, err := range client.List(cmd.Context(), filter, dlq.ListOptions{After: after, PageSize: pageSize}) {
@@ -72,18 +76,16 @@ func (f *dlqFlags) list(cmd *cobra.Command, client *dlq.Client, filter dlq.Filte
 			}
 			continue
 		}
-		if listed == 1 {
-			t = ui.NewTable(out, "ID", "AGE", "TOPIC", "PARTITION", "STATE", "REASON", "KEY", "ERROR")
-		}
-		t.Row(r.ID, ui.FormatAge(r.Time), r.Topic, r.Partition, describeState(&r.Details), r.Reason, ui.Shorten(describeData(r.Key), 24), ui.Shorten(r.Error, 60))
-		if listed%dlq.MaxPageSize == 0 { // a table holds its rows to align them
-			if err := t.Flush(); err != nil {
+		rows = append(rows, r)
+		if len(rows) == dlq.MaxPageSize { // a table holds its rows to align them
+			if err := table.print(rows); err != nil {
 				return err
 			}
+			rows = rows[:0]
 		}
 	}
-	if listed > 0 && !f.json {
-		_ = t.Flush() // out keeps the error
+	if len(rows) > 0 {
+		_ = table.print(rows) // out keeps the error
 	}
 	err := out.Flush()
 	if more {
@@ -92,6 +94,33 @@ func (f *dlqFlags) list(cmd *cobra.Command, client *dlq.Client, filter dlq.Filte
 		cmd.PrintErrln(nothingPending)
 	}
 	return errors.Join(err, failures)
+}
+
+// listTable has a column for values if a schema has decoded any among its first rows.
+type listTable struct {
+	out           io.Writer
+	table         ui.Table
+	begun, values bool
+}
+
+func (t *listTable) print(rows []dlq.Summary) error {
+	if !t.begun {
+		t.begun, t.values = true, slices.ContainsFunc(rows, func(r dlq.Summary) bool { return r.Decoded })
+		columns := []string{"ID", "AGE", "TOPIC", "PARTITION", "STATE", "REASON", "KEY", "ERROR"}
+		if t.values {
+			columns = append(columns, "VALUE")
+		}
+		t.table = ui.NewTable(t.out, columns...)
+	}
+	for _, r := range rows {
+		key := cmp.Or(r.DecodedKey, describeData(r.Key))
+		cells := []any{r.ID, ui.FormatAge(r.Time), r.Topic, r.Partition, describeState(&r.Details), r.Reason, ui.Shorten(key, 24), ui.Shorten(r.Error, 60)}
+		if t.values {
+			cells = append(cells, ui.Shorten(describeData(r.Preview), 60))
+		}
+		t.table.Row(cells...)
+	}
+	return t.table.Flush()
 }
 
 func describeState(s *dlq.Details) string {

@@ -21,10 +21,11 @@ func (f *dlqFlags) purgeCommand() *cobra.Command {
 		Long: `Delete dead letters, and erase them from the store's files.
 
 Records in the outbox are delivered by themselves, and stay unless --include-outbox
-is given. --key takes the key's history too. If records that were asked for by key,
-ID or state stay, the command names them and exits with status 1.`,
+is given. --key, --header and --where take history too. If records that were asked
+for by those, by ID or by state stay, the command names them and exits with status 1.`,
 		Example: `  weir dlq purge --topic clicks --until 7d
   weir dlq purge --key customer-7
+  weir dlq purge --where customer.id=7
   weir dlq export --reason invalid -o invalid.jsonl && jq -r .id invalid.jsonl | xargs weir dlq purge --yes
   weir dlq purge --state replayed`,
 		RunE: func(cmd *cobra.Command, ids []string) error {

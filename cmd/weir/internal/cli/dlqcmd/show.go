@@ -15,6 +15,7 @@ import (
 
 	"github.com/weirmq/weir/cmd/weir/internal/cli/ui"
 	"github.com/weirmq/weir/dlq"
+	"github.com/weirmq/weir/internal/jsondoc"
 	"github.com/weirmq/weir/internal/jsonl"
 	"github.com/weirmq/weir/proxy"
 )
@@ -78,6 +79,7 @@ var (
 		"spooled": "its rule spools while the cluster is away", "invalid": "a rule or a broker refused it",
 		"denied": "a permission is missing", "split": "its batch had invalid records", "dedupe": "it was stored with its message ID",
 		"poison": "a consumer failed on it", "copy": "it is a dead letter's copy for the rule's dead-letter topic", "imported": "it came from a file",
+		"unchecked": "it is checked once the schema registry can be asked",
 	}
 )
 
@@ -141,7 +143,7 @@ func describeRecord(r *dlq.Record, format string) string {
 		out.WriteString("\n")
 		field("Earlier", fmt.Sprintf("version %d, replaced at %s", i+1, moment(v.Replaced)))
 		field("Topic", fmt.Sprintf("%s, partition %d", ui.Printable(v.Topic), v.Partition))
-		was := dlq.Record{Timestamp: v.Timestamp, Key: v.Key, Headers: v.Headers, Value: v.Value, Batch: v.Batch}
+		was := dlq.Record{Timestamp: v.Timestamp, Key: v.Key, Headers: v.Headers, Value: v.Value, Decoded: v.Decoded, Batch: v.Batch}
 		if v.Batch != nil {
 			was.Undecodable = "it is shown as it came"
 		}
@@ -158,9 +160,15 @@ func describeContents(r *dlq.Record, format string) string {
 		return out.String() + "\n" + hex.Dump(r.Batch)
 	}
 	field("Timestamp", time.UnixMilli(r.Timestamp).Local().Format("2006-01-02 15:04:05.000 MST"))
-	field("Key", ui.Printable(describeData(r.Key)))
+	field("Key", ui.Printable(cmp.Or(string(r.DecodedKey), describeData(r.Key))))
+	field("Key schema", describeSchema(r.KeySchema))
 	for _, h := range r.Headers {
 		field("Header", ui.Printable(describeData(h.Key)+": "+describeData(h.Value)))
+	}
+	field("Schema", describeSchema(r.ValueSchema))
+	if r.DecodedValue != nil && format == "auto" {
+		field("Value", ui.FormatBytes(int64(len(r.Value))))
+		return out.String() + "\n" + describeValue(dlq.Data(r.DecodedValue), format)
 	}
 	if len(r.Value) == 0 {
 		field("Value", describeData(r.Value))
@@ -191,28 +199,15 @@ func describeValue(value dlq.Data, format string) string {
 		return hex.Dump(value)
 	}
 	var pretty bytes.Buffer
-	if format == "auto" && nestingAtMost(value, maxPrettyDepth) && json.Indent(&pretty, value, "", "  ") == nil {
+	if format == "auto" && jsondoc.Depth(value) <= maxPrettyDepth && json.Indent(&pretty, value, "", "  ") == nil {
 		value = pretty.Bytes()
 	}
 	return ui.PrintableLines(strings.TrimSuffix(string(value), "\n")) + "\n"
 }
 
-// nestingAtMost reports whether JSON has no more than limit levels.
-func nestingAtMost(text []byte, limit int) bool {
-	for depth, quoted, i := 0, false, 0; i < len(text); i++ {
-		switch c := text[i]; {
-		case quoted && c == '\\':
-			i++
-		case c == '"':
-			quoted = !quoted
-		case !quoted && (c == '}' || c == ']'):
-			depth--
-		case !quoted && (c == '{' || c == '['):
-			depth++
-			if depth > limit {
-				return false
-			}
-		}
+func describeSchema(s *dlq.Schema) string {
+	if s == nil {
+		return ""
 	}
-	return true
+	return cmp.Or(s.Error, strings.TrimSpace(fmt.Sprintf("%s, %s %s", cmp.Or(s.GUID, fmt.Sprint(s.ID)), s.Type, ui.Printable(s.Name))))
 }
