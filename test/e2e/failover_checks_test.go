@@ -61,3 +61,32 @@ func TestFailoverChecksFindABrokenStandby(t *testing.T) {
 	}
 	wantOutput(t, sidecar.Failover("to", "standby", "--yes", "--no-wait", "--force"), 0, "Decision 1", "did not wait for the mirror")
 }
+
+// The sidecar's own principal is eve, and its client is ann.
+func TestFailoverChecksPermissions(t *testing.T) {
+	t.Parallel()
+	primary, standby := startACLScene(t), startACLScene(t)
+	standby.topic = primary.topic
+	harness.CreateNamedTopic(t, standby.cluster, standby.topic, 1, 1)
+	standby.allow("ann", kadm.OpRead)
+	for _, scene := range []*aclScene{primary, standby} {
+		own := kadm.NewACLs().Allow("User:eve").AllowHosts("*").Topics("__weir_failover").ResourcePatternType(kadm.ACLPatternPrefixed).
+			Operations(kadm.OpCreate, kadm.OpRead, kadm.OpWrite)
+		if created, err := scene.admin.CreateACLs(harness.Context(t), own); err != nil || created[0].Err != nil {
+			t.Fatal(created, err)
+		}
+	}
+	login := "sasl: " + strings.Replace(credentialOf("eve"), "}", ", as_client: true}", 1)
+	sidecar := primary.sidecar(harness.SidecarOptions{Upstream: login + "\n" + harness.StandbyConfig(standby.cluster, login)})
+	checkProduce(t, primary.dial(sidecar, "ann"), primary.topic, "a", nil)
+
+	wantOutput(t, sidecar.Failover("to", "standby", "--dry-run"), 1, "fail  standby permissions: ann may not write to "+primary.topic)
+	standby.allow("ann", kadm.OpWrite)
+	wantOutput(t, sidecar.Failover("to", "standby", "--yes"), 1, "nothing was moved", "own principal may not see "+primary.topic)
+	primary.allow("eve", kadm.OpRead)
+	wantOutput(t, sidecar.Failover("to", "standby", "--yes", "--force"), 1, "nothing was moved", "own principal may not see "+primary.topic)
+	standby.allow("eve", kadm.OpDescribe)
+	wantOutput(t, sidecar.Failover("to", "standby", "--yes"), 1, "the sidecar lacks Read on "+primary.topic)
+	standby.allow("eve", kadm.OpRead)
+	wantOutput(t, sidecar.Failover("to", "standby", "--yes", "--no-wait"), 0, "ok    standby permissions", "Decision 1")
+}

@@ -168,18 +168,28 @@ func (c *checker) partitionCounts(ctx context.Context) map[string]int {
 	for name, topic := range c.sourceTopics {
 		counts[name] = len(topic.Partitions)
 	}
+	var unlisted []string
 	for _, topic := range c.Remembered {
 		switch {
 		case topic.Internal || c.skips(topic.Name) || counts[topic.Name] > 0:
 		case c.sourceErr != nil:
 			counts[topic.Name] = len(topic.Partitions)
 		default:
-			if _, err := c.source.Resolve(ctx, topic.Name, [16]byte{}); errors.Is(err, kerr.TopicAuthorizationFailed) {
-				c.hidden = append(c.hidden, topic.Name)
-			}
+			unlisted = append(unlisted, topic.Name)
 		}
 	}
+	c.hidden = hiddenAmong(ctx, c.source, unlisted)
 	return counts
+}
+
+// hiddenAmong tells the topics that a cluster hides from those that it does not have.
+func hiddenAmong(ctx context.Context, cluster *upstream.Cluster, unlisted []string) []string {
+	return nonEmpty(inParallel(unlisted, func(name string) string {
+		if _, err := cluster.Resolve(ctx, name, [16]byte{}); errors.Is(err, kerr.TopicAuthorizationFailed) {
+			return name
+		}
+		return ""
+	}))
 }
 
 // checkMirror is for a day without a switch, which would wait for the mirror instead.

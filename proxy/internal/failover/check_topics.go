@@ -36,6 +36,7 @@ func (c *checker) checkTopics(ctx context.Context) {
 			c.mirrored = append(c.mirrored, partition{name, index})
 		}
 	}
+	c.hidden = append(c.hidden, hiddenAmong(ctx, c.target, missing)...)
 	if len(counts) == 0 && c.sourceErr != nil { // nothing is known of the source
 		c.shared = slices.Sorted(maps.Keys(c.targetTopics))
 	}

@@ -149,6 +149,9 @@ func (m *move) carryOut(ctx context.Context, planned bool) (standby.Decision, er
 	if !planned && m.request.OnlyPlanned {
 		return standby.Decision{}, fmt.Errorf("%w: the %s does not respond, so the switch cannot wait for the mirror: %w", ErrRefused, m.to.Other(), m.checker.sourceErr)
 	}
+	if hold := m.Switch.State().Hold; planned && hold != nil {
+		return standby.Decision{}, fmt.Errorf("%w: %w, by %s", ErrRefused, standby.ErrHeld, hold.By)
+	}
 	if planned {
 		release, err := m.prepare(ctx)
 		defer release()
