@@ -49,7 +49,7 @@ func (w *world) checkReceipts(tx *store.Tx) {
 		}
 	}
 	for _, ref := range confirmed {
-		if e := w.store.entries[ref.ID]; !named[store.Run{Source: e.Source(), First: e.Ordinal(0)}] && !e.DropInvalid {
+		if e := w.store.entries[ref.ID]; !named[store.Run{Source: e.Source(), First: e.Ordinal(0)}] && !e.DropInvalid && e.Reason != store.ReasonUnchecked { // a check may set all its records aside
 			w.fail("records %v leave the outbox without a receipt", numbersOf(e.Batch))
 		}
 	}

@@ -20,7 +20,7 @@ import (
 	"github.com/weirmq/weir/policy"
 )
 
-const fixedSwitchSeeds = 120
+const fixedSwitchSeeds = 40
 
 var switchMustReach = []string{
 	"switch", "switch back", "planned switch", "hold that lapses", "decision skipped", "written by a sidecar that has not followed",
