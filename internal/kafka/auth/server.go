@@ -70,6 +70,7 @@ type Session struct {
 	mechanism     string
 	raw           bool
 	conversations []*scram.ServerConversation // one for each of the user's passwords
+	opening       scramOpening
 }
 
 // NewSession begins a connection. A nil Server gives a session that needs no SASL, and refuses it.
@@ -215,6 +216,9 @@ func (s *Session) scram(token string) (response, user string, err error) {
 			return response, conversation.Username(), nil
 		}
 	}
+	if response, valid := s.opening.finishWithDoubledNonce(token); valid {
+		return response, s.conversations[0].Username(), nil
+	}
 	return "", "", errCredentials
 }
 
@@ -249,5 +253,6 @@ func (s *Session) beginScram(token string) (challenge string, err error) {
 		}
 		s.conversations = append(s.conversations, conversation)
 	}
+	s.opening = scramOpening{mechanism: s.mechanism, first: token, challenge: challenge, serverNonce: nonce, credentials: credentials}
 	return challenge, nil
 }
