@@ -26,7 +26,9 @@ func TestRedirectedServicesKeepTheirSASLSettings(t *testing.T) {
 	}
 	remote.Do(func() {
 		harness.IP(t, "link set lo up", "address add 10.78.0.2/24 dev brokers", "link set brokers up")
-		harness.StartWeir(t, args...)
+	})
+	harness.Start(t, harness.Command{
+		Name: "broker", Path: harness.Need(t, "nsenter"), Args: append([]string{"--net", "--target", fmt.Sprint(remote.Thread), harness.Binary(t)}, args...),
 	})
 	admin := kadm.NewClient(harness.NewClient(t, broker, loginOf("ann", "PLAIN").Options()...))
 	harness.Retry(t, "the topic is made", func() error {
