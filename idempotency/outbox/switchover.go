@@ -72,13 +72,13 @@ func (o *Outbox) leaveCluster(now time.Time) bool {
 			c.unname([]*store.Entry{e})
 		}
 	}
+	o.stale, o.bound = true, false // at once: a switch back during the commit must send nothing under these identities
 	o.commit(&c.tx, func() {
 		c.report()
 		for _, e := range left {
 			delete(o.supposed, *e.Identity)
 			o.arrivals.unpacked = slices.DeleteFunc(o.arrivals.unpacked, func(id store.Identity) bool { return id == *e.Identity })
 		}
-		o.stale, o.bound = true, false
 	})
 	return true
 }

@@ -27,6 +27,26 @@ var switchMustReach = []string{
 	"kill before following", "kill in a hold", "adopter on the other cluster", "doubt found there", "doubt absent there", "supposed doubt",
 }
 
+// A switch back finds the commit that takes an entry's identity away still under way.
+func TestASwitchBackSendsNothingUnderAnIdentityThatIsBeingGivenUp(t *testing.T) {
+	s := newScenario(t)
+	w := s.w
+	w.sidecar = s.simSidecar
+	f := newSimFleet(w, 0)
+	w.broker.outage = refusing
+	s.spool(s.batch(0, sound), false)
+	s.owner.OutboxChanged(false)
+	w.pass(time.Second)
+	w.broker.outage = up
+	for range 2 {
+		f.number++
+		f.take(f.view(w.sidecar))
+		s.owner.Switched()
+	}
+	w.pass(time.Minute)
+	s.checkLog(0)
+}
+
 func TestSimSwitch(t *testing.T) {
 	first, errFirst := strconv.ParseUint(os.Getenv("WEIR_SIM_SEED"), 10, 64)
 	count, errCount := strconv.ParseUint(os.Getenv("WEIR_SIM_SEEDS"), 10, 64)
@@ -255,6 +275,7 @@ func (f *simFleet) run() string {
 	w.pass(2 * time.Minute)
 	f.settleDoubts()
 	f.brokers[0].lenient, f.brokers[1].lenient = true, true
+	w.reloads = w.kills // a letter in doubt leaves a hole as an earlier rule does, with the same stated limit after a kill
 	if w.heal(); w.breach == "" {
 		w.broker.log = w.logs()
 		w.check()
