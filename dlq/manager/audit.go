@@ -80,24 +80,6 @@ func (mgr *Manager) saveAuditEntry(ctx context.Context, entry *dlq.AuditEntry, t
 	return mgr.store.Commit(ctx, &tx)
 }
 
-// auditLook must succeed before the records are shown.
-func (mgr *Manager) auditLook(ctx context.Context, action string, request url.Values, ids []dlq.RecordID) error {
-	if len(ids) == 0 {
-		return nil
-	}
-	entry, trail := mgr.newAuditEntry(ctx, action, request)
-	entry.Outcome = fmt.Sprintf("%d shown", len(ids))
-	if readerOf(ctx) != nil {
-		entry.Outcome += ", under the policy's masks"
-	}
-	var tx store.Tx
-	trail.name(&tx, runsOfIDs(ids))
-	if err := mgr.saveAuditEntry(ctx, &entry, tx); err != nil {
-		return fmt.Errorf("cannot write the audit log, so no record is shown: %w", err)
-	}
-	return nil
-}
-
 // Audited runs an action that is about no records only once the log has it, and adds the outcome afterwards.
 func (mgr *Manager) Audited(ctx context.Context, action string, request url.Values, run func() (outcome string, err error)) error {
 	return mgr.audited(ctx, action, request, func(*auditTrail) (string, error) { return run() })

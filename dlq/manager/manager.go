@@ -57,6 +57,7 @@ type Manager struct {
 	retention time.Duration
 	log       *slog.Logger
 	actor     Actor
+	looks     recentLooks
 	ownID     string
 	forget    func(context.Context, store.Letters) error
 	erased    atomic.Bool // no purge is known to wait for its erasure

@@ -164,3 +164,22 @@ func TestAuditLogNamesAllRecordsOfALargeChange(t *testing.T) {
 		t.Error("the names outlast the log")
 	}
 }
+
+func TestARepeatedLookIsAuditedOnceForEachCaller(t *testing.T) {
+	f := newFixture(t, 0)
+	f.add(deadLetter(orders, "a", "b"))
+	for _, look := range []struct {
+		user  string
+		limit int
+	}{{"first", 1}, {"first", 1}, {"second", 1}, {"first", 2}} {
+		_, err := f.List(WithActor(t.Context(), Actor{User: look.user}), dlq.Filter{}, dlq.RecordID{}, look.limit)
+		f.must(err)
+	}
+	log, err := f.Audit(t.Context(), time.Time{}, 9)
+	f.must(err)
+	var got []string
+	for _, entry := range log {
+		got = append(got, fmt.Sprint(entry.User, len(entry.Records)))
+	}
+	f.expect("looks", strings.Join(got, " "), "first2 second1 first1")
+}

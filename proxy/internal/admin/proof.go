@@ -34,7 +34,7 @@ func (routes dlqRoutes) verify(ctx context.Context, w http.ResponseWriter, _ *ht
 func (routes dlqRoutes) auditedRecords(ctx context.Context, w http.ResponseWriter, r *http.Request, q *query) error {
 	var id dlq.SourceID
 	if err := id.UnmarshalText([]byte(r.PathValue("id"))); err != nil {
-		return fmt.Errorf("%w: %.200s", dlq.ErrBadRequest, err)
+		return fmt.Errorf("%w: %.60q is not an entry's ID", dlq.ErrBadRequest, r.PathValue("id"))
 	}
 	if err := q.end(); err != nil {
 		return err
