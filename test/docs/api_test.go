@@ -38,14 +38,15 @@ func TestEveryRouteIsDocumented(t *testing.T) {
 func TestEveryDocumentedRouteAnswersItsRole(t *testing.T) {
 	t.Parallel()
 	const suffix = "-0123456789abcdef"
-	roles, dir := []string{"none", "reader", "operator"}, t.TempDir()
-	for _, role := range roles[1:] {
+	roles, dir := []string{"none", "reporter", "reader", "operator"}, t.TempDir()
+	for _, role := range roles[2:] {
 		harness.WriteFile(t, filepath.Join(dir, role), role+suffix)
 	}
-	cfg := harness.WriteFile(t, filepath.Join(dir, "proxy.yaml"), "admin: {read_token_file: reader, operator_token_file: operator}")
+	harness.WriteFile(t, filepath.Join(dir, "users"), "ledger:reporter:reporter"+suffix)
+	cfg := harness.WriteFile(t, filepath.Join(dir, "proxy.yaml"), "admin: {read_token_file: reader, operator_token_file: operator, users_file: users}")
 	dev := harness.StartDev(t, "--brokers", "1", "--config", cfg)
 	for _, r := range documentedRoutes(t) {
-		for level, role := range roles {
+		for _, role := range roles {
 			request, err := http.NewRequestWithContext(t.Context(), r.method, "http://"+dev.Admin+r.path, nil)
 			if err != nil {
 				t.Fatal(err)
@@ -58,7 +59,8 @@ func TestEveryDocumentedRouteAnswersItsRole(t *testing.T) {
 			body, _ := io.ReadAll(answer.Body)
 			answer.Body.Close()
 			refused := answer.StatusCode == http.StatusUnauthorized || answer.StatusCode == http.StatusForbidden
-			if refused != (level < slices.Index(roles, r.role)) || answer.StatusCode == http.StatusNotFound || answer.StatusCode == http.StatusMethodNotAllowed {
+			allowed := r.role == "none" || role == r.role || role == "operator"
+			if refused == allowed || answer.StatusCode == http.StatusNotFound || answer.StatusCode == http.StatusMethodNotAllowed {
 				t.Errorf("%s %s is documented for %s, and %s gets %s: %.200s", r.method, r.path, r.role, role, answer.Status, body)
 			}
 		}
