@@ -163,8 +163,16 @@ func (d *doubtSettler) settle(ctx context.Context, batch sentBatch, letters []st
 		return nil
 	}
 	var tx store.Tx
-	for _, m := range letters {
-		tx.Update = append(tx.Update, afterLook(m, seen, time.Now()))
+	ids, now := make([]store.EntryID, len(letters)), time.Now()
+	for i, m := range letters {
+		ids[i], tx.Update = m.ID, append(tx.Update, afterLook(m, seen, now))
+	}
+	if seen.Result == search.Found {
+		entries, err := d.store.Entries(ctx, ids)
+		if err != nil {
+			return err
+		}
+		addReceipts(&tx, receiptsFor(entries, seen.Batch, now), now)
 	}
 	if err := d.store.Commit(ctx, &tx); err != nil && !errors.Is(err, store.ErrConflict) { // another sidecar was quicker
 		return err
@@ -176,9 +184,6 @@ func (d *doubtSettler) settle(ctx context.Context, batch sentBatch, letters []st
 func afterLook(m store.Meta, seen search.SearchResult, now time.Time) store.Meta {
 	switch seen.Result {
 	case search.Found:
-		if m.Records == m.Identity.Records {
-			m.Receipt = &store.Receipt{Cluster: m.Cluster, Partition: m.Partition, Offset: seen.Batch.BaseOffset(), Time: now}
-		}
 		m.State, m.InDoubt, m.Changed, m.Error = store.Replayed, false, now, fmt.Sprintf("it was found on cluster %q", m.Cluster)
 	case search.Absent:
 		m.InDoubt, m.Error = false, fmt.Sprintf("cluster %q does not have it", m.Cluster)
