@@ -85,7 +85,7 @@ func (t *avroType) append(out []byte, v any) ([]byte, error) {
 	return t.appendUnion(out, v)
 }
 
-var decimalPattern = regexp.MustCompile(`^-?[0-9]{1,1000}(\.[0-9]{1,1000})?$`)
+var decimalPattern = regexp.MustCompile(`^-?[0-9]+(\.[0-9]+)?$`)
 
 // readData reads bytes, a fixed or a decimal.
 func (t *avroType) readData(v any) ([]byte, error) {
@@ -97,7 +97,7 @@ func (t *avroType) readData(v any) ([]byte, error) {
 		return hex.DecodeString(digits)
 	}
 	misfit := fmt.Errorf("it must be a decimal of at most %d digits, %d of them after the point", t.precision, t.scale)
-	if !decimalPattern.MatchString(text) {
+	if len(text) > 2*maxDecimalDigits || !decimalPattern.MatchString(text) {
 		return nil, misfit
 	}
 	number, _ := new(big.Rat).SetString(text)

@@ -116,6 +116,8 @@ func (b *simBroker) validate(batch wire.Batch) delivery.Outcome {
 	invalid := refusal(kerr.InvalidRecord)
 	for i, n := range numbersOf(batch) {
 		switch flaw := b.w.records[n].flaw; {
+		case flaw == unlawful && !b.w.records[n].dead:
+			b.w.fail("record %d breaks its rule, and was sent though nobody replayed it", n)
 		case b.lenient:
 		case flaw == oversized || batch.Count() > b.maxRecords:
 			if flaw != oversized && b.has(n) {
