@@ -19,9 +19,9 @@ import (
 )
 
 const (
-	// A source that takes longer counts as lost. One that the sidecar has lost already gets less time.
+	// A source that takes longer counts as lost. One that is taken for lost already gets less time.
 	sourceTimeout     = 10 * time.Second
-	lostSourceTimeout = 500 * time.Millisecond
+	lostSourceTimeout = time.Second
 	checkTimeout      = time.Minute
 	// mirrorGrace is how long a check waits for the mirror before it calls it behind.
 	mirrorGrace = 3 * time.Second
@@ -38,7 +38,7 @@ type Target struct {
 	Policies    *policy.Set
 	SkipTopics  []string
 
-	// Remembered are the source's topics as a running sidecar knows them, and SourceLost says that it cannot reach the source.
+	// Remembered are the source's topics as a running sidecar knows them, and SourceLost says that it has given up on the source.
 	Remembered []*upstream.Topic
 	SourceLost bool
 	// Writers are the principals that act as themselves.

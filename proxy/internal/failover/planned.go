@@ -29,7 +29,8 @@ func (m *move) prepare(ctx context.Context) (release func(), err error) {
 	if _, err := m.waitForMirror(ctx, copies, time.Now().Add(m.request.Timeout)); err != nil {
 		return release, err
 	}
-	hold, releaseHold, err := m.Switch.Hold(ctx, m.by)
+	// Were the hold to end with ctx, sidecars could write again while a decision is on its way that says they have not.
+	hold, releaseHold, err := m.Switch.Hold(context.WithoutCancel(ctx), m.by)
 	if err != nil {
 		return release, fmt.Errorf("%w: %w", ErrRefused, err)
 	}

@@ -72,6 +72,7 @@ func (s *Service) Move(ctx context.Context, request httpapi.FailoverRequest, by 
 	}
 	target := s.Target(m.to)
 	target.SkipTopics = request.SkipTopics
+	target.SourceLost = target.SourceLost || request.NoWait
 	var err error
 	m.checker, err = newChecker(target)
 	if err != nil {

@@ -81,6 +81,8 @@ func Examine(ctx context.Context, cfg *config.Config, options Options) []Finding
 		d.cluster(ctx, credentials, set)
 	}
 	if cfg.Upstream.Standby != nil {
+		ctx, cancel := context.WithTimeout(ctx, d.Timeout)
+		defer cancel()
 		for _, f := range proxy.CheckFailover(ctx, cfg, set) {
 			d.findings = append(d.findings, Finding(f))
 		}

@@ -23,7 +23,7 @@ const tones = {'followed': 'good', 'not followed': 'bad', 'silent': 'warn'};
 
 /** @param {Failover} status */
 export function failover({decision, clusters, absent, pause, switching, sidecars, sidecars_error: unread, held}) {
-  const behind = sidecars.filter(s => s.state === 'not followed'), inDoubt = sidecars.reduce((sum, s) => sum + s.in_doubt, 0);
+  const behind = sidecars.filter(s => s.state === 'not followed'), inDoubt = sidecars.some(s => s.in_doubt > 0);
   const rows = [...behind, ...sidecars.filter(s => s.state !== 'not followed')].slice(0, maxRows)
     .map(s => [clipped(s.name), badge(tones[s.state] ?? '', s.state), s.active, number(s.in_doubt), number(s.held), `${age(s.reported)} ago`]);
   const heldRows = held.slice(0, maxRows)
@@ -32,8 +32,8 @@ export function failover({decision, clusters, absent, pause, switching, sidecars
     box('row', badge(decision.active === 'primary' ? 'good' : 'warn', `the ${decision.active} is active`),
       behind.length > 0 && badge('bad', `${count(behind.length, 'sidecar')} behind`)),
     facts([
-      ['Decision', decision.time && `${decision.number}, ${decision.planned ? 'planned' : 'unplanned'}, ${moment(decision.time)}`], ['By', decision.by],
-      ['In doubt', inDoubt > 0 && count(inDoubt)]]),
+      ['Decision', decision.time && `${decision.number}, ${decision.planned ? 'planned' : 'unplanned'}, ${moment(decision.time)}`], ['By', decision.by]]),
+    inDoubt && notice('warn', 'Records are in doubt, and are looked for when the other cluster returns. Sidecars that share a store count the same ones.'),
     switching && notice('warn', `${switching.by} is moving the fleet to the ${switching.to}: ${switching.step}`),
     pause && notice('warn', `The sidecars have spooled for ${age(pause.began)}, for a planned switch by ${pause.by}.`),
     absent && notice('warn', `The switch did not wait for the mirror: ${absent}.`),
