@@ -77,7 +77,7 @@ func TestFailoverChecksPermissions(t *testing.T) {
 		}
 	}
 	login := "sasl: " + strings.Replace(credentialOf("eve"), "}", ", as_client: true}", 1)
-	sidecar := primary.sidecar(harness.SidecarOptions{Upstream: login + "\n" + harness.StandbyConfig(standby.cluster, login)})
+	sidecar := harness.StartSidecar(t, primary.cluster, harness.SidecarOptions{Upstream: login + "\n" + harness.StandbyConfig(standby.cluster, login)})
 	checkProduce(t, primary.dial(sidecar, "ann"), primary.topic, "a", nil)
 
 	wantOutput(t, sidecar.Failover("to", "standby", "--dry-run"), 1, "fail  standby permissions: ann may not write to "+primary.topic)
