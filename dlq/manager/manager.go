@@ -86,7 +86,7 @@ func (mgr *Manager) Info(ctx context.Context) (dlq.StoreInfo, error) {
 		return dlq.StoreInfo{}, err
 	}
 	backlogs, err := mgr.store.Outboxes(ctx)
-	backlogs = slices.DeleteFunc(backlogs, func(b store.Backlog) bool { return b.Behind && b.Records == 0 }) // another sidecar's to drain
+	backlogs = slices.DeleteFunc(backlogs, func(b store.Backlog) bool { return b.Behind && b.Records+b.ParkedRecords == 0 }) // another sidecar's to drain
 	info := dlq.StoreInfo{ID: id, UsedBytes: usage.Used, LimitBytes: usage.Limit, Outboxes: make([]dlq.OutboxInfo, len(backlogs))}
 	obstacle := func(store.OutboxKey) string { return "" }
 	if mgr.delivery != nil {
@@ -94,7 +94,8 @@ func (mgr *Manager) Info(ctx context.Context) (dlq.StoreInfo, error) {
 	}
 	for i, b := range backlogs {
 		info.Outboxes[i] = dlq.OutboxInfo{
-			Topic: b.Partition.Topic, Partition: b.Partition.Index, Principal: b.Principal, Records: b.Records, Bytes: b.Bytes, Obstacle: obstacle(b.Key()),
+			Topic: b.Partition.Topic, Partition: b.Partition.Index, Principal: b.Principal,
+			Records: b.Records + b.ParkedRecords, Bytes: b.Bytes + b.ParkedBytes, Obstacle: obstacle(b.Key()),
 		}
 		if b.Behind && info.Outboxes[i].Obstacle == "" {
 			info.Outboxes[i].Obstacle = "an older spool of another sidecar goes first"

@@ -201,6 +201,8 @@ type Backlog struct {
 	// Behind says that a spool which this sidecar cannot read must be delivered first. That spool counts as one
 	// live entry without records, so it holds back writes as any does. ReadOutbox shows no entry that is behind it.
 	Behind bool
+	// ParkedRecords and ParkedBytes are no sidecar's, and wait for one that has the principal. Only Outboxes fills them in.
+	ParkedRecords, ParkedBytes int64
 }
 
 // Key names the outbox.

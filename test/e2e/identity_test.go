@@ -528,6 +528,10 @@ func TestIdentityASpoolFollowsItsPrincipalInOrder(t *testing.T) {
 				first.Restart()
 			}
 			holder.WaitLog("an outbox waits for a credential")
+			if fate == "adopted" {
+				harness.Eventually(t, "the spool is parked", func() bool { return holder.Metrics().Sum("weir_redis_behind") == 1 })
+				dlqRun(t, 1, dlqArgs(holder.Admin, "drain --timeout 200ms"), `waiting for principal "ann"`)
+			}
 
 			third := s.sidecar(options)
 			if response := s.dial(third, "ann").Produce(s.topic, 0, harness.PlainBatch("second")); response.ErrorCode != 0 {

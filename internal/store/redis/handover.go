@@ -80,3 +80,20 @@ func (h *handover) plan(now time.Time, lease time.Duration) (park, claim []byte)
 	}
 	return park, claim
 }
+
+// addParked shows the parked outboxes in a sidecar's backlogs, since nobody else would tell an operator of them.
+func addParked(backlogs, parked []store.Backlog) []store.Backlog {
+	index := map[store.OutboxKey]int{}
+	for i, b := range backlogs {
+		index[b.Key()] = i
+	}
+	for _, p := range parked {
+		i, listed := index[p.Key()]
+		if !listed {
+			i = len(backlogs)
+			backlogs = append(backlogs, emptyBacklog(p.Key()))
+		}
+		backlogs[i].ParkedRecords, backlogs[i].ParkedBytes = p.Records, p.Bytes
+	}
+	return backlogs
+}

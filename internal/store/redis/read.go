@@ -76,8 +76,14 @@ func (s *Store) Outboxes(ctx context.Context) ([]store.Backlog, error) {
 			return nil, err
 		}
 	}
-	backlogs, err := decodeBacklogs(reply[1+len(waiting):])
-	return putBehind(backlogs, waiting), err
+	boxes := reply[1+len(waiting):]
+	parkedEnd := 1 + number(boxes[0])
+	parked, err := decodeBacklogs(boxes[1:parkedEnd])
+	if err != nil {
+		return nil, err
+	}
+	backlogs, err := decodeBacklogs(boxes[parkedEnd:])
+	return addParked(putBehind(backlogs, waiting), parked), err
 }
 
 // Lanes implements store.Custody.

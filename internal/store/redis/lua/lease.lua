@@ -5,9 +5,6 @@ local action, owner, token, lifetime = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[
 local adopt_expired, lane_retention, session_retention = ARGV[5] == '1', tonumber(ARGV[6]), tonumber(ARGV[7])
 local to_park, to_claim = ARGV[9], ARGV[10] -- partition hashes
 
--- PARKED owns the outboxes that wait for a sidecar which has their principal. It has no lease, so nobody adopts them unasked.
-local PARKED = '================'
-
 begin_writing(ARGV[8])
 
 -- A lease that has run out is still good until somebody adopts it, which removes its token.

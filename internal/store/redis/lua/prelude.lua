@@ -69,5 +69,8 @@ local function last_box(owner, partition_hash)
   return member and string.sub(member, -8)
 end
 
+-- PARKED owns the outboxes that wait for a sidecar which has their principal. It has no lease, so nobody adopts them unasked.
+local PARKED = '================'
+
 local NO_BOX = u64(0)
 local HEAD = '>BI4c8I8' -- of an entry: version, revision, box, index in the box

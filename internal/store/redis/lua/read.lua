@@ -50,11 +50,14 @@ function reads.outbox(prefix, after, max_entries, max_bytes, kept_ids)
   end
 end
 
--- It starts with the number of waits, and the partition of each.
+-- It starts with the number of waits and the partition of each, and the number of parked boxes and those.
 function reads.outboxes(owner)
   local waits = read_waits(owner)
   put(u64(#waits))
   for _, w in ipairs(waits) do put(w.partition) end
+  local parked = owned_boxes(PARKED)
+  put(u64(#parked))
+  for _, id in ipairs(parked) do put(call('HGET', BOXES, id)) end
   for _, id in ipairs(owned_boxes(owner)) do put(call('HGET', BOXES, id)) end
 end
 
