@@ -130,7 +130,8 @@ func (m *Mirror) Start() {
 	}
 	source := NewClient(m.t, m.from, kgo.ConsumePartitions(unread), kgo.KeepControlRecords(),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxWait(mirrorSyncEvery))
-	target := NewClient(m.t, m.to, kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	uncompressed := kgo.ProducerBatchCompression(kgo.NoCompression()) // which every client can read
+	target := NewClient(m.t, m.to, kgo.RecordPartitioner(kgo.ManualPartitioner()), uncompressed)
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() {

@@ -41,38 +41,41 @@ func (l *Ledger) judge(now time.Time, g *group, c Commit) Outcome {
 	readers := l.readersBehind(c)
 	trusted := l.trusts(now, c.Client)
 	for _, r := range readers {
-		if r.startsAt(c.Offset) {
+		h := r.holdAt(c.Offset)
+		switch {
+		case h != nil && h.group == c.Group:
+			return Waits
+		case r.startsAt(c.Offset):
 			return Lands
-		}
-	}
-	for _, r := range readers {
-		// A hold that is not confirmed may be that of another consumer with this client ID, on its way to rejoining.
-		if h := r.holdAt(c.Offset); h != nil && (h.confirmed() || h.group != "") && !r.hasReached(c.Offset, true) {
+		case c.Offset == r.guessed && c.Group == r.resetGroup && !trusted && !slices.Contains(g.inspectedBy, c.Client):
+			return Waits
+		case h != nil && h.confirmed() && !r.isFetching(c.Offset): // otherwise it may be another consumer's with this client ID
 			return Waits
 		}
 	}
-	if end, ok := l.end(c.Partition); trusted || c.Offset <= 0 || ok && c.Offset <= end && !slices.ContainsFunc(readers, (*reader).isResetHeld) {
+	if end, ok := l.end(c.Partition); trusted || c.Offset <= 0 || ok && c.Offset <= end {
 		return Lands
 	}
 	for _, r := range readers {
-		if r.hasReached(c.Offset, false) || slices.Contains(r.latest, c.Offset) && r.holdAt(c.Offset) == nil {
+		if r.hasReached(c) || slices.Contains(r.latest, c.Offset) && r.holdAt(c.Offset) == nil {
 			return Lands
 		}
 	}
 	if c.MemberID == "" && slices.Contains(g.inspectedBy, c.Client) {
 		return Lands
 	}
-	if slices.ContainsFunc(readers, (*reader).isResetHeld) {
-		return Waits
-	}
 	return Outdated
 }
 
-func (r *reader) isResetHeld() bool { return r.reset == ResetHeld }
+// hasReached reports whether a range has a commit's offset. One from an earlier run, which has no end, does not count
+// for a member that has started afresh.
+func (r *reader) hasReached(c Commit) bool {
+	afresh := c.MemberID != "" && r.hasStartOf(c.Group)
+	return slices.ContainsFunc(r.ranges, func(each *readRange) bool { return each.has(c.Offset) && (!afresh || !each.restored) })
+}
 
-// hasReached reports whether a range has an offset. With exactly, a connection must be fetching from just there.
-func (r *reader) hasReached(offset int64, exactly bool) bool {
-	return slices.ContainsFunc(r.ranges, func(each *readRange) bool { return each.has(offset) && (!exactly || each.asked == offset) })
+func (r *reader) isFetching(offset int64) bool {
+	return slices.ContainsFunc(r.ranges, func(each *readRange) bool { return each.asked == offset })
 }
 
 // readersBehind returns those whose position a commit may be. A producer may commit for a consumer that it does not name.

@@ -86,10 +86,8 @@ func (s *Session) Fetch(now time.Time, client Client, asks []Ask) (read bool) {
 		if len(s.ranges) < maxEntries {
 			s.ranges[key] = admitted
 		}
-		if was, ok := s.heldAt[key]; ok {
-			delete(s.heldAt, key)
-			r.holds = slices.DeleteFunc(r.holds, func(h *hold) bool { return h.offset == was })
-		}
+		delete(s.heldAt, key)
+		r.holds = slices.DeleteFunc(r.holds, func(h *hold) bool { return h.session == s || h.offset == ask.Offset && h.abandoned(now) })
 	}
 	return !s.readUntil.IsZero()
 }
@@ -97,7 +95,8 @@ func (s *Session) Fetch(now time.Time, client Client, asks []Ask) (read bool) {
 // admit returns the connection's range after a fetch from offset, or nil if nothing explains that position.
 func (s *Session) admit(now time.Time, key readerKey, r *reader, offset int64) *readRange {
 	l, own := s.ledger, s.ranges[key]
-	if own != nil && own.has(offset) {
+	// A range from an earlier run has no end, so a start is better.
+	if own != nil && own.has(offset) && (!own.restored || !r.startsAt(offset)) {
 		return own
 	}
 	h := r.holdAt(offset)
@@ -109,22 +108,20 @@ func (s *Session) admit(now time.Time, key readerKey, r *reader, offset int64) *
 		own.from, own.to = min(own.from, offset), noEnd
 		return own
 	}
-	if !confirmed {
-		if continued := s.continued(now, r, offset); continued != nil {
-			return continued
-		}
-	}
 	end, carries := l.end(key.Partition)
 	was, wasHeld := s.heldAt[key]
 	atLatest := slices.Contains(r.latest, offset) && (!wasHeld || was != offset)
-	if !r.startsAt(offset) && !atLatest && (!carries || offset > end || r.resetNow(now) == ResetHeld) {
-		return nil
+	if !r.startsAt(offset) && !atLatest && (!carries || offset > end || offset == r.guessed) {
+		if confirmed || offset == r.guessed {
+			return nil
+		}
+		return s.continued(now, r, offset)
 	}
 	if r.reset == ResetToEarliest && r.startsAt(offset) {
 		r.reset = ResetAsAsked
 	}
 	// A consumer that has come back with a start has done what its hold asked for.
-	r.holds = slices.DeleteFunc(r.holds, func(h *hold) bool { return !h.current(now) })
+	r.holds = slices.DeleteFunc(r.holds, func(h *hold) bool { return h.abandoned(now) })
 	s.readUntil = now.Add(readFor)
 	return &readRange{from: offset, to: offset, session: s}
 }
@@ -136,7 +133,7 @@ func (s *Session) continued(now time.Time, r *reader, offset int64) *readRange {
 		if !left || !each.has(offset) {
 			continue
 		}
-		next := &readRange{from: each.from, to: each.to, session: s}
+		next := &readRange{from: each.from, to: each.to, session: s, restored: each.restored}
 		if !each.open() && len(r.ranges) > maxEach/2 {
 			r.ranges = slices.Delete(r.ranges, i, i+1)
 		}
@@ -150,13 +147,13 @@ func (s *Session) hold(now time.Time, key readerKey, r *reader, offset int64) {
 	if h == nil || h.lapsed(now) {
 		r.holds = slices.DeleteFunc(r.holds, func(each *hold) bool { return each.lapsed(now) })
 		h = &hold{offset: offset, since: now, asked: now}
-		if r.resetNow(now) == ResetHeld {
+		if r.resetNow(now) == ResetHeld || offset == r.guessed {
 			h.group = r.resetGroup
 		}
 		r.holds = appendBounded(r.holds, h)
 	}
 	was := h.confirmed()
-	h.asked = now
+	h.asked, h.session = now, s
 	s.ledger.unsaved = s.ledger.unsaved || h.confirmed() != was
 	if len(s.heldAt) < maxEntries {
 		s.heldAt[key] = offset

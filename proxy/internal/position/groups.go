@@ -4,7 +4,7 @@ import "time"
 
 // group is what a Ledger knows of a group.
 type group struct {
-	// readElsewhere is set if it had members here under an earlier decision, or one came that had not joined here.
+	// readElsewhere is set if it had members here under an earlier decision, or one came that had not joined in this run.
 	readElsewhere bool
 	isNew         bool // the other cluster is known to have had nothing of it
 	committed     bool // through this sidecar, under this decision

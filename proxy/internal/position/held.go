@@ -56,11 +56,17 @@ type hold struct {
 	offset       int64
 	group        string // set if the position is the latest offset, for want of a committed one
 	since, asked time.Time
+	rejoined     []string // the groups that have been made to rejoin over it
+	session      *Session // that asked last; nil for a join, and in an earlier run
 }
 
 func (h *hold) confirmed() bool { return h.asked.Sub(h.since) >= confirmAfter }
 
 func (h *hold) current(now time.Time) bool { return now.Sub(h.asked) < askAgainWithin }
+
+func (h *hold) abandoned(now time.Time) bool {
+	return !h.current(now) || h.session == nil || h.session.closed
+}
 
 func (h *hold) lapsed(now time.Time) bool {
 	return !h.confirmed() && !h.current(now) || now.Sub(h.asked) > forgetHoldAfter
@@ -127,7 +133,8 @@ func (l *Ledger) Release(release Release) {
 	for _, clients := range l.readers {
 		for client, r := range clients {
 			if release.covers(client, r.resetGroup) {
-				r.reset = ResetAsAsked
+				r.addStart(start{offset: r.guessed})
+				r.reset, r.guessed = ResetAsAsked, 0
 			}
 			for _, h := range r.holds {
 				if release.covers(client, h.group) {

@@ -20,6 +20,17 @@ type Keeper struct {
 	mu      sync.Mutex // orders the changes of current
 }
 
+// CheckFormat refuses a file that a newer release has written. It changes nothing.
+func CheckFormat(path string) error {
+	data, _ := os.ReadFile(path) // Open reports any other fault
+	var s struct{ Format int }
+	_ = json.Unmarshal(data, &s)
+	if s.Format > savedFormat {
+		return fmt.Errorf("%s: written in a format newer than this release knows; run the newer release", path)
+	}
+	return nil
+}
+
 // Open reads the file at path, if there is one. The Keeper works even with an error, but remembers nothing.
 func Open(now time.Time, path string, decision Decision) (*Keeper, error) {
 	k := &Keeper{path: path}
@@ -32,8 +43,8 @@ func Open(now time.Time, path string, decision Decision) (*Keeper, error) {
 	if err == nil {
 		err = json.Unmarshal(data, &s)
 	}
-	if err == nil && s.Version != savedVersion {
-		err = fmt.Errorf("it has version %d, and this release reads %d", s.Version, savedVersion)
+	if err == nil && s.Format != savedFormat {
+		err = fmt.Errorf("it is not in format %d", savedFormat)
 	}
 	if err != nil {
 		return k, fmt.Errorf("%s: %w", path, err)

@@ -47,16 +47,6 @@ func (g *group) addFormer(m Member, number int64) {
 	g.former = append(g.former[max(len(g.former)-maxFormer+1, 0):], formerMember{m, number})
 }
 
-// keptPosition is how far a client has been brought that keeps a position across rebalances.
-// Java does so if it loses its membership in the middle of one, and kafka-python 2 always.
-type keptPosition int
-
-const (
-	notKept  keptPosition = iota
-	fenced                // once more, which is enough for Java
-	takenOff              // for one generation, after which every client asks for the group's offset
-)
-
 // Standing is what a member is told.
 type Standing int
 
@@ -124,8 +114,8 @@ func (l *Ledger) knows(now time.Time, m Member) bool {
 		// It may have joined either cluster, through an earlier run of the sidecar.
 		g.addFormer(m, l.decision.Number)
 		g.addFormer(m, l.decision.Number+1)
-		g.readElsewhere, l.unsaved = true, true
 	}
+	g.readElsewhere, l.unsaved = true, true
 	return false
 }
 
@@ -144,12 +134,8 @@ func (l *Ledger) Heartbeat(now time.Time, m Member) Standing {
 		return Rebalance
 	}
 	for _, at := range known.assigned {
-		r := l.readers[at][known.Client]
-		if r == nil || r.kept != notKept || r.hasStartOf(m.Group) {
-			continue
-		}
-		if slices.ContainsFunc(r.holds, func(h *hold) bool { return h.asked.After(known.assignedAt) }) {
-			r.kept, standing = fenced, Fenced
+		if r := l.readers[at][known.Client]; r != nil && r.mustRejoin(known) {
+			standing = Fenced
 		}
 	}
 	if standing == Fenced {
@@ -157,6 +143,20 @@ func (l *Ledger) Heartbeat(now time.Time, m Member) Standing {
 		l.group(now, m.Group).addFormer(known.Member, l.decision.Number)
 	}
 	return standing
+}
+
+// mustRejoin reports whether a member is held on a partition of its own, where a new start may help. Each hold is worth
+// one such try, since the member may seek to that position by itself.
+func (r *reader) mustRejoin(m *member) bool {
+	for _, h := range r.holds {
+		started := r.hasStartOf(m.Group)
+		if h.group != "" || !h.asked.After(m.assignedAt) || slices.Contains(h.rejoined, m.Group) || started && !h.confirmed() {
+			continue
+		}
+		h.rejoined, r.kept = appendBounded(h.rejoined, m.Group), !started
+		return true
+	}
+	return false
 }
 
 // Assigned notes a classic member's partitions, and reports whether it is to be told that it has none.
@@ -168,8 +168,8 @@ func (l *Ledger) Assigned(now time.Time, m Member, partitions []Partition, mayEm
 		return false
 	}
 	for _, at := range partitions {
-		if r := l.readers[at][known.Client]; r != nil && r.kept == fenced && mayEmpty {
-			r.kept, empty = takenOff, true
+		if r := l.readers[at][known.Client]; r != nil && r.kept && mayEmpty {
+			r.kept, empty = false, true
 		}
 	}
 	known.assigned, known.assignedAt, known.emptied = partitions, now, empty

@@ -25,11 +25,14 @@ type reader struct {
 	reset      Reset
 	resetGroup string
 	resetAt    time.Time
+	guessed    int64 // the latest offset, as it was told under ResetHeld; 0 if it was not
 
 	// leftAt is the lowest offset that it was fetching from the other cluster at the switch, or noOffset.
 	leftAt int64
-	kept   keptPosition
-	seen   time.Time
+	// kept says that a member has rejoined without asking for its offset. Java does so if it loses its membership in the
+	// middle of a rebalance, and kafka-python 2 always. It is taken off the partition for one generation.
+	kept bool
+	seen time.Time
 }
 
 // start is an offset that the active cluster gave a client. group is set if it was that group's committed offset.
@@ -42,7 +45,8 @@ type start struct {
 type readRange struct {
 	from, to int64
 	asked    int64    // in its last fetch
-	session  *Session // nil if that was in an earlier run
+	session  *Session // nil if that was in an earlier run, or under an earlier decision
+	restored bool     // it began in an earlier run
 }
 
 func (r *readRange) has(offset int64) bool { return r.from <= offset && offset <= r.to }
@@ -54,10 +58,10 @@ func (r *reader) inherit(old *reader, moved bool) {
 	if !moved {
 		r.leftAt = old.leftAt
 		for _, each := range old.ranges {
-			r.ranges = append(r.ranges, &readRange{from: each.from, to: each.to, asked: each.asked})
+			r.ranges = append(r.ranges, &readRange{from: each.from, to: each.to, asked: each.asked, restored: true})
 		}
 		for _, h := range old.holds {
-			r.holds = append(r.holds, new(*h))
+			r.holds = append(r.holds, h.save().restore())
 		}
 		return
 	}

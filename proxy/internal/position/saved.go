@@ -2,13 +2,13 @@ package position
 
 import "time"
 
-// savedVersion is the version of the file's format.
-const savedVersion = 1
+// savedFormat is the version of the file.
+const savedFormat = 1
 
 // saved is what a Ledger keeps across a restart. Members are saved as former ones, since the file may lag behind
 // what they were told: they rejoin.
 type saved struct {
-	Version  int           `json:"version"`
+	Format   int           `json:"format"`
 	Number   int64         `json:"decision"`
 	Switched time.Time     `json:"switched,omitzero"`
 	Readers  []savedReader `json:"readers,omitempty"`
@@ -18,16 +18,9 @@ type saved struct {
 type savedReader struct {
 	Client
 	Partition
-	Starts []int64      `json:"starts,omitempty"`
-	Ranges []savedRange `json:"ranges,omitempty"`
-	Holds  []savedHold  `json:"holds,omitempty"`
-	LeftAt int64        `json:"left_at"`
-}
-
-// savedRange has no end, since the consumer reads on after the file is written.
-type savedRange struct {
-	From  int64 `json:"from"`
-	Asked int64 `json:"asked"`
+	Starts []int64     `json:"starts,omitempty"`
+	Ranges []int64     `json:"ranges,omitempty"` // where each begins; the consumer reads on after the file is written
+	Holds  []savedHold `json:"holds,omitempty"`
 }
 
 type savedHold struct {
@@ -54,7 +47,7 @@ func (l *Ledger) save() *saved {
 		return nil
 	}
 	l.unsaved = false
-	s := &saved{Version: savedVersion, Number: l.decision.Number, Switched: l.switched}
+	s := &saved{Format: savedFormat, Number: l.decision.Number, Switched: l.switched}
 	for at, clients := range l.readers {
 		for client, r := range clients {
 			s.Readers = append(s.Readers, r.save(client, at))
@@ -75,12 +68,12 @@ func (l *Ledger) save() *saved {
 }
 
 func (r *reader) save(client Client, at Partition) savedReader {
-	s := savedReader{Client: client, Partition: at, LeftAt: r.leftAt}
+	s := savedReader{Client: client, Partition: at}
 	for _, each := range r.starts {
 		s.Starts = append(s.Starts, each.offset)
 	}
 	for _, each := range r.ranges {
-		s.Ranges = append(s.Ranges, savedRange{each.from, each.asked})
+		s.Ranges = append(s.Ranges, each.from)
 	}
 	for _, h := range r.holds {
 		s.Holds = append(s.Holds, h.save())
@@ -90,7 +83,9 @@ func (r *reader) save(client Client, at Partition) savedReader {
 
 func (h *hold) save() savedHold { return savedHold{h.offset, h.group, h.since, h.asked} }
 
-func (s savedHold) restore() *hold { return &hold{s.Offset, s.Group, s.Since, s.Asked} }
+func (s savedHold) restore() *hold {
+	return &hold{offset: s.Offset, group: s.Group, since: s.Since, asked: s.Asked}
+}
 
 // restore returns the Ledger for the decision that is in force at a start.
 func (s *saved) restore(now time.Time, decision Decision) *Ledger {
@@ -98,12 +93,11 @@ func (s *saved) restore(now time.Time, decision Decision) *Ledger {
 	l.decision.Number, l.switched = s.Number, s.Switched
 	for _, each := range s.Readers {
 		r := l.reader(now, each.Client, each.Partition)
-		r.leftAt = each.LeftAt
 		for _, offset := range each.Starts {
 			r.addStart(start{offset: offset})
 		}
-		for _, read := range each.Ranges {
-			r.addRange(&readRange{from: read.From, to: noEnd, asked: read.Asked})
+		for _, from := range each.Ranges {
+			r.addRange(&readRange{from: from, to: noEnd, asked: from, restored: true})
 		}
 		for _, h := range each.Holds {
 			r.holds = append(r.holds, h.restore())
@@ -117,8 +111,11 @@ func (s *saved) restore(now time.Time, decision Decision) *Ledger {
 			g.hold.asked = now.Add(-askAgainWithin) // it is listed once it asks again, with its reason
 		}
 	}
-	if s.Number != decision.Number {
-		return l.Next(now, decision)
+	if s.Number == decision.Number {
+		return l
 	}
-	return l
+	next := l.Next(now, decision)
+	clear(next.readers) // the sidecar may have served this decision, or one in between, and died before it saved that
+	next.readerCount = 0
+	return next
 }

@@ -33,8 +33,9 @@ func (l *Ledger) Committed(now time.Time, client Client, group string, at Partit
 	r := l.reader(now, client, at)
 	r.addStart(start{offset, group})
 	if r.resetGroup == group {
-		r.reset, r.resetGroup = ResetAsAsked, ""
+		r.reset, r.resetGroup, r.guessed = ResetAsAsked, "", 0
 	}
+	r.holds = slices.DeleteFunc(r.holds, func(h *hold) bool { return h.group == group })
 	l.unsaved = true
 	return offset
 }
@@ -76,7 +77,9 @@ func (l *Ledger) Listed(now time.Time, client Client, at Partition, offset int64
 	switch {
 	case !latest:
 		r.addStart(start{offset: offset})
-	case r.resetNow(now) != ResetHeld:
+	case r.resetNow(now) == ResetHeld:
+		r.guessed = offset
+	default:
 		r.latest = appendBounded(r.latest, offset)
 	}
 }

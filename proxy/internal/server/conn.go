@@ -66,6 +66,7 @@ type conn struct {
 	producer       produce.Conn
 	responses      responseQueue
 	fetches        *position.Session // nil without a standby, and before the first fetch
+	rejoin         rejoin
 	brokerLink
 
 	// A shutdown waits for the connections that have produced, until they have finished.

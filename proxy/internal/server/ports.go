@@ -17,6 +17,7 @@ import (
 
 	"github.com/weirmq/weir/config"
 	"github.com/weirmq/weir/internal/fsutil"
+	"github.com/weirmq/weir/proxy/internal/position"
 )
 
 const (
@@ -46,7 +47,7 @@ func CheckFormat(dataDir string) error {
 	if saved.Format > portsFormat {
 		return newerPorts(path)
 	}
-	return nil
+	return position.CheckFormat(filepath.Join(dataDir, positionsFile))
 }
 
 // ports keeps a listener open for every broker that was ever seen.

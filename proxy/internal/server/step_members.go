@@ -72,11 +72,45 @@ func (g groupRequest) member(group, id string, protocol position.Protocol) posit
 	return position.Member{Client: g.consumer(), Group: group, MemberID: id, Protocol: protocol}
 }
 
+// rejoin keeps a fenced member from coming back as several. kafkajs joins once for each broker that has failed a fetch,
+// all at once on one connection. Each would get an ID and a share of the partitions, and all but one would stay silent.
+type rejoin struct {
+	group, oldID string
+	shared       bool // the connection has more than one member of the group
+	newID        string
+	until        time.Time // when newID is given no more
+}
+
+func (j *rejoin) fenced(group, memberID string) {
+	if j.group != group || j.oldID != memberID {
+		*j = rejoin{group: group, oldID: memberID, shared: j.group == group && j.newID == ""}
+	}
+}
+
+func (j *rejoin) given(group, memberID string) {
+	const comesBackWithin = 5 * time.Second
+	if j.group == group && j.newID == "" {
+		j.newID, j.until = memberID, time.Now().Add(comesBackWithin)
+	}
+}
+
+// idFor returns the ID for a join that has none, if the fenced member has just been given one.
+func (j *rejoin) idFor(group string) string {
+	if j.group != group || j.shared || time.Now().After(j.until) {
+		return ""
+	}
+	return j.newID
+}
+
 func (g groupRequest) join(req *kmsg.JoinGroupRequest) (kmsg.Response, error) {
 	if req.MemberID != "" && !g.ledger.Knows(time.Now(), g.member(req.Group, req.MemberID, position.Classic)) {
+		g.conn.rejoin.fenced(req.Group, req.MemberID)
 		return refusal(req, kerr.UnknownMemberID), nil
 	}
 	if req.MemberID == "" {
+		if id := g.conn.rejoin.idFor(req.Group); id != "" {
+			return &kmsg.JoinGroupResponse{ErrorCode: kerr.MemberIDRequired.Code, Generation: -1, Protocol: new(""), MemberID: id}, nil
+		}
 		if resp, err := g.prepareJoin(req, req.Group, req.ProtocolType == "consumer"); resp != nil {
 			return resp, err
 		}
@@ -84,6 +118,9 @@ func (g groupRequest) join(req *kmsg.JoinGroupRequest) (kmsg.Response, error) {
 	resp, err := g.exchange()
 	if joined, ok := resp.(*kmsg.JoinGroupResponse); ok && (joined.ErrorCode == 0 || joined.ErrorCode == kerr.MemberIDRequired.Code) {
 		g.ledger.Joined(time.Now(), g.member(req.Group, joined.MemberID, position.Classic))
+		if joined.ErrorCode != 0 {
+			g.conn.rejoin.given(req.Group, joined.MemberID)
+		}
 	}
 	return resp, err
 }
