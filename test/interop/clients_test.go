@@ -26,6 +26,9 @@ type library interface {
 	producer(t *testing.T, to harness.Endpoint, topic string) sender
 	// consume reads count records in a group, commits, and returns them as [recordLine] does.
 	consume(t *testing.T, from harness.Endpoint, topic, group string, count int, protocol string) []string
+	// follow reads in a group until the test ends, with automatic commits, and resets to the latest offset.
+	// instance is a static member's ID, or empty. The function returns the keys that it has read so far.
+	follow(t *testing.T, from harness.Endpoint, topic, group, protocol, instance string) func() []string
 }
 
 var (

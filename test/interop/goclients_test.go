@@ -4,6 +4,7 @@ package interop
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -88,6 +89,41 @@ func (franzClient) consume(t *testing.T, from harness.Endpoint, topic, group str
 	return lines
 }
 
+// keyLog collects the keys that a consumer reads on its own goroutines.
+type keyLog struct {
+	mu   sync.Mutex
+	keys []string
+}
+
+func (l *keyLog) add(key []byte) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.keys = append(l.keys, string(key))
+}
+
+func (l *keyLog) read() []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.keys)
+}
+
+func (franzClient) follow(t *testing.T, from harness.Endpoint, topic, group, protocol, instance string) func() []string {
+	options := []kgo.Opt{kgo.ConsumerGroup(group), kgo.ConsumeTopics(topic), kgo.ConsumeResetOffset(kgo.NewOffset().AtEnd()), kgo.GreedyAutoCommit()}
+	if protocol == newGroupProtocol {
+		options = append(options, kgo.ServerSideBalancer())
+	}
+	if instance != "" {
+		options = append(options, kgo.InstanceID(instance))
+	}
+	client, log := harness.NewClient(t, from, options...), &keyLog{}
+	go func() {
+		for t.Context().Err() == nil {
+			client.PollFetches(t.Context()).EachRecord(func(record *kgo.Record) { log.add(record.Key) })
+		}
+	}()
+	return log.read
+}
+
 type saramaClient struct{ goProducer }
 
 func (saramaClient) consume(t *testing.T, from harness.Endpoint, topic, group string, count int, _ string) []string {
@@ -108,6 +144,34 @@ func (saramaClient) consume(t *testing.T, from harness.Endpoint, topic, group st
 		}
 	}
 	return handler.lines
+}
+
+func (saramaClient) follow(t *testing.T, from harness.Endpoint, topic, group, _, _ string) func() []string {
+	consumer, err := sarama.NewConsumerGroup(from.Bootstrap(), group, sarama.NewConfig())
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { consumer.Close() })
+	follower := &saramaFollower{}
+	go func() {
+		for t.Context().Err() == nil {
+			_ = consumer.Consume(t.Context(), []string{topic}, follower) // it returns at each rebalance, and in an outage
+		}
+	}()
+	return follower.read
+}
+
+type saramaFollower struct {
+	saramaHandler
+	keyLog
+}
+
+func (f *saramaFollower) ConsumeClaim(session sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) error {
+	for message := range claim.Messages() {
+		f.add(message.Key)
+		session.MarkMessage(message, "")
+	}
+	return nil
 }
 
 type saramaHandler struct {

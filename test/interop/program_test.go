@@ -12,7 +12,7 @@ import (
 )
 
 // program drives a client library in another language, through a small program
-// with two commands. A record is written KEY:VALUE, with NULL for a null.
+// with these commands. A record is written KEY:VALUE, with NULL for a null.
 //
 //	produce BOOTSTRAP TOPIC
 //
@@ -22,6 +22,15 @@ import (
 //	consume BOOTSTRAP TOPIC GROUP COUNT PROTOCOL
 //
 // prints "RECORD NAME=VALUE,..." for that many records, commits, and leaves.
+//
+//	follow BOOTSTRAP TOPIC GROUP PROTOCOL INSTANCE
+//
+// prints each record's key, for good.
+//
+//	transact BOOTSTRAP TOPIC
+//
+// is for Java and librdkafka. It reads lines, and prints "done" after each: "begin", "commit", or a value to send.
+// Where the client says that it must, it aborts instead, and prints "aborted" first.
 type program func(t *testing.T, args ...string) harness.Command
 
 func javaClient(t *testing.T, args ...string) harness.Command {
@@ -68,6 +77,14 @@ func (p program) consume(t *testing.T, from harness.Endpoint, topic, group strin
 	return harness.MustRun(t, p(t, "consume", from.Bootstrap()[0], topic, group, fmt.Sprint(count), protocol)).Lines()
 }
 
+func (p program) follow(t *testing.T, from harness.Endpoint, topic, group, protocol, instance string) func() []string {
+	return printedBy(harness.Start(t, p(t, "follow", from.Bootstrap()[0], topic, group, protocol, instance)))
+}
+
+func printedBy(process *harness.Process) func() []string {
+	return func() []string { return strings.Fields(process.Stdout()) }
+}
+
 // kcat sends only when its input ends, so each send is a new process.
 type kcat struct{}
 
@@ -80,6 +97,11 @@ func (kcat) producer(t *testing.T, to harness.Endpoint, topic string) sender {
 			Stdin: strings.ReplaceAll(strings.Join(records, "\n"), "NULL", "") + "\n",
 		})
 	}
+}
+
+func (kcat) follow(t *testing.T, from harness.Endpoint, topic, group, _, _ string) func() []string {
+	args := []string{"-b", from.Bootstrap()[0], "-u", "-f", `%k\n`, "-G", group, topic}
+	return printedBy(harness.Start(t, harness.Command{Path: harness.Need(t, "kcat"), Args: args}))
 }
 
 func (kcat) consume(t *testing.T, from harness.Endpoint, topic, group string, count int, _ string) []string {

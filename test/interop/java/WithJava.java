@@ -17,6 +17,7 @@ import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.clients.producer.RecordMetadata;
+import org.apache.kafka.common.KafkaException;
 import org.apache.kafka.common.serialization.StringDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
 
@@ -26,10 +27,11 @@ import org.apache.kafka.common.serialization.StringSerializer;
  */
 public final class WithJava {
     public static void main(String[] args) throws Exception {
-        if (args[0].equals("produce")) {
-            produce(args[1], args[2]);
-        } else {
-            consume(args[1], args[2], args[3], Integer.parseInt(args[4]), args[5]);
+        switch (args[0]) {
+            case "produce" -> produce(args[1], args[2]);
+            case "follow" -> follow(args[1], args[2], args[3], args[4], args[5]);
+            case "transact" -> transact(args[1], args[2]);
+            default -> consume(args[1], args[2], args[3], Integer.parseInt(args[4]), args[5]);
         }
     }
 
@@ -83,6 +85,45 @@ public final class WithJava {
                 }
             }
             consumer.commitSync();
+        }
+    }
+
+    private static void follow(String bootstrap, String topic, String group, String protocol, String instance) throws IOException {
+        var settings = settings(bootstrap);
+        settings.putAll(Map.of("group.id", group, "group.protocol", protocol));
+        if (!instance.isEmpty()) {
+            settings.put("group.instance.id", instance);
+        }
+        try (var consumer = new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer())) {
+            consumer.subscribe(List.of(topic));
+            while (true) {
+                consumer.poll(Duration.ofSeconds(1)).forEach(record -> System.out.println(record.key()));
+            }
+        }
+    }
+
+    private static void transact(String bootstrap, String topic) throws IOException {
+        var settings = settings(bootstrap);
+        settings.put("transactional.id", topic);
+        var input = new BufferedReader(new InputStreamReader(System.in, UTF_8));
+        try (var producer = new KafkaProducer<>(settings, new StringSerializer(), new StringSerializer())) {
+            producer.initTransactions();
+            for (String line; (line = input.readLine()) != null; ) {
+                try {
+                    switch (line) {
+                        case "begin" -> producer.beginTransaction();
+                        case "commit" -> producer.commitTransaction();
+                        default -> {
+                            producer.send(new ProducerRecord<>(topic, line));
+                            producer.flush();
+                        }
+                    }
+                } catch (KafkaException e) {
+                    producer.abortTransaction();
+                    System.out.println("aborted");
+                }
+                System.out.println("done");
+            }
         }
     }
 

@@ -44,7 +44,14 @@ async function consume() {
   await consumer.disconnect()
 }
 
-;(command === 'produce' ? produce() : consume()).catch((error) => {
+async function follow() {
+  const consumer = kafka.consumer({ groupId })
+  await consumer.connect()
+  await consumer.subscribe({ topic })
+  await consumer.run({ eachMessage: async ({ message }) => console.log(`${message.key}`) })
+}
+
+;({ produce, consume, follow })[command]().catch((error) => {
   console.error(error)
   process.exit(1)
 })

@@ -41,7 +41,35 @@ def consume(bootstrap: str, topic: str, group: str, count: str, protocol: str) -
     consumer.close()
 
 
-if sys.argv[1] == "produce":
-    produce(*sys.argv[2:])
-else:
-    consume(*sys.argv[2:])
+def follow(bootstrap: str, topic: str, group: str, protocol: str, instance: str) -> None:
+    static = {"group.instance.id": instance} if instance else {}
+    consumer = Consumer({"bootstrap.servers": bootstrap, "group.id": group, "group.protocol": protocol, **static})
+    consumer.subscribe([topic])
+    while True:
+        message = consumer.poll()
+        if message.error():
+            raise KafkaException(message.error())
+        print(message.key().decode(), flush=True)
+
+
+def transact(bootstrap: str, topic: str) -> None:
+    producer = Producer({"bootstrap.servers": bootstrap, "transactional.id": topic})
+    producer.init_transactions()
+    for line in map(str.strip, sys.stdin):
+        try:
+            if line == "begin":
+                producer.begin_transaction()
+            elif line == "commit":
+                producer.commit_transaction()
+            else:
+                producer.produce(topic, value=line)
+                producer.flush()
+        except KafkaException as error:
+            if not error.args[0].txn_requires_abort():
+                raise
+            producer.abort_transaction()
+            print("aborted")
+        print("done", flush=True)
+
+
+{"produce": produce, "consume": consume, "follow": follow, "transact": transact}[sys.argv[1]](*sys.argv[2:])

@@ -29,7 +29,9 @@ def consume(bootstrap: str, topic: str, group: str, count: str, _protocol: str) 
     consumer.close()
 
 
-if sys.argv[1] == "produce":
-    produce(*sys.argv[2:])
-else:
-    consume(*sys.argv[2:])
+def follow(bootstrap: str, topic: str, group: str, _protocol: str, _instance: str) -> None:
+    for message in KafkaConsumer(topic, bootstrap_servers=bootstrap, group_id=group):
+        print(message.key.decode(), flush=True)
+
+
+{"produce": produce, "consume": consume, "follow": follow}[sys.argv[1]](*sys.argv[2:])
