@@ -12,6 +12,7 @@ import (
 type DrainResult struct {
 	InOutbox    int64 `json:"in_outbox"`
 	DeadLetters int64 `json:"dead_letters"`
+	Delayed     int64 `json:"delayed,omitempty"` // records that wait to be sent to a retry topic
 }
 
 // NotDrainedError says what one sidecar's outboxes held when a drain's time was up.
@@ -67,7 +68,8 @@ func (c *Client) Drain(ctx context.Context, timeout time.Duration) (DrainResult,
 		return err
 	})
 	// The dead letters are counted first, since a member with an error is left out.
-	result := DrainResult{DeadLetters: fl.stats(ctx, Filter{States: []string{StateDead}}).Total.Records}
+	kept := fl.stats(ctx, Filter{States: []string{StateDead, StateDelayed}}).Total
+	result := DrainResult{DeadLetters: kept.Records - kept.Delayed, Delayed: kept.Delayed}
 	for m, left := range undrained {
 		result.InOutbox += left.records()
 		m.err = left

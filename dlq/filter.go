@@ -26,7 +26,7 @@ func Reasons() []string {
 }
 
 // States lists the states that a filter can ask for.
-func States() []string { return []string{StateDead, StateOutbox, StateReplayed} }
+func States() []string { return []string{StateDead, StateOutbox, StateDelayed, StateReplayed} }
 
 // Filter chooses the records that match all of its fields, and any item of a list.
 // The zero Filter chooses every pending record, but a replay or a purge of them all needs All.
@@ -36,7 +36,7 @@ type Filter struct {
 	Teams      []string
 	Principals []string
 	Reasons    []string
-	States     []string // none: dead and outbox
+	States     []string // none: dead, outbox and delayed
 	Key        []byte   // nil: any
 	// Headers and Where are headers and fields with their values. Of terms with one name, any may match.
 	Headers, Where []Term

@@ -2,6 +2,7 @@ package dlq
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"github.com/weirmq/weir/dlq/internal/input"
@@ -46,7 +47,14 @@ func (c *Client) PrepareReplay(ctx context.Context, f Filter, options ReplayOpti
 	if err := options.Check(f); err != nil {
 		return nil, err
 	}
-	op, err := c.prepare(ctx, f, f, options.DryRun)
+	if slices.Contains(f.States, StateDelayed) {
+		return nil, input.BadRequest("delayed records are sent by themselves when they are due, and cannot be replayed")
+	}
+	reached := f
+	if len(f.States) == 0 {
+		reached.States = []string{StateDead, StateOutbox}
+	}
+	op, err := c.prepare(ctx, f, reached, options.DryRun)
 	if err != nil {
 		return nil, err
 	}

@@ -65,10 +65,11 @@ func (id *RecordID) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
-// The states of a stored record. It is pending in the first two.
+// The states of a stored record. It is pending in the first three.
 const (
 	StateOutbox   = "outbox"   // it is delivered by itself
 	StateDead     = "dead"     // it waits to be replayed or purged
+	StateDelayed  = "delayed"  // it waits to be sent to a retry topic
 	StateReplayed = "replayed" // it was delivered, and is kept as history
 	// StateDelivered is that of a record of which only the receipt is left.
 	StateDelivered = "delivered"
@@ -100,7 +101,8 @@ type Details struct {
 
 	Replays int32     `json:"replays,omitempty"`
 	Changed time.Time `json:"changed,omitzero"`  // when its state last changed, if it has
-	SentTo  string    `json:"sent_to,omitempty"` // the other topic that a replay chose
+	Due     time.Time `json:"due,omitzero"`      // when a delayed record is sent
+	SentTo  string    `json:"sent_to,omitempty"` // the other topic that a replay or a retry chose
 	Group   string    `json:"group,omitempty"`   // that failed on it
 	Offset  *int64    `json:"offset,omitempty"`  // at which it did
 	// Delivered is the receipt of a record that has reached its topic.

@@ -20,9 +20,10 @@ type StatsRow struct {
 	Team     string    `json:"team,omitempty"`
 	Reason   string    `json:"reason,omitempty"`
 	Records  int64     `json:"records"`
-	InOutbox int64     `json:"in_outbox"` // of those, the ones that will be delivered by themselves
-	InDoubt  int64     `json:"in_doubt"`  // and the dead letters that may be in their topic already
-	Bytes    int64     `json:"bytes"`     // as stored
+	InOutbox int64     `json:"in_outbox"`         // of those, the ones that will be delivered by themselves
+	InDoubt  int64     `json:"in_doubt"`          // and the dead letters that may be in their topic already
+	Delayed  int64     `json:"delayed,omitempty"` // and those that wait to be sent to a retry topic
+	Bytes    int64     `json:"bytes"`             // as stored
 	Oldest   time.Time `json:"oldest,omitzero"`
 	Newest   time.Time `json:"newest,omitzero"`
 }
@@ -32,6 +33,7 @@ func (r *StatsRow) add(other StatsRow) {
 	r.Bytes += other.Bytes
 	r.InOutbox += other.InOutbox
 	r.InDoubt += other.InDoubt
+	r.Delayed += other.Delayed
 	if r.Oldest.IsZero() || other.Oldest.Before(r.Oldest) {
 		r.Oldest = other.Oldest
 	}

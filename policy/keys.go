@@ -137,10 +137,14 @@ func (c *Consumer) keys() y.Value {
 	return y.Object(
 		y.Key("groups", "Globs for the groups to watch.", globList(&c.Groups, parseNameGlob)).Required(),
 		y.Key("max_deliveries", "Starts at one offset, without a commit, that count as stuck. Default 3.", y.Int(&c.MaxDeliveries, 1, 1000)),
-		y.Key("on_poison", "dead_letter finds the record and sets it aside. Default alert.", y.Enum(&c.OnPoison, Alert, DeadLetter)),
+		y.Key("on_poison", "dead_letter finds the record and sets it aside. Default alert, or dead_letter with retry.", y.Enum(&c.OnPoison, Alert, DeadLetter)),
+		y.Key("retry", "Sends a failed record to a retry topic after each delay, before it becomes a dead letter.", y.Optional(&c.Retry, (*ConsumerRetry).keys)),
 	).Then(func(y.Position) error {
 		if c.MaxDeliveries == 0 {
 			c.MaxDeliveries = 3
+		}
+		if c.OnPoison == "" && c.Retry != nil {
+			c.OnPoison = DeadLetter
 		}
 		if c.OnPoison == "" {
 			c.OnPoison = Alert

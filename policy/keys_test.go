@@ -129,6 +129,13 @@ var ruleKeys = map[string]struct {
 		"consumer: {groups: a, max_deliveries: 0}", "consumer.max_deliveries"},
 	"consumer.on_poison": {"consumer: {groups: a, on_poison: dead_letter}", func(r *Rule) bool { return r.Consumer.OnPoison == DeadLetter },
 		"consumer: {groups: a, on_poison: drop}", "is not one of alert, dead_letter"},
+	"consumer.retry.after": {"consumer: {groups: a, retry: {after: [10s, 1m], topic: r}}", func(r *Rule) bool {
+		return slices.Equal(r.RetryFor("a").After, []time.Duration{10 * time.Second, time.Minute}) && r.RetryFor("b") == nil && r.Consumer.OnPoison == DeadLetter
+	}, "consumer: {groups: a, retry: {after: [], topic: r}}", "the list is empty"},
+	"consumer.retry.topic": {"consumer: {groups: '*', retry: {after: 1s, topic: '{group}.retry'}}", func(r *Rule) bool {
+		retry := r.RetryFor("eu/a")
+		return retry.TopicFor("eu/a") == "eu_a.retry" && retry.Uses("a.retry") && !retry.Uses(".retry")
+	}, "consumer: {groups: a, retry: {after: 1s, topic: 'a b'}}", "is not a topic's name"},
 	"notify.url": {"notify: {url: 'https://hooks.example.com/hunter2'}", func(r *Rule) bool {
 		return string(r.Notify.URL) == "https://hooks.example.com/hunter2" && !strings.Contains(fmt.Sprint(r.Settings()), "hunter2")
 	}, "notify: {url: 'hooks.example.com/hunter2'}", "notify.url: the value is not an http or https URL"},

@@ -137,6 +137,7 @@ type Consumer struct {
 	Groups        []Glob
 	MaxDeliveries int
 	OnPoison      Action
+	Retry         *ConsumerRetry // nil: off
 }
 
 // Watches reports whether the rule names this group.
@@ -167,7 +168,7 @@ func (r *Rule) Source() string {
 // TakesCustody reports whether the rule spools, dead-letters or dedupes, and so depends on a durable store.
 func (r *Rule) TakesCustody() bool {
 	return r.Mode == Enforce && (r.OnExhausted == Spool || r.OnExhausted == DeadLetter || r.OnInvalid == DeadLetter ||
-		r.OnDenied == DeadLetter || r.Dedupe != nil || r.Consumer != nil && r.Consumer.OnPoison == DeadLetter)
+		r.OnDenied == DeadLetter || r.Dedupe != nil || r.Consumer != nil && (r.Consumer.OnPoison == DeadLetter || r.Consumer.Retry != nil))
 }
 
 // RidesOutOutage reports whether clients should keep sending while the cluster is away.

@@ -39,6 +39,7 @@ type Set struct {
 	warnings Problems
 	skipped  int
 	masking  []*Rule // those with a mask; if pinned, also of the other teams, whose records may share the store
+	retrying []retryingRule
 
 	// Topic patterns by their literal ends, so that a decision looks only at rules that could match.
 	byEnds  map[ends][]candidate
@@ -57,7 +58,7 @@ type candidate struct {
 }
 
 func newSet(teams []*Team, pinned bool) *Set {
-	s := &Set{teams: teams, pinned: pinned, masking: maskingRules(teams), byEnds: map[ends][]candidate{}}
+	s := &Set{teams: teams, pinned: pinned, masking: maskingRules(teams), retrying: retryingRules(teams), byEnds: map[ends][]candidate{}}
 	for _, team := range teams {
 		for _, rule := range team.Rules {
 			rule.deriveStateRules()

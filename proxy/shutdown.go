@@ -62,9 +62,9 @@ func (s *Sidecar) logLeftovers(ctx context.Context) {
 	for _, group := range groups {
 		records[group.State] += group.Records
 	}
-	if records[store.Outbox]+records[store.Dead] == 0 {
+	if records[store.Outbox]+records[store.Dead]+records[store.Delayed] == 0 {
 		s.log.Info("stopped; nothing is left in the store")
 		return
 	}
-	s.log.Warn("stopped; records are left in the store", "outbox", records[store.Outbox], "dead_letters", records[store.Dead])
+	s.log.Warn("stopped; records are left in the store", "outbox", records[store.Outbox], "dead_letters", records[store.Dead], "delayed", records[store.Delayed])
 }

@@ -182,6 +182,7 @@ func (s *Sidecar) start(ctx context.Context) error {
 	if err := s.startServer(ctx); err != nil {
 		return err
 	}
+	s.startRetries(ctx)
 	if err := s.serveAdmin(ctx); err != nil {
 		return err
 	}

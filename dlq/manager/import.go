@@ -211,6 +211,8 @@ func (im *importer) replace(s *selection, index int, stored *dlq.Record, line *i
 		return nil
 	case s.State == store.Outbox:
 		return errors.New("its record is in the outbox, and cannot be changed on its way")
+	case s.State == store.Delayed:
+		return errors.New("its record waits for a retry, and cannot be changed until it is a dead letter")
 	case s.State == store.Replayed:
 		return errors.New(`its record was replayed already; remove the "id" to add it as a new one`)
 	case len(stored.Earlier) >= maxVersions:

@@ -9,7 +9,9 @@ import (
 )
 
 // stateNames has the states as users see them.
-var stateNames = map[store.State]string{store.Outbox: dlq.StateOutbox, store.Dead: dlq.StateDead, store.Replayed: dlq.StateReplayed}
+var stateNames = map[store.State]string{
+	store.Outbox: dlq.StateOutbox, store.Dead: dlq.StateDead, store.Delayed: dlq.StateDelayed, store.Replayed: dlq.StateReplayed,
+}
 
 // recordID names the record at an index of an entry's batch.
 func recordID(m *store.Meta, index int) dlq.RecordID {
@@ -35,6 +37,9 @@ func newDetails(m *store.Meta, index int) dlq.Details {
 	}
 	if s.SentToPartition != nil && m.Partition.Topic != own.Topic {
 		s.SentTo = m.Partition.Topic
+	}
+	if m.State == store.Delayed {
+		s.Due = m.Due.UTC()
 	}
 	if m.Receipt != nil {
 		s.Delivered = newReceipt(m.Receipt, index)

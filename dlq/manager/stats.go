@@ -18,9 +18,12 @@ func (mgr *Manager) Stats(ctx context.Context, f dlq.Filter) (dlq.Stats, error) 
 			Topic: g.Topic, Team: g.Team, Reason: string(g.Reason), Records: g.Records, Bytes: g.Bytes,
 			Oldest: g.First.Source().Time().UTC(), Newest: g.Last.Source().Time().UTC(),
 		}
-		if g.State == store.Outbox {
+		switch {
+		case g.State == store.Outbox:
 			row.InOutbox = g.Records
-		} else if g.State == store.Dead && g.InDoubt {
+		case g.State == store.Delayed:
+			row.Delayed = g.Records
+		case g.State == store.Dead && g.InDoubt:
 			row.InDoubt = g.Records
 		}
 		rows = append(rows, row)

@@ -81,7 +81,7 @@ func (mgr *Manager) checkVerifiable(ctx context.Context, f *dlq.Filter) error {
 	switch {
 	case mgr.guard == nil:
 		return input.BadRequest("this store has no cluster to read, so it cannot verify")
-	case slices.Contains(f.States, dlq.StateDead) || slices.Contains(f.States, dlq.StateOutbox):
+	case slices.Contains(f.States, dlq.StateDead) || slices.Contains(f.States, dlq.StateOutbox) || slices.Contains(f.States, dlq.StateDelayed):
 		return input.BadRequest("only what has been delivered can be verified; leave the state out, or give replayed")
 	case f.Key != nil && readerOf(ctx) != nil:
 		return input.BadRequest("the policy masks records, so verifying by key needs an operator's token; use IDs, a topic or a time")

@@ -36,7 +36,7 @@ func (a *Announcer) Prepare(ctx context.Context, tx *store.Tx) (Announcements, e
 	prepared := Announcements{announcer: a}
 	events := map[*policy.Rule][]Event{}
 	for _, e := range letters {
-		rule := set.TeamRule(e.Team, e.Partition.Topic)
+		rule := set.TeamRule(e.Team, e.Own().Topic)
 		if rule != nil && rule.Notify != nil {
 			event := deadLetterEvent(&e.Meta)
 			if len(set.Mask(e.Own().Topic)) > 0 { // an error may quote a masked field, and a webhook's readers have no role
@@ -71,7 +71,7 @@ func (a *Announcer) newDeadLetters(ctx context.Context, set *policy.Set, tx *sto
 			continue
 		}
 		e := &store.Entry{Meta: *m}
-		if rule := set.TeamRule(m.Team, m.Partition.Topic); rule != nil && makesCopies(rule) {
+		if rule := set.TeamRule(m.Team, m.Own().Topic); rule != nil && makesCopies(rule) {
 			stored, err := a.store.Entries(ctx, []store.EntryID{m.ID})
 			if err != nil || len(stored) == 0 {
 				return nil, cmp.Or(err, store.ErrConflict)

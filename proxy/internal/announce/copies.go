@@ -35,8 +35,8 @@ func copies(e *store.Entry, to store.Partition) (entries []store.Entry) {
 		offset = e.Consumed.Offset
 	}
 	details := []wire.Header{
-		header(connectPrefix+"topic", e.Partition.Topic),
-		header(connectPrefix+"partition", strconv.Itoa(int(e.Partition.Index))),
+		header(connectPrefix+"topic", e.Own().Topic),
+		header(connectPrefix+"partition", strconv.Itoa(int(e.Own().Index))),
 		header(connectPrefix+"offset", strconv.FormatInt(offset, 10)),
 		header(connectPrefix+"exception.message", briefError(&e.Meta)),
 		header(weirPrefix+"reason", string(e.Reason)),

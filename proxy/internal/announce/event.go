@@ -42,7 +42,7 @@ type Event struct {
 
 func deadLetterEvent(m *store.Meta) Event {
 	return Event{
-		Kind: kindDeadLetters, Topic: m.Partition.Topic, Time: time.Now().UTC(), Reason: string(m.Reason),
+		Kind: kindDeadLetters, Topic: m.Own().Topic, Time: time.Now().UTC(), Reason: string(m.Reason),
 		Records: int64(m.Records), FirstID: dlq.RecordID{Source: dlq.SourceID(m.Source()), Ordinal: m.Ordinal(0)}, Error: briefError(m),
 	}
 }

@@ -112,11 +112,11 @@ func (s served) without(offsets []int64) ([]byte, error) {
 	return append(out, s.bytes[copied:]...), nil
 }
 
-// alone returns the record as a dead letter holds it, with the timestamp that consumers saw.
-func (s *foundRecord) alone() wire.Batch {
+// asConsumed returns the record with the timestamp that consumers saw.
+func (s *foundRecord) asConsumed() wire.Record {
 	record := s.record
 	if s.batch.LogAppendTime() {
 		record.Timestamp = s.batch.MaxTimestamp()
 	}
-	return wire.NewBatch(s.batch.Codec(), []wire.Record{record})
+	return record
 }

@@ -193,6 +193,13 @@ func (w *Watcher) deadLetterSuspect(ctx context.Context, client policy.Client, g
 		return errors.New("the group's counts could not be read from the store")
 	}
 	name := fmt.Sprintf("%s/%x/%s/%d/%d", p.scope.ClusterID, p.scope.TopicID, p.Topic, p.Index, found.offset)
+	failed := w.trace(dlq.Failure{
+		Group: g.name, Topic: p.Topic, Partition: p.Index, Offset: found.offset, ClientID: client.ID, Principal: client.Principal, Attempts: int32(p.Deliveries),
+		Error: fmt.Sprintf("the group was served this record alone %d times, and each time started again without a commit", p.Deliveries),
+	}, found, p.rule)
+	if failed.origin.Retries > 0 {
+		return w.setRetryAside(ctx, g, p, failed, name)
+	}
 	spent := func() {
 		if g.SpentOn == name {
 			g.setAside(p)
@@ -204,19 +211,15 @@ func (w *Watcher) deadLetterSuspect(ctx context.Context, client policy.Client, g
 		spent()
 		return nil
 	}
-	letter := deadLetter(found, p.Partition, g.name, p.rule.Team, client.ID, p.Deliveries,
-		fmt.Sprintf("the group was served this record alone %d times, and each time started again without a commit", p.Deliveries))
-	letter.SetPrincipal(client.Principal, w.Principals.PerPrincipal())
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
-	err := w.commitDeadLetter(ctx, &store.Tx{
-		Add:    []store.Entry{letter},
+	id, err := w.storeFailure(ctx, failed, store.Tx{
 		Leases: []store.Lease{{ID: hashOf("poison round", g.name, fmt.Sprint(g.Round)), Expires: time.Now().Add(noteLife)}},
 		Notes: []store.Note{
 			g.noteOfRound(round{Round: g.Round, Spent: true, SpentOn: name}),
 			g.noteOfTally(p, tally{SetAside: append(slices.Clone(p.SetAside), found.offset)}),
 		},
-	})
+	}, "found")
 	switch {
 	case errors.Is(err, store.ErrLeaseHeld):
 		if w.load(ctx, g) == nil {
@@ -228,8 +231,26 @@ func (w *Watcher) deadLetterSuspect(ctx context.Context, client policy.Client, g
 	default:
 		g.SpentOn = name
 		g.setAside(p)
-		w.metrics.letters.WithLabelValues(letter.Team, "found").Inc()
-		w.log.Warn("set a poison record aside as a dead letter", "group", g.name, "topic", p.Topic, "partition", p.Index, "offset", found.offset, "id", dlq.RecordID{Source: dlq.SourceID(letter.ID)})
+		w.log.Warn("set a poison record aside", "group", g.name, "topic", p.Topic, "partition", p.Index, "offset", found.offset, "id", id)
+	}
+	return nil
+}
+
+// setRetryAside is deadLetterSuspect for a record in a retry topic. Its failure is no sign of a sick group, since it has failed
+// before, so it goes even if the round is spent. Its own lease keeps it from being stored twice.
+func (w *Watcher) setRetryAside(ctx context.Context, g *watched, p *partition, failed *failedRecord, name string) error {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	id, err := w.storeFailure(ctx, failed, store.Tx{
+		Leases: []store.Lease{{ID: hashOf("poison retry", failed.origin.Group, name), Expires: time.Now().Add(noteLife)}},
+		Notes:  []store.Note{g.noteOfTally(p, tally{SetAside: append(slices.Clone(p.SetAside), failed.Offset)})},
+	}, "found")
+	if err != nil && !errors.Is(err, store.ErrLeaseHeld) {
+		return err
+	}
+	g.setAside(p)
+	if err == nil {
+		w.log.Warn("set a poison record aside again", "group", g.name, "topic", p.Topic, "partition", p.Index, "offset", failed.Offset, "id", id)
 	}
 	return nil
 }

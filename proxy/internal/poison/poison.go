@@ -155,15 +155,17 @@ func scopeOf(t *upstream.Topic) store.Scope {
 	return store.Scope{ClusterID: t.ClusterID, TopicID: t.ID}
 }
 
-// consumerRule returns the rule for a client and a topic, if it watches any group.
+// consumerRule returns the rule for a client and a topic, if it watches any group. A retry topic that has no such
+// rule is watched under the one that writes to it, or a retry would block it for ever.
 func (w *Watcher) consumerRule(client policy.Client, t *upstream.Topic) *policy.Rule {
 	if t == nil {
 		return nil
 	}
-	if rule := w.Policies.Load().Decide(client, t.Name); rule != nil && rule.Consumer != nil {
+	set := w.Policies.Load()
+	if rule := set.Decide(client, t.Name); rule != nil && rule.Consumer != nil {
 		return rule
 	}
-	return nil
+	return set.RuleOfRetryTopic(client, t.Name)
 }
 
 // storeFailed reports an error of the store, if there is one.

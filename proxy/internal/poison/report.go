@@ -17,26 +17,22 @@ import (
 // reportMemory is how long a repeated report of one record adds nothing.
 const reportMemory = 24 * time.Hour
 
-// Report reads a record that a service failed on from its topic, and stores it as a dead letter. It returns a zero ID
+// Report reads a record that a service failed on from its topic, and stores it for a retry or as a dead letter. It returns a zero ID
 // if the group has reported that record already.
 func (w *Watcher) Report(ctx context.Context, f dlq.Failure) (dlq.RecordID, error) {
 	if f.Principal == "" && w.Principals.PerPrincipal() {
 		return dlq.RecordID{}, fmt.Errorf("%w: the report needs the principal as whom the record is to be read", dlq.ErrBadRequest)
 	}
-	team := ""
-	if rule := w.Policies.Load().Decide(policy.Client{ID: f.ClientID, Principal: f.Principal}, f.Topic); rule != nil {
-		team = rule.Team
-	}
-	id, err := w.keep(ctx, f, team)
+	rule := w.Policies.Load().Decide(policy.Client{ID: f.ClientID, Principal: f.Principal}, f.Topic)
+	id, err := w.keep(ctx, f, rule, false)
 	if id != (dlq.RecordID{}) {
-		w.metrics.letters.WithLabelValues(team, "reported").Inc()
 		w.log.Warn("stored a record that a service failed on", "group", f.Group, "topic", f.Topic, "partition", f.Partition, "offset", f.Offset, "id", id)
 	}
 	return id, err
 }
 
-// keep is Report for a known team, without a word in the log.
-func (w *Watcher) keep(ctx context.Context, f dlq.Failure, team string) (dlq.RecordID, error) {
+// keep is Report for a known rule, without a word in the log. A record that an operator has skipped is not retried.
+func (w *Watcher) keep(ctx context.Context, f dlq.Failure, rule *policy.Rule, skipped bool) (dlq.RecordID, error) {
 	var none dlq.RecordID
 	missing := fmt.Errorf("%w at offset %d of partition %d of topic %.250q", dlq.ErrNoRecord, f.Offset, f.Partition, f.Topic)
 	cluster := w.Principals.For(f.Principal)
@@ -61,34 +57,18 @@ func (w *Watcher) keep(ctx context.Context, f dlq.Failure, team string) (dlq.Rec
 		return none, missing
 	}
 
-	letter := deadLetter(found, store.Partition{Topic: t.Name, Index: f.Partition}, f.Group, team, f.ClientID, int(f.Attempts), f.Error)
-	letter.SetPrincipal(f.Principal, w.Principals.PerPrincipal())
+	failed, how := w.trace(f, found, rule), "reported"
+	if skipped {
+		failed.final, how = true, "found"
+	}
 	// A report is a message that may come twice, so it has a message ID, which counts towards the store's limit.
-	once := store.Claim{ID: hashOf("poison report", f.Group, t.ClusterID, t.Name, fmt.Sprint(t.ID, f.Partition, f.Offset)), Expires: time.Now().Add(reportMemory)}
-	err = w.commitDeadLetter(ctx, &store.Tx{Add: []store.Entry{letter}, Claims: []store.Claim{once}})
+	once := store.Claim{ID: hashOf("poison report", failed.origin.Group, t.ClusterID, t.Name, fmt.Sprint(t.ID, f.Partition, f.Offset)), Expires: time.Now().Add(reportMemory)}
+	id, err := w.storeFailure(ctx, failed, store.Tx{Claims: []store.Claim{once}}, how)
 	switch {
 	case errors.As(err, new(*store.SeenError)):
 		return none, nil
 	case err != nil:
 		return none, fmt.Errorf("cannot store the record: %w", err)
 	}
-	return dlq.RecordID{Source: dlq.SourceID(letter.ID)}, nil
-}
-
-// commitDeadLetter commits a transaction that adds one, together with its notice and its copy.
-func (w *Watcher) commitDeadLetter(ctx context.Context, tx *store.Tx) error {
-	announcements, err := w.Announcer.Prepare(ctx, tx)
-	if err != nil {
-		return err
-	}
-	return announcements.CommitWith(ctx, w.Store, tx)
-}
-
-func deadLetter(found *foundRecord, at store.Partition, group, team, client string, attempts int, why string) store.Entry {
-	now, batch := time.Now(), found.alone()
-	return store.Entry{Batch: batch, Meta: store.Meta{
-		ID: store.NewEntryID(now), State: store.Dead, Partition: at, Records: 1, Bytes: int32(len(batch)),
-		Consumed: &store.Consumed{Group: group, Offset: found.offset},
-		Team:     team, Client: client, Reason: store.ReasonPoison, Error: why, Attempts: int32(attempts), Time: now, Changed: now,
-	}}
+	return id, nil
 }

@@ -43,13 +43,12 @@ func (w *Watcher) skip(ctx context.Context, g *watched, p *partition) (kept bool
 		Group: g.name, Topic: p.Topic, Partition: p.Index, Offset: p.Offset, ClientID: p.reader.ID, Principal: p.reader.Principal,
 		Attempts: int32(p.limit()), Error: "the group kept failing on this record, and an operator moved it on",
 	}
-	id, err := w.keep(ctx, failure, p.rule.Team)
+	id, err := w.keep(ctx, failure, p.rule, true)
 	if err != nil {
 		w.log.Error("cannot keep a record that an operator skipped; it is still in its topic", "group", g.name, "topic", p.Topic, "partition", p.Index, "offset", p.Offset, "error", err)
 		return false
 	}
 	if id != (dlq.RecordID{}) {
-		w.metrics.letters.WithLabelValues(p.rule.Team, "found").Inc()
 		w.log.Warn("set a record that an operator skipped aside as a dead letter", "group", g.name, "topic", p.Topic, "partition", p.Index, "offset", p.Offset, "id", id)
 	}
 	g.setAside(p)

@@ -139,7 +139,7 @@ func (s *Server) Traffic() (seen []guarantee.Traffic, unlisted int64) { return s
 // Wake says that somebody else, such as a replay, has changed a partition's outbox.
 func (s *Server) Wake(outbox store.OutboxKey) { s.engine.Wake(outbox) }
 
-// ReportFailure stores a record that a service failed on as a dead letter. The ID is zero for a repeated report.
+// ReportFailure stores a record that a service failed on. The ID is zero for a repeated report.
 func (s *Server) ReportFailure(ctx context.Context, failure dlq.Failure) (dlq.RecordID, error) {
 	if err := s.consumers.checkServed(failure); err != nil {
 		return dlq.RecordID{}, err

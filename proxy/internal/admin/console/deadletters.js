@@ -63,7 +63,7 @@ function filterForm(filter, go) {
     ...choices.map(value => element('option', {value, selected: filter.get(name) === value}, value)));
   const form = element('form', {className: 'card filters', role: 'search'},
     labelled('Topic', text('topic', 'payments.*')), labelled('Team', text('team')), labelled('Principal', text('principal')),
-    labelled('Reason', choice('reason', 'any', Object.keys(reasons))), labelled('State', choice('state', 'pending', ['dead', 'outbox', 'replayed'])),
+    labelled('Reason', choice('reason', 'any', Object.keys(reasons))), labelled('State', choice('state', 'pending', ['dead', 'outbox', 'delayed', 'replayed'])),
     labelled('Key', text('key')), labelled('Field', text('where', 'customer.id=7')), labelled('Header', text('header', 'name=value')),
     labelled('Since', text('since', '2h, or a time')), labelled('Until', text('until', '15m, or a time')),
     box('row', element('button', {className: 'primary', id: 'apply'}, 'Filter'), button('Clear', () => go('#/letters'))));

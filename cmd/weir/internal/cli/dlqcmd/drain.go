@@ -47,6 +47,9 @@ func (f *dlqFlags) drain(cmd *cobra.Command, client *dlq.Client, timeout time.Du
 	if result.DeadLetters > 0 {
 		cmd.PrintErrf("warning: the store still holds %s as dead letters; see 'weir dlq stats'\n", ui.CountOf(result.DeadLetters, "record"))
 	}
+	if result.Delayed > 0 {
+		cmd.PrintErrf("warning: the store still holds %s to be retried later; see 'weir dlq list --state delayed'\n", ui.CountOf(result.Delayed, "record"))
+	}
 	_, err = fmt.Fprintln(cmd.OutOrStdout(), "The outbox is empty.")
 	return err
 }

@@ -72,7 +72,7 @@ func (f *dlqFlags) show(cmd *cobra.Command, client *dlq.Client, id dlq.RecordID,
 var (
 	stateMeanings = map[string]string{
 		"dead": "it waits to be replayed or purged", "outbox": "it will be delivered by itself", "replayed": "it was delivered, and is kept as history",
-		"delivered": "only its receipt is kept",
+		"delivered": "only its receipt is kept", "delayed": "it waits to be sent to a retry topic",
 	}
 	reasonMeanings = map[string]string{
 		"exhausted": "retries ran out", "in_doubt": "retries ran out, and an attempt may have been written",
@@ -100,6 +100,9 @@ func describeRecord(r *dlq.Record, format string) string {
 	field("Sidecar", r.Sidecar)
 	field("Topic", fmt.Sprintf("%s, partition %d", ui.Printable(r.Topic), r.Partition))
 	field("State", r.State+": "+stateMeanings[r.State])
+	if !r.Due.IsZero() {
+		field("Due", r.Due.Local().Format("2006-01-02 15:04:05.000 MST"))
+	}
 	if d := r.Delivered; d != nil {
 		field("Delivered", ui.Printable("to "+describePlace(d)+" of cluster "+d.Cluster)+"\nat "+moment(d.Time))
 	}

@@ -53,9 +53,14 @@ func printStats(w io.Writer, stats dlq.Stats) error {
 	if len(rows) > 1 {
 		rows = append(slices.Clone(rows), stats.Total)
 	}
-	t := ui.NewTable(w, "TOPIC", "TEAM", "REASON", "RECORDS", "IN OUTBOX", "IN DOUBT", "SIZE", "OLDEST", "NEWEST")
+	columns := []string{"TOPIC", "TEAM", "REASON", "RECORDS", "IN OUTBOX", "IN DOUBT", "SIZE", "OLDEST", "NEWEST"}
+	if stats.Total.Delayed > 0 {
+		columns = append(columns, "DELAYED")
+	}
+	t := ui.NewTable(w, columns...)
 	for _, r := range rows {
-		t.Row(r.Topic, r.Team, r.Reason, r.Records, r.InOutbox, r.InDoubt, ui.FormatBytes(r.Bytes), ui.FormatAge(r.Oldest), ui.FormatAge(r.Newest))
+		cells := []any{r.Topic, r.Team, r.Reason, r.Records, r.InOutbox, r.InDoubt, ui.FormatBytes(r.Bytes), ui.FormatAge(r.Oldest), ui.FormatAge(r.Newest), r.Delayed}
+		t.Row(cells[:len(columns)]...)
 	}
 	return t.Flush()
 }
