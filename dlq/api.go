@@ -2,15 +2,16 @@ package dlq
 
 // The admin API's routes for stored records.
 const (
-	StorePath   = "/api/v1/dlq/store"
-	StatsPath   = "/api/v1/dlq/stats"
-	RecordsPath = "/api/v1/dlq/records"
-	ExportPath  = "/api/v1/dlq/export"
-	ImportPath  = "/api/v1/dlq/import"
-	ReplayPath  = "/api/v1/dlq/replay"
-	PurgePath   = "/api/v1/dlq/purge"
-	VerifyPath  = "/api/v1/dlq/verify"
-	AuditPath   = "/api/v1/dlq/audit"
+	StorePath       = "/api/v1/dlq/store"
+	StatsPath       = "/api/v1/dlq/stats"
+	RecordsPath     = "/api/v1/dlq/records"
+	ExportPath      = "/api/v1/dlq/export"
+	ImportPath      = "/api/v1/dlq/import"
+	ReplayPath      = "/api/v1/dlq/replay"
+	PurgePath       = "/api/v1/dlq/purge"
+	VerifyPath      = "/api/v1/dlq/verify"
+	ImportTopicPath = "/api/v1/dlq/import-topic"
+	AuditPath       = "/api/v1/dlq/audit"
 )
 
 // ProgressLine is a line in the response to a replay or a purge. The last one has Finished set.

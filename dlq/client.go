@@ -51,6 +51,7 @@ type Backend interface {
 	Verify(ctx context.Context, f Filter, found func(Finding) error) (Verification, error)
 	Export(ctx context.Context, f Filter, w io.Writer) error
 	Import(ctx context.Context, file io.Reader, dryRun bool) (ImportResult, error)
+	ImportTopic(ctx context.Context, options TopicImportOptions) (TopicImportResult, error)
 	Replay(ctx context.Context, f Filter, options ReplayOptions, watch func(Progress)) (Progress, error)
 	Purge(ctx context.Context, f Filter, options PurgeOptions, watch func(Progress)) (Progress, error)
 }

@@ -64,6 +64,7 @@ func (s *Server) handleDLQ(records *manager.Manager, policies *policy.Holder) {
 	handle("GET "+dlq.VerifyPath, Reader, long(routes.verify))
 	handle("GET "+dlq.ExportPath, Reader, long(routes.export))
 	handle("POST "+dlq.ImportPath, Operator, long(routes.importFile))
+	handle("POST "+dlq.ImportTopicPath, Operator, long(routes.importTopic))
 	handle("POST "+dlq.ReplayPath, Operator, long(routes.replay))
 	handle("POST "+dlq.PurgePath, Operator, long(routes.purge))
 }

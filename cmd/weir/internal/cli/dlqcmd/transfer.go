@@ -64,21 +64,32 @@ func exportToFile(ctx context.Context, client *dlq.Client, filter dlq.Filter, pa
 
 func (f *dlqFlags) importCommand() *cobra.Command {
 	var dryRun bool
+	var from dlq.TopicImportOptions
 	cmd := &cobra.Command{
-		Use:   "import FILE",
-		Short: "Read exported records back, mended or new",
+		Use:   "import {FILE | --from-topic TOPIC}",
+		Short: "Read exported records back, or take in a dead-letter topic",
 		Long: `Read exported records back, mended or new. FILE may be - for standard input.
 
 A changed line replaces the dead letter with its ID, and keeps the fields that it leaves
 out. An unchanged one adds nothing, nor does one whose record has been replayed. Any
 other becomes a new dead letter. If any line is bad, nothing is imported. Nothing is
-sent until you replay it.`,
+sent until you replay it.
+
+--from-topic takes in a dead-letter topic of Spring Kafka, Kafka Connect, Kafka Streams
+or a share group. Each record becomes a dead letter of the topic that it came from,
+without the error headers. Running it again adds only what is new.`,
 		Example: `  weir dlq export --reason invalid -o invalid.jsonl
   $EDITOR invalid.jsonl
   weir dlq import invalid.jsonl
-  weir dlq replay --reason invalid`,
-		Args: cobra.ExactArgs(1),
+  weir dlq replay --reason invalid
+
+  weir dlq import --from-topic payments.DLT`,
+		Args: checkImportSource,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if from.Topic != "" {
+				from.DryRun = dryRun
+				return f.importTopic(cmd, from)
+			}
 			in := cmd.InOrStdin()
 			if args[0] != "-" {
 				file, err := os.Open(args[0])
@@ -117,6 +128,8 @@ sent until you replay it.`,
 			})
 		},
 	}
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "check the file and count its lines, and change nothing")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "check and count the records, and change nothing")
+	cmd.Flags().StringVar(&from.Topic, "from-topic", "", "read this dead-letter `topic` instead of a file")
+	cmd.Flags().StringVar(&from.Principal, "principal", "", "read the topic, and later replay its records, under this `name`, where clients act as themselves")
 	return cmd
 }
