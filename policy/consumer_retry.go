@@ -47,6 +47,23 @@ func (r *Rule) RetryFor(group string) *ConsumerRetry {
 	return r.Consumer.Retry
 }
 
+// RetryTopics lists the rule's retry topics, as far as it names them or their groups in full.
+func (r *Rule) RetryTopics() (topics []string) {
+	if r.Consumer == nil || r.Consumer.Retry == nil {
+		return nil
+	}
+	retry := r.Consumer.Retry
+	if !strings.Contains(retry.Topic, groupPlaceholder) {
+		return []string{retry.Topic}
+	}
+	for _, group := range r.Consumer.Groups {
+		if !strings.ContainsAny(group.String(), `*?[\`) {
+			topics = append(topics, retry.TopicFor(group.String()))
+		}
+	}
+	return topics
+}
+
 func (r *ConsumerRetry) keys() y.Value {
 	delay := func(d *time.Duration) y.Value { return y.Duration(d, time.Millisecond, maxRetryDelay) }
 	return y.Object(

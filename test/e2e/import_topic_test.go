@@ -74,9 +74,11 @@ func TestImportOfADeadLetterTopic(t *testing.T) {
 		t.Errorf("the dead letters are\n%q, want\n%q", got, want)
 	}
 
+	mended := strings.Replace(sidecar.DLQ("export").Stdout, `"value":"connect"`, `"value":"mended"`, 1)
+	sidecar.DLQ("import", doorFile(t, mended))
 	sidecar.DLQ("replay", "--topic", source, "--to-source", "--yes")
 	replayed := harness.ReadTopic(t, cluster, source)[1:]
-	harness.CheckOnce(t, replayed, []string{"spring", "retryable", "connect", "streams", "share"})
+	harness.CheckOnce(t, replayed, []string{"spring", "retryable", "mended", "streams", "share"})
 	for _, r := range replayed {
 		if spellHeaders(r) != "trace=t" || r.Partition != 1 || string(r.Value) == "spring" && r.Timestamp.UnixMilli() != written {
 			t.Errorf("replayed %s to partition %d at %s with %s", r.Value, r.Partition, r.Timestamp, spellHeaders(r))

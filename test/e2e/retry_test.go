@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -143,6 +144,9 @@ func TestDelayedRecordsAreShownAndLeftAlone(t *testing.T) {
 	reportFailure(t, sidecar, record, "")
 	sidecar.WaitLog("cannot find a retry topic")
 	harness.Eventually(t, "the timer to fire", func() bool { return sidecar.Metrics().Sum("weir_consumer_retries_total") == 1 })
+	if r := harness.Weir(t, "doctor", "--config", sidecar.ConfigFile); !strings.Contains(r.Stdout, "sends retries to it, but") {
+		t.Errorf("the doctor gave %+v", r)
+	}
 	harness.CreateNamedTopic(t, cluster, retries, 1, -1)
 	reportFailure(t, sidecar, harness.WaitRecords(t, cluster, retries, 1)[0], "")
 
@@ -224,5 +228,23 @@ func TestRetryInFormat1SaysWhatToDo(t *testing.T) {
 	reportFailure(t, sidecar, record, "")
 	if got := exportedRecords(t, sidecar); len(got) != 1 || got[0].State != dlq.StateDead || !strings.Contains(got[0].Error, "weir store upgrade") {
 		t.Errorf("the store has %+v", got)
+	}
+}
+
+func TestRetryThatIsRefusedIsKept(t *testing.T) {
+	t.Parallel()
+	cluster := harness.SharedBroker(t)
+	topic, retries := harness.CreateTopic(t, cluster, 1), harness.CreateTopic(t, cluster, 1, "max.message.bytes=100")
+	sidecar := harness.StartSidecar(t, cluster, harness.SidecarOptions{Rule: retryRule("1ms", retries)})
+	record := &kgo.Record{Topic: topic, Value: []byte(rand.Text() + rand.Text())}
+	produceRecords(t, cluster, record)
+	reportFailure(t, sidecar, record, "")
+	harness.Eventually(t, "a dead letter of the record's own topic", func() bool {
+		return len(exportedRecords(t, sidecar, "--state", "dead", "--topic", topic)) == 1
+	})
+	other := harness.CreateTopic(t, cluster, 1)
+	sidecar.DLQ("replay", "--all", "--yes", "--to-topic", other)
+	if got := harness.ReadTopic(t, cluster, other); len(got) != 1 || !strings.HasSuffix(spellHeaders(got[0]), "attempt=1") {
+		t.Errorf("the replay wrote %+v", got)
 	}
 }

@@ -66,7 +66,10 @@ func (d *doctor) cluster(ctx context.Context, options upstream.Options, set *pol
 				d.add(Warning, "policy", "the rule at "+rule.Source()+" applies to no topic that the sidecar can see",
 					"correct its topics, create them, or "+d.vendor.grant(describeTopic))
 			}
-			d.deadLetterTopic(ctx, cluster, rule, topics)
+			d.ruleTopic(ctx, cluster, topics, rule.DeadLetterTopic, "the rule at "+rule.Source()+" copies dead letters to it")
+			for _, topic := range rule.RetryTopics() {
+				d.ruleTopic(ctx, cluster, topics, topic, "the rule at "+rule.Source()+" sends retries to it")
+			}
 		}
 	}
 	groups := withWatchedGroups(d.Groups, set)
@@ -85,16 +88,17 @@ func (d *doctor) clusterOfClients(ctx context.Context, cluster *upstream.Cluster
 		"to check a principal, run this on a copy of the file that has its credential in upstream.sasl")
 }
 
-func (d *doctor) deadLetterTopic(ctx context.Context, cluster *upstream.Cluster, rule *policy.Rule, topics []kmsg.MetadataResponseTopic) {
-	if rule.DeadLetterTopic == "" {
+// ruleTopic checks a topic that a rule has the sidecar write to, if it names one.
+func (d *doctor) ruleTopic(ctx context.Context, cluster *upstream.Cluster, topics []kmsg.MetadataResponseTopic, name, use string) {
+	if name == "" {
 		return
 	}
-	check, copies := "topic "+rule.DeadLetterTopic, "the rule at "+rule.Source()+" copies dead letters to it, but the sidecar "
-	switch i := slices.IndexFunc(topics, func(t kmsg.MetadataResponseTopic) bool { return *t.Topic == rule.DeadLetterTopic }); {
+	check, but := "topic "+name, use+", but the sidecar "
+	switch i := slices.IndexFunc(topics, func(t kmsg.MetadataResponseTopic) bool { return *t.Topic == name }); {
 	case i < 0:
-		d.add(Warning, check, copies+"cannot see it", "create it; "+d.grants(describeTopic, writeTopic))
+		d.add(Warning, check, but+"cannot see it", "create it; "+d.grants(describeTopic, writeTopic))
 	case !cluster.MayWrite(ctx, topics[i]):
-		d.add(Warning, check, copies+"may not write to it", d.vendor.grant(writeTopic))
+		d.add(Warning, check, but+"may not write to it", d.vendor.grant(writeTopic))
 	}
 }
 
