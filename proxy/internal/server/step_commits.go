@@ -126,10 +126,10 @@ func (g groupRequest) commitError(group, memberID, topic string, index int32, of
 		return kerr.UnknownMemberID.Code
 	}
 	commit := position.Commit{Client: g.consumer(), Group: group, MemberID: memberID, Partition: position.Partition{Topic: topic, Index: index}, Offset: offset}
-	switch outcome := g.ledger.Commit(time.Now(), commit); {
-	case outcome == position.Lands:
+	switch g.ledger.Commit(time.Now(), commit) {
+	case position.Lands:
 		return 0
-	case outcome == position.Waits:
+	case position.Waits:
 		return kerr.CoordinatorLoadInProgress.Code
 	}
 	g.conn.server.noisy.Warn("refused a commit whose offset did not come from the active cluster",
