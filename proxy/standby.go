@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -118,5 +119,13 @@ func (s *Sidecar) checkFormatForStandby(ctx context.Context) error {
 // startFailover has the sidecar tell the fleet how it is getting on. It needs the server started.
 func (s *Sidecar) startFailover() {
 	held := func() int64 { return int64(len(s.heldConsumers())) }
-	s.standby.StartReports(standby.Custody{Settled: s.server.Settled, InDoubt: s.recordsInDoubt, Held: held})
+	s.standby.StartReports(standby.Custody{Settled: s.server.Settled, InDoubt: s.recordsInDoubt, Held: held, Topics: s.writtenTopics})
+}
+
+func (s *Sidecar) writtenTopics() (topics []string) {
+	traffic, _ := s.server.Traffic()
+	for _, t := range traffic { // sorted by topic
+		topics = append(topics, t.Topic)
+	}
+	return slices.Compact(topics)
 }

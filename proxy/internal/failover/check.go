@@ -128,6 +128,7 @@ func (c *checker) run(ctx context.Context) {
 		c.add(httpapi.Warning, "mirror", fmt.Sprintf("the %s does not respond (%v), so a switch cannot wait for the mirror: %s",
 			c.Side.Other(), c.sourceErr, Absence(c.Side.Other())), "")
 	}
+	c.checkDecisions(ctx)
 	c.checkTopics(ctx)
 	c.checkRequire()
 	c.checkPermissions(ctx)

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -26,7 +28,9 @@ func (c *checker) checkGroups(ctx context.Context) {
 	if c.sourceErr != nil {
 		from = c.target
 	}
-	groups, err := listGroups(ctx, from)
+	types, err := listGroups(ctx, from)
+	groups := slices.Sorted(maps.Keys(types))
+	c.checkGroupProtocols(groups, types)
 	switch {
 	case err != nil:
 		c.add(httpapi.Warning, "group offsets", "the groups cannot be listed: "+err.Error(), "try again")
@@ -68,8 +72,26 @@ func (c *checker) lackOf(ctx context.Context, group string) string {
 	return ""
 }
 
-func listGroups(ctx context.Context, cluster *upstream.Cluster) ([]string, error) {
-	var groups []string
+// heartbeatOf has the API that each type of group needs, beyond what every cluster serves.
+var heartbeatOf = map[string]kmsg.Key{"consumer": kmsg.ConsumerGroupHeartbeat, "streams": kmsg.StreamsGroupHeartbeat, "share": kmsg.ShareGroupHeartbeat}
+
+// checkGroupProtocols finds the groups that could not join on the target.
+func (c *checker) checkGroupProtocols(groups []string, types map[string]string) {
+	var unserved []string
+	for _, group := range groups {
+		key, needed := heartbeatOf[strings.ToLower(types[group])]
+		if needed && !slices.ContainsFunc(c.target.Versions().ApiKeys, func(api kmsg.ApiVersionsResponseApiKey) bool { return api.ApiKey == key.Int16() }) {
+			unserved = append(unserved, fmt.Sprintf("%s (%s)", group, key.Name()))
+		}
+	}
+	if len(unserved) > 0 {
+		c.add(httpapi.Failure, "versions", "it lacks the protocol of these groups: "+some(unserved), "upgrade it, or move them to group.protocol=classic")
+	}
+}
+
+// listGroups returns each group's type, by name.
+func listGroups(ctx context.Context, cluster *upstream.Cluster) (map[string]string, error) {
+	types := map[string]string{}
 	for _, broker := range cluster.Brokers() {
 		response, err := cluster.Request(ctx, broker.ID, kmsg.NewPtrListGroupsRequest())
 		if err != nil {
@@ -80,11 +102,10 @@ func listGroups(ctx context.Context, cluster *upstream.Cluster) ([]string, error
 			return nil, err
 		}
 		for _, group := range listed.Groups {
-			groups = append(groups, group.Group)
+			types[group.Group] = group.GroupType
 		}
 	}
-	slices.Sort(groups)
-	return slices.Compact(groups), nil
+	return types, nil
 }
 
 func committedPartitions(ctx context.Context, cluster *upstream.Cluster, group string) (partitions []partition, err error) {

@@ -22,8 +22,8 @@ const (
 // prepare takes the first four steps of a planned switch. Its caller releases the hold, also after an error.
 func (m *move) prepare(ctx context.Context) (release func(), err error) {
 	release = func() {}
-	if err := m.checker.unwatchable(); err != nil {
-		return release, fmt.Errorf("%w: %w; %s", ErrRefused, err, mendUnwatchable)
+	if err := m.refuseUnwatchable(); err != nil {
+		return release, err
 	}
 	copies := newMirror(m.checker.clusters, m.checker.mirrored)
 	if _, err := m.waitForMirror(ctx, copies, time.Now().Add(m.request.Timeout)); err != nil {
@@ -36,6 +36,13 @@ func (m *move) prepare(ctx context.Context) (release func(), err error) {
 	}
 	m.Logger.Info("a planned switch has the fleet spool", "to", m.to, "by", m.by)
 	return releaseHold, m.waitUntilStill(ctx, copies, hold)
+}
+
+func (m *move) refuseUnwatchable() error {
+	if err := m.checker.unwatchable(); err != nil {
+		return fmt.Errorf("%w: %w; %s", ErrRefused, err, mendUnwatchable)
+	}
+	return nil
 }
 
 // waitUntilStill returns once a whole round has found the sidecars settled as before, and nothing new in the source.
@@ -98,7 +105,8 @@ func (m *move) waitForSidecars(ctx context.Context, hold standby.Hold, began, de
 		if len(busy) > 0 {
 			return errors.New("no word from " + some(busy))
 		}
-		return nil
+		m.checker.findHidden(ctx, reports)
+		return m.refuseUnwatchable()
 	})
 	return settled, absent, err
 }

@@ -85,6 +85,8 @@ func (s *Service) Move(ctx context.Context, request httpapi.FailoverRequest, by 
 	m.checker.run(ctx)
 	result.Planned = !request.NoWait && m.checker.sourceErr == nil
 	if request.DryRun {
+		reports, _ := s.Switch.Reports(ctx) // a cluster that cannot be read is a finding already
+		m.checker.findHidden(ctx, reports)
 		m.checker.checkMirror(ctx)
 		result.Findings = m.checker.findings
 		return result, nil

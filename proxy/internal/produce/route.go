@@ -14,6 +14,7 @@ import (
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/policy"
 	"github.com/weirmq/weir/proxy/internal/admission"
+	"github.com/weirmq/weir/proxy/internal/standby"
 )
 
 const (
@@ -58,6 +59,10 @@ func (p part) respond(o delivery.Outcome) {
 // route sends a batch to its lane or, if no rule applies, straight on.
 func (p part) route(topic *upstream.Topic, records []byte) {
 	e := p.engine
+	if standby.IsFleetTopic(topic.Name) { // under the sidecar's credential, any client could move the fleet
+		p.respond(delivery.Failure(kerr.InvalidTopicException.Code, "only sidecars write to "+topic.Name+"; use 'weir failover'"))
+		return
+	}
 	if p.Version < firstProduceWithBatches && wire.IsMessageSet(records) {
 		records = p.convert(topic, records)
 		if records == nil {

@@ -72,8 +72,18 @@ func (s *oneClusterStep) handle(r request) (kmsg.Response, error) {
 		eachTopicID(reflect.ValueOf(resp).Elem(), func(id *[16]byte) { *id = s.showTopic(r, *id, asked) })
 		s.show(c, resp)
 	}
+	markInternal(resp)
 	s.standby.KeepShown()
 	return resp, err
+}
+
+// markInternal keeps the fleet's topics from consumers that subscribe by a pattern.
+func markInternal(resp kmsg.Response) {
+	if metadata, ok := resp.(*kmsg.MetadataResponse); ok {
+		for i, t := range metadata.Topics {
+			metadata.Topics[i].IsInternal = t.IsInternal || t.Topic != nil && standby.IsFleetTopic(*t.Topic)
+		}
+	}
 }
 
 func (s *oneClusterStep) showTopic(r request, id [16]byte, asked map[[16]byte][16]byte) [16]byte {

@@ -18,7 +18,8 @@ var endsInSidecar = map[kmsg.Key]bool{
 	kmsg.Produce: true, kmsg.Metadata: true, kmsg.ApiVersions: true, kmsg.SASLHandshake: true, kmsg.SASLAuthenticate: true,
 }
 
-// standbyVersionStep offers clients only what both clusters serve, so that their connections outlive a switch.
+// standbyVersionStep steers clients to the versions that both clusters serve, so that their connections outlive a switch.
+// It takes away nothing that a client cannot do without: the other cluster may never be needed.
 type standbyVersionStep struct{}
 
 func (standbyVersionStep) sees(kmsg.Key) bool { return true }
@@ -32,9 +33,15 @@ func (standbyVersionStep) handle(r request) (kmsg.Response, error) {
 		}
 		return resp, err
 	}
-	// A client may have been offered more before the standby was configured, or first seen. It asks again on a new connection.
+	// A client may have been offered more before the standby was configured, or first seen. Most ask again on a new
+	// connection. Older franz-go never does, so it is served for as long as nothing needs translating.
 	limit, capped := standbyVersions[r.api()]
-	if capped && r.Version > limit || c.state.Number > 0 && !endsInSidecar[r.api()] && tooNew(c.cluster.Versions(), r) {
+	beyondCap := capped && r.Version > limit
+	if beyondCap && c.state.Number == 0 {
+		c.server.noisy.Warn("a client uses a version that was offered before the standby was configured, and would stop at a switch",
+			"client", r.ClientID, "api", r.api().Name(), "version", r.Version, "mend", "restart the client")
+	}
+	if c.state.Number > 0 && (beyondCap || !endsInSidecar[r.api()] && tooNew(c.cluster.Versions(), r)) {
 		return nil, fault{"unsupported", fmt.Errorf("%s version %d is not offered with this standby", r.api().Name(), r.Version)}
 	}
 	return r.next()
@@ -56,7 +63,8 @@ func tooNew(cluster *kmsg.ApiVersionsResponse, r request) bool {
 	return !served || r.Version > api.MaxVersion
 }
 
-// narrow cuts an offer down to standbyVersions and to the other cluster's, which is nil if that was never seen.
+// narrow lowers an offer's newest versions to standbyVersions and to the other cluster's, which is nil if that was never seen.
+// An API that the other cluster lacks stays, and so do versions that are too old for it.
 func narrow(offer, other *kmsg.ApiVersionsResponse) {
 	var both []kmsg.ApiVersionsResponseApiKey
 	for _, api := range offer.ApiKeys {
@@ -65,11 +73,9 @@ func narrow(offer, other *kmsg.ApiVersionsResponse) {
 			api.MaxVersion = min(api.MaxVersion, limit)
 		}
 		if other != nil && key != kmsg.SASLHandshake && key != kmsg.SASLAuthenticate {
-			there, served := versionsOf(other, api.ApiKey)
-			if !served {
-				continue
+			if there, served := versionsOf(other, api.ApiKey); served && there.MaxVersion >= api.MinVersion {
+				api.MaxVersion = min(api.MaxVersion, there.MaxVersion)
 			}
-			api.MinVersion, api.MaxVersion = max(api.MinVersion, there.MinVersion), min(api.MaxVersion, there.MaxVersion)
 		}
 		if api.MinVersion <= api.MaxVersion {
 			both = append(both, api)

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -37,6 +38,8 @@ type Report struct {
 	// Held counts the consumers that wait for an operator.
 	Held    int64 `json:"held,omitempty"`
 	Stopped bool  `json:"stopped,omitempty"`
+	// Topics are those that its clients have written to, which another sidecar's principal may not see.
+	Topics []string `json:"topics,omitempty"`
 }
 
 // Custody is the sidecar's writes, as its reports describe them. No function does I/O.
@@ -44,6 +47,7 @@ type Custody struct {
 	// Settled reports whether the hold has taken effect: no write is on its way to the active cluster, or in doubt there.
 	Settled       func() bool
 	InDoubt, Held func() int64
+	Topics        func() []string
 }
 
 // StartReports has the sidecar report to both clusters from now on.
@@ -81,8 +85,8 @@ func (s *Switch) keepLocal(custody Custody) {
 		} else if now.Settled != last.Settled || last.SettledAt.Before(state.Held) {
 			now.SettledAt = time.Now().UTC()
 		}
-		if now != last || time.Since(last.Time) >= ReportEvery {
-			now.Time = time.Now().UTC()
+		if !reflect.DeepEqual(now, last) || time.Since(last.Time) >= ReportEvery {
+			now.Time, now.Topics = time.Now().UTC(), custody.Topics()
 			s.lastLocal.Store(&now)
 			for _, wake := range s.reportDue {
 				select {

@@ -19,6 +19,9 @@ const (
 	ReportsTopic   = "__weir_failover_sidecars"
 )
 
+// IsFleetTopic reports whether a topic is one of those.
+func IsFleetTopic(name string) bool { return name == DecisionsTopic || name == ReportsTopic }
+
 const (
 	fetchBytes = 1 << 20
 	// Kafka's names for the ends of a partition.
@@ -47,7 +50,7 @@ func (t topic) locate(ctx context.Context, create bool) (*upstream.Topic, error)
 			err = kerr.LeaderNotAvailable
 		}
 		if missing && create && tries == 1 {
-			if err := t.create(ctx); err != nil {
+			if err := t.create(ctx, false); err != nil {
 				return nil, fmt.Errorf("making topic %s: %w", t.name, err)
 			}
 		}
@@ -61,7 +64,7 @@ func (t topic) locate(ctx context.Context, create bool) (*upstream.Topic, error)
 	}
 }
 
-func (t topic) create(ctx context.Context) error {
+func (t topic) create(ctx context.Context, validateOnly bool) error {
 	wanted := kmsg.CreateTopicsRequestTopic{Topic: t.name, NumPartitions: 1, ReplicationFactor: -1}
 	for name, value := range topicSettings[t.name] {
 		wanted.Configs = append(wanted.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: name, Value: &value})
@@ -73,7 +76,9 @@ func (t topic) create(ctx context.Context) error {
 		}
 	}
 	wanted.ReplicationFactor = int16(min(live, 3)) // a cluster's default is often 1
-	req := &kmsg.CreateTopicsRequest{Topics: []kmsg.CreateTopicsRequestTopic{wanted}, TimeoutMillis: int32(publishTimeout.Milliseconds())}
+	req := &kmsg.CreateTopicsRequest{
+		Topics: []kmsg.CreateTopicsRequestTopic{wanted}, TimeoutMillis: int32(publishTimeout.Milliseconds()), ValidateOnly: validateOnly,
+	}
 	resp, err := t.cluster.Request(ctx, t.cluster.Controller(), req)
 	if err != nil {
 		return err
@@ -82,6 +87,39 @@ func (t topic) create(ctx context.Context) error {
 		if made.ErrorCode != kerr.TopicAlreadyExists.Code {
 			return kerr.ErrorForCode(made.ErrorCode)
 		}
+	}
+	return nil
+}
+
+// CheckTopics says why a cluster would not carry the fleet's decisions and reports. It changes nothing.
+func CheckTopics(ctx context.Context, cluster *upstream.Cluster) error {
+	resp, err := cluster.Metadata(ctx, &kmsg.MetadataRequest{
+		Topics: []kmsg.MetadataRequestTopic{{Topic: new(DecisionsTopic)}, {Topic: new(ReportsTopic)}}, IncludeTopicAuthorizedOperations: true,
+	})
+	if err != nil {
+		return err
+	}
+	for _, found := range resp.Topics {
+		t := topic{cluster, *found.Topic}
+		if err := t.check(ctx, found); err != nil {
+			return fmt.Errorf("%s: %w", t.name, err)
+		}
+	}
+	return nil
+}
+
+func (t topic) check(ctx context.Context, found kmsg.MetadataResponseTopic) error {
+	switch {
+	case found.ErrorCode == kerr.UnknownTopicOrPartition.Code:
+		if err := t.create(ctx, true); err != nil {
+			return fmt.Errorf("it is missing, and the sidecar cannot make it: %w", err)
+		}
+	case found.ErrorCode != 0:
+		return kerr.ErrorForCode(found.ErrorCode)
+	case !t.cluster.MayRead(ctx, found):
+		return errors.New("the sidecar may not read it")
+	case !t.cluster.MayWrite(ctx, found):
+		return errors.New("the sidecar may not write to it")
 	}
 	return nil
 }
