@@ -176,10 +176,14 @@ func (l *Ledger) Assigned(now time.Time, m Member, partitions []Partition, mayEm
 	return empty
 }
 
-// FormerHere lists a group's former members that may still have a place on the active cluster.
-func (l *Ledger) FormerHere(group string) (members []Member) {
+// FormerHere lists a group's former members that may still have a place on the active cluster. While nobody is
+// fenced there are none: a member of an earlier run goes on, or as a static one returns to its place.
+func (l *Ledger) FormerHere(now time.Time, group string) (members []Member) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.switched.IsZero() || now.Sub(l.switched) >= checkFor {
+		return nil
+	}
 	if g := l.groups[group]; g != nil {
 		for _, f := range g.former {
 			if l.isActive(f.Number) {

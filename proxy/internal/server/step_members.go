@@ -127,7 +127,7 @@ func (g groupRequest) join(req *kmsg.JoinGroupRequest) (kmsg.Response, error) {
 
 // prepareJoin removes the group's former members, for whom a rebalance would wait. It returns a response if the join is held.
 func (g groupRequest) prepareJoin(req kmsg.Request, group string, hasOffsets bool) (kmsg.Response, error) {
-	for _, m := range g.ledger.FormerHere(group) {
+	for _, m := range g.ledger.FormerHere(time.Now(), group) {
 		if !removeMember(g.context(), g.conn.cluster, m) {
 			break
 		}
