@@ -203,6 +203,7 @@ func TestStandbySettlesDoubtWhenThePrimaryReturns(t *testing.T) {
 	send("ruled-lost", "doubt-lost")
 	send("ruled-compacted", "doubt-older")
 	c.toPrimary.Down()
+	c.sidecar.WaitLog("the cluster is unreachable") // or the next could go out on a connection that is closing, and be in doubt
 	send("ruled-spooled", "spooled")
 	c.decide(1)
 
