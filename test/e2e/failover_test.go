@@ -116,7 +116,8 @@ func TestFailoverPlannedWaitsForTheMirrorAndKeepsOrder(t *testing.T) {
 	// A mirror that is stopped copies again what was on its way.
 	var once []*kgo.Record
 	for _, r := range records {
-		if string(r.Value) != "last" && !(harness.IsCopy(r) && slices.Contains(harness.Values(once), string(r.Value))) {
+		mirrored := harness.IsCopy(r) && slices.Contains(harness.Values(once), string(r.Value))
+		if string(r.Value) != "last" && !mirrored {
 			once = append(once, r)
 		}
 	}
