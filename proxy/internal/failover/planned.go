@@ -111,7 +111,8 @@ func (m *move) waitForSidecars(ctx context.Context, hold standby.Hold, began, de
 	return settled, absent, err
 }
 
-var mendSidecars = fmt.Sprintf("a sidecar that was killed counts for %s, and --force leaves it out", silentAfter)
+var mendSidecars = fmt.Sprintf("see in their logs whether an outbox waits for a leader or for a principal to connect; "+
+	"a sidecar that was killed counts for %s; --force leaves them out", silentAfter)
 
 func sortSidecars(reports []standby.Report, hold standby.Hold, now time.Time) (settled map[string]int64, busy, silent []string) {
 	settled = map[string]int64{}
