@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"maps"
 	"net/url"
-	"regexp"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
@@ -23,6 +23,7 @@ type jsonType struct {
 	mu        sync.Mutex // held for a check
 	schema    *jsonschema.Schema
 	stepsLeft int
+	timeLeft  time.Duration // for patterns that backtrack
 }
 
 // jsonBase is where a schema lies if it has no $id. Nothing is ever fetched from there.
@@ -62,8 +63,8 @@ func compileJSON(b *bundle) (compiled, error) {
 	compiler := jsonschema.NewCompiler()
 	compiler.DefaultDraft(jsonschema.Draft7)
 	compiler.UseLoader(given)
-	compiler.UseRegexpEngine(compilePattern)
 	t := &jsonType{}
+	compiler.UseRegexpEngine(t.compilePattern)
 	t.schema, err = compiler.Compile(jsonBase)
 	if invalid, is := errors.AsType[*jsonschema.SchemaValidationError](err); is {
 		return nil, errors.New("it is not a valid JSON Schema: " + jsondoc.DescribeViolation(invalid.Err))
@@ -97,15 +98,6 @@ func resolveURL(base, name string) string {
 	}
 	to.Fragment = ""
 	return from.ResolveReference(to).String()
-}
-
-// compilePattern lets a pattern that Go cannot read, such as one that looks ahead, match anything.
-// To refuse the schema would condemn every record that its serializer has passed.
-func compilePattern(pattern string) (jsonschema.Regexp, error) {
-	if compiled, err := regexp.Compile(pattern); err == nil {
-		return compiled, nil
-	}
-	return regexp.Compile("")
 }
 
 // countSteps gives each part of a schema the format counter. That replaces its own, which not all serializers assert.
@@ -158,6 +150,7 @@ func (t *jsonType) check(payload []byte) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.stepsLeft = min(10_000+16*len(payload), 2*maxValues)
+	t.timeLeft = maxBacktracking
 	err := jsondoc.Validate(payload, t.schema, "the schema")
 	if t.stepsLeft < 0 {
 		return errTooManySteps
