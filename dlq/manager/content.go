@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"slices"
+	"unicode/utf8"
 
 	"github.com/weirmq/weir/dlq"
 	"github.com/weirmq/weir/internal/jsondoc"
@@ -81,32 +82,46 @@ func (s *selection) matches(c *content, r *wire.Record) (matches bool, fault err
 		}
 	}
 	for _, f := range c.fields {
-		found, err := s.find(&f, r)
-		if err != nil || !slices.ContainsFunc(found, func(text string) bool { return slices.Contains(f.values, text) }) {
-			return false, err
+		found, err := s.has(&f, r)
+		if err == nil && !found {
+			return false, nil // whatever the fields that cannot be read hold
+		}
+		if fault == nil || schema.Pending(err) != nil {
+			fault = err
 		}
 	}
-	return true, nil
+	return fault == nil, fault
 }
 
-// find returns what a record has in a field. It fails if the part cannot be read, and yet may hold one of the field's values.
-func (s *selection) find(f *field, r *wire.Record) (found []string, err error) {
+func (f *field) takes(text string) bool { return slices.Contains(f.values, text) }
+
+// has reports whether a record has one of a field's values. It fails if the field cannot be read, and yet may hold one.
+func (s *selection) has(f *field, r *wire.Record) (found bool, err error) {
 	text := f.part.Of(r)
 	if s.isFramed(r, f.part) {
 		text, err = s.decoders.unframed(r, f.part, schema.View{})
 		if err != nil {
-			return nil, err
+			return false, err
 		}
 	}
 	if jsondoc.Valid(text) {
 		doc, err := jsondoc.Parse(text)
-		return f.path.Find(doc), err
+		found = slices.ContainsFunc(f.path.Find(doc), f.takes)
+		if !found && f.path.MeetsEncoded(doc) {
+			err = fmt.Errorf("its %s has %s in another encoding", f.part, f.path)
+		}
+		return found, err
 	}
 	if len(f.path) == 0 && text != nil {
-		return []string{string(text)}, nil
+		return f.takes(string(text)), nil
 	}
-	if slices.ContainsFunc(f.values, func(value string) bool { return bytes.Contains(text, []byte(value)) }) {
-		return nil, fmt.Errorf("its %s is not JSON", f.part)
+	if isBinary(text) || slices.ContainsFunc(f.values, func(value string) bool { return bytes.Contains(text, []byte(value)) }) {
+		return false, fmt.Errorf("its %s is not JSON", f.part)
 	}
-	return nil, nil
+	return false, nil
+}
+
+// isBinary reports whether data may hold a value in another form than its text, as Avro and Protobuf hold numbers.
+func isBinary(data []byte) bool {
+	return !utf8.Valid(data) || slices.ContainsFunc(data, func(c byte) bool { return c < ' ' && c != '\t' && c != '\r' && c != '\n' })
 }

@@ -53,6 +53,28 @@ func TestPurgeTakesTheCopiesOfWhatItDeletes(t *testing.T) {
 	}
 }
 
+func TestPurgeByAFieldWarnsOfWhatItCannotSearch(t *testing.T) {
+	for _, c := range []struct{ where, value, want string }{
+		{"body.id=7", `{"body":{"id":7}}`, "1 done, 0 warnings"},
+		{"body.id=7", `{"body":{"id":8},"note":"{}"}`, "0 done, 0 warnings"},
+		{"body.id=7", `{"body":[{"type_url":"a/B","value":"CAc="}]}`, "0 done, 1 warnings"},
+		{"body.id=7", `{"body":"eyJpZCI6N30="}`, "0 done, 1 warnings"},
+		{"body.id=7&where=kind=a", `{"body":"eyJpZCI6N30=","kind":"b"}`, "0 done, 0 warnings"},
+		{"*.id=7", `{"body":"{\"id\":7}"}`, "0 done, 1 warnings"},
+		{"*.id=7", `{"note":"text"}`, "0 done, 0 warnings"},
+		{"id=7", "\x08\x07", "0 done, 1 warnings"},
+		{"id=7", "id: 8\n", "0 done, 0 warnings"},
+	} {
+		t.Run(c.where+" of "+c.value, func(t *testing.T) {
+			f := newFixture(t, 0)
+			f.add(deadLetter(orders, c.value))
+			result, err := f.Purge(t.Context(), f.filter("where="+c.where), dlq.PurgeOptions{}, nil)
+			f.must(err)
+			f.expect("purge", fmt.Sprintf("%d done, %d warnings", result.Done, len(result.Warnings)), c.want)
+		})
+	}
+}
+
 func TestPurgeTakesAnErrorThatQuotesItsRecord(t *testing.T) {
 	f := newFixture(t, 0)
 	quoting, other := deadLetter(orders, "a", `{"ann@example.com": 1}`), deadLetter(orders, "b", `{"ann@example.com": 1}`)

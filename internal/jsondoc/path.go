@@ -66,6 +66,34 @@ func (p Path) find(doc any, found []string) []string {
 	return found
 }
 
+// MeetsEncoded reports whether the path leads into something that Find cannot see into: a Protobuf Any,
+// or a string in an object's place, which may be that object in another encoding.
+func (p Path) MeetsEncoded(doc any) bool {
+	if len(p) == 0 {
+		return false
+	}
+	switch doc := doc.(type) {
+	case []any:
+		return slices.ContainsFunc(doc, p.MeetsEncoded)
+	case map[string]any:
+		if doc["type_url"] != nil && doc["value"] != nil && p[0] != "type_url" {
+			return true
+		}
+		for name, member := range doc {
+			text, isText := member.(string)
+			if p[0] == "*" && isText && !strings.Contains(text, "{") { // a * does not say that an object is here
+				continue
+			}
+			if rest, matches := p.after(name); matches && rest.MeetsEncoded(member) {
+				return true
+			}
+		}
+	case string:
+		return doc != ""
+	}
+	return false
+}
+
 func (p Path) appendIfEnded(found []string, text string) []string {
 	if len(p) > 0 {
 		return found
