@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/url"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -100,6 +101,10 @@ func getFromSidecar[T any](ctx context.Context, sidecar *adminflag.Flags, path s
 	return nil
 }
 
+func keepsDenied(s policy.Setting) bool {
+	return s.Key == "on_denied" && s.Value == string(policy.DeadLetter)
+}
+
 func printExplanation(w io.Writer, e report.Explanation) error {
 	if e.Applies == nil {
 		fmt.Fprintf(w, "No rule applies to topic %q for client ID %q: its writes pass through unchanged.\n", e.Topic, e.ClientID)
@@ -112,6 +117,9 @@ func printExplanation(w io.Writer, e report.Explanation) error {
 			}
 			if err := settings.Flush(); err != nil {
 				return err
+			}
+			if slices.ContainsFunc(rule.Settings, keepsDenied) {
+				fmt.Fprintln(w, "\nA client that acts as itself gets on_denied: reject. dead_letter applies only under a shared credential.")
 			}
 		}
 		explainState(w, e)
