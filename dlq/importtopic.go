@@ -38,7 +38,7 @@ type TopicImportResult struct {
 	InDoubt int64 `json:"in_doubt,omitempty"`
 	// Known counts copies of dead letters that the store holds itself. They are left out.
 	Known int64 `json:"known,omitempty"`
-	// Gone counts a share group's records that only point to an original which is no longer in its topic. They are left out.
+	// Gone counts the records that only point to an original which is no longer in its topic. They are left out.
 	Gone int64 `json:"gone,omitempty"`
 }
 

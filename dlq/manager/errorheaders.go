@@ -22,7 +22,7 @@ type headerFormat struct {
 	group, attempts       string
 	// spring says that numbers are big-endian binary, and that the first origin counts: each retry topic appends its own.
 	spring bool
-	// pointer says that the record lacks its original's headers, and by default its key and value too.
+	// pointer says that the record may lack its original's headers, and its key and value too.
 	pointer bool
 }
 
@@ -36,7 +36,10 @@ var headerFormats = []headerFormat{
 		exceptions: []string{"kafka_exception-", "kafka_key-exception-"}, class: "fqcn", message: "message", trace: "stacktrace",
 	},
 	{origin: "__connect.errors.", exceptions: []string{"__connect.errors.exception."}, class: "class.name", message: "message", trace: "stacktrace"},
-	{origin: "__streams.errors.", exceptions: []string{"__streams.errors."}, class: "exception", message: "message", trace: "stacktrace"},
+	{ // Kafka Streams has no key or value to copy when a write has failed
+		origin: "__streams.errors.", pointer: true,
+		exceptions: []string{"__streams.errors."}, class: "exception", message: "message", trace: "stacktrace",
+	},
 	{ // share groups
 		origin: "__dlq.errors.", group: "__dlq.errors.group", attempts: "__dlq.errors.delivery.count", pointer: true,
 		exceptions: []string{"__dlq.errors."}, message: "message",

@@ -50,7 +50,7 @@ func fetchRecords(ctx context.Context, reader *logReader) (records []fetchedReco
 	return records, err
 }
 
-// originalReader finds the records that a share group's dead letters point to. Those mostly lie close together, so it keeps its last response.
+// originalReader finds the records that dead letters point to. Those mostly lie close together, so it keeps its last response.
 type originalReader struct {
 	cluster   Cluster
 	topics    map[string]int32 // their partition counts; 0 for one that is gone
@@ -140,7 +140,7 @@ func (im *topicImporter) deadLetter(ctx context.Context, at store.Partition, r *
 	return letter, nil
 }
 
-// pointedTo returns the record that a share group failed on: the original, since only that has its headers, or else the
+// pointedTo returns the record that a share group or Streams failed on: the original, since only that has its headers, or else the
 // copy of its key and value. With neither it returns nil, for a replay would write a tombstone.
 func (im *topicImporter) pointedTo(ctx context.Context, r *fetchedRecord, failure *describedFailure) (*fetchedRecord, error) {
 	hasCopy := r.Key != nil || r.Value != nil

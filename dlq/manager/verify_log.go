@@ -50,8 +50,8 @@ func (e *expected) offset() int64 { return e.batch.OffsetOf(int(e.index)) }
 // logCheck looks for records in one log. Receipts know nothing of their records' contents, so it reads twice:
 //
 //  1. A record is there if its offset holds its producer and sequence. That gives its contents' digest.
-//  2. Any other record with that digest is a copy, unless it has a receipt under another name. A copy has the
-//     same timestamp, so the log is read from the earliest of those to its end.
+//  2. Any other record with that digest is a copy, unless it has a receipt under another name, or is the original
+//     of a record that was replayed to its source. A copy has the same timestamp, so the log is read from the earliest of those to its end.
 //
 // For example, a batch in doubt was written at offset 7 as producer 3's, and a replay wrote it again at 20 as producer 9's.
 // Its receipt says 20. The first pass finds it there, and the second finds the same record at 7, which no receipt names.
@@ -234,7 +234,8 @@ func (c *logCheck) findStrays(ctx context.Context) (map[stamp][]stray, error) {
 	return strays, err
 }
 
-// assignStrays makes a copy of each stray that is not another record from the store. Of equal records, one gets it.
+// assignStrays makes a copy of each stray that is neither another record from the store nor the original of one.
+// Of equal records, one gets it.
 func (c *logCheck) assignStrays(ctx context.Context, strays map[stamp][]stray) error {
 	byID, byDigest := map[dlq.RecordID]*expected{}, map[uint64]*expected{}
 	for i := range c.records {
@@ -242,7 +243,11 @@ func (c *logCheck) assignStrays(ctx context.Context, strays map[stamp][]stray) e
 			byID[e.id], byDigest[e.digest] = e, e
 		}
 	}
+	originals := map[int64]bool{}
 	err := c.manager.eachReceipt(ctx, dlq.Filter{}, func(r receipted) error {
+		if r.labels.Returned && logOf(r.batch) == c.logKey {
+			originals[r.labels.OriginalOffset] = true
+		}
 		for i := int32(0); i < r.Count && logOf(r.batch) == c.logKey; i++ {
 			written := stampOf(r.batch, r.index+i)
 			if found := strays[written]; len(found) > 0 {
@@ -256,7 +261,7 @@ func (c *logCheck) assignStrays(ctx context.Context, strays map[stamp][]stray) e
 	})
 	for _, found := range strays {
 		for _, s := range found {
-			if e := byDigest[s.digest]; e != nil {
+			if e := byDigest[s.digest]; e != nil && !originals[s.offset] {
 				e.offsets = append(e.offsets, s.offset)
 			}
 		}

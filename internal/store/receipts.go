@@ -64,11 +64,17 @@ type Labels struct {
 	Team, Principal string
 	Reason          Reason
 	InDoubt, Replay bool
+	// Returned says that the record went back to the partition in which a consumer had failed on it, at OriginalOffset.
+	Returned       bool
+	OriginalOffset int64
 }
 
 // Add names the first count records of an entry as the batch's next.
 func (d *Delivery) Add(m *Meta, count int32) {
 	labels := Labels{Own: m.Own(), Team: m.Team, Principal: m.Principal, Reason: m.Reason, InDoubt: m.InDoubt, Replay: m.Replay}
+	if m.Consumed != nil && m.Own() == m.Partition {
+		labels.Returned, labels.OriginalOffset = true, m.Consumed.Offset
+	}
 	if n := len(d.Parts); n == 0 || d.Parts[n-1].Labels != labels {
 		d.Parts = append(d.Parts, DeliveryPart{Labels: labels})
 	}
@@ -90,7 +96,7 @@ func NewReceiptNote(now time.Time, first Ref) Note {
 // AddDelivery adds to a note that NewReceiptNote has started.
 //
 //	version u8 | (scope | producer | sequence | records | from | partition | offset | time |
-//	              count | (own partition | team | principal | reason | flags u8 | runs)...)...
+//	              count | (own partition | team | principal | reason | flags u8 | original offset, if returned | runs)...)...
 func (n *Note) AddDelivery(d *Delivery) {
 	id := &d.Identity
 	b := appendNumbers(appendProducer(appendScope(n.Body, id.Scope), id.Producer), int64(id.Sequence), int64(id.Records), id.From)
@@ -98,7 +104,11 @@ func (n *Note) AddDelivery(d *Delivery) {
 	b = appendNumbers(b, int64(len(d.Parts)))
 	for _, part := range d.Parts {
 		b = appendText(appendText(appendText(appendPartition(b, part.Own), part.Team), part.Principal), string(part.Reason))
-		b = appendRuns(append(b, flags(part.InDoubt, part.Replay)), part.Runs)
+		b = append(b, flags(part.InDoubt, part.Replay, part.Returned))
+		if part.Returned {
+			b = appendNumbers(b, part.OriginalOffset)
+		}
+		b = appendRuns(b, part.Runs)
 	}
 	n.Body = b
 }
@@ -113,7 +123,10 @@ func DecodeReceiptNote(note Note) (deliveries []Delivery, err error) {
 		for i := range d.Parts {
 			part := &d.Parts[i]
 			part.Labels = Labels{Own: f.partition(), Team: f.text(), Principal: f.text(), Reason: Reason(f.text())}
-			f.flags(&part.InDoubt, &part.Replay)
+			f.flags(&part.InDoubt, &part.Replay, &part.Returned)
+			if part.Returned {
+				part.OriginalOffset = f.number()
+			}
 			part.Runs = f.runs()
 		}
 		deliveries = append(deliveries, d)

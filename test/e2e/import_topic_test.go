@@ -97,6 +97,29 @@ func TestImportOfADeadLetterTopic(t *testing.T) {
 	}
 }
 
+func TestARecordThatReturnsToItsSourceIsWholeAndThereOnce(t *testing.T) {
+	t.Parallel()
+	cluster := harness.SharedBroker(t)
+	source, letters := harness.CreateTopic(t, cluster, 1), harness.CreateTopic(t, cluster, 1)
+	sidecar := harness.StartSidecar(t, cluster, harness.SidecarOptions{})
+	produceRecords(t, cluster, failedWith(source, "payment", ""))
+	empty := failedWith(letters, "", "__streams.errors.", "topic", source, "partition", "0", "offset", "0")
+	empty.Value, empty.Headers = nil, empty.Headers[1:]
+	produceRecords(t, cluster, empty)
+	sidecar.DLQ("import", "--from-topic", letters)
+	sidecar.DLQ("replay", "--topic", source, "--to-source", "--yes")
+	returned := harness.WaitRecords(t, cluster, source, 2)[1]
+	if string(returned.Value) != "payment" || spellHeaders(returned) != "trace=t" {
+		t.Fatalf("replayed %q with %s", returned.Value, spellHeaders(returned))
+	}
+	reportFailure(t, sidecar, returned, "")
+	sidecar.DLQ("replay", "--topic", source, "--to-source", "--yes")
+	dlqRun(t, 0, dlqArgs(sidecar.Admin, "verify --topic "+source), "2 there once")
+
+	produceRecords(t, cluster, &kgo.Record{Topic: source, Value: returned.Value, Headers: returned.Headers, Timestamp: returned.Timestamp})
+	dlqRun(t, 1, dlqArgs(sidecar.Admin, "verify --topic "+source), "1 doubled")
+}
+
 func TestImportsOfOneTopicAtOnceAddEachRecordOnce(t *testing.T) {
 	t.Parallel()
 	cluster := harness.SharedBroker(t)

@@ -39,7 +39,7 @@ func (f *dlqFlags) importTopic(cmd *cobra.Command, options dlq.TopicImportOption
 		warn(result.WithoutOrigin, "no header names the origin of %s; see them under the dead-letter topic's own name, and replay them with --to-topic")
 		warn(result.InDoubt, "%s may have been replayed before, from another store or cluster; a replay needs --include-in-doubt")
 		warn(result.Known, "left out %s that this store holds already, and has copied to the topic")
-		warn(result.Gone, "left out %s of a share group with no copy of the original, which is no longer in its topic")
+		warn(result.Gone, "left out %s with no copy of the original, which is no longer in its topic")
 		if f.json {
 			return jsonl.Write(cmd.OutOrStdout(), result)
 		}
