@@ -18,7 +18,7 @@ type Operation struct {
 	dryRun bool
 	// onStore does one store's part.
 	onStore func(ctx context.Context, m *member, dryRun bool, watch func(Progress)) (Progress, error)
-	// everyStore is set for a purge, which erases files even where no record matches.
+	// everyStore is set for a purge, which erases files, and warns of what it cannot search, even where no record matches.
 	everyStore bool
 	shared     sharedKeys
 }
@@ -98,7 +98,7 @@ func (c *Client) prepare(ctx context.Context, given, reached Filter, dryRun bool
 func (o *Operation) Plan(ctx context.Context) (Progress, error) {
 	var sum progressSum
 	each(o.fleet.stores, func(m *member) error {
-		if m.stats.Total.Records == 0 {
+		if m.stats.Total.Records == 0 && !o.everyStore {
 			return nil
 		}
 		plan, err := o.onStore(ctx, m, true, nil)
