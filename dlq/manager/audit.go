@@ -62,6 +62,7 @@ func (mgr *Manager) newAuditEntry(ctx context.Context, action string, request ur
 	}
 	request.Del("through")
 	hashKey(request)
+	dropValues(request)
 	actor, _ := ctx.Value(actorKey{}).(Actor)
 	actor = cmp.Or(actor, mgr.actor)
 	id := store.NewEntryID(time.Now())
@@ -143,25 +144,27 @@ func (mgr *Manager) Audit(ctx context.Context, before time.Time, limit int) ([]d
 // keyHashName stands for "key" in an audited request. A key is a user's data, and the log outlives its records.
 const keyHashName = "key_sha256"
 
-// hashKey replaces a request's key with its hash, and likewise the values of its headers and fields. It reports whether it had a key.
+// hashKey replaces a request's key with its hash. It reports whether it had a key.
 func hashKey(request url.Values) bool {
-	hash := func(text string) string {
-		sum := sha256.Sum256([]byte(text))
-		return hex.EncodeToString(sum[:])
-	}
-	for _, parameter := range []string{"header", "where"} {
-		for _, term := range request[parameter] {
-			name, value, _ := strings.Cut(term, "=")
-			request.Add(parameter+"_sha256", name+"="+hash(value))
-		}
-		request.Del(parameter)
-	}
 	if !request.Has("key") {
 		return false
 	}
-	request.Set(keyHashName, hash(request.Get("key")))
+	sum := sha256.Sum256([]byte(request.Get("key")))
+	request.Set(keyHashName, hex.EncodeToString(sum[:]))
 	request.Del("key")
 	return true
+}
+
+// dropValues leaves only the names of the headers and fields that a request filters by. A hash would not hide their
+// values: card numbers are few enough to be tried one by one.
+func dropValues(request url.Values) {
+	for _, parameter := range []string{"header", "where"} {
+		for _, term := range request[parameter] {
+			name, _, _ := strings.Cut(term, "=")
+			request.Add(parameter+"_name", name)
+		}
+		request.Del(parameter)
+	}
 }
 
 // hashAuditedKeys rewrites the entries in which an earlier release stored a key itself.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/url"
 	"slices"
-	"strings"
 
 	"github.com/weirmq/weir/internal/kafka/wire"
 	"github.com/weirmq/weir/internal/store"
@@ -117,11 +116,9 @@ func (s *selection) isMasked(i int) bool {
 	return s.reader != nil && (s.hidesBatch || s.Error == mask.Placeholder || s.fault == nil && s.anyVersion(i, mask.Shows))
 }
 
-// maskRequest hides what an audited request searched records for. Even its hash would confirm a guess.
+// maskRequest hides the key that an audited request searched for. Even its hash would confirm a guess.
 func maskRequest(request url.Values) {
-	for name := range request {
-		if slices.ContainsFunc([]string{"key", "header", "where"}, func(term string) bool { return name == term || strings.HasPrefix(name, term+"_") }) {
-			request.Set(name, mask.Placeholder)
-		}
+	if request.Has(keyHashName) {
+		request.Set(keyHashName, mask.Placeholder)
 	}
 }

@@ -185,7 +185,7 @@ func TestRecordsWithSchemasAreShownMendedMaskedAndErased(t *testing.T) {
 	if left := exported(""); len(left) != 2 || left[0].ValueSchema.Type != "protobuf" {
 		t.Errorf("the purge left %+v", left)
 	}
-	if audit := as(operator, 0, "audit --json", "where_sha256"); strings.Contains(audit, card) {
+	if audit := as(operator, 0, "audit --json", "where_name"); strings.Contains(audit, card) || strings.Contains(audit, "_sha256") {
 		t.Errorf("the audit log keeps what was searched for:\n%s", audit)
 	}
 }
