@@ -89,7 +89,14 @@ func (s *aclScene) dial(sidecar *harness.Sidecar, user string) *harness.Conn {
 	s.t.Helper()
 	conn := harness.DialAs(s.t, sidecar.Addr, user, passwordOf(user))
 	describeTopics(conn, s.topic)
+	awaitSavedSecrets(s.t, sidecar)
 	return conn
+}
+
+// awaitSavedSecrets waits for the slow hashes, which hold up a client for a second at most.
+func awaitSavedSecrets(t testing.TB, sidecar *harness.Sidecar) {
+	t.Helper()
+	harness.Eventually(t, "the secrets are saved", func() bool { return sidecar.Metrics().Sum("weir_principals_saving") == 0 })
 }
 
 func (s *aclScene) awaitLog(want ...string) {

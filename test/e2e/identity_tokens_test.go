@@ -99,6 +99,7 @@ func (s *tokenScene) dial(sidecar *harness.Sidecar, token string) *harness.Conn 
 	if err != nil {
 		s.t.Fatal(err)
 	}
+	awaitSavedSecrets(s.t, sidecar)
 	return conn
 }
 

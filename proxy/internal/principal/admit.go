@@ -306,8 +306,10 @@ func (r *Registry) welcome(ctx context.Context, p *principal, byCluster bool) {
 		p.cluster().CredentialAccepted()
 	}
 	saved := make(chan struct{})
+	p.saving.Add(1)
 	r.running.Go(func() {
 		defer close(saved)
+		defer p.saving.Add(-1)
 		r.remember(context.WithoutCancel(ctx), p)
 	})
 	brief, cancel := context.WithTimeout(ctx, time.Second)

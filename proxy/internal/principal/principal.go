@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/sasl"
@@ -42,6 +43,8 @@ type principal struct {
 	reviewed  time.Time
 	reviewing bool
 	refusals  int64 // the cluster's count when the last review began
+
+	saving atomic.Int32 // admissions whose secrets are on their way to the store
 }
 
 // open makes the principal's Clusters, once.
