@@ -1,7 +1,7 @@
 # `make build`, `make run` and `make test` need Go alone. The other targets
 # install the tools they need into .tools/, which git ignores.
 
-GOLANGCI_VERSION   := v2.15.0
+GOLANGCI_VERSION   := v2.12.2
 TYPESCRIPT_VERSION := 7.1.2
 
 TOOLS    := $(CURDIR)/.tools
@@ -29,6 +29,12 @@ export RAPID_SEED ?= 1
 # FUZZTIME is how long each fuzz target runs.
 FUZZTIME ?= 10s
 
+# A simulation has one goroutine, so the race detector would only make it ten times slower. A whole run has them apart.
+SIMULATED = $(sort $(dir $(shell grep -rl --include '*_test.go' '^func TestSim' ./*/)))
+ifeq ($(RACE)$(RUN),-race.)
+SKIP := -skip '^TestSim'
+endif
+
 .PHONY: docs dist deploy-check deploy-tools build run test lint typecheck schemas demo bench bench-tools interop interop-tools sim chaos fuzz clean
 
 build:
@@ -39,7 +45,10 @@ run: build
 
 # End-to-end tests mostly wait, so they start first, and more of them run at once than there are cores.
 test:
-	go test $(RACE) -timeout 15m -parallel 6 -run '$(RUN)' ./test/e2e ./...
+	go test $(RACE) $(SKIP) -timeout 15m -parallel 6 -run '$(RUN)' ./test/e2e ./...
+ifdef SKIP
+	go test -run '^TestSim' $(SIMULATED)
+endif
 
 lint: $(GOLANGCI)
 	@unformatted=$$(gofmt -l $$(git ls-files -co --exclude-standard '*.go')); \
@@ -109,8 +118,11 @@ deploy-tools:
 clean:
 	rm -rf bin dist .tools
 
-$(TOOLS)/golangci-lint-%/golangci-lint:
-	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$*
+# conda-forge's build saves two minutes of compiling.
+$(TOOLS)/golangci-lint-v%/golangci-lint:
+	if command -v micromamba >/dev/null && micromamba create -q -y -p $(@D)/conda -c conda-forge golangci-lint=$*; \
+	then ln -sf conda/bin/golangci-lint $@; \
+	else GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$*; fi
 
 $(TSC):
 	npm install --silent --no-audit --no-fund --prefix $(TOOLS)/typescript-$(TYPESCRIPT_VERSION) typescript@$(TYPESCRIPT_VERSION)
