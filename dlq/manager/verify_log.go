@@ -65,6 +65,7 @@ type logCheck struct {
 	cluster    Cluster
 	start, end int64
 	timestamps map[int64]bool // of the records that were found
+	placements map[*store.Delivery]bool
 }
 
 // stray is a record that equals an expected one, and is none.
@@ -109,7 +110,7 @@ func (c *logCheck) decideAll(result, why string) {
 
 func (c *logCheck) read(ctx context.Context) (err error) {
 	c.decideAll(dlq.FoundOnce, "")
-	c.timestamps = map[int64]bool{}
+	c.timestamps, c.placements = map[int64]bool{}, map[*store.Delivery]bool{}
 	c.start, err = c.cluster.ListOffset(ctx, c.partition, earliestOffset)
 	if err != nil {
 		return err
@@ -139,7 +140,9 @@ func (c *logCheck) locate(ctx context.Context) error {
 	unplaced, from := map[stamp]*expected{}, c.end // the broker did not tell their offsets
 	for i := 0; i < len(c.records) && c.records[i].offset() < 0; i++ {
 		e := &c.records[i]
-		unplaced[stampOf(e.batch, e.index)], from = e, min(from, e.batch.Identity.From)
+		if c.placed(e.batch) {
+			unplaced[stampOf(e.batch, e.index)], from = e, min(from, e.batch.Identity.From)
+		}
 	}
 	next := 0
 	visit := func(b wire.Batch, offset int64, r *wire.Record) {
@@ -172,6 +175,16 @@ func (c *logCheck) locate(ctx context.Context) error {
 	return reader.readTo(ctx, c.end, visit)
 }
 
+// placed asks each delivery once, since one may have thousands of records.
+func (c *logCheck) placed(d *store.Delivery) bool {
+	placed, asked := c.placements[d]
+	if !asked {
+		placed = d.Placed()
+		c.placements[d] = placed
+	}
+	return placed
+}
+
 func (c *logCheck) see(e *expected, offset int64, r *wire.Record) {
 	e.offsets, e.digest = []int64{offset}, recordDigest(r)
 	e.hasKey = r.Key != nil && bytes.Equal(r.Key, c.key)
@@ -181,6 +194,8 @@ func (c *logCheck) see(e *expected, offset int64, r *wire.Record) {
 func (c *logCheck) explainAbsence(e *expected) (result, why string) {
 	mayCompact := c.topic.Compacted || c.topic.Unknown != nil
 	switch offset := e.offset(); {
+	case offset < 0 && !c.placed(e.batch):
+		return dlq.FoundUnknown, "records that were sent with it have been purged, so its place in their batch is not known"
 	case offset < 0 && (c.start > e.batch.Identity.From || mayCompact):
 		return dlq.FoundUnknown, "the broker did not tell its offset, and retention or compaction may have removed it"
 	case offset < 0:

@@ -54,6 +54,16 @@ func (f *fixture) deliver(m *store.Meta, producer, offset int64, at time.Time) {
 	f.must(f.store.Commit(f.Context(), &store.Tx{Notes: []store.Note{note}}))
 }
 
+func TestVerifyTakesNoPurgedNeighbourForARecord(t *testing.T) {
+	t.Parallel()
+	d := store.Delivery{Receipt: store.Receipt{Offset: -1}, Identity: store.Identity{Producer: store.Producer{ID: 1}, Records: 2}}
+	d.Add(&store.Meta{}, 1)
+	check := logCheck{cluster: givenLog{words: []string{"x1"}}, records: []expected{{batch: &d}}}
+	if err := check.read(t.Context()); err != nil || check.records[0].result != dlq.FoundUnknown {
+		t.Errorf("got %+v, %v", check.records[0], err)
+	}
+}
+
 func TestVerifyTellsWhatTheLogShows(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {

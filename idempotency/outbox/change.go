@@ -33,10 +33,16 @@ func (c *change) confirm(p *outgoing) {
 	if p.entries[0].Replay {
 		c.tx.Update = slices.Grow(c.tx.Update, len(p.entries))
 	}
-	id, retention := p.identity(), c.host.Retention()
-	next := store.Receipt{Cluster: id.Scope.ClusterID, Partition: p.entries[0].Partition, Offset: max(p.flight.Verdict.Offset, -1), Time: c.now}
+	for _, s := range p.stretches() {
+		c.confirmStretch(s)
+	}
+}
+
+func (c *change) confirmStretch(s stretch) {
+	id, retention := s.identity, c.host.Retention()
+	next := store.Receipt{Cluster: id.Scope.ClusterID, Partition: s.entries[0].Partition, Offset: max(s.offset, -1), Time: c.now}
 	delivered := store.Delivery{Receipt: next, Identity: id}
-	for _, e := range p.entries {
+	for _, e := range s.entries {
 		late := nearRetention(e, retention, c.now)
 		gone := c.takeOut(e, firstRecords(e, id.Records), e.Replay || late, func(m store.Meta) store.Meta {
 			m.State, m.InDoubt = store.Replayed, false
@@ -54,7 +60,7 @@ func (c *change) confirm(p *outgoing) {
 		}
 		c.drained(&gone)
 	}
-	c.addReceipt(p.entries[0].Ref(), &delivered)
+	c.addReceipt(s.entries[0].Ref(), &delivered)
 }
 
 // addReceipt puts all deliveries of a change into one note, which is the only one that it has.

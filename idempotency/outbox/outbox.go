@@ -68,6 +68,7 @@ type Outbox struct {
 	held    int            // bytes in batches and loaded
 	// flights outlive a dropped window, so that a batch known to be unwritten stays so.
 	flights map[store.Identity]*delivery.Flight
+	places  map[store.Identity]places
 	// supposed has the identities that no attempt has been made under, and whose lanes only supposed a doubt.
 	supposed map[store.Identity]bool
 	// unreadDoubts has the entries in real doubt that the window is yet to reach. It is kept only with a standby.
@@ -220,6 +221,7 @@ func (o *Outbox) dropWindow() {
 	for _, p := range o.batches {
 		o.flights[p.flight.Identity] = p.flight
 	}
+	o.keepPlaces()
 	o.batches, o.loaded, o.after, o.held = nil, nil, 0, 0
 	o.stale, o.touched, o.unread = false, false, true
 	o.window++
@@ -269,7 +271,7 @@ func (o *Outbox) take(page store.OutboxPage, current bool) {
 	if o.backlog.Entries == 0 && len(o.batches)+len(o.loaded) == 0 {
 		o.failures, o.absence = 0, absence{}
 		// Thousands of partitions may each have had one outage, so the memory goes too.
-		o.batches, o.loaded, o.arrivals.unpacked = nil, nil, nil
+		o.batches, o.loaded, o.arrivals.unpacked, o.places = nil, nil, nil, nil
 		o.flights, o.early.tries = map[store.Identity]*delivery.Flight{}, map[store.Identity]int{}
 	}
 }

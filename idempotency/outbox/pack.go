@@ -12,6 +12,8 @@ type outgoing struct {
 	// batch is nil if some of the entries were purged, so that it cannot be made again.
 	batch  wire.Batch
 	flight *delivery.Flight
+	// places is from an earlier window, if that had all the entries.
+	places places
 	// searched is what the log showed since the last attempt.
 	searched delivery.SearchResult
 	// unknowable says that the log could not settle its doubt when it was to be split.
@@ -42,7 +44,7 @@ func (o *Outbox) pack() {
 			return
 		}
 		id := *o.loaded[0].Identity
-		p := &outgoing{entries: o.loaded[:n:n], flight: o.flightOf(id)}
+		p := &outgoing{entries: o.loaded[:n:n], flight: o.flightOf(id), places: o.places[id]}
 		o.packed(id)
 		if whole {
 			p.batch = buildBatch(p.entries, id.Records)

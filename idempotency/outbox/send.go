@@ -114,10 +114,13 @@ func (o *Outbox) delivered(p *outgoing) {
 	o.failures, o.pausedUntil, o.absence = 0, time.Time{}, absence{}
 	o.early.allowed, o.early.due = true, true
 	outcome := p.flight.Verdict
-	for _, e := range p.entries {
-		o.host.Dealt(e.Source(), min(e.Records, p.identity().Records), outcome)
-		if outcome.Offset >= 0 {
-			outcome.Offset += int64(e.Records)
+	for _, s := range p.stretches() {
+		outcome.Offset = s.offset
+		for _, e := range s.entries {
+			o.host.Dealt(e.Source(), min(e.Records, s.identity.Records), outcome)
+			if outcome.Offset >= 0 {
+				outcome.Offset += int64(e.Records)
+			}
 		}
 	}
 }
@@ -274,6 +277,7 @@ func (o *Outbox) forget(confirmed int) {
 // release lets go of a confirmed batch, which may have held back its producer's next.
 func (o *Outbox) release(p *outgoing) {
 	delete(o.flights, p.identity())
+	delete(o.places, p.identity())
 	delete(o.early.tries, p.identity())
 	o.early.due = true
 	for _, e := range p.entries {

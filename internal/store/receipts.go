@@ -52,6 +52,18 @@ type Delivery struct {
 	Parts []DeliveryPart
 }
 
+// Placed reports whether Parts name all of Identity's records, so that each one's sequence is known.
+// They do not if the rest of the batch was purged, and nothing told any more where these records were in it.
+func (d *Delivery) Placed() bool {
+	named := int32(0)
+	for i := range d.Parts {
+		for _, run := range d.Parts[i].Runs {
+			named += run.Count
+		}
+	}
+	return named >= d.Identity.Records
+}
+
 // DeliveryPart is neighbouring records of a batch that have the same labels.
 type DeliveryPart struct {
 	Labels

@@ -31,6 +31,8 @@ type simRecord struct {
 	flaw    flaw
 	// batchSize is that of the batch in which its client sent it.
 	batchSize int
+	// receipted is the offset in its latest receipt.
+	receipted int64
 
 	acked, dead bool
 	// mayBeWritten says that even a final error leaves its fate open, as it would without a sidecar.

@@ -2,7 +2,10 @@ package partition
 
 import (
 	"slices"
+	"testing"
+	"time"
 
+	"github.com/weirmq/weir/idempotency/delivery"
 	"github.com/weirmq/weir/internal/kafka/wire"
 	"github.com/weirmq/weir/internal/store"
 )
@@ -46,6 +49,12 @@ func (w *world) checkReceipts(tx *store.Tx) {
 				}
 			}
 			w.checkDelivery(&d, got)
+			if !d.Placed() && !w.purges {
+				w.fail("the receipt of records %v does not place them, though nothing was purged", got)
+			}
+			for i, n := range got {
+				w.records[n].receipted = d.OffsetOf(i)
+			}
 		}
 	}
 	for _, ref := range confirmed {
@@ -60,9 +69,55 @@ func (w *world) checkDelivery(d *store.Delivery, numbers []int) {
 		return
 	}
 	if !slices.ContainsFunc(w.broker.log, func(b wire.Batch) bool {
-		return (d.Offset < 0 || b.BaseOffset() == d.Offset) && slices.Equal(numbersOf(b), numbers) &&
-			b.ProducerID() == d.Identity.Producer.ID && b.ProducerEpoch() == d.Identity.Producer.Epoch && b.BaseSequence() == d.Identity.Sequence
+		return b.ProducerID() == d.Identity.Producer.ID && b.ProducerEpoch() == d.Identity.Producer.Epoch && holds(b, d, numbers)
 	}) {
 		w.fail("the log does not have records %v as their receipt says: %+v at %d", numbers, d.Identity, d.Offset)
+	}
+}
+
+// holds reports whether the records have the sequences and offsets in b that d gives them. One that cannot place them must give no offset.
+func holds(b wire.Batch, d *store.Delivery, numbers []int) bool {
+	written := numbersOf(b)
+	if !d.Placed() {
+		return d.Offset < 0 && b.BaseSequence() == d.Identity.Sequence && b.Count() == d.Identity.Records &&
+			!slices.ContainsFunc(numbers, func(n int) bool { return !slices.Contains(written, n) })
+	}
+	first := slices.Index(written, numbers[0])
+	return first >= 0 && len(numbers) == int(d.Identity.Records) && slices.Equal(written[first:min(first+len(numbers), len(written))], numbers) &&
+		wire.AddSequence(b.BaseSequence(), int32(first)) == d.Identity.Sequence && (d.Offset < 0 || d.Offset == b.BaseOffset()+int64(first))
+}
+
+func TestReceiptsOfWhatAPurgeLeavesOfAWrittenBatch(t *testing.T) {
+	for name, want := range map[string][]int64{"same run": {2, 4}, "after a restart": {-1, -1}} {
+		t.Run(name, func(t *testing.T) {
+			s := newScenario(t)
+			s.w.purges = true
+			var ids []store.EntryID
+			for _, flaws := range [][]flaw{{sound, sound}, {sound}, {sound}, {sound}} {
+				ids = append(ids, s.spool(s.batch(0, flaws...), false))
+			}
+			s.send = func(a delivery.Attempt, done func(delivery.Outcome)) {
+				s.send = nil
+				s.simSidecar.Send(a, func(o delivery.Outcome) {
+					delete(s.w.store.entries, ids[0])
+					delete(s.w.store.entries, ids[2])
+					if name == "same run" {
+						done(o)
+					} else {
+						s.dead = true
+					}
+				})
+			}
+			s.owner.OutboxChanged(false)
+			if s.w.pass(time.Second); s.dead {
+				s.w.sidecar = s.w.newSidecar()
+				s.w.sidecar.owner.OutboxChanged(false)
+			}
+			s.w.pass(time.Minute)
+			s.checkLog(0, 1, 2, 3, 4)
+			if got := []int64{s.w.records[2].receipted, s.w.records[4].receipted}; !slices.Equal(got, want) {
+				t.Errorf("the receipts give offsets %v, want %v", got, want)
+			}
+		})
 	}
 }

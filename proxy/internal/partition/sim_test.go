@@ -99,6 +99,8 @@ type mix struct {
 }
 
 type world struct {
+	purges bool // entries may leave the outbox by another hand
+
 	mix
 	rand    *rand.Rand
 	now     time.Time

@@ -248,7 +248,10 @@ func TestSpoolEndsUnderAProducerThatIsFasterThanTheCluster(t *testing.T) {
 			s.later(time.Millisecond, func() { done(delivery.NotSent("refused")) })
 			return
 		}
-		s.later(time.Second, func() { done(delivery.Success(0)) })
+		batch := slices.Clone(a.Batch)
+		batch.Stamp(a.Identity.Producer.ID, a.Identity.Producer.Epoch, a.Identity.Sequence)
+		outcome := s.w.broker.produce(a.Identity, batch)
+		s.later(time.Second, func() { done(outcome) })
 	}
 	var send func()
 	send = func() {
@@ -259,13 +262,13 @@ func TestSpoolEndsUnderAProducerThatIsFasterThanTheCluster(t *testing.T) {
 	}
 	s.batch(0, sound)
 	send()
-	for s.w.store.backlog().Bytes < 12<<20 {
+	for s.w.store.backlog().Bytes < 12<<20 && s.w.breach == "" {
 		s.w.pass(100 * time.Millisecond)
 	}
 	s.w.broker.outage = up
 	s.w.pass(time.Minute)
-	if left := s.w.store.backlog().Bytes; left > 0 {
-		t.Errorf("%d bytes are still spooled", left)
+	if left := s.w.store.backlog().Bytes; left > 0 || s.w.breach != "" {
+		t.Errorf("%d bytes are still spooled %s", left, s.w.breach)
 	}
 }
 
