@@ -141,6 +141,12 @@ func TestStandbyServesClientsAsThemselves(t *testing.T) {
 	ann, bob := producerOf("ann"), producerOf("bob")
 	harness.MustSend(t, ann, s.topic, "ann before")
 	harness.MustSend(t, bob, s.topic, "bob before")
+	for _, admin := range []*kadm.Client{s.admin, harness.NewAdmin(t, standby)} {
+		_, err := admin.CreateACLs(harness.Context(t), s.acl("ann", kadm.OpWrite).TransactionalIDs("ann"))
+		txnMust(t, err)
+	}
+	transactor := harness.NewClient(t, sidecar, append(loginOf("ann", "PLAIN").Options(), kgo.TransactionalID("ann"))...)
+	txnRun(t, transactor, true, harness.Records(s.topic, "transaction before")...)
 	s.relay.Down()
 	harness.Eventually(t, "the primary is missed", func() bool {
 		return len(sidecar.LogLines("the cluster is unreachable")) > 0
@@ -156,4 +162,6 @@ func TestStandbyServesClientsAsThemselves(t *testing.T) {
 		t.Errorf("bob may not write on the standby, and got %+v", ack)
 	}
 	harness.CheckInOrder(t, harness.WaitRecords(t, standby, s.topic, 3), []string{"spooled", "ann after", "new connection"})
+	txnRun(t, transactor, true, harness.Records(s.topic, "transaction after")...)
+	txnWaitCommitted(t, standby, s.topic, "spooled", "ann after", "new connection", "transaction after")
 }

@@ -76,11 +76,14 @@ func TestClientsProduceAndConsumeThroughASwitchAndBack(t *testing.T) {
 			followers = append(followers, follower{group, client.name, client.follow(t, sidecar, client.name, group, protocol, instance)})
 		}
 	}
-	var transactors []transactor
+	var transactors, idlers []transactor // a switch finds the idlers between two transactions
 	for topic, p := range map[string]program{"java-transactions": javaClient, "confluent-transactions": pythonClient("with_confluent.py")} {
 		harness.CreateNamedTopic(t, primary, topic, 1, -1)
 		harness.CreateNamedTopic(t, standby, topic, 1, -1)
 		transactors = append(transactors, startTransactor(t, p, sidecar, topic))
+		harness.CreateNamedTopic(t, primary, topic+"-idle", 1, -1)
+		harness.CreateNamedTopic(t, standby, topic+"-idle", 1, -1)
+		idlers = append(idlers, startTransactor(t, p, sidecar, topic+"-idle"))
 	}
 	forth := harness.StartMirror(t, primary, standby, harness.MirrorOptions{Topics: topics})
 	back := harness.StartMirror(t, standby, primary, harness.MirrorOptions{Topics: topics})
@@ -98,6 +101,9 @@ func TestClientsProduceAndConsumeThroughASwitchAndBack(t *testing.T) {
 				p.run("commit") // of the one that the switch found open
 			}
 			p.run("begin", name, "commit", "begin", "open")
+		}
+		for _, p := range idlers {
+			p.run("begin", name, "commit")
 		}
 		for _, f := range followers {
 			harness.Retry(t, fmt.Sprintf("%s to read all %s the switch", f.group, name), func() error {
@@ -149,6 +155,13 @@ func TestClientsProduceAndConsumeThroughASwitchAndBack(t *testing.T) {
 		}
 		harness.Eventually(t, "the last commit", func() bool { return len(harness.ReadCommitted(t, primary, p.topic)) >= 3 })
 		harness.CheckInOrder(t, harness.ReadCommitted(t, primary, p.topic), []string{"before", "back-from", "open"})
+		harness.CheckInOrder(t, harness.ReadCommitted(t, standby, p.topic), []string{"after"})
+	}
+	for _, p := range idlers {
+		if strings.Contains(p.Stdout(), "aborted") {
+			t.Errorf("%s aborted, with no transaction open at a switch", p.topic)
+		}
+		harness.CheckInOrder(t, harness.ReadCommitted(t, primary, p.topic), []string{"before", "back-from"})
 		harness.CheckInOrder(t, harness.ReadCommitted(t, standby, p.topic), []string{"after"})
 	}
 	if held := sidecar.LogLines("holding a consumer"); len(held) > 0 {

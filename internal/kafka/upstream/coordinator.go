@@ -7,9 +7,24 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+// FindCoordinator's key types.
+const (
+	groupCoordinator       = 0
+	transactionCoordinator = 1
+)
+
 // RequestCoordinator sends req to a group's coordinator. The response's error codes are the caller's to check.
 func (c *Cluster) RequestCoordinator(ctx context.Context, group string, req kmsg.Request) (kmsg.Response, error) {
-	resp, err := c.Request(ctx, AnyBroker, &kmsg.FindCoordinatorRequest{CoordinatorKey: group, CoordinatorKeys: []string{group}})
+	return c.requestCoordinator(ctx, groupCoordinator, group, req)
+}
+
+// RequestTransactionCoordinator is RequestCoordinator for a transactional ID.
+func (c *Cluster) RequestTransactionCoordinator(ctx context.Context, id string, req kmsg.Request) (kmsg.Response, error) {
+	return c.requestCoordinator(ctx, transactionCoordinator, id, req)
+}
+
+func (c *Cluster) requestCoordinator(ctx context.Context, keyType int8, key string, req kmsg.Request) (kmsg.Response, error) {
+	resp, err := c.Request(ctx, AnyBroker, &kmsg.FindCoordinatorRequest{CoordinatorType: keyType, CoordinatorKey: key, CoordinatorKeys: []string{key}})
 	if err != nil {
 		return nil, err
 	}

@@ -23,6 +23,7 @@ import (
 	"github.com/weirmq/weir/proxy/internal/announce"
 	"github.com/weirmq/weir/proxy/internal/principal"
 	"github.com/weirmq/weir/proxy/internal/standby"
+	"github.com/weirmq/weir/proxy/internal/transactional"
 )
 
 // Options are an Engine's parts. Standby, Principals, Announcer, Replays, Logger and Metrics may be nil.
@@ -67,6 +68,7 @@ type Engine struct {
 	// These serve a standby. passing counts the batches on their way that have entered no lane.
 	passing      atomic.Int64
 	transactions openTransactions
+	producers    transactional.Producers
 	appearances  appearances
 
 	clock                      clock

@@ -16,6 +16,7 @@ import (
 	"github.com/weirmq/weir/internal/kafka/wire"
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/proxy/internal/standby"
+	"github.com/weirmq/weir/proxy/internal/transactional"
 )
 
 const (
@@ -159,37 +160,49 @@ func (c *Conn) awaitPassed() {
 	c.passed.failed = nil
 }
 
-// openTransactions has the time of the last batch of each transaction that has not ended, by the producer ID that its client sees.
+// openTransactions has the last activity of each transaction that has not ended, by the producer ID that its client sees.
 type openTransactions struct {
 	mu   sync.Mutex
-	last map[int64]time.Time
+	last map[int64]activity
 }
 
-func (t *openTransactions) wrote(producerID int64, now time.Time) {
+type activity struct {
+	at       time.Time
+	decision int64
+}
+
+func (t *openTransactions) wrote(state *standby.State, producerID int64, now time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.last == nil || len(t.last) == maxTransactions {
-		t.last = map[int64]time.Time{}
+		t.last = map[int64]activity{}
 	}
-	t.last[producerID] = now
+	t.last[producerID] = activity{now, state.Number}
 }
 
 // mayGoOn reports whether a hold lets a transaction finish.
 func (t *openTransactions) mayGoOn(state *standby.State, producerID int64) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return time.Since(state.Held) < transactionGrace && time.Since(t.last[producerID]) < transactionLife
+	return time.Since(state.Held) < transactionGrace && time.Since(t.last[producerID].at) < transactionLife
 }
 
 // awaited reports whether any may.
 func (t *openTransactions) awaited(state *standby.State) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	maps.DeleteFunc(t.last, func(id int64, at time.Time) bool {
-		_, current := state.RealProducerID(id)
-		return !current || time.Since(at) >= transactionLife
+	maps.DeleteFunc(t.last, func(_ int64, last activity) bool {
+		return last.decision != state.Number || time.Since(last.at) >= transactionLife
 	})
 	return time.Since(state.Held) < transactionGrace && len(t.last) > 0
+}
+
+// Producers has what is known of transactional producers, with a standby.
+func (e *Engine) Producers() *transactional.Producers { return &e.producers }
+
+// TransactionBegan says that a coordinator has added to a transaction, whose first batch may be yet to come.
+func (e *Engine) TransactionBegan(state *standby.State, producerID int64) {
+	e.transactions.wrote(state, producerID, time.Now())
 }
 
 // TransactionEnded says that a coordinator has taken a commit or an abort.
@@ -205,20 +218,34 @@ func (p part) passOnTransactional(topic *upstream.Topic, batch wire.Batch, acks 
 	if p.conn.State.Hold != nil && !transactions.mayGoOn(p.conn.State, shown) {
 		topic = p.awaitSwitch(topic)
 	}
-	id, current := p.conn.State.RealProducerID(shown)
-	switch {
-	case topic == nil:
+	if topic == nil {
 		p.turnAway(batch, heldTooLong)
 		return
+	}
+	as, sequence, current := p.onActiveCluster(topic, batch)
+	switch {
 	case !current:
 		refusal := delivery.Failure(kerr.UnknownProducerID.Code, "the sidecar has moved to another cluster; abort the transaction")
 		refusal.LogStart = 0 // without one, Java retries
 		p.respond(refusal)
 		return
-	case id != shown:
+	case as.ID != shown || as.Epoch != batch.ProducerEpoch() || sequence != batch.BaseSequence():
 		batch = slices.Clone(batch)
-		batch.Stamp(id, batch.ProducerEpoch(), batch.BaseSequence())
+		batch.Stamp(as.ID, as.Epoch, sequence)
 	}
-	transactions.wrote(shown, p.arrived)
+	transactions.wrote(p.conn.State, shown, p.arrived)
 	p.passOn(topic, batch, acks, int(batch.Count()))
+}
+
+// onActiveCluster translates a transactional batch's producer. current is false if its transaction is of another decision.
+func (p part) onActiveCluster(topic *upstream.Topic, batch wire.Batch) (as transactional.Identity, sequence int32, current bool) {
+	as = transactional.Identity{ID: batch.ProducerID(), Epoch: batch.ProducerEpoch()}
+	if p.TransactionID != nil {
+		key := transactional.Key{Principal: p.conn.Principal, TransactionalID: *p.TransactionID}
+		if producer, _ := p.engine.producers.Find(key, as, false); producer != nil {
+			return producer.Write(p.conn.State, store.Partition{Topic: topic.Name, Index: p.out.Partition}, batch.BaseSequence())
+		}
+	}
+	as.ID, current = p.conn.State.RealProducerID(as.ID)
+	return as, batch.BaseSequence(), current
 }

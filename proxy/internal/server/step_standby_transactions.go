@@ -1,15 +1,22 @@
 package server
 
 import (
+	"errors"
+	"time"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weirmq/weir/proxy/internal/produce"
+	"github.com/weirmq/weir/proxy/internal/transactional"
 )
 
-// standbyTransactionStep keeps a transaction on the cluster where it began. The producer ID that a transactional client
-// sees names the decision under which it was issued. After a switch, that client gets the error from which all recover
-// by an abort and a new ID, and nothing of its transaction reaches the active cluster.
+// holdPace is how long a transaction's first request waits in a hold before it is told to come again. Some clients count their tries.
+const holdPace = 2 * time.Second
+
+// standbyTransactionStep keeps a transaction on the cluster where it began, and begins the next on the active one.
+// The producer ID that a client sees names the decision under which it was issued. One that cannot be carried across a
+// switch gets the error from which all clients recover by an abort and a new ID.
 type standbyTransactionStep struct{ engine *produce.Engine }
 
 func (standbyTransactionStep) sees(api kmsg.Key) bool {
@@ -20,57 +27,209 @@ func (standbyTransactionStep) sees(api kmsg.Key) bool {
 	return false
 }
 
+// transactionRequest is a decoded request. id and epoch point into req.
+type transactionRequest struct {
+	request
+	engine *produce.Engine
+	req    kmsg.Request
+	id     *int64
+	epoch  *int16
+
+	key      transactional.Key
+	shown    transactional.Identity
+	producer *transactional.Producer // nil if it is not remembered
+}
+
 func (s standbyTransactionStep) handle(r request) (kmsg.Response, error) {
 	req, err := r.decode()
 	if err != nil {
 		return nil, err
 	}
-	id := producerIDOf(req)
-	shown := *id
-	var current bool
-	*id, current = r.conn.state.RealProducerID(shown)
-	if init, ok := req.(*kmsg.InitProducerIDRequest); ok {
-		if !current {
-			init.ProducerID, init.ProducerEpoch = -1, -1
+	t := transactionRequest{request: r, engine: s.engine, req: req}
+	t.key.Principal = r.conn.producer.Principal
+	t.key.TransactionalID, t.id, t.epoch = producerOf(req)
+	t.shown = transactional.Identity{ID: *t.id, Epoch: *t.epoch}
+	var superseded, current bool
+	t.producer, superseded = s.engine.Producers().Find(t.key, t.shown, r.api() == kmsg.InitProducerID)
+	*t.id, current = r.conn.state.RealProducerID(t.shown.ID)
+
+	switch init, isInit := req.(*kmsg.InitProducerIDRequest); {
+	case superseded && !current:
+		return refuseTransaction(req, kerr.ProducerFenced), nil
+	case isInit:
+		return t.initProducer(init, current)
+	case t.producer != nil:
+		return t.passRemembered()
+	case current:
+		return t.pass()
+	}
+	return t.refuseForgotten(), nil
+}
+
+func producerOf(req kmsg.Request) (transactionalID string, id *int64, epoch *int16) {
+	switch req := req.(type) {
+	case *kmsg.InitProducerIDRequest: // producerIDStep has taken those without a transactional ID
+		return *req.TransactionalID, &req.ProducerID, &req.ProducerEpoch
+	case *kmsg.AddPartitionsToTxnRequest:
+		return req.TransactionalID, &req.ProducerID, &req.ProducerEpoch
+	case *kmsg.AddOffsetsToTxnRequest:
+		return req.TransactionalID, &req.ProducerID, &req.ProducerEpoch
+	case *kmsg.TxnOffsetCommitRequest:
+		return req.TransactionalID, &req.ProducerID, &req.ProducerEpoch
+	}
+	end := req.(*kmsg.EndTxnRequest)
+	return end.TransactionalID, &end.ProducerID, &end.ProducerEpoch
+}
+
+func (t transactionRequest) present(who transactional.Identity) { *t.id, *t.epoch = who.ID, who.Epoch }
+
+func (t transactionRequest) initProducer(init *kmsg.InitProducerIDRequest, current bool) (kmsg.Response, error) {
+	switch {
+	case t.producer != nil:
+		if err := t.move(); err != nil {
+			return refuseTransaction(init, err), nil
 		}
-		return initProducer(r.with(init))
+		// A current identity goes as it is, so that the coordinator knows a repeat.
+		if held := t.producer.Renewing(); !current {
+			t.present(held)
+		}
+	case !current:
+		t.present(transactional.None)
 	}
-	if !current {
-		return leftBehind(req), nil
-	}
-	resp, err := r.with(req).exchange()
-	if ended, ok := resp.(*kmsg.EndTxnResponse); ok && ended.ErrorCode == 0 {
-		s.engine.TransactionEnded(shown)
+	resp, err := t.with(init).exchange()
+	if issued, ok := resp.(*kmsg.InitProducerIDResponse); ok && issued.ErrorCode == 0 {
+		identity := transactional.Identity{ID: issued.ProducerID, Epoch: issued.ProducerEpoch}
+		if p := t.engine.Producers().Issued(t.key, t.producer, t.conn.state, t.shown, identity, init.TransactionTimeoutMillis); p != nil {
+			t.reserve(p)
+		}
+		issued.ProducerID = t.conn.state.ShowProducerID(issued.ProducerID)
 	}
 	return resp, err
 }
 
-func producerIDOf(req kmsg.Request) *int64 {
+func (t transactionRequest) clusters() transactional.Clusters {
+	return transactional.Clusters{Active: t.conn.cluster, Other: t.conn.clusterOn(t.conn.side().Other())}
+}
+
+// reserve does not wait, so that no client depends on the cluster that is not active.
+func (t transactionRequest) reserve(p *transactional.Producer) {
+	server, state, clusters := t.conn.server, t.conn.state, t.clusters()
+	server.running.Go(func() { p.Reserve(server.ctx, state, clusters) })
+}
+
+// move returns the error for the client, if the producer cannot be brought to the active cluster.
+func (t transactionRequest) move() *kerr.Error {
+	moved, err := t.producer.Move(t.context(), t.conn.state, t.clusters())
+	if moved {
+		t.reserve(t.producer)
+	}
+	if err == nil {
+		return nil
+	}
+	if refusal, ok := errors.AsType[*kerr.Error](err); ok && !transactional.Passing(err) {
+		return refusal
+	}
+	_ = t.conn.pause(outagePace) // a shutdown only ends it early
+	return kerr.CoordinatorNotAvailable
+}
+
+func (t transactionRequest) passRemembered() (kmsg.Response, error) {
+	state, p := t.conn.state, t.producer
+	adds := t.api() == kmsg.AddPartitionsToTxn || t.api() == kmsg.AddOffsetsToTxn
+	if adds && p.Idle() {
+		if state.Hold != nil { // begun now, it would be open at the switch
+			select {
+			case <-state.Changed():
+			case <-time.After(holdPace):
+			case <-t.conn.server.stopping:
+			}
+			return refuseTransaction(t.req, kerr.ConcurrentTransactions), nil
+		}
+		if err := t.move(); err != nil {
+			return refuseTransaction(t.req, err), nil
+		}
+	}
+	pass, passes := p.Pass(state)
+	var resp kmsg.Response
+	var err error
+	if passes {
+		t.present(pass.As)
+		resp, err = t.pass()
+	} else {
+		resp = leftBehind(t.req)
+	}
+	switch ended, isEnd := resp.(*kmsg.EndTxnResponse); {
+	case isEnd && ended.ErrorCode == 0:
+		p.Ended(pass, passes)
+	case t.api() == kmsg.TxnOffsetCommit || added(resp):
+		p.Began(state)
+	}
+	return resp, err
+}
+
+func (t transactionRequest) pass() (kmsg.Response, error) {
+	resp, err := t.with(t.req).exchange()
+	if ended, ok := resp.(*kmsg.EndTxnResponse); ok && ended.ErrorCode == 0 {
+		t.engine.TransactionEnded(t.shown.ID)
+	} else if added(resp) && t.conn.state.Hold == nil {
+		t.engine.TransactionBegan(t.conn.state, t.shown.ID)
+	}
+	return resp, err
+}
+
+// added reports whether a response says that something has been added to a transaction.
+func added(resp kmsg.Response) bool {
+	switch resp := resp.(type) {
+	case *kmsg.AddOffsetsToTxnResponse:
+		return resp.ErrorCode == 0
+	case *kmsg.AddPartitionsToTxnResponse:
+		for _, t := range resp.Topics {
+			for _, p := range t.Partitions {
+				if p.ErrorCode == 0 {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}
+
+// refuseForgotten responds to a producer of an earlier decision that an earlier run of the sidecar may have carried over.
+// If its commit may have taken effect there, it must not be told to abort: it would write the transaction again.
+func (t transactionRequest) refuseForgotten() kmsg.Response {
+	if end, ok := t.req.(*kmsg.EndTxnRequest); ok && end.Commit {
+		switch committed, err := transactional.CommittedSince(t.context(), t.conn.cluster, end.TransactionalID, t.conn.state.Time); {
+		case err != nil:
+			_ = t.conn.pause(outagePace) // a shutdown only ends it early
+			return refuseTransaction(end, kerr.CoordinatorNotAvailable)
+		case committed:
+			return refuseTransaction(end, kerr.ProducerFenced)
+		}
+	}
+	return leftBehind(t.req)
+}
+
+// leftBehind responds for a transaction of an earlier decision, which its own cluster aborts.
+func leftBehind(req kmsg.Request) kmsg.Response {
+	if end, ok := req.(*kmsg.EndTxnRequest); ok && !end.Commit {
+		return req.ResponseKind()
+	}
+	return refuseTransaction(req, kerr.UnknownProducerID)
+}
+
+func refuseTransaction(req kmsg.Request, why *kerr.Error) kmsg.Response {
+	resp, code := req.ResponseKind(), why.Code
+	firstWithFenced := int16(2)
+	if req.Key() == kmsg.InitProducerID.Int16() {
+		firstWithFenced = 4
+	}
+	if code == kerr.ProducerFenced.Code && req.GetVersion() < firstWithFenced {
+		code = kerr.InvalidProducerEpoch.Code
+	}
 	switch req := req.(type) {
 	case *kmsg.InitProducerIDRequest:
-		return &req.ProducerID
-	case *kmsg.AddPartitionsToTxnRequest:
-		return &req.ProducerID
-	case *kmsg.AddOffsetsToTxnRequest:
-		return &req.ProducerID
-	case *kmsg.TxnOffsetCommitRequest:
-		return &req.ProducerID
-	}
-	return &req.(*kmsg.EndTxnRequest).ProducerID
-}
-
-func initProducer(r request) (kmsg.Response, error) {
-	resp, err := r.exchange()
-	if issued, ok := resp.(*kmsg.InitProducerIDResponse); ok && issued.ErrorCode == 0 {
-		issued.ProducerID = r.conn.state.ShowProducerID(issued.ProducerID)
-	}
-	return resp, err
-}
-
-// leftBehind responds for a transaction of an earlier decision. Its own cluster aborts it when it times out.
-func leftBehind(req kmsg.Request) kmsg.Response {
-	resp, code := req.ResponseKind(), kerr.UnknownProducerID.Code
-	switch req := req.(type) {
+		resp := resp.(*kmsg.InitProducerIDResponse)
+		resp.ErrorCode, resp.ProducerID, resp.ProducerEpoch = code, -1, -1
 	case *kmsg.AddPartitionsToTxnRequest:
 		resp := resp.(*kmsg.AddPartitionsToTxnResponse)
 		for _, t := range req.Topics {
@@ -82,7 +241,7 @@ func leftBehind(req kmsg.Request) kmsg.Response {
 		}
 	case *kmsg.AddOffsetsToTxnRequest:
 		resp.(*kmsg.AddOffsetsToTxnResponse).ErrorCode = code
-	case *kmsg.TxnOffsetCommitRequest: // clients take that error as fatal here, and the offsets count only after a commit, which fails
+	case *kmsg.TxnOffsetCommitRequest: // clients take such errors as fatal here, and the offsets count only after a commit, which fails
 		resp := resp.(*kmsg.TxnOffsetCommitResponse)
 		for _, t := range req.Topics {
 			topic := kmsg.TxnOffsetCommitResponseTopic{Topic: t.Topic}
@@ -92,9 +251,7 @@ func leftBehind(req kmsg.Request) kmsg.Response {
 			resp.Topics = append(resp.Topics, topic)
 		}
 	case *kmsg.EndTxnRequest:
-		if req.Commit {
-			resp.(*kmsg.EndTxnResponse).ErrorCode = code
-		}
+		resp.(*kmsg.EndTxnResponse).ErrorCode = code
 	}
 	return resp
 }
