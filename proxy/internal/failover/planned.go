@@ -132,6 +132,12 @@ func sortSidecars(reports []standby.Report, hold standby.Hold, now time.Time) (s
 
 // waitForMirror returns when the target has what the source has now. It names the partitions that have grown since the last call.
 func (m *move) waitForMirror(ctx context.Context, copies *mirror, deadline time.Time) (grown []partition, err error) {
+	err = m.waitUntil(ctx, deadline, "for the mirror to make the new topics", mendMirror, func(ctx context.Context) error {
+		return m.checker.watchNewPartitions(ctx, copies)
+	})
+	if err != nil {
+		return nil, err
+	}
 	err = m.waitUntil(ctx, deadline, "to read the last records of the "+m.to.Other().String(), mendUnwatchable+"; --no-wait does without", func(ctx context.Context) (err error) {
 		grown, err = copies.aim(ctx)
 		return err
