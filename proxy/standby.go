@@ -79,12 +79,13 @@ func (s *Sidecar) openStandby(ctx context.Context, remembering bool) (err error)
 		return err
 	}
 	s.atEnd(s.standby.Close)
+	s.cluster.ShowHealthOf(func() *upstream.Cluster { return s.standby.Cluster(s.standby.State().Active()) })
 	return nil
 }
 
 func (s *Sidecar) openStandbyCluster(remembering bool) (*upstream.Cluster, error) {
 	options := s.security.reachingStandby(s.cfg.Upstream.Standby)
-	options.Logger = s.log.With("cluster", "standby")
+	options.Logger, options.CountWith = s.log.With("cluster", "standby"), s.cluster
 	if remembering {
 		options.DataDir = filepath.Join(s.cfg.DataDir, "standby")
 		options.FollowsSettings = func(topic string) bool { return s.reloader.Policies().Load().Covers(topic) }

@@ -35,7 +35,7 @@ groups:
           runbook: docs/run/operations.md#weirbreakeropen
 
       - alert: WeirClusterUnreachable
-        expr: (weir_upstream_up == 0 unless ignoring (cluster) weir_failover_active{cluster="standby"} == 1) or (weir_failover_cluster_up{cluster="standby"} == 0 and weir_failover_active == 1)
+        expr: weir_upstream_up == 0
         for: 2m
         labels: {severity: critical}
         annotations:

@@ -224,7 +224,7 @@ tests:
     input_series:
       - {series: 'weir_failover_active{cluster="standby"}', values: 1x20}
       - {series: 'weir_failover_active{cluster="primary"}', values: 0x20}
-      - {series: 'weir_upstream_up', values: 0x20}
+      - {series: 'weir_upstream_up', values: 1x20}
       - {series: 'weir_failover_cluster_up{cluster="primary"}', values: 0x20}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
@@ -234,7 +234,7 @@ tests:
     input_series:
       - {series: 'weir_failover_active{cluster="standby"}', values: 1x20}
       - {series: 'weir_failover_active{cluster="primary"}', values: 0x20}
-      - {series: 'weir_upstream_up', values: 1x20}
+      - {series: 'weir_upstream_up', values: 0x20}
       - {series: 'weir_failover_cluster_up{cluster="standby"}', values: 0x20}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})

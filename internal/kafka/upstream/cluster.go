@@ -48,6 +48,8 @@ type Options struct {
 	Shared       Shared
 	Logger       *slog.Logger
 	Metrics      prometheus.Registerer
+	// CountWith, in place of Metrics, is a cluster whose counters this one adds to.
+	CountWith *Cluster
 	// FollowsSettings names the topics whose settings are read before they are needed. Nil names none.
 	FollowsSettings func(topic string) bool
 
@@ -111,7 +113,11 @@ func New(opts Options) (*Cluster, error) {
 		c.cancel()
 		return nil, err
 	}
-	c.metrics = newMetrics(opts.Metrics, c)
+	if opts.CountWith != nil {
+		c.metrics = opts.CountWith.metrics
+	} else {
+		c.metrics = newMetrics(opts.Metrics, c)
+	}
 	c.start()
 	return c, nil
 }

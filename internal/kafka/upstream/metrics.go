@@ -2,12 +2,14 @@ package upstream
 
 import (
 	"strconv"
+	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 )
 
 type metrics struct {
+	described    *describedCluster
 	connections  prometheus.Gauge
 	dials        prometheus.Counter
 	dialFailures prometheus.Counter
@@ -17,23 +19,35 @@ type metrics struct {
 	overdue      prometheus.Counter
 }
 
+// describedCluster is the one whose health the gauges show.
+type describedCluster struct {
+	choose atomic.Pointer[func() *Cluster]
+}
+
+func (d *describedCluster) get() *Cluster { return (*d.choose.Load())() }
+
+// ShowHealthOf has the metrics show the health of whichever cluster choose returns when they are read.
+func (c *Cluster) ShowHealthOf(choose func() *Cluster) { c.metrics.described.choose.Store(&choose) }
+
 func newMetrics(r prometheus.Registerer, c *Cluster) *metrics {
-	with := promauto.With(r)
+	with, described := promauto.With(r), &describedCluster{}
+	described.choose.Store(new(func() *Cluster { return c }))
 	with.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "weir_upstream_up", Help: "1 if the cluster responded when it was last asked.",
 	}, func() float64 {
-		if h := c.reachable.Load(); h == nil || h.err != nil {
+		if h := described.get().reachable.Load(); h == nil || h.err != nil {
 			return 0
 		}
 		return 1
 	})
 	with.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "weir_upstream_other_cluster_addresses", Help: "Addresses in upstream.brokers that last responded for another cluster than the sidecar's.",
-	}, func() float64 { return float64(len(c.OtherClusters())) })
+	}, func() float64 { return float64(len(described.get().OtherClusters())) })
 	if r != nil {
-		r.MustRegister(brokerCollector{c})
+		r.MustRegister(brokerCollector{described})
 	}
 	return &metrics{
+		described: described,
 		connections: with.NewGauge(prometheus.GaugeOpts{
 			Name: "weir_upstream_connections", Help: "Open connections to brokers.",
 		}),
@@ -61,14 +75,15 @@ func newMetrics(r prometheus.Registerer, c *Cluster) *metrics {
 var brokerUp = prometheus.NewDesc("weir_upstream_broker_up",
 	"1 if the cluster lists the broker, and the sidecar has not failed to reach it.", []string{"broker"}, nil)
 
-type brokerCollector struct{ cluster *Cluster }
+type brokerCollector struct{ described *describedCluster }
 
 func (brokerCollector) Describe(descs chan<- *prometheus.Desc) { descs <- brokerUp }
 
 func (b brokerCollector) Collect(metrics chan<- prometheus.Metric) {
-	for _, broker := range b.cluster.Brokers() {
+	cluster := b.described.get()
+	for _, broker := range cluster.Brokers() {
 		up := 0.0
-		if b.cluster.BrokerUp(broker) {
+		if cluster.BrokerUp(broker) {
 			up = 1
 		}
 		metrics <- prometheus.MustNewConstMetric(brokerUp, prometheus.GaugeValue, up, strconv.Itoa(int(broker.ID)))
