@@ -38,7 +38,9 @@ func TestBrowserFiltersByPrincipalAndMasksForAReader(t *testing.T) {
 	harness.WriteFile(t, filepath.Join(sidecar.Dir, "operator"), operatorToken)
 	reconfigure(t, sidecar, "admin: "+sidecar.Admin, "admin: {listen: '"+sidecar.Admin+"', read_token_file: read, operator_token_file: operator}")
 	for _, user := range []string{"ann", "bob", "bob"} {
-		checkCustody(t, s.dial(sidecar, user), s.topic, harness.PlainBatch(`{"card":"`+card+`","by":"`+user+`"}`))
+		conn := harness.DialAs(t, sidecar.Addr, user, passwordOf(user)) // s.dial reads metrics, which need a token here
+		describeTopics(conn, s.topic)
+		checkCustody(t, conn, s.topic, harness.PlainBatch(`{"card":"`+card+`","by":"`+user+`"}`))
 	}
 	checkNoCard := func() {
 		t.Helper()
