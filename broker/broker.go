@@ -112,7 +112,7 @@ func (b *Broker) open(ctx context.Context, static meta.Values) error {
 
 	b.awaiting.Store(new("opening the controller's files"))
 	b.node, err = controller.Open(controller.Options{
-		ID: cfg.ID, DataDir: cfg.DataDir, Host: host, Port: port, Rack: cfg.Rack,
+		ID: cfg.ID, DataDir: cfg.DataDir, Host: host, Port: port, Rack: cfg.Rack, Release: cfg.Release,
 		PeerListener: peers, PeerTLS: b.security.peers, Peers: cfg.Peers, Static: static, Logger: b.log, Metrics: b.metrics,
 	})
 	if err != nil {

@@ -33,6 +33,9 @@ type Config struct {
 	// Settings holds broker settings under Kafka's names.
 	Settings map[string]string
 
+	// Release names this build in `weir cluster status`.
+	Release string
+
 	// Logger defaults to slog's default.
 	Logger *slog.Logger
 	// Metrics may be nil. A broker removes its metrics when it closes, so its successor can use the same one;

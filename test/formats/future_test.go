@@ -25,7 +25,10 @@ var (
 	firstNumber = regexp.MustCompile(`\d+`)
 )
 
-// A raise makes a file look as if the next release had written it.
+// releasesAhead takes a fixture past today's formats, which may be newer than its own.
+const releasesAhead = 10
+
+// A raise makes a file look as if a later release had written it.
 type raise func(t *testing.T, path string)
 
 func raiseText(t *testing.T, path string) {
@@ -33,7 +36,7 @@ func raiseText(t *testing.T, path string) {
 	at := firstNumber.FindStringIndex(text)
 	version, err := strconv.Atoi(text[at[0]:at[1]])
 	must(t, err)
-	harness.WriteFile(t, path, text[:at[0]]+strconv.Itoa(version+1)+text[at[1]:])
+	harness.WriteFile(t, path, text[:at[0]]+strconv.Itoa(version+releasesAhead)+text[at[1]:])
 }
 
 func raiseByte(t *testing.T, path string) {
@@ -41,7 +44,7 @@ func raiseByte(t *testing.T, path string) {
 }
 
 func raised(content []byte) []byte {
-	content[0]++
+	content[0] += releasesAhead
 	return content
 }
 

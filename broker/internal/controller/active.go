@@ -110,7 +110,7 @@ func (o *activeController) commit(decision func(*decide.Draft)) error {
 	if delta == nil {
 		return nil
 	}
-	entry, err := encodeDelta(delta)
+	entry, err := encodeDelta(delta, before.Format)
 	if err != nil {
 		return err
 	}

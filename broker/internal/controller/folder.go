@@ -17,16 +17,16 @@ import (
 )
 
 const (
-	identityFile   = "identity.json"
-	identityFormat = 1
-	raftDir        = "controller"
-	raftFile       = "raft.db"
-	snapshotsDir   = "snapshots"
+	identityFile = "identity.json"
+	raftDir      = "controller"
+	raftFile     = "raft.db"
+	snapshotsDir = "snapshots"
 )
 
 // identity is the content of identity.json.
 type identity struct {
-	Format int `json:"format"`
+	// Format follows the cluster's, so that a release that does not know it leaves the folder alone.
+	Format meta.Format `json:"format"`
 	// Cluster is zero until the broker has joined one.
 	Cluster meta.UUID `json:"cluster_id"`
 	Broker  int32     `json:"broker_id"`
@@ -71,7 +71,7 @@ func openFolder(options Options) (*folder, error) {
 		if segments, _ := fs.Glob(os.DirFS(f.dir), "*/*.log"); len(segments) > 0 || hasRaft {
 			return nil, fmt.Errorf("data folder %s holds data but no %s, so its cluster is unknown: restore that file, or empty the folder", f.dir, identityFile)
 		}
-		f.identity, f.unsaved = identity{Format: identityFormat, Broker: options.ID, Folder: meta.NewUUID()}, true
+		f.identity, f.unsaved = identity{Format: meta.Format1, Broker: options.ID, Folder: meta.NewUUID()}, true
 		return f, f.save()
 	}
 	if err != nil {
@@ -98,12 +98,12 @@ func openFolder(options Options) (*folder, error) {
 }
 
 func decodeIdentity(raw []byte) (identity, error) {
-	var header struct{ Format int }
-	if json.Unmarshal(raw, &header) == nil && header.Format > identityFormat {
+	var header struct{ Format meta.Format }
+	if json.Unmarshal(raw, &header) == nil && header.Format > meta.LatestFormat {
 		return identity{}, fmt.Errorf("format %d is from a later release of Weir: run that release", header.Format)
 	}
 	var id identity
-	if err := json.Unmarshal(raw, &id); err != nil || id.Format != identityFormat || id.Folder == (meta.UUID{}) {
+	if err := json.Unmarshal(raw, &id); err != nil || id.Format < meta.Format1 || id.Folder == (meta.UUID{}) {
 		return identity{}, errors.New("the file is damaged: restore it, or empty the folder so that the broker copies its data again")
 	}
 	return id, nil
@@ -140,7 +140,7 @@ func (f *folder) setHint(broker int32, addr string) {
 	f.hint = map[int32]string{broker: addr}
 }
 
-// learn records the cluster and members of an Image, whether from Raft or from the link.
+// learn records the cluster, format and members of an Image, whether from Raft or from the link.
 func (f *folder) learn(img *meta.Image) error {
 	f.writing.Lock()
 	defer f.writing.Unlock()
@@ -160,7 +160,8 @@ func (f *folder) learn(img *meta.Image) error {
 	for _, b := range img.Brokers {
 		members[b.ID] = member{b.PeerAddr, b.Folder}
 	}
-	if joining || !maps.Equal(members, id.Members) {
+	if joining || img.Format > id.Format || !maps.Equal(members, id.Members) {
+		id.Format = max(id.Format, img.Format)
 		id.Members, id.MembersVersion, f.unsaved = members, img.Version, true
 		f.mu.Lock()
 		f.identity, f.hint = id, nil

@@ -16,18 +16,18 @@ import (
 // A Raft entry and a snapshot are both a meta.Delta:
 //
 //	format:1  JSON
-const deltaFormat = 1
-
-func encodeDelta(d *meta.Delta) ([]byte, error) {
+//
+// The format is the cluster's once the Delta is applied, so a release that does not know it stops rather than drop fields.
+func encodeDelta(d *meta.Delta, before meta.Format) ([]byte, error) {
 	raw, err := json.Marshal(d)
-	return append([]byte{deltaFormat}, raw...), err
+	return append([]byte{byte(max(before, d.Format))}, raw...), err
 }
 
 func checkDeltaFormat(raw []byte) error {
 	switch {
 	case len(raw) == 0 || raw[0] == 0:
 		return errors.New("the controller's log is damaged: empty the data folder, so that the broker copies its data again")
-	case raw[0] > deltaFormat:
+	case meta.Format(raw[0]) > meta.LatestFormat:
 		return fmt.Errorf("the controller's log has format %d, from a later release of Weir: run that release", raw[0])
 	}
 	return nil
@@ -126,7 +126,7 @@ func (f *fsm) Snapshot() (raft.FSMSnapshot, error) {
 type snapshot struct{ image *meta.Image }
 
 func (s snapshot) Persist(sink raft.SnapshotSink) error {
-	raw, err := encodeDelta(s.image.Snapshot())
+	raw, err := encodeDelta(s.image.Snapshot(), s.image.Format)
 	if err == nil {
 		_, err = sink.Write(raw)
 	}

@@ -95,7 +95,7 @@ func (n *Node) register(ctx context.Context) error {
 		id.CleanEpoch = 0
 	}
 	request := &decide.Register{CleanEpoch: id.CleanEpoch, Broker: meta.Broker{
-		ID: id.Broker, Run: n.run, Folder: id.Folder,
+		ID: id.Broker, Run: n.run, Folder: id.Folder, Release: n.options.Release, Format: meta.LatestFormat,
 		Host: n.options.Host, Port: n.options.Port, Rack: n.options.Rack, PeerAddr: n.options.Peers[id.Broker],
 	}}
 	if request.Broker.PeerAddr == "" && n.options.PeerListener != nil {

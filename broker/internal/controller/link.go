@@ -51,6 +51,9 @@ type heartbeat struct {
 	Hold bool `json:"hold"`
 	// Patient says that the broker will wait for a whole Image.
 	Patient bool `json:"patient"`
+	// Release and Format are as in meta.Broker.
+	Release string      `json:"release,omitempty"`
+	Format  meta.Format `json:"format,omitempty"`
 }
 
 type heartbeatResponse struct {
@@ -119,6 +122,7 @@ func (n *Node) beat(l *link, beat heartbeat) error {
 	ctx, cancel := context.WithTimeout(l.ctx, timeout)
 	defer cancel()
 	beat.Version, beat.Applied, beat.RaftIndex = img.Version, n.applied.get().Version, n.consensus.LastIndex()
+	beat.Release, beat.Format = n.options.Release, meta.LatestFormat
 	response, err := rpcHeartbeat.call(ctx, n, l.controller, beat)
 	if err != nil {
 		return err

@@ -9,6 +9,9 @@ import (
 
 // logDecision logs and counts a committed decision.
 func (o *activeController) logDecision(before *meta.Image, delta *meta.Delta, elections []decide.Election) {
+	if delta.Format > before.Format && before.ClusterID != "" {
+		o.log.Info("raised the cluster's format: earlier releases can no longer join", "format", delta.Format)
+	}
 	for id, b := range delta.Brokers {
 		switch old := before.Brokers[id]; {
 		case b == nil:

@@ -33,6 +33,8 @@ type Options struct {
 	Host string
 	Port int32
 	Rack string
+	// Release is shown to operators.
+	Release string
 	// PeerListener belongs to the Node from Open on. It is nil for a lone broker.
 	PeerListener net.Listener
 	// PeerTLS is nil for connections between brokers in the clear.

@@ -225,7 +225,7 @@ func TestSilentBrokerIsFencedAndTakenBack(t *testing.T) {
 	g := newGroup(t, 1)
 	g.start(1)
 	n := g.nodes[1]
-	silent := decide.Register{Broker: meta.Broker{ID: 2, Run: meta.NewUUID()}}
+	silent := decide.Register{Broker: meta.Broker{ID: 2, Run: meta.NewUUID(), Format: meta.LatestFormat}}
 	epoch := n.Do(g.ctx, &decide.Command{Register: &silent}).BrokerEpoch
 	g.await("fencing", func() bool { return !n.Image().Live(2) })
 
@@ -250,18 +250,18 @@ func TestFolderThatCannotBeTrustedIsRefusedAndLeftAlone(t *testing.T) {
 		}
 	}
 	for want, spoil := range map[string]func(t *testing.T, dir string){
-		"format 2 is from a later release": replace(`"format": 1`, `"format": 2`),
+		"format 3 is from a later release": replace(`"format": 2`, `"format": 3`),
 		"belongs to broker 7":              replace(`"broker_id": 1`, `"broker_id": 7`),
 		"damaged":                          replace(`{`, ``),
 		"the only copy":                    func(t *testing.T, dir string) { must(t, os.RemoveAll(filepath.Join(dir, raftDir))) },
 		"but no identity.json": func(t *testing.T, dir string) {
 			must(t, os.Remove(filepath.Join(dir, identityFile)))
 		},
-		"log has format 2": func(t *testing.T, dir string) {
+		"log has format 3": func(t *testing.T, dir string) {
 			store, err := raftlog.Open(filepath.Join(dir, raftDir, raftFile))
 			must(t, err)
 			last, err := store.LastIndex()
-			must(t, errors.Join(err, store.StoreLog(&raft.Log{Index: last + 1, Term: 2, Data: []byte{2}}), store.Close()))
+			must(t, errors.Join(err, store.StoreLog(&raft.Log{Index: last + 1, Term: 2, Data: []byte{3}}), store.Close()))
 		},
 	} {
 		t.Run(want, func(t *testing.T) {

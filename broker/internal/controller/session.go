@@ -79,6 +79,11 @@ func (o *activeController) heartbeat(ctx context.Context, beat heartbeat) (heart
 		}
 	}()
 
+	if b.Release != beat.Release || b.Format != beat.Format {
+		if err := o.commit(func(d *decide.Draft) { d.RecordRelease(beat.Broker, beat.Release, beat.Format) }); err != nil {
+			return heartbeatResponse{}, err
+		}
+	}
 	if b.Fenced && !b.Stopped && beat.Version >= b.Epoch {
 		if err := o.commit(func(d *decide.Draft) { d.Unfence(beat.Broker) }); err != nil {
 			return heartbeatResponse{}, err

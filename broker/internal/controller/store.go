@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/weirmq/weir/broker/internal/controller/raftlog"
+	"github.com/weirmq/weir/broker/internal/meta"
 	"github.com/weirmq/weir/internal/fsutil"
 )
 
@@ -111,7 +112,7 @@ func checkSnapshotFormats(snapshots raft.SnapshotStore) error {
 		var format [1]byte
 		_, _ = content.Read(format[:])
 		_ = content.Close()
-		if format[0] > deltaFormat {
+		if meta.Format(format[0]) > meta.LatestFormat {
 			return fmt.Errorf("snapshot %s: %w", snapshot.ID, checkDeltaFormat(format[:]))
 		}
 	}

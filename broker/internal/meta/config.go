@@ -10,6 +10,7 @@ import "time"
 //	min, max the range, in the setting's own unit; oneof lists the choices
 //	live     "broker": changeable while running, for one broker or for all
 //	         "cluster": likewise, but one value for all; otherwise set at start only
+//	format   the Format that a change while running needs, if an earlier release would not obey it
 //
 // A time.Duration is given in milliseconds and saturates at about 292 years, so compare
 // with it rather than adding it to a time. Add a field only with the code that obeys it.

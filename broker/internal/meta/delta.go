@@ -13,6 +13,8 @@ type Delta struct {
 	Version int64 `json:"version"`
 	// Full marks a Delta that leads to Version from nothing.
 	Full bool `json:"full,omitempty"`
+	// Format raises the cluster's format.
+	Format Format `json:"format,omitempty"`
 
 	ClusterID      string    `json:"cluster_id,omitempty"`
 	Voters         []int32   `json:"voters,omitempty"`
@@ -45,6 +47,7 @@ func (img *Image) Apply(d *Delta) (*Image, error) {
 		return nil, fmt.Errorf("metadata version %d does not follow %d", d.Version, img.Version)
 	}
 	next.Version = d.Version
+	next.Format = max(next.Format, d.Format)
 	next.NextProducerID = max(next.NextProducerID, d.NextProducerID)
 	if d.ClusterID != "" {
 		next.ClusterID = d.ClusterID
@@ -123,7 +126,7 @@ func (img *Image) put(t *Topic) { img.Topics[t.Name], img.topicsByID[t.ID] = t, 
 // Snapshot returns the Delta that leads to img from nothing.
 func (img *Image) Snapshot() *Delta {
 	d := &Delta{
-		Version: img.Version, Full: true, ClusterID: img.ClusterID, Voters: img.Voters,
+		Version: img.Version, Full: true, Format: img.Format, ClusterID: img.ClusterID, Voters: img.Voters,
 		NextProducerID: img.NextProducerID, Settings: &img.Settings, Brokers: img.Brokers,
 		AddedACLs: img.ACLs.all, Users: img.Users, Topics: make(map[UUID]*TopicDelta, len(img.Topics)),
 	}

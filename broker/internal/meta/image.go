@@ -17,6 +17,7 @@ const NoBroker int32 = -1
 type Image struct {
 	Version   int64
 	ClusterID string
+	Format    Format
 	// Voters are the brokers that should vote in the controller's Raft group, sorted.
 	Voters  []int32
 	Brokers map[int32]*Broker
@@ -37,7 +38,7 @@ type Image struct {
 
 // Empty returns version 0 as the given broker sees it. static comes from ParseStatic.
 func Empty(self int32, static Values) *Image {
-	img := &Image{self: self, static: static}
+	img := &Image{Format: Format1, self: self, static: static}
 	img.Config = img.resolveBroker()
 	return img
 }
@@ -57,6 +58,10 @@ type Broker struct {
 	Port     int32  `json:"port"`
 	Rack     string `json:"rack,omitempty"`
 	PeerAddr string `json:"peer_addr,omitempty"`
+
+	// Release names the run's release for operators. Both are empty for the first release; use Knows.
+	Release string `json:"release,omitempty"`
+	Format  Format `json:"format,omitempty"`
 
 	// A fenced broker neither leads nor joins an ISR, and clients are not told of it.
 	Fenced bool `json:"fenced,omitempty"`

@@ -14,6 +14,7 @@ import (
 func (d *Draft) Activate(clusterID meta.UUID, voters []int32, shared meta.Values) {
 	if d.img.ClusterID == "" {
 		d.delta.ClusterID, d.delta.Voters = clusterID.String(), slices.Sorted(slices.Values(voters))
+		d.delta.Format = meta.LatestFormat
 	}
 	if settings := d.img.Settings; !maps.Equal(settings.Controller, shared) {
 		settings.Controller = shared
@@ -43,6 +44,8 @@ func (d *Draft) register(request *Register) (epoch int64, refusal *meta.Error) {
 	switch {
 	case old != nil && old.Run == b.Run:
 		return old.Epoch, nil
+	case b.Knows() < d.img.Format:
+		return 0, meta.Errorf(kerr.UnsupportedVersion, "the cluster has format %d, from a later release of Weir than broker %d's: run that release", d.img.Format, b.ID)
 	case old != nil && old.Revoked != meta.UUID{} && old.Revoked == b.Folder:
 		return 0, meta.Errorf(kerr.InvalidRequest, "the cluster was recovered without broker %d: delete the folder controller/ in its data folder, and start it again", b.ID)
 	case d.img.Live(b.ID):

@@ -85,7 +85,7 @@ const (
 )
 
 func (c *cluster) registration(id int32, state disk) *Command {
-	request := &Register{Broker: meta.Broker{ID: id, Run: meta.NewUUID(), Folder: meta.NewUUID()}}
+	request := &Register{Broker: meta.Broker{ID: id, Run: meta.NewUUID(), Folder: meta.NewUUID(), Format: meta.LatestFormat}}
 	if old := c.img.Brokers[id]; state != wiped {
 		request.Broker.Folder = old.Folder
 		if state == intact {

@@ -24,6 +24,7 @@ type Command struct {
 	Configure    []ConfigChange  `json:"configure,omitempty"`
 	Move         []Move          `json:"move,omitempty"`
 	Elect        *Elect          `json:"elect,omitempty"`
+	RaiseFormat  *meta.Format    `json:"raise_format,omitempty"`
 	Retire       *int32          `json:"retire,omitempty"`
 	AddVoter     *int32          `json:"add_voter,omitempty"`
 	RemoveVoter  *int32          `json:"remove_voter,omitempty"`
@@ -84,6 +85,8 @@ func (d *Draft) Run(c *Command) Outcome {
 		o.Errors = each(c.Move, d.move)
 	case c.Elect != nil:
 		o.Errors = d.elect(c.Elect)
+	case c.RaiseFormat != nil:
+		o.Refusal = d.raiseFormat(*c.RaiseFormat)
 	case c.Retire != nil:
 		o.Refusal = d.retire(*c.Retire)
 	case c.AddVoter != nil:

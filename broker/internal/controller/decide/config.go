@@ -66,7 +66,7 @@ func (d *Draft) configure(change ConfigChange) *meta.Error {
 		case s.OneBrokerOnly() && change.Broker == nil:
 			return nil, nil, meta.Errorf(kerr.InvalidRequest, "%s must be set on one broker", key)
 		default:
-			return s, d.img.BrokerLayers(s), nil
+			return s, d.img.BrokerLayers(s), d.img.Require(s.Format(), key).Err()
 		}
 	})
 	switch {
@@ -132,7 +132,7 @@ func (d *Draft) topicOverrides(current meta.Values, edits []ConfigEdit) (meta.Va
 		if s == nil {
 			return nil, nil, fmt.Errorf("unknown topic config name %.100q: docs/look-up/broker-settings.md lists those that Weir obeys", key)
 		}
-		return s, d.img.TopicLayers(s, nil), nil
+		return s, d.img.TopicLayers(s, nil), d.img.Require(s.Format(), key).Err()
 	})
 	if err != nil {
 		return nil, meta.Errorf(kerr.InvalidConfig, "%v", err)
