@@ -30,9 +30,10 @@ type Options struct {
 	Policies string
 	// Config is the sidecar's, except for its upstream section; Dir and Policies override it. By default the ports are free ones on loopback.
 	Config *config.Config
-	// Logger and Reload are those of [proxy.Options].
-	Logger *slog.Logger
-	Reload <-chan os.Signal
+	// Logger, Reload, Release and Commit are those of [proxy.Options].
+	Logger          *slog.Logger
+	Reload          <-chan os.Signal
+	Release, Commit string
 }
 
 // Stack is brokers and their sidecar.
@@ -56,7 +57,7 @@ func Start(ctx context.Context, options Options) (*Stack, error) {
 	own := &proxy.OwnBrokers{Routes: s.routes(), Start: func(ctx context.Context, metrics prometheus.Registerer) ([]string, error) {
 		return s.startBrokers(ctx, filepath.Join(cfg.DataDir, "brokers"), options.Brokers, log, metrics)
 	}}
-	s.sidecar, err = proxy.Start(ctx, cfg, proxy.Options{Logger: log, Reload: options.Reload, OwnBrokers: own})
+	s.sidecar, err = proxy.Start(ctx, cfg, proxy.Options{Logger: log, Reload: options.Reload, OwnBrokers: own, Release: options.Release, Commit: options.Commit})
 	if err != nil {
 		return nil, errors.Join(err, s.closeBrokers())
 	}

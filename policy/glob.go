@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"regexp"
@@ -30,6 +31,17 @@ type Glob struct {
 type step struct {
 	set  byteSet
 	star bool
+}
+
+func (s step) appendTo(text []byte) []byte {
+	if s.star {
+		return append(text, '*')
+	}
+	text = append(text, '[')
+	for _, word := range s.set {
+		text = binary.BigEndian.AppendUint64(text, word)
+	}
+	return text
 }
 
 type byteSet [4]uint64

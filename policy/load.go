@@ -38,7 +38,7 @@ type Options struct {
 // wrong, warnings included. An empty path gives a Set without rules.
 func Load(path string, opts Options) (*Set, error) {
 	if path == "" {
-		return new(Set), nil
+		return newLoader(path, nil).finish("")
 	}
 	if opts.Reading == nil {
 		opts.Reading = func(string) {}
@@ -205,6 +205,7 @@ func (l *loader) finish(team string) (*Set, error) {
 	}
 	s := newSet(l.teams, team != "")
 	s.warnings, s.skipped, s.masking = l.problems.Sorted(), l.skipped, masking
+	s.hash = s.computeHash()
 	return s, nil
 }
 

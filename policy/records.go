@@ -22,7 +22,8 @@ type Records struct {
 	JSONSchema     string // a path; it implies RequireJSON
 	Schema         Subjects
 
-	schema *jsonschema.Schema
+	schema     *jsonschema.Schema
+	schemaHash string // of what JSONSchema and the files that it refers to say
 }
 
 func (r *Records) keys() y.Value {
@@ -97,32 +98,54 @@ func (r *Records) CheckValue(value []byte) error {
 	return nil
 }
 
-func (r *Records) compile(cache *schemaCache) (err error) {
-	if r.JSONSchema != "" {
-		r.schema, err = cache.compile(r.JSONSchema)
+func (r *Records) compile(cache *schemaCache) error {
+	if r.JSONSchema == "" {
+		return nil
 	}
+	compiled, err := cache.get(r.JSONSchema)
+	r.schema, r.schemaHash = compiled.schema, compiled.hash
 	return err
 }
 
 // schemaCache compiles each schema once per load. It follows $ref to other files, and never to the network.
 type schemaCache struct {
-	compiler *jsonschema.Compiler
+	compiled map[string]compiledSchema // by absolute path
 	read     func(path string) (string, error)
 	texts    map[string]string // of all that it has read, by absolute path
+	loaded   []string          // a hash of each file that the present compilation has read, its own first
+}
+
+type compiledSchema struct {
+	schema *jsonschema.Schema
+	hash   string
 }
 
 func newSchemaCache(read func(path string) (string, error)) *schemaCache {
-	c := &schemaCache{compiler: jsonschema.NewCompiler(), read: read, texts: map[string]string{}}
-	c.compiler.UseLoader(c)
-	return c
+	return &schemaCache{compiled: map[string]compiledSchema{}, read: read, texts: map[string]string{}}
 }
 
-func (c *schemaCache) compile(path string) (*jsonschema.Schema, error) {
+func (c *schemaCache) get(path string) (compiledSchema, error) {
 	abs, err := filepath.Abs(path)
 	if err != nil {
-		return nil, err
+		return compiledSchema{}, err
 	}
-	schema, err := c.compiler.Compile((&url.URL{Scheme: "file", Path: filepath.ToSlash(abs)}).String())
+	if known, ok := c.compiled[abs]; ok {
+		return known, nil
+	}
+	c.loaded = nil
+	schema, err := c.compile(path, abs)
+	if err != nil {
+		return compiledSchema{}, err
+	}
+	c.compiled[abs] = compiledSchema{schema, hashList(c.loaded[0], hashSet(c.loaded[1:]))}
+	return c.compiled[abs], nil
+}
+
+// compile takes a new compiler, which loads every file that this schema needs, and no other.
+func (c *schemaCache) compile(path, abs string) (*jsonschema.Schema, error) {
+	compiler := jsonschema.NewCompiler()
+	compiler.UseLoader(c)
+	schema, err := compiler.Compile((&url.URL{Scheme: "file", Path: filepath.ToSlash(abs)}).String())
 	if unread := (*jsonschema.LoadURLError)(nil); errors.As(err, &unread) {
 		return nil, unread.Err
 	}
@@ -155,5 +178,11 @@ func (c *schemaCache) Load(location string) (any, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s is not valid JSON: %w", path, err)
 	}
-	return doc, nil
+	canonical, err := json.Marshal(doc) // sorts the members
+	name := filepath.Base(path)
+	if len(c.loaded) == 0 {
+		name = "" // only a file that is referred to means something by its name
+	}
+	c.loaded = append(c.loaded, hashList(name, string(canonical)))
+	return doc, err
 }

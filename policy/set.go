@@ -38,6 +38,7 @@ type Set struct {
 	pinned   bool // teams is the one team that every client belongs to
 	warnings Problems
 	skipped  int
+	hash     string
 	masking  []*Rule // those with a mask; if pinned, also of the other teams, whose records may share the store
 	retrying []retryingRule
 
@@ -92,7 +93,9 @@ func candidates(teams []*Team) []candidate {
 func Everything(rule *Rule) *Set {
 	all := *rule
 	all.Topics = []Glob{{text: "*", rest: []step{{set: anyByte, star: true}}}}
-	return newSet([]*Team{{Name: rule.Team, Rules: []*Rule{&all}}}, false)
+	s := newSet([]*Team{{Name: rule.Team, Rules: []*Rule{&all}}}, false)
+	s.hash = s.computeHash()
+	return s
 }
 
 // Decide returns the rule for a client and topic, or nil if there is none. It allocates nothing.

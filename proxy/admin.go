@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"strings"
@@ -17,6 +18,7 @@ import (
 func (s *Sidecar) serveAdmin(ctx context.Context) error {
 	records := s.newDLQManager("")
 	probes := httpapi.Options{Ready: func() error { return nil }, Logger: s.log}
+	s.build().Register(s.registry)
 	metrics := prometheus.Gatherers{s.registry, s.serverMetrics}
 	api, err := admin.New(admin.Options{
 		Options: probes, Access: s.cfg.AdminAccess, DLQ: records, Policies: s.reloader.Policies(), Metrics: metrics,
@@ -25,7 +27,7 @@ func (s *Sidecar) serveAdmin(ctx context.Context) error {
 	if err != nil {
 		return &ConfigError{err}
 	}
-	api.HandlePolicy(&report.Service{Reloader: s.reloader, Cluster: activeCluster{s}, Traffic: s.server.Traffic})
+	api.HandlePolicy(&report.Service{Build: s.build(), Reloader: s.reloader, Cluster: activeCluster{s}, Traffic: s.server.Traffic})
 	api.HandleFailures(s.server.ReportFailure)
 	api.HandleStoreFormat(s.store)
 	api.HandleStoreKeys(s.store)
@@ -48,6 +50,10 @@ func (s *Sidecar) serveAdmin(ctx context.Context) error {
 		s.serveHTTP(httpapi.NewProbes(probes, metrics), s.metrics)
 	}
 	return nil
+}
+
+func (s *Sidecar) build() httpapi.Build {
+	return httpapi.Build{Release: cmp.Or(s.options.Release, "devel"), Commit: cmp.Or(s.options.Commit, "unknown")}
 }
 
 func (s *Sidecar) serveHTTP(server *httpapi.Server, listener net.Listener) {

@@ -44,6 +44,8 @@ type Options struct {
 	Reload <-chan os.Signal
 	// OwnBrokers replaces the configuration's upstream section.
 	OwnBrokers *OwnBrokers
+	// Release and Commit name the program in the admin API and in a metric.
+	Release, Commit string
 }
 
 // OwnBrokers are brokers in the sidecar's own process. Without policies, a rule with the defaults covers all their topics.

@@ -36,6 +36,14 @@ func Everything() Mask {
 
 func (f Field) String() string { return f.text }
 
+// Canonical is the same for two spellings of one field, such as $.Card.number and card.number.
+func (f Field) Canonical() string {
+	if f.path == nil {
+		return strings.ToLower(f.text)
+	}
+	return strings.ToLower(strings.Join(f.path, "."))
+}
+
 var (
 	// indexes are JSONPath's way into an array. A path goes into every element without them.
 	indexes = regexp.MustCompile(`\[(\*|\d*)\]`)

@@ -36,6 +36,12 @@ type Options struct {
 // Status says how loading has gone.
 type Status struct {
 	Path string `json:"path"`
+	Team string `json:"team,omitempty"` // Options.Team
+	// Hash is that of the policy in force, and compares among sidecars with the same Team. BaselineHash compares among all.
+	Hash         string `json:"hash"`
+	BaselineHash string `json:"baseline_hash,omitempty"`
+	// ChangedAt is when the files that first gave this Hash were last written.
+	ChangedAt time.Time `json:"changed_at,omitzero"`
 	// Generation counts the policies that have been put in force, the first included.
 	Generation int64     `json:"generation"`
 	LoadedAt   time.Time `json:"loaded_at"`
@@ -55,6 +61,7 @@ type Reloader struct {
 	healthy prometheus.Gauge
 	rules   prometheus.Gauge
 	skipped prometheus.Gauge
+	info    *prometheus.GaugeVec
 
 	mu     sync.Mutex // held for a whole reload
 	status Status
@@ -75,6 +82,8 @@ func New(opts Options) (*Reloader, error) {
 	r.healthy = metrics.NewGauge(prometheus.GaugeOpts{Name: "weir_policy_last_reload_successful", Help: "0 while broken files leave an older policy in force."})
 	r.rules = metrics.NewGauge(prometheus.GaugeOpts{Name: "weir_policy_rules", Help: "Rules in force."})
 	r.skipped = metrics.NewGauge(prometheus.GaugeOpts{Name: "weir_policy_skipped_files", Help: "Broken files of other teams that are passed over."})
+	r.info = metrics.NewGaugeVec(prometheus.GaugeOpts{Name: "weir_policy_info", Help: "Always 1. The labels name the policy in force."},
+		[]string{"hash", "baseline_hash", "team"})
 
 	set, broken := r.load()
 	if broken == nil {
@@ -89,7 +98,7 @@ func New(opts Options) (*Reloader, error) {
 		return nil, fmt.Errorf("%w\nThe last good policy, in %s, cannot be used either: %w", broken, r.lastGoodPath(), err)
 	}
 	r.install(set, "policy restored")
-	r.status.Restored, r.status.LoadedAt = true, keptAt
+	r.status.Restored, r.status.LoadedAt, r.status.ChangedAt = true, keptAt, keptAt
 	r.fail(broken, "the policy files do not load; starting on the last good policy")
 	return r, nil
 }
@@ -188,9 +197,15 @@ const maxLoggedWarnings = 20
 
 func (r *Reloader) install(set *policy.Set, message string) {
 	r.holder.Store(set)
+	before := r.status
 	r.status = Status{
-		Path: r.opts.Path, Generation: r.status.Generation + 1, LoadedAt: time.Now(),
-		Warnings: lines(set.Warnings(), true), Errors: []string{},
+		Path: r.opts.Path, Team: r.opts.Team, Hash: set.Hash(), ChangedAt: before.ChangedAt,
+		Generation: before.Generation + 1, LoadedAt: time.Now(), Warnings: lines(set.Warnings(), true), Errors: []string{},
+	}
+	if r.status.Hash != before.Hash {
+		r.status.ChangedAt = r.read.lastWritten()
+		r.info.WithLabelValues(r.status.Hash, r.status.BaselineHash, r.status.Team).Set(1)
+		r.info.DeleteLabelValues(before.Hash, before.BaselineHash, before.Team)
 	}
 	rules := 0
 	for _, team := range set.Teams() {
@@ -206,7 +221,7 @@ func (r *Reloader) install(set *policy.Set, message string) {
 		r.opts.Logger.Warn("no rule is in force, so all traffic passes unchanged; set policies to a folder of team files")
 	}
 	r.opts.Logger.Info(message, "path", r.opts.Path, "teams", len(set.Teams()), "rules", rules,
-		"warnings", len(r.status.Warnings), "generation", r.status.Generation)
+		"warnings", len(r.status.Warnings), "generation", r.status.Generation, "hash", r.status.Hash)
 }
 
 func lines(problems policy.Problems, warnings bool) []string {

@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"maps"
 	"os"
+	"time"
 
 	"github.com/weirmq/weir/policy"
 )
@@ -38,6 +39,19 @@ func (s snapshot) again() snapshot {
 		now.add(file)
 	}
 	return now
+}
+
+// lastWritten counts the folder too, where the removal of a file shows.
+func (s snapshot) lastWritten() (last time.Time) {
+	if folder, err := os.Stat(s.path); err == nil {
+		last = folder.ModTime()
+	}
+	for _, file := range s.files {
+		if file != nil && file.ModTime().After(last) {
+			last = file.ModTime()
+		}
+	}
+	return last
 }
 
 func (s snapshot) equal(other snapshot) bool {

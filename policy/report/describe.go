@@ -3,6 +3,7 @@ package report
 import (
 	"strings"
 
+	"github.com/weirmq/weir/internal/httpapi"
 	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/policy"
 	"github.com/weirmq/weir/policy/reload"
@@ -11,6 +12,7 @@ import (
 // Policy is the response at PolicyPath.
 type Policy struct {
 	reload.Status
+	httpapi.Build
 	Teams []Team `json:"teams"`
 }
 

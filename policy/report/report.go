@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/weirmq/weir/internal/httpapi"
 	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/policy"
 	"github.com/weirmq/weir/policy/guarantee"
@@ -30,6 +31,7 @@ type Cluster interface {
 
 // Service makes the reports of one sidecar.
 type Service struct {
+	Build    httpapi.Build
 	Reloader *reload.Reloader
 	Cluster  Cluster
 	// Traffic is the gate's table, and the number of batches that it had no room for.
@@ -44,7 +46,9 @@ type Clients struct {
 
 // Policy describes the rules in force.
 func (s *Service) Policy() Policy {
-	return describePolicy(s.Reloader.Policies().Load(), s.Reloader.Status())
+	p := describePolicy(s.Reloader.Policies().Load(), s.Reloader.Status())
+	p.Build = s.Build
+	return p
 }
 
 // Explain describes the rule for one client and topic.

@@ -46,7 +46,9 @@ func devCommand() *cobra.Command {
 				return ui.UsageError{Err: err}
 			}
 			return runSidecar(cmd, func(ctx context.Context, options proxy.Options) error {
-				stack, err := dev.Start(ctx, dev.Options{Config: cfg, Brokers: f.brokers, Logger: options.Logger, Reload: options.Reload})
+				stack, err := dev.Start(ctx, dev.Options{
+					Config: cfg, Brokers: f.brokers, Logger: options.Logger, Reload: options.Reload, Release: options.Release, Commit: options.Commit,
+				})
 				if err != nil {
 					return err
 				}

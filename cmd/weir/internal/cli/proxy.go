@@ -88,7 +88,8 @@ func runSidecar(cmd *cobra.Command, run func(context.Context, proxy.Options) err
 	}()
 	hangUps := make(chan os.Signal, 1)
 	signal.Notify(hangUps, syscall.SIGHUP)
-	err = run(ctx, proxy.Options{Logger: log, Reload: hangUps})
+	release, revision := releaseAndCommit()
+	err = run(ctx, proxy.Options{Logger: log, Reload: hangUps, Release: release, Commit: revision})
 	switch {
 	case errors.As(err, new(*proxy.ConfigError)):
 		return ui.UsageError{Err: err}

@@ -26,6 +26,11 @@ func versionCommand() *cobra.Command {
 }
 
 func buildIdentity() string {
+	release, revision := releaseAndCommit()
+	return fmt.Sprintf("%s (commit %s, %s, %s/%s)", release, revision, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+}
+
+func releaseAndCommit() (string, string) {
 	v, c := "devel", "unknown"
 	if info, ok := debug.ReadBuildInfo(); ok {
 		if info.Main.Version != "" && info.Main.Version != "(devel)" {
@@ -37,5 +42,5 @@ func buildIdentity() string {
 			}
 		}
 	}
-	return fmt.Sprintf("%s (commit %s, %s, %s/%s)", cmp.Or(version, v), cmp.Or(commit, c), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+	return cmp.Or(version, v), cmp.Or(commit, c)
 }
