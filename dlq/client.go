@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/weirmq/weir/dlq/internal/input"
@@ -16,11 +15,12 @@ import (
 
 // ClientOptions say which sidecars a Client works on, and how it authenticates.
 type ClientOptions struct {
-	// Addresses are those of the sidecars' admin APIs: host:port, or an http or https URL.
+	// Addresses are those of the sidecars' admin APIs: host:port, an http or https URL, or dns:NAME:PORT for
+	// all addresses that NAME has at each call.
 	Addresses []string
 	// Token is the sidecars' read token or operator token, if they have any.
 	Token string
-	// TLS, if set, makes an address without a scheme mean https. Without a ServerName, each address's host is verified.
+	// TLS, if set, makes an address without a scheme mean https. Without a ServerName, each address's host or NAME is verified.
 	TLS *tls.Config
 	// User is shown in the audit log, as the caller's own claim.
 	User string
@@ -31,13 +31,14 @@ type ClientOptions struct {
 // Each call first finds out which sidecars respond and which of them share a store, so that no record counts twice.
 // A sidecar that fails does not stop the others: the call then returns what they gave, with a [*PartialError].
 type Client struct {
-	sidecars []sidecar
-	close    func()
+	find  func(context.Context) ([]Sidecar, []*SidecarError)
+	close func()
 }
 
-type sidecar struct {
+// Sidecar is one of a Client's sidecars. Results and errors call it by Name.
+type Sidecar struct {
 	Backend
-	name string
+	Name string
 }
 
 // Backend is one sidecar's store: through its admin API, or in this process.
@@ -61,28 +62,36 @@ func NewClient(options ClientOptions) (*Client, error) {
 	if len(options.Addresses) == 0 {
 		return nil, errors.New("a client needs the admin address of at least one sidecar")
 	}
-	var sidecars []sidecar
-	var apis []*httpapi.Client
-	for _, address := range options.Addresses {
-		address = strings.TrimSpace(address)
-		api, err := httpapi.NewClient(address, httpapi.ClientOptions{Token: options.Token, User: options.User, TLS: options.TLS})
-		if err != nil {
-			return nil, err
-		}
-		apis = append(apis, api)
-		sidecars = append(sidecars, sidecar{remote{api}, address})
+	named, err := httpapi.NewFleet(options.Addresses, httpapi.ClientOptions{Token: options.Token, User: options.User, TLS: httpapi.FixedTLS(options.TLS)})
+	if err != nil {
+		return nil, err
 	}
-	closeAll := func() {
+	find := func(ctx context.Context) (sidecars []Sidecar, unknown []*SidecarError) {
+		apis, failed := named.Find(ctx)
 		for _, api := range apis {
-			api.Close()
+			sidecars = append(sidecars, Sidecar{NewRemote(api), api.Address()})
 		}
+		for _, lookup := range failed {
+			unknown = append(unknown, &SidecarError{lookup.Address, lookup.Err})
+		}
+		return sidecars, unknown
 	}
-	return &Client{sidecars: sidecars, close: closeAll}, nil
+	return &Client{find: find, close: named.Close}, nil
+}
+
+// NewRemote returns the Backend behind a client that one of Weir's own commands has made.
+func NewRemote(api *httpapi.Client) Backend { return remote{api} }
+
+// NewClientOf returns a client of sidecars that the caller has found. Each call reports those of unknown as failed.
+func NewClientOf(sidecars []Sidecar, unknown []*SidecarError) *Client {
+	return &Client{find: func(context.Context) ([]Sidecar, []*SidecarError) { return sidecars, unknown }, close: func() {}}
 }
 
 // NewLocalClient returns a client of a store that this process has opened. Errors call it by name.
 func NewLocalClient(name string, backend Backend, closeStore func()) *Client {
-	return &Client{sidecars: []sidecar{{backend, name}}, close: closeStore}
+	client := NewClientOf([]Sidecar{{backend, name}}, nil)
+	client.close = closeStore
+	return client
 }
 
 // Close releases the client's connections, or its store.
@@ -104,14 +113,17 @@ func (c *Client) Show(ctx context.Context, id RecordID) (Record, error) {
 	if err != nil {
 		return Record{}, err
 	}
-	for _, m := range fl.stores {
+	found := gather(fl.stores, func(m *member) (*Record, error) {
 		record, err := m.Show(ctx, id)
-		if err == nil {
-			record.Sidecar = fl.label(m)
-			return record, fl.err()
+		if errors.Is(err, ErrNoRecord) {
+			return nil, nil
 		}
-		if !errors.Is(err, ErrNoRecord) {
-			m.err = err
+		record.Sidecar = fl.label(m)
+		return &record, err
+	})
+	for i, record := range found {
+		if record != nil && fl.stores[i].err == nil {
+			return *record, fl.err()
 		}
 	}
 	if !fl.whole() {
@@ -122,6 +134,11 @@ func (c *Client) Show(ctx context.Context, id RecordID) (Record, error) {
 
 // Audit returns the newest entries of the stores' audit logs, newest first.
 func (c *Client) Audit(ctx context.Context, limit int) ([]AuditEntry, error) {
+	return c.AuditBefore(ctx, time.Time{}, limit)
+}
+
+// AuditBefore is Audit for the entries that are older than before, unless that is zero.
+func (c *Client) AuditBefore(ctx context.Context, before time.Time, limit int) ([]AuditEntry, error) {
 	if limit < 1 {
 		return nil, input.BadRequest("the limit must be at least 1")
 	}
@@ -130,11 +147,10 @@ func (c *Client) Audit(ctx context.Context, limit int) ([]AuditEntry, error) {
 		return nil, err
 	}
 	var entries []AuditEntry
-	for _, m := range fl.stores {
-		var own []AuditEntry
-		own, m.err = readAudit(ctx, m, limit)
+	logs := gather(fl.stores, func(m *member) ([]AuditEntry, error) { return readAudit(ctx, m, before, limit) })
+	for i, own := range logs {
 		for _, entry := range own {
-			entry.Sidecar = fl.label(m)
+			entry.Sidecar = fl.label(fl.stores[i])
 			entries = append(entries, entry)
 		}
 	}
@@ -142,8 +158,7 @@ func (c *Client) Audit(ctx context.Context, limit int) ([]AuditEntry, error) {
 	return entries[:min(len(entries), limit)], fl.err()
 }
 
-func readAudit(ctx context.Context, from Backend, limit int) (entries []AuditEntry, err error) {
-	var before time.Time
+func readAudit(ctx context.Context, from Backend, before time.Time, limit int) (entries []AuditEntry, err error) {
 	for len(entries) < limit {
 		page, err := from.Audit(ctx, before, min(limit-len(entries), MaxPageSize))
 		entries = append(entries, page...)

@@ -23,7 +23,8 @@ type fleet struct {
 
 // member is one sidecar of a fleet.
 type member struct {
-	sidecar
+	Backend
+	name    string
 	err     error // the first; the member is left out from then on
 	storeID string
 	stats   Stats // the latest that the fleet requested
@@ -32,8 +33,12 @@ type member struct {
 // connect finds out who can be reached, and who shares a store. It fails if nobody can be.
 func (c *Client) connect(ctx context.Context) (*fleet, error) {
 	fl := &fleet{}
-	for _, s := range c.sidecars {
-		fl.sidecars = append(fl.sidecars, &member{sidecar: s})
+	sidecars, unknown := c.find(ctx)
+	for _, s := range sidecars {
+		fl.sidecars = append(fl.sidecars, &member{Backend: s.Backend, name: s.Name})
+	}
+	for _, failed := range unknown {
+		fl.sidecars = append(fl.sidecars, &member{name: failed.Sidecar, err: failed.Err})
 	}
 	each(fl.sidecars, func(m *member) error {
 		info, err := m.info(ctx)
@@ -71,6 +76,16 @@ func each(members []*member, work func(*member) error) {
 		}
 	}
 	workers.Wait()
+}
+
+// gather is each for work that has a result. It returns them in the members' order.
+func gather[T any](members []*member, work func(*member) (T, error)) []T {
+	results := make([]T, len(members))
+	each(members, func(m *member) (err error) {
+		results[slices.Index(members, m)], err = work(m)
+		return err
+	})
+	return results
 }
 
 func (fl *fleet) failures() *PartialError {

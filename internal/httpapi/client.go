@@ -20,12 +20,27 @@ import (
 type ClientOptions struct {
 	Token string
 	User  string // for the audit log
-	// TLS, if set, makes an address without a scheme mean https.
-	TLS *tls.Config
+	// ReadOnly asks for no more than a reader's rights, whatever the token allows.
+	ReadOnly bool
+	// TLS, if set, makes an address without a scheme mean https. It is called for each connection, with the name to verify.
+	TLS func(host string) *tls.Config
+}
+
+// FixedTLS turns a configuration, which may be nil, into ClientOptions.TLS. Its ServerName wins.
+func FixedTLS(config *tls.Config) func(host string) *tls.Config {
+	if config == nil {
+		return nil
+	}
+	return func(host string) *tls.Config {
+		own := config.Clone()
+		own.ServerName = cmp.Or(own.ServerName, host)
+		return own
+	}
 }
 
 // Client calls one sidecar's admin API. Its errors do not name the sidecar.
 type Client struct {
+	address string
 	base    url.URL
 	options ClientOptions
 	http    *http.Client
@@ -33,6 +48,12 @@ type Client struct {
 
 // NewClient takes host:port, or an http or https URL.
 func NewClient(address string, options ClientOptions) (*Client, error) {
+	return newClient(address, "", options)
+}
+
+// newClient verifies serverName, or else the address's host.
+func newClient(address, serverName string, options ClientOptions) (*Client, error) {
+	given := address
 	if !strings.Contains(address, "://") && options.TLS != nil {
 		address = "https://" + address
 	} else if !strings.Contains(address, "://") {
@@ -45,11 +66,41 @@ func NewClient(address string, options ClientOptions) (*Client, error) {
 	transport := &http.Transport{
 		DialContext:         (&net.Dialer{Timeout: 5 * time.Second}).DialContext,
 		TLSHandshakeTimeout: 10 * time.Second,
-		TLSClientConfig:     options.TLS,
+		MaxIdleConnsPerHost: 4,
 		IdleConnTimeout:     30 * time.Second, // before the server would close it
 	}
+	if options.TLS != nil {
+		transport.DialTLSContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
+			dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: 10 * time.Second}, Config: options.TLS(cmp.Or(serverName, base.Hostname()))}
+			return dialer.DialContext(ctx, network, addr)
+		}
+	}
 	noRedirect := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &Client{base: *base, options: options, http: &http.Client{Transport: transport, CheckRedirect: noRedirect}}, nil
+	return &Client{address: given, base: *base, options: options, http: &http.Client{Transport: transport, CheckRedirect: noRedirect}}, nil
+}
+
+// Address is as the operator gave it, or as DNS did.
+func (c *Client) Address() string { return c.address }
+
+// As returns a client for another caller, which shares the connections.
+func (c *Client) As(token, user string, readOnly bool) *Client {
+	other := *c
+	other.options.Token, other.options.User, other.options.ReadOnly = token, user, readOnly
+	return &other
+}
+
+func (c *Client) headers() http.Header {
+	headers := http.Header{}
+	if c.options.Token != "" {
+		headers.Set("Authorization", "Bearer "+c.options.Token)
+	}
+	if c.options.User != "" {
+		headers.Set(UserHeader, c.options.User)
+	}
+	if c.options.ReadOnly {
+		headers.Set(RoleHeader, "reader")
+	}
+	return headers
 }
 
 // Close closes the connections that are not in use.
@@ -93,12 +144,7 @@ func (c *Client) Open(ctx context.Context, method, path string, query url.Values
 	if err != nil {
 		return nil, err
 	}
-	if c.options.Token != "" {
-		request.Header.Set("Authorization", "Bearer "+c.options.Token)
-	}
-	if c.options.User != "" {
-		request.Header.Set(UserHeader, c.options.User)
-	}
+	request.Header = c.headers()
 	response, err := c.http.Do(request)
 	if err != nil {
 		return nil, explainTransport(err)

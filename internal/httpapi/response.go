@@ -9,6 +9,9 @@ import (
 // UserHeader carries the name that a caller claims, for the audit log.
 const UserHeader = "Weir-User"
 
+// RoleHeader, with the value "reader", gives up an operator's rights for one request.
+const RoleHeader = "Weir-Role"
+
 // failure is the body of every error.
 type failure struct {
 	Error string `json:"error"`

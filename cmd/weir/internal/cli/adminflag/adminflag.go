@@ -39,14 +39,27 @@ func (f *Flags) Client() (*httpapi.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(options.Addresses) > 1 {
+	if len(options.Addresses) > 1 || strings.HasPrefix(options.Addresses[0], "dns:") {
 		return nil, ui.Usagef("this command takes one --admin address")
 	}
-	client, err := httpapi.NewClient(strings.TrimSpace(options.Addresses[0]), httpapi.ClientOptions{Token: options.Token, User: options.User, TLS: options.TLS})
+	client, err := httpapi.NewClient(strings.TrimSpace(options.Addresses[0]), httpapi.ClientOptions{Token: options.Token, User: options.User, TLS: httpapi.FixedTLS(options.TLS)})
 	if err != nil {
 		return nil, ui.Usagef("--admin: %w", err)
 	}
 	return client, nil
+}
+
+// Fleet is for a command that calls any number of sidecars by itself.
+func (f *Flags) Fleet() (*httpapi.Fleet, error) {
+	options, err := f.options()
+	if err != nil {
+		return nil, err
+	}
+	fleet, err := httpapi.NewFleet(options.Addresses, httpapi.ClientOptions{Token: options.Token, User: options.User, TLS: httpapi.FixedTLS(options.TLS)})
+	if err != nil {
+		return nil, ui.Usagef("--admin: %w", err)
+	}
+	return fleet, nil
 }
 
 // DLQClient is for a command that works on the stores of any number of sidecars.
