@@ -47,6 +47,7 @@ type outageRequest struct {
 
 // cluster is the brokers of weir dev. After the first start, only supervise touches them.
 type cluster struct {
+	release string
 	dir     string
 	plan    plan
 	log     *slog.Logger
@@ -60,8 +61,8 @@ type cluster struct {
 	stopWatches context.CancelFunc
 }
 
-func planCluster(dir string, count int, log *slog.Logger, metrics prometheus.Registerer) (*cluster, error) {
-	c := &cluster{dir: dir, log: log, metrics: metrics, outages: make(chan outageRequest)}
+func planCluster(dir string, count int, release string, log *slog.Logger, metrics prometheus.Registerer) (*cluster, error) {
+	c := &cluster{dir: dir, release: release, log: log, metrics: metrics, outages: make(chan outageRequest)}
 	path := filepath.Join(dir, planFile)
 	data, err := os.ReadFile(path)
 	switch {
@@ -99,6 +100,7 @@ func (c *cluster) start(ctx context.Context) error {
 		starting.Go(func() (err error) {
 			c.running[i], err = broker.Start(startCtx, broker.Config{
 				ID: int32(i + 1), Listen: b.Listen, PeerListen: b.PeerListen, Peers: peers, DataDir: filepath.Join(c.dir, name),
+				Release: c.release,
 				Logger:  slog.New(quietHandler{c.log.Handler()}),
 				Metrics: prometheus.WrapRegistererWith(prometheus.Labels{"dev_broker": name}, c.metrics),
 			})

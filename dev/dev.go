@@ -55,7 +55,7 @@ func Start(ctx context.Context, options Options) (*Stack, error) {
 	log := cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	s := &Stack{ended: make(chan struct{})}
 	own := &proxy.OwnBrokers{Routes: s.routes(), Start: func(ctx context.Context, metrics prometheus.Registerer) ([]string, error) {
-		return s.startBrokers(ctx, filepath.Join(cfg.DataDir, "brokers"), options.Brokers, log, metrics)
+		return s.startBrokers(ctx, filepath.Join(cfg.DataDir, "brokers"), options.Brokers, options.Release, log, metrics)
 	}}
 	s.sidecar, err = proxy.Start(ctx, cfg, proxy.Options{Logger: log, Reload: options.Reload, OwnBrokers: own, Release: options.Release, Commit: options.Commit})
 	if err != nil {
@@ -81,8 +81,8 @@ func (o Options) config() (*config.Config, error) {
 	return cfg, nil
 }
 
-func (s *Stack) startBrokers(ctx context.Context, dir string, count int, log *slog.Logger, metrics prometheus.Registerer) (_ []string, err error) {
-	s.cluster, err = planCluster(dir, count, log, metrics)
+func (s *Stack) startBrokers(ctx context.Context, dir string, count int, release string, log *slog.Logger, metrics prometheus.Registerer) (_ []string, err error) {
+	s.cluster, err = planCluster(dir, count, release, log, metrics)
 	if err != nil {
 		return nil, err
 	}

@@ -1,12 +1,13 @@
 package api
 
-// DescribeCluster, v0-2. Controllers have no endpoint of their own.
+// DescribeCluster, v0-2. Controllers have no endpoint of their own. Package release adds a tagged field.
 
 import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weirmq/weir/broker/internal/meta"
+	"github.com/weirmq/weir/internal/kafka/release"
 )
 
 func (s *Server) describeCluster(c *call, req *kmsg.DescribeClusterRequest) kmsg.Response {
@@ -26,6 +27,9 @@ func (s *Server) describeCluster(c *call, req *kmsg.DescribeClusterRequest) kmsg
 		if !b.Fenced || req.IncludeFencedBrokers {
 			resp.Brokers = append(resp.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: b.ID, Host: b.Host, Port: b.Port, Rack: rackOf(b), IsFenced: b.Fenced})
 		}
+	}
+	if release.Asked(req) && c.may(opDescribe, onCluster) {
+		s.releases(img).AddTo(resp)
 	}
 	if req.IncludeClusterAuthorizedOperations {
 		resp.ClusterAuthorizedOperations = c.clusterOperations()

@@ -31,6 +31,7 @@ func table() []route {
 		handle(0, 0, (*Server).addRaftVoter),
 		handle(0, 0, (*Server).removeRaftVoter),
 		handle(0, 0, (*Server).unregisterBroker),
+		handle(0, 2, (*Server).updateFeatures),
 
 		// Groups.
 		handle(0, 6, (*Server).findCoordinator),

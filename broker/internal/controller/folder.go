@@ -34,6 +34,9 @@ type identity struct {
 	// CleanEpoch is the last run that stopped cleanly. It need not be erased at a start,
 	// because a run writes to its logs only after registering a newer epoch.
 	CleanEpoch int64 `json:"clean_epoch,omitempty"`
+	// Epoch is the last run that is known to have registered. Ticket is for the next: see meta.Broker.
+	Epoch  int64     `json:"epoch,omitempty"`
+	Ticket meta.UUID `json:"ticket,omitzero"`
 	// Members are the brokers as of metadata version MembersVersion. After a restart
 	// Raft needs them to find and check its peers before it can replay its own log.
 	Members        map[int32]member `json:"members,omitempty"`
@@ -182,10 +185,31 @@ func (f *folder) foreign(clusterID string) error {
 }
 
 func (f *folder) markClean(epoch int64) error {
+	return f.update(func(id *identity) { id.CleanEpoch = epoch })
+}
+
+// ticket returns what to register with; zero if the disk does not take it, since a full disk must not stop reads.
+// Starts share one until the folder hears of a registration, because any of them may have lost only the response.
+func (f *folder) ticket() meta.UUID {
+	if f.get().Ticket == (meta.UUID{}) {
+		if err := f.update(func(id *identity) { id.Ticket = meta.NewUUID() }); err != nil {
+			return meta.UUID{}
+		}
+	}
+	return f.get().Ticket
+}
+
+// markRegistered may fail to write: the ticket then stays on disk, and vouches for the folder.
+func (f *folder) markRegistered(epoch int64) {
+	_ = f.update(func(id *identity) { id.Epoch, id.Ticket = epoch, meta.UUID{} })
+}
+
+func (f *folder) update(change func(*identity)) error {
 	f.writing.Lock()
 	defer f.writing.Unlock()
 	f.mu.Lock()
-	f.identity.CleanEpoch, f.unsaved = epoch, true
+	change(&f.identity)
+	f.unsaved = true
 	f.mu.Unlock()
 	return f.write()
 }

@@ -94,8 +94,8 @@ func (n *Node) register(ctx context.Context) error {
 	if !n.replicas.Clean() {
 		id.CleanEpoch = 0
 	}
-	request := &decide.Register{CleanEpoch: id.CleanEpoch, Broker: meta.Broker{
-		ID: id.Broker, Run: n.run, Folder: id.Folder, Release: n.options.Release, Format: meta.LatestFormat,
+	request := &decide.Register{CleanEpoch: id.CleanEpoch, LastEpoch: id.Epoch, Broker: meta.Broker{
+		ID: id.Broker, Run: n.run, Folder: id.Folder, Ticket: n.folder.ticket(), Release: n.options.Release, Format: meta.LatestFormat,
 		Host: n.options.Host, Port: n.options.Port, Rack: n.options.Rack, PeerAddr: n.options.Peers[id.Broker],
 	}}
 	if request.Broker.PeerAddr == "" && n.options.PeerListener != nil {
@@ -110,6 +110,7 @@ func (n *Node) register(ctx context.Context) error {
 		if response.Refusal == nil {
 			n.epoch.Store(response.BrokerEpoch)
 			n.link.get().interrupt()
+			n.folder.markRegistered(response.BrokerEpoch)
 			n.log.Info("registered with the controller", "epoch", response.BrokerEpoch, "controller", n.Controller())
 			return nil
 		}

@@ -175,6 +175,9 @@ func (n *Node) warnOfDisagreement() {
 // always holds the settings.
 func (n *Node) Image() *meta.Image { return n.received.get() }
 
+// Release returns this broker's ID and release.
+func (n *Node) Release() (id int32, release string) { return n.options.ID, n.options.Release }
+
 // Controller returns the active controller, or meta.NoBroker while none responds.
 func (n *Node) Controller() int32 { return n.link.get().controller }
 

@@ -230,6 +230,9 @@ func (o *activeController) register(request *decide.Register) (commandResponse, 
 		o.log.Warn("a broker returned with another data folder: it must copy its data again before it leads", "returned", b.ID)
 	}
 	response, err := o.execute(&decide.Command{Register: request})
+	if old := img.Brokers[b.ID]; err == nil && response.Refusal == nil && old != nil && old.Run != b.Run && old.Folder == b.Folder && request.Restored(old) {
+		o.log.Warn("a broker returned with an earlier copy of its data folder: it must catch up before it leads", "returned", b.ID)
+	}
 	if registered := o.state().Brokers[b.ID]; err == nil && response.Refusal == nil {
 		o.mu.Lock()
 		defer o.mu.Unlock()

@@ -51,6 +51,9 @@ type Broker struct {
 	// Run identifies the process, and Folder its data folder.
 	Run    UUID `json:"run"`
 	Folder UUID `json:"folder"`
+	// Ticket was in the folder before this run registered, and stays there until the folder has the run's Epoch.
+	// A folder with neither is a copy from before the run. It is zero if the run could not or did not write one.
+	Ticket UUID `json:"ticket,omitzero"`
 	// Revoked is a folder whose Raft state dates from before a recovery.
 	Revoked UUID `json:"revoked,omitzero"`
 

@@ -36,6 +36,13 @@ type Register struct {
 	Broker meta.Broker `json:"broker"`
 	// CleanEpoch is the epoch of the last run that stopped with its logs on disk.
 	CleanEpoch int64 `json:"clean_epoch"`
+	// LastEpoch is that of the last run that the folder knows to have registered.
+	LastEpoch int64 `json:"last_epoch,omitempty"`
+}
+
+// Restored reports a folder that was copied before the broker's last run, and so lacks what that run acknowledged.
+func (r *Register) Restored(last *meta.Broker) bool {
+	return last.Ticket != meta.UUID{} && last.Ticket != r.Broker.Ticket && r.LastEpoch < last.Epoch
 }
 
 func (d *Draft) register(request *Register) (epoch int64, refusal *meta.Error) {
@@ -56,7 +63,7 @@ func (d *Draft) register(request *Register) (epoch int64, refusal *meta.Error) {
 	d.putBroker(b.ID, &b)
 
 	// Being fenced, the broker is in no ISR. What remains is how far it can be trusted.
-	wiped := old == nil || old.Folder != b.Folder
+	wiped := old == nil || old.Folder != b.Folder || request.Restored(old)
 	clean := !wiped && request.CleanEpoch == old.Epoch
 	d.editAll(func(e *edit) {
 		switch {

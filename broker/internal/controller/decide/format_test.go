@@ -50,3 +50,25 @@ func TestNewClusterHasTheLatestFormat(t *testing.T) {
 		t.Fatalf("got format %d", format)
 	}
 }
+
+func TestOnlyACopyFromBeforeTheLastRunCountsAsRestored(t *testing.T) {
+	t.Parallel()
+	ticket := meta.NewUUID()
+	last := &meta.Broker{Epoch: 20, Ticket: ticket}
+	for name, c := range map[string]struct {
+		last     *meta.Broker
+		request  Register
+		restored bool
+	}{
+		"its own folder":                         {last, Register{LastEpoch: 20}, false},
+		"a crash just after the registration":    {last, Register{LastEpoch: 10, Broker: meta.Broker{Ticket: ticket}}, false},
+		"a last run of the first release":        {&meta.Broker{Epoch: 20}, Register{LastEpoch: 10, Broker: meta.Broker{Ticket: ticket}}, false},
+		"a folder that is newer than the Image":  {last, Register{LastEpoch: 30}, false},
+		"an earlier copy":                        {last, Register{LastEpoch: 10, Broker: meta.Broker{Ticket: meta.NewUUID()}}, true},
+		"a copy that the first release has made": {last, Register{}, true},
+	} {
+		if got := c.request.Restored(c.last); got != c.restored {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}

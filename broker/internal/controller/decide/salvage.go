@@ -25,7 +25,7 @@ func Salvage(img *meta.Image, survivor int32, newFolder func() meta.UUID) *meta.
 	d.Fence(ids, nil)
 	for _, id := range ids {
 		b := *d.img.Brokers[id]
-		b.Epoch = img.Version + skippedVersions
+		b.Epoch, b.Ticket = img.Version+skippedVersions, meta.UUID{}
 		if id != survivor && slices.Contains(img.Voters, id) {
 			b.Revoked, b.Folder = b.Folder, newFolder()
 		}

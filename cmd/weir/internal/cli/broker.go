@@ -41,6 +41,7 @@ func brokerCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			cfg.Release, _ = releaseAndCommit()
 			cfg.Logger, err = ui.NewLogger(cmd)
 			if err != nil {
 				return err

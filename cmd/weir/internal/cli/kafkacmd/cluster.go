@@ -19,12 +19,14 @@ func clusterCommand() *cobra.Command {
 	cluster.register(cmd)
 	cmd.AddCommand(clusterStatusCommand(&cluster), clusterConfigCommand(&cluster), clusterElectCommand(&cluster), clusterMovesCommand(&cluster),
 		clusterRebalanceCommand(&cluster), clusterEmptyCommand(&cluster), clusterRetireCommand(&cluster), clusterVoterCommand(&cluster),
-		clusterUserCommand(&cluster), clusterACLCommand(&cluster), clusterRecoverCommand())
+		clusterUserCommand(&cluster), clusterACLCommand(&cluster), clusterUpgradeCommand(&cluster), clusterRecoverCommand())
 	return cmd
 }
 
 type clusterStatus struct {
 	ID string `json:"cluster_id"`
+	// Format is 0 if no broker reports it.
+	Format int16 `json:"format,omitempty"`
 	// Controller is -1 while there is none.
 	Controller int32             `json:"controller"`
 	Voters     []int32           `json:"voters"`
@@ -32,6 +34,8 @@ type clusterStatus struct {
 	Topics     int               `json:"topics"`
 	Partitions int               `json:"partitions"`
 	Unhealthy  []partitionLayout `json:"unhealthy_partitions"`
+	// Awaited are the brokers for which partitions without a leader wait.
+	Awaited []int32 `json:"awaited_brokers,omitempty"`
 }
 
 func (o *operator) status() (s clusterStatus, err error) {
@@ -55,9 +59,11 @@ func (o *operator) status() (s clusterStatus, err error) {
 			}
 			if p.problem() != "" {
 				s.Unhealthy = append(s.Unhealthy, p)
+				s.Awaited = append(s.Awaited, idsLacking(p.awaited(), s.Awaited)...)
 			}
 		}
 	}
+	slices.Sort(s.Awaited)
 	for i := range s.Brokers {
 		b := &s.Brokers[i]
 		b.Voter, b.Leaders, b.Replicas = slices.Contains(s.Voters, b.ID), leaders[b.ID], replicas[b.ID]
@@ -82,7 +88,7 @@ func (s clusterStatus) trouble() string {
 func clusterStatusCommand(cluster *clusterFlags) *cobra.Command {
 	var asJSON, wait bool
 	cmd := &cobra.Command{
-		Use: "status", Short: "Show the controller, the brokers, and every partition that is short of replicas or has no leader",
+		Use: "status", Short: "Show the controller, the brokers and their versions, and every partition that is short of replicas or has no leader",
 		Example: "  weir cluster status\n  weir cluster status --wait   # between the restarts of two brokers", Args: cobra.NoArgs,
 		RunE: cluster.operate(func(o *operator, _ []string) error {
 			s, err := o.status()
@@ -95,6 +101,7 @@ func clusterStatusCommand(cluster *clusterFlags) *cobra.Command {
 			if err != nil {
 				return err
 			}
+			s.Format = o.addReleases(s.Brokers)
 			if asJSON {
 				return ui.PrintJSON(o.out, s)
 			}
@@ -113,8 +120,11 @@ func (o *operator) printStatus(s clusterStatus) error {
 	} else {
 		o.say("Controller: none. A majority of the voters %s must run; what follows is as of when it was lost.", idList(s.Voters))
 	}
+	if s.Format > 0 {
+		o.say("Format: %s", s.describeFormat())
+	}
 	o.say("")
-	table := ui.NewTable(o.out, "BROKER", "ADDRESS", "RACK", "STATE", "ROLE", "LEADERS", "REPLICAS")
+	table := ui.NewTable(o.out, "BROKER", "ADDRESS", "RACK", "STATE", "ROLE", "LEADERS", "REPLICAS", "VERSION")
 	for _, b := range s.Brokers {
 		state, role := "up", "-"
 		if b.Fenced {
@@ -125,14 +135,16 @@ func (o *operator) printStatus(s clusterStatus) error {
 		} else if b.Voter {
 			role = "voter"
 		}
-		table.Row(b.ID, b.Address, cmp.Or(b.Rack, "-"), state, role, b.Leaders, b.Replicas)
+		table.Row(b.ID, b.Address, cmp.Or(b.Rack, "-"), state, role, b.Leaders, b.Replicas, cmp.Or(b.Version, "-"))
 	}
 	if err := table.Flush(); err != nil {
 		return err
 	}
 	if len(s.Unhealthy) > 0 {
 		o.say("")
-		return o.printPartitions(s.Unhealthy)
+		err := o.printPartitions(s.Unhealthy)
+		o.printWayOut(s.Unhealthy)
+		return err
 	}
 	if s.Controller >= 0 {
 		o.say("")
@@ -167,14 +179,19 @@ func clusterConfigCommand(cluster *clusterFlags) *cobra.Command {
 func clusterElectCommand(cluster *clusterFlags) *cobra.Command {
 	var topic string
 	var chosen []int32
-	var unclean bool
+	var unclean, all bool
 	cmd := &cobra.Command{
 		Use: "elect", Short: "Return leadership to the preferred replicas, or force a leader on a partition that has none",
 		Example: "  weir cluster elect\n  weir cluster elect --unclean --topic clicks --partition 3", Args: cobra.NoArgs,
 		RunE: cluster.operate(func(o *operator, _ []string) error {
 			request := kmsg.NewPtrElectLeadersRequest()
-			if topic == "" && (unclean || len(chosen) > 0) {
-				return ui.Usagef("--unclean and --partition need --topic")
+			switch {
+			case all && topic != "":
+				return ui.Usagef("give either --all or --topic")
+			case topic == "" && len(chosen) > 0:
+				return ui.Usagef("--partition needs --topic")
+			case topic == "" && unclean && !all:
+				return ui.Usagef("--unclean needs --topic or --all")
 			}
 			if unclean {
 				request.ElectionType = 1
@@ -194,6 +211,7 @@ func clusterElectCommand(cluster *clusterFlags) *cobra.Command {
 	}
 	cmd.Flags().StringVar(&topic, "topic", "", "only this topic (default: all)")
 	cmd.Flags().Int32SliceVar(&chosen, "partition", nil, "only these partitions of it")
+	cmd.Flags().BoolVar(&all, "all", false, "with --unclean, every partition that has no leader")
 	cmd.Flags().BoolVar(&unclean, "unclean", false, "elect the longest live log, giving up whatever acknowledged records it lacks")
 	return cmd
 }

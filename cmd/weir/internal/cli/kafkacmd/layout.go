@@ -21,6 +21,9 @@ type brokerLayout struct {
 	Voter    bool   `json:"voter"`
 	Leaders  int    `json:"leaders"`
 	Replicas int    `json:"replicas"`
+	// Format is the newest that the broker knows. Both are empty if unknown.
+	Version string `json:"version,omitempty"`
+	Format  int16  `json:"format,omitempty"`
 }
 
 type topicLayout struct {
@@ -45,9 +48,7 @@ func (p partitionLayout) String() string { return fmt.Sprintf("%s-%d", p.Topic, 
 
 // problem says what is wrong with a partition; "" if nothing is.
 func (p partitionLayout) problem() string {
-	awaited := slices.Concat(p.Eligible, p.LastKnown)
-	awaited = idsLacking(awaited, idsLacking(awaited, p.Offline))
-	switch {
+	switch awaited := p.awaited(); {
 	case p.Leader >= 0 && len(p.ISR) < len(p.Replicas):
 		return "out of sync: " + idList(idsLacking(p.Replicas, p.ISR))
 	case p.Leader >= 0:
