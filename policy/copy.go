@@ -6,6 +6,7 @@ import (
 	"errors"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/weirmq/weir/internal/yamlfile"
@@ -14,6 +15,7 @@ import (
 // Copy holds all that a Set was loaded from, as JSON can store it, so that the Set can be had again when its files no longer
 // load. It holds no secret: a webhook's URL is there as a hash, and a secret_file by its name.
 type Copy struct {
+	// Teams has the baselines' files too. A release that knows no baselines then refuses the copy, and does not start without the floor.
 	Teams   []teamCopy        `json:"teams"`
 	Schemas map[string]string `json:"schemas,omitempty"` // by absolute path
 	// OtherMasks are those of the teams that a pinned sidecar does not apply, and whose records may share its store.
@@ -48,6 +50,17 @@ func (c *Copy) addTeam(t *Team, doc *yamlfile.Document) error {
 	return err
 }
 
+func (c *Copy) addBaselines(file string, doc *yamlfile.Document) error {
+	file, err := filepath.Abs(file)
+	c.Teams = append(c.Teams, teamCopy{file, doc.Copy(nil)}) // a baseline has no secret
+	return err
+}
+
+func (c *Copy) hasBaselinesIn(file string) bool {
+	file, err := filepath.Abs(file)
+	return err != nil || slices.ContainsFunc(c.Teams, func(t teamCopy) bool { return t.File == file && isBaselineFile(t.Content.Document(file)) })
+}
+
 // Restore returns the Set that the copy was made of. team is Options.Team as it was then.
 func (c *Copy) Restore(team string) (*Set, error) {
 	l := newLoader("", func(path string) (string, error) {
@@ -65,7 +78,11 @@ func (c *Copy) Restore(team string) (*Set, error) {
 		l.otherMasks = append(l.otherMasks, rule)
 	}
 	for _, t := range c.Teams {
-		l.addTeam(t.Content.Document(t.File), nil)
+		if doc := t.Content.Document(t.File); isBaselineFile(doc) {
+			l.addBaselines(doc, nil)
+		} else {
+			l.addTeam(doc, nil)
+		}
 	}
 	for _, t := range l.teams {
 		findWebhooks(t)

@@ -3,7 +3,8 @@
 // An outside program, such as a check in CI, uses:
 //
 //   - [Load], which returns a [Set] or [Problems]. [Files] lists what it would read, and [Schema] describes a file.
-//   - [Set.Decide], which gives the [Rule] for a [Client] and a topic, and [Set.Teams] and [Set.Warnings].
+//   - [Set.Decide], which gives the [Rule] for a [Client] and a topic, and [Set.Teams], [Set.Baselines],
+//     [Set.Hash] and [Set.Warnings].
 //   - The fields of a [Rule] and a [Team] with their types and constants, and [Rule.Settings] and [Rule.Source], which
 //     say where each value came from.
 //

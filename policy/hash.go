@@ -10,11 +10,21 @@ import (
 )
 
 // Hash names what the Set does, in 16 hex digits. Comments, layout, spellings, presets, the names of files, their folder and
-// the order of a list of names make no difference. Under Options.Team it covers that team, and of the others only their masks.
+// the order of a list of names make no difference. Under Options.Team it covers the baselines and that team, and of the other
+// teams only their masks.
 func (s *Set) Hash() string { return s.hash }
 
-func (s *Set) computeHash() string {
-	var teams, masks []string
+// BaselineHash is Hash for the baselines alone, and so does not depend on Options.Team. It is "" if there are none.
+func (s *Set) BaselineHash() string { return s.baselineHash }
+
+func (s *Set) computeHashes() {
+	var baselines, teams, masks []string
+	for _, b := range s.baselines {
+		baselines = append(baselines, hashList(b.Rule.hash(), hashGlobs(b.Except)))
+	}
+	if baselines != nil {
+		s.baselineHash = hashSet(baselines)
+	}
 	for _, team := range s.teams {
 		parts := []string{team.Name}
 		if !s.pinned {
@@ -28,7 +38,7 @@ func (s *Set) computeHash() string {
 	for _, rule := range s.masking {
 		masks = append(masks, hashList(hashGlobs(rule.Topics), rule.hashMask()))
 	}
-	return hashList(hashSet(teams), hashSet(masks))
+	s.hash = hashList(s.baselineHash, hashSet(teams), hashSet(masks))
 }
 
 // hash takes each key from the format's table, so a new key counts without a line here.

@@ -154,12 +154,16 @@ func (c *Consumer) keys() y.Value {
 }
 
 func globList(dst *[]Glob, parse func(string) (Glob, error)) y.Value {
-	return y.Names(dst, ",", func(g *Glob) y.Value {
+	return y.Names(dst, ",", globItem(parse)).NotEmpty()
+}
+
+func globItem(parse func(string) (Glob, error)) func(*Glob) y.Value {
+	return func(g *Glob) y.Value {
 		return y.Scalar(g, y.Schema{Type: []string{"string", "number"}}, parse).Then(func(at y.Position) error {
 			g.at = at
 			return nil
 		})
-	}).NotEmpty()
+	}
 }
 
 func acksSchema() y.Schema {
@@ -203,5 +207,7 @@ func parseWebhookURL(text string) (WebhookURL, error) {
 	return WebhookURL(text), nil
 }
 
-// Schema returns the JSON Schema of a team's file.
-func Schema() ([]byte, error) { return y.JSONSchema(new(Team).keys(), "Weir team policy", false) }
+// Schema returns the JSON Schema of a file in the folder: a team's, or one with baselines.
+func Schema() ([]byte, error) {
+	return y.JSONSchema(new(Team).keys(), "Weir policy", false, baselineFileKeys(new([]*Baseline)))
+}

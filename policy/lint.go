@@ -107,7 +107,11 @@ func findKeywords(t *Team, problems *Problems) {
 			lists = append(lists, rule.Consumer.Groups)
 		}
 	}
-	for _, g := range slices.Concat(lists...) {
+	warnOfKeywords(slices.Concat(lists...), problems)
+}
+
+func warnOfKeywords(globs []Glob, problems *Problems) {
+	for _, g := range globs {
 		if strings.EqualFold(g.text, "all") || strings.EqualFold(g.text, "any") {
 			problems.Warnf(g.at, "%q matches only that very name; write '*' for every name, or '[%s]%s' to mean this one", g, g.text[:1], g.text[1:])
 		}

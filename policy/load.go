@@ -26,15 +26,17 @@ type Problems = yamlfile.Problems
 type Options struct {
 	// Team, if set, is the team that every client belongs to. Other teams' files are checked, but not applied.
 	Team string
-	// SkipBroken, with Team, makes warnings of the errors in other teams' files.
+	// SkipBroken, with Team, makes warnings of the errors in other teams' files. It never passes over what may be a baseline.
 	SkipBroken bool
+	// Last is the last policy that loaded, if there is one. With it SkipBroken knows a baseline's file whatever has become of it.
+	Last *Copy
 	// Reading, if set, is told the path of each team file and JSON Schema just before it is read.
 	Reading func(path string)
 	// Copy, if set, is filled in with what the Set was loaded from.
 	Copy *Copy
 }
 
-// Load reads a folder of team files, or a single one. It is all or nothing: an error is a Problems that lists everything
+// Load reads a folder of teams' and baselines' files, or a single one. It is all or nothing: an error is a Problems that lists everything
 // wrong, warnings included. An empty path gives a Set without rules.
 func Load(path string, opts Options) (*Set, error) {
 	if path == "" {
@@ -61,10 +63,12 @@ func Load(path string, opts Options) (*Set, error) {
 		opts.Reading(file)
 		doc, problems := yamlfile.Open(file)
 		switch {
+		case isBaselineFile(doc):
+			l.addBaselines(doc, problems)
 		case doc != nil && file != path && (doc.Has("upstream") || doc.Has("policies")) && !doc.Has("rules"):
 			// A proxy.yaml may share the folder.
 		case opts.SkipBroken && opts.Team != "" && (doc == nil || doc.Text("team") != opts.Team):
-			l.checkOther(file, doc, problems)
+			l.checkOther(file, doc, problems, opts.Last)
 		default:
 			l.addTeam(doc, problems)
 		}
@@ -114,6 +118,7 @@ type loader struct {
 	schemas     *schemaCache
 	copy        *Copy // nil: none is made
 	teams       []*Team
+	baselines   []*Baseline
 	patterns    int
 	comparisons int
 	problems    Problems
@@ -141,9 +146,7 @@ func (l *loader) addTeam(doc *yamlfile.Document, problems Problems) {
 	l.patterns += len(t.ClientIDs) + len(t.Principals)
 	for _, rule := range t.Rules {
 		l.patterns += len(rule.Topics)
-		if err := rule.Records.compile(l.schemas); err != nil {
-			problems.Errorf(rule.places.Of("records.json_schema"), "records.json_schema: %v", err)
-		}
+		l.compileSchema(rule, &problems)
 	}
 	if l.patterns > maxPatterns {
 		return
@@ -170,8 +173,14 @@ func (l *loader) addTeam(doc *yamlfile.Document, problems Problems) {
 	}
 }
 
+func (l *loader) compileSchema(rule *Rule, problems *Problems) {
+	if err := rule.Records.compile(l.schemas); err != nil {
+		problems.Errorf(rule.places.Of("records.json_schema"), "records.json_schema: %v", err)
+	}
+}
+
 // checkOther loads a file by itself, so that it uses up none of the limits.
-func (l *loader) checkOther(file string, doc *yamlfile.Document, problems Problems) {
+func (l *loader) checkOther(file string, doc *yamlfile.Document, problems Problems, last *Copy) {
 	other := newLoader(l.path, l.schemas.read)
 	other.addTeam(doc, problems)
 	for _, t := range other.teams {
@@ -181,8 +190,14 @@ func (l *loader) checkOther(file string, doc *yamlfile.Document, problems Proble
 		l.otherMasks = append(l.otherMasks, maskingRules(other.teams)...)
 		return
 	}
+	failures := slices.DeleteFunc(other.problems, func(p Problem) bool { return p.Warning })
+	if mayBeBaseline(file, last) {
+		l.problems = append(l.problems, failures...)
+		l.problems.Errorf(yamlfile.Position{File: file}, "this file may be meant as a baseline, so it is not passed over; mend it or remove it")
+		return
+	}
 	l.skipped++
-	l.otherErrors = append(l.otherErrors, slices.DeleteFunc(other.problems, func(p Problem) bool { return p.Warning })...)
+	l.otherErrors = append(l.otherErrors, failures...)
 	if mayMask(file) {
 		l.otherMasks = append(l.otherMasks, maskOfAll())
 		l.problems.Warnf(yamlfile.Position{File: file}, "its masks cannot be told, so the read role sees no record's contents until it is mended")
@@ -194,7 +209,11 @@ func (l *loader) finish(team string) (*Set, error) {
 	masking := append(maskingRules(l.teams), l.otherMasks...)
 	if team == "" {
 		l.findConflicts()
-	} else {
+	}
+	if !l.problems.Failed() {
+		l.findRulesBelowBaselines()
+	}
+	if team != "" {
 		l.pin(team)
 	}
 	if l.problems.Failed() {
@@ -205,7 +224,8 @@ func (l *loader) finish(team string) (*Set, error) {
 	}
 	s := newSet(l.teams, team != "")
 	s.warnings, s.skipped, s.masking = l.problems.Sorted(), l.skipped, masking
-	s.hash = s.computeHash()
+	s.baselines = l.baselines
+	s.computeHashes()
 	return s, nil
 }
 

@@ -3,24 +3,32 @@ package policy
 import (
 	"fmt"
 	"regexp"
+	"slices"
 
 	"github.com/weirmq/weir/internal/yamlfile"
 	"github.com/weirmq/weir/policy/mask"
 )
 
 // Mask returns what is hidden of a topic's stored records. A record does not always know its rule, so this is the sum of
-// every rule that matches the topic: of any team, in any mode, and also behind an earlier rule.
+// every rule and baseline that matches the topic: of any team, in any mode, and also behind an earlier rule.
 func (s *Set) Mask(topic string) (all mask.Mask) {
 	for _, rule := range s.masking {
 		if matchAny(rule.Topics, topic) {
 			all = append(all, rule.Mask...)
 		}
 	}
+	for _, b := range s.baselines {
+		if b.covers(topic) {
+			all = append(all, b.Rule.Mask...)
+		}
+	}
 	return all
 }
 
-// Masks reports whether any rule has a mask.
-func (s *Set) Masks() bool { return len(s.masking) > 0 }
+// Masks reports whether any rule or baseline has a mask.
+func (s *Set) Masks() bool {
+	return len(s.masking) > 0 || slices.ContainsFunc(s.baselines, func(b *Baseline) bool { return len(b.Rule.Mask) > 0 })
+}
 
 func maskingRules(teams []*Team) (rules []*Rule) {
 	for _, team := range teams {

@@ -23,7 +23,8 @@ type Records struct {
 	Schema         Subjects
 
 	schema     *jsonschema.Schema
-	schemaHash string // of what JSONSchema and the files that it refers to say
+	schemaHash string     // of what JSONSchema and the files that it refers to say
+	parts      []*Records // if baselines have added theirs: each one's checks, of which the fields above are only a summary
 }
 
 func (r *Records) keys() y.Value {
@@ -76,6 +77,19 @@ func (s *Subjects) keys() y.Value {
 // Any reports whether there is anything to check.
 func (r *Records) Any() bool {
 	return r.RequireKey || len(r.RequireHeaders) > 0 || r.ChecksJSON() || r.Schema.Any()
+}
+
+// Each applies check to the team's checks and to each baseline's, and returns the first error.
+func (r *Records) Each(check func(*Records) error) error {
+	if r.parts == nil {
+		return check(r)
+	}
+	for _, part := range r.parts {
+		if err := check(part); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // ChecksJSON reports whether CheckValue has anything to check.

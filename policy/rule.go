@@ -83,6 +83,14 @@ type Rule struct {
 	// StateCustody treats state like any other records. ForState marks a rule that For has derived for state.
 	StateCustody, ForState bool
 
+	// BaselineOnly marks a rule that baselines have made without a team's. It takes no custody.
+	BaselineOnly bool
+	// Observed is what mode: observe reports on while this rule is enforced, or nil. See Set.Raise.
+	Observed *Rule
+
+	written       *Rule              // the team's rule before baselines raised it, or nil
+	fromBaselines map[string]Setting // by key; a Value is set only where the field cannot show it
+
 	forState stateRules
 	places   yamlfile.Places
 }

@@ -42,6 +42,10 @@ type Set struct {
 	masking  []*Rule // those with a mask; if pinned, also of the other teams, whose records may share the store
 	retrying []retryingRule
 
+	baselines    []*Baseline
+	baselineHash string
+	raised       raisedRules
+
 	// Topic patterns by their literal ends, so that a decision looks only at rules that could match.
 	byEnds  map[ends][]candidate
 	lengths []endLengths // of all keys, each once
@@ -94,12 +98,16 @@ func Everything(rule *Rule) *Set {
 	all := *rule
 	all.Topics = []Glob{{text: "*", rest: []step{{set: anyByte, star: true}}}}
 	s := newSet([]*Team{{Name: rule.Team, Rules: []*Rule{&all}}}, false)
-	s.hash = s.computeHash()
+	s.computeHashes()
 	return s
 }
 
-// Decide returns the rule for a client and topic, or nil if there is none. It allocates nothing.
-func (s *Set) Decide(c Client, topic string) *Rule {
+// Decide returns the rule in force for a client and topic, baselines included, or nil if there is none. It allocates nothing,
+// except when a rule first meets a baseline.
+func (s *Set) Decide(c Client, topic string) *Rule { return s.Raise(s.Written(c, topic), topic) }
+
+// Written returns the rule that a client's team has written for a topic, or nil. Baselines say nothing about consumers.
+func (s *Set) Written(c Client, topic string) *Rule {
 	// Loading has made sure that at most one team claims the pair, so the earliest match is the rule.
 	var best *candidate
 	for _, length := range s.lengths {
@@ -138,17 +146,37 @@ func (s *Set) TeamRule(team, topic string) *Rule {
 	return nil
 }
 
+// RulesFor returns each rule that some client may get for a topic, baselines included.
+func (s *Set) RulesFor(topic string) (rules []*Rule) {
+	unclaimed := true
+	for _, team := range s.teams {
+		if rule := team.Rule(topic); rule != nil {
+			rules = append(rules, s.Raise(rule, topic))
+			unclaimed = unclaimed && !s.pinned && len(team.ClientIDs)+len(team.Principals) > 0
+		}
+	}
+	if floor := s.Raise(nil, topic); floor != nil && unclaimed {
+		rules = append(rules, floor)
+	}
+	return rules
+}
+
 // Teams returns the teams in force, ordered by file name. The caller must not change them.
 func (s *Set) Teams() []*Team { return s.teams }
 
 // Pinned reports whether every client belongs to one team, whatever its match says.
 func (s *Set) Pinned() bool { return s.pinned }
 
-// FirstRule returns the first rule in force that satisfies f, or nil.
+// FirstRule returns the first rule of a team, or else of a baseline, that satisfies f, or nil.
 func (s *Set) FirstRule(f func(*Rule) bool) *Rule {
 	for _, team := range s.teams {
 		if i := slices.IndexFunc(team.Rules, f); i >= 0 {
 			return team.Rules[i]
+		}
+	}
+	for _, b := range s.baselines {
+		if f(b.Rule) {
+			return b.Rule
 		}
 	}
 	return nil

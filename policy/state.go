@@ -119,8 +119,11 @@ func (r *Rule) HoldsRecords() bool {
 	return r.Mode == Enforce && (r.OnExhausted == Spool || r.OnExhausted == DeadLetter || r.Dedupe != nil && !r.ForState)
 }
 
-// Covers reports whether any team has a rule for the topic.
+// Covers reports whether the topic's settings matter: a team has a rule for it, or a baseline has require.
 func (s *Set) Covers(topic string) bool {
+	if slices.ContainsFunc(s.baselines, func(b *Baseline) bool { return b.Rule.Require != Require{} && b.covers(topic) }) {
+		return true
+	}
 	for _, length := range s.lengths {
 		if length.prefix+length.suffix > len(topic) {
 			continue

@@ -96,13 +96,20 @@ func objectSchema(fields []Field) *Schema {
 	return s
 }
 
-// JSONSchema describes the files that v reads. With variables, ${NAME} may stand for any single value.
-func JSONSchema(v Value, title string, variables bool) ([]byte, error) {
-	s := v.schema()
-	s.loosen(variables)
-	s.allowOff()
+// JSONSchema describes the files that v or one of others reads. With variables, ${NAME} may stand for any single value.
+func JSONSchema(v Value, title string, variables bool, others ...Value) ([]byte, error) {
+	s := new(Schema)
+	for _, kind := range append([]Value{v}, others...) {
+		file := kind.schema()
+		file.loosen(variables)
+		file.allowOff()
+		file.PatternProperties = map[string]*Schema{"^x-": {Description: "Ignored: a place for YAML anchors."}}
+		s.AnyOf = append(s.AnyOf, file)
+	}
+	if len(others) == 0 {
+		s = s.AnyOf[0]
+	}
 	s.Dialect, s.Title = "http://json-schema.org/draft-07/schema#", title
-	s.PatternProperties = map[string]*Schema{"^x-": {Description: "Ignored: a place for YAML anchors."}}
 	data, err := json.MarshalIndent(s, "", "  ")
 	return append(data, '\n'), err
 }

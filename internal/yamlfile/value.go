@@ -157,6 +157,11 @@ func Object(fields ...Field) Value {
 	}}
 }
 
+// Pick returns these keys of an Object, for another Object to share.
+func (v Value) Pick(names ...string) []Field {
+	return slices.DeleteFunc(slices.Clone(v.keys), func(f Field) bool { return !slices.Contains(names, f.name) })
+}
+
 // missing names the key that must be added when f is not set, or returns "".
 func (f Field) missing(absent bool) string {
 	if !f.required {

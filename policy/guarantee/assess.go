@@ -109,7 +109,7 @@ func (a *assessment) refusals() {
 	if a.Rule == nil || a.Rule.Mode != policy.Enforce {
 		return
 	}
-	if a.Rule.OnWeakAcks == policy.Reject && a.asked().WeakerThan(a.Rule.Acks) {
+	if a.Rule.RejectsAcks(a.asked()) {
 		a.add(Refused, "the client asks for acks="+a.asked().String()+", and the rule rejects weak acks", "in the client: acks="+a.Rule.Acks.String())
 	}
 	if shortfall := a.Settings.Shortfall(a.Rule.Require); a.SettingsErr == nil && shortfall != "" {
@@ -149,6 +149,8 @@ func (a *assessment) acks() {
 	case asked == policy.AcksAll:
 	case a.Rule == nil:
 		a.add(MayLose, client+", and no rule applies", a.newRule())
+	case a.Rule.BaselineOnly && a.Rule.Mode == policy.Enforce && a.Rule.Acks != policy.AcksAll:
+		a.add(MayLose, client+", and the baseline allows that", a.newRule())
 	case a.Rule.Mode == policy.Observe:
 		a.add(MayLose, client+", and the rule only observes", a.inRule("mode: enforce"))
 	case a.Rule.Acks != policy.AcksAll:

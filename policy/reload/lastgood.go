@@ -81,6 +81,18 @@ func (r *Reloader) writeLastGood(files *policy.Copy) error {
 	return fsutil.WriteFile(r.lastGoodPath(), data)
 }
 
+// last returns the latest policy that loaded, in this run or an earlier one, or nil.
+func (r *Reloader) last() *policy.Copy {
+	if r.files != nil || !r.keepsLastGood() {
+		return r.files
+	}
+	saved, err := r.readLastGood()
+	if err != nil {
+		return nil
+	}
+	return &saved.Copy
+}
+
 var errNoLastGood = errors.New("no policy has been kept")
 
 // restore returns the last good policy, and when it was first put in force.

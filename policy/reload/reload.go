@@ -175,7 +175,7 @@ func (r *Reloader) load() (*policy.Set, error) {
 	for range 5 {
 		r.read = newSnapshot(r.opts.Path)
 		files := new(policy.Copy)
-		set, err := policy.Load(r.opts.Path, policy.Options{Team: r.opts.Team, SkipBroken: true, Reading: r.read.add, Copy: files})
+		set, err := policy.Load(r.opts.Path, policy.Options{Team: r.opts.Team, SkipBroken: true, Last: r.last(), Reading: r.read.add, Copy: files})
 		if !r.read.equal(r.read.again()) {
 			continue
 		}
@@ -199,7 +199,7 @@ func (r *Reloader) install(set *policy.Set, message string) {
 	r.holder.Store(set)
 	before := r.status
 	r.status = Status{
-		Path: r.opts.Path, Team: r.opts.Team, Hash: set.Hash(), ChangedAt: before.ChangedAt,
+		Path: r.opts.Path, Team: r.opts.Team, Hash: set.Hash(), BaselineHash: set.BaselineHash(), ChangedAt: before.ChangedAt,
 		Generation: before.Generation + 1, LoadedAt: time.Now(), Warnings: lines(set.Warnings(), true), Errors: []string{},
 	}
 	if r.status.Hash != before.Hash {
@@ -217,10 +217,10 @@ func (r *Reloader) install(set *policy.Set, message string) {
 	for _, warning := range r.status.Warnings[:min(len(r.status.Warnings), maxLoggedWarnings)] {
 		r.opts.Logger.Warn("doubtful policy", "detail", warning)
 	}
-	if rules == 0 {
+	if rules == 0 && len(set.Baselines()) == 0 {
 		r.opts.Logger.Warn("no rule is in force, so all traffic passes unchanged; set policies to a folder of team files")
 	}
-	r.opts.Logger.Info(message, "path", r.opts.Path, "teams", len(set.Teams()), "rules", rules,
+	r.opts.Logger.Info(message, "path", r.opts.Path, "teams", len(set.Teams()), "rules", rules, "baselines", len(set.Baselines()),
 		"warnings", len(r.status.Warnings), "generation", r.status.Generation, "hash", r.status.Hash)
 }
 

@@ -42,6 +42,8 @@ type Row struct {
 	Findings []guarantee.Finding      `json:"findings"`
 	Settings *guarantee.TopicSettings `json:"settings,omitempty"`
 	Seen     *guarantee.Traffic       `json:"seen,omitempty"`
+	// Sidecars are those that gave this row, in a FleetAudit.
+	Sidecars []string `json:"sidecars,omitempty"`
 }
 
 // Audit assesses every topic of the cluster, internal ones aside, and every client seen since the start.
@@ -65,6 +67,10 @@ func (s *Service) Audit(ctx context.Context) Audit {
 	}
 
 	set := s.Reloader.Policies().Load()
+	teams := map[string]*policy.Team{}
+	for _, team := range set.Teams() {
+		teams[team.Name] = team
+	}
 	for _, c := range s.readSettings(ctx, slices.Sorted(maps.Keys(writers))) {
 		before := len(audit.Rows)
 		for _, c.Seen = range writers[c.Topic] {
@@ -78,11 +84,14 @@ func (s *Service) Audit(ctx context.Context) Audit {
 		if len(audit.Rows) > before {
 			continue
 		}
-		for _, team := range set.Teams() {
-			c.Rule = team.Rule(c.Topic)
-			if c.Rule != nil {
-				audit.Rows = append(audit.Rows, newRow(c, "("+describeClients(set, team)+")"))
+		for _, c.Rule = range set.RulesFor(c.Topic) {
+			clients := "every client"
+			if team := teams[c.Rule.Team]; team != nil {
+				clients = describeClients(set, team)
+			} else if len(audit.Rows) > before {
+				clients = "every other client"
 			}
+			audit.Rows = append(audit.Rows, newRow(c, "("+clients+")"))
 		}
 		if len(audit.Rows) == before {
 			audit.Rows = append(audit.Rows, newRow(c, "(every client)"))
@@ -130,7 +139,7 @@ func newRow(c guarantee.Case, client string) Row {
 	row.Guarantee = guarantee.Summary(row.Findings)
 	if c.Rule != nil {
 		row.Team, row.Rule = c.Rule.Team, c.Rule.Source()
-		if c.Rule.Mode == policy.Enforce && !c.Rule.StateCustody {
+		if c.Rule.Mode == policy.Enforce && !c.Rule.StateCustody && !c.Rule.BaselineOnly {
 			row.State = c.State()
 		}
 	}

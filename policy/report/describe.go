@@ -13,7 +13,8 @@ import (
 type Policy struct {
 	reload.Status
 	httpapi.Build
-	Teams []Team `json:"teams"`
+	Baselines []Rule `json:"baselines"`
+	Teams     []Team `json:"teams"` // with their rules as written
 }
 
 // Team is one team in force.
@@ -31,7 +32,10 @@ type Rule struct {
 }
 
 func describePolicy(set *policy.Set, status reload.Status) Policy {
-	p := Policy{Status: status, Teams: []Team{}}
+	p := Policy{Status: status, Baselines: []Rule{}, Teams: []Team{}}
+	for _, b := range set.Baselines() {
+		p.Baselines = append(p.Baselines, Rule{b.Rule.Source(), b.Settings()})
+	}
 	for _, team := range set.Teams() {
 		p.Teams = append(p.Teams, describeTeam(set, team, team.Rules...))
 	}
@@ -73,8 +77,12 @@ type Explanation struct {
 	Topic     string `json:"topic"`
 	ClientID  string `json:"client_id"`
 	Principal string `json:"principal,omitempty"`
-	// Applies is nil if the client's writes pass through unchanged.
+	// Applies is nil if the client's writes pass through unchanged. It has no name if only baselines apply.
 	Applies *Team `json:"applies"`
+	// BaselineOnly says that nothing of a team's rule is in Applies.
+	BaselineOnly bool `json:"baseline_only,omitempty"`
+	// Observed is under mode: observe while Applies is enforced.
+	Observed *Team `json:"observed,omitempty"`
 	// State says why the writes are not taken into custody. The rule in Applies then has the values for state.
 	State policy.State `json:"state,omitempty"`
 	// CompactionUnknown says why it is not known whether the topic is compacted, if that would change the rule.
@@ -86,22 +94,30 @@ type Explanation struct {
 // Explain finds the rule for a client and topic. Without a cluster it knows only the policy.
 func Explain(set *policy.Set, client policy.Client, topic string, cluster Cluster) Explanation {
 	e := Explanation{Topic: topic, ClientID: client.ID, Principal: client.Principal, Others: []Team{}}
-	decided := set.Decide(client, topic)
+	written, own := set.Written(client, topic), new(policy.Team)
 	for _, team := range set.Teams() {
 		switch rule := team.Rule(topic); rule {
 		case nil:
-		case decided:
-			e.Applies = new(describeTeam(set, team, rule))
-			e.explainState(rule, cluster)
+		case written:
+			own = team
 		default:
 			e.Others = append(e.Others, describeTeam(set, team, rule))
 		}
+	}
+	rule := set.Raise(written, topic)
+	if rule == nil {
+		return e
+	}
+	e.Applies, e.BaselineOnly = new(describeTeam(set, own, rule)), rule.BaselineOnly
+	e.explainState(rule, cluster)
+	if rule.Observed != nil {
+		e.Observed = new(describeTeam(set, own, rule.Observed))
 	}
 	return e
 }
 
 func (e *Explanation) explainState(rule *policy.Rule, cluster Cluster) {
-	if rule.StateCustody {
+	if rule.StateCustody || rule.BaselineOnly {
 		return
 	}
 	var settings upstream.Settings

@@ -19,7 +19,7 @@ func scratchFile(t *testing.T, text string) string {
 // Each YAML example is a team's file or a proxy.yaml, and loads without a warning.
 func TestEveryExampleLoads(t *testing.T) {
 	t.Parallel()
-	startsWithKey, hasRules := regexp.MustCompile(`^\s*(#.*\n\s*)*(- )?(\w+):\s`), regexp.MustCompile(`(?m)^rules:`)
+	startsWithKey, hasRules := regexp.MustCompile(`^\s*(#.*\n\s*)*(- )?(\w+):\s`), regexp.MustCompile(`(?m)^(rules|baseline):`)
 	loaded := 0
 	for _, p := range manual(t) {
 		for _, b := range p.blocks {

@@ -36,7 +36,8 @@ type Options struct {
 
 // Verdict is what becomes of a batch.
 type Verdict struct {
-	// Rule is nil if the batch is not for a lane: no rule, mode: observe, or a transaction, which may yet be refused.
+	// Rule is nil if the batch is not for a lane: no rule, mode: observe, a baseline that has nothing to do, or a
+	// transaction, which may yet be refused.
 	Rule *policy.Rule
 	// Acks is the level to send upstream: the client's own unless a rule upgrades it, and at least 1 with a Rule.
 	Acks int16
@@ -154,11 +155,14 @@ func (g *Gate) decide(a arrival) Verdict {
 		v = g.checkTransactional(&a)
 	case a.rule.Mode == policy.Observe:
 		g.observe(&a)
+	case a.rule.Passes(a.acks):
+		a.series.add(admitted, int64(batch.Count()))
 	default:
 		v = g.enforce(&a)
 	}
 	if !a.waits(&v) {
 		a.flow.record(&a, team, &v)
+		g.observeBeside(a)
 	}
 	return v
 }
@@ -195,10 +199,10 @@ func (g *Gate) evaluate(a *arrival) (Verdict, counter) {
 		v.Acks = int16(policy.AcksAll)
 	}
 	refuse := func(cause counter, code *kerr.Error, message string) (Verdict, counter) {
-		message = fmt.Sprintf("the policy of team %s refuses this write to %s: %s", rule.Team, a.topic, message)
+		message = fmt.Sprintf("%s refuses this write to %s: %s", rule.Author(), a.topic, message)
 		return Verdict{Rule: rule, Acks: v.Acks, Refusal: &Refusal{Code: code.Code, Reason: counters[cause].label, Message: message}}, cause
 	}
-	if rule.OnWeakAcks == policy.Reject && a.acks.WeakerThan(rule.Acks) {
+	if rule.RejectsAcks(a.acks) {
 		return refuse(refusedWeakAcks, kerr.PolicyViolation, fmt.Sprintf("it has acks=%s; set the producer to acks=%s", a.acks, rule.Acks))
 	}
 	if code, shortfall := g.checkTopic(a); shortfall != "" {

@@ -46,6 +46,22 @@ func (g *Gate) observe(a *arrival) {
 	}
 }
 
+// observeBeside reports on what is under mode: observe while something else is enforced.
+func (g *Gate) observeBeside(a arrival) {
+	if a.rule == nil || a.rule.Observed == nil {
+		return
+	}
+	if a.acks.WeakerThan(a.rule.Acks) && !a.rule.Observed.RejectsAcks(a.acks) {
+		a.acks = a.rule.Acks // that upgrade is already made
+	}
+	a.rule = a.rule.Observed
+	a.rule = g.ruleForBatch(&a)
+	if a.batch.Transactional() {
+		a.rule = inTransaction(*a.rule)
+	}
+	g.observe(&a)
+}
+
 // maxObservedIDs is the size of each of recentIDs' two generations.
 const maxObservedIDs = 50_000
 

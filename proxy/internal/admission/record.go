@@ -27,34 +27,38 @@ func (c *recordRule) check(r *wire.Record) error {
 	if size := int64(r.Size()); c.MaxRecordBytes > 0 && size > c.MaxRecordBytes {
 		return fmt.Errorf("the record has %d bytes, and max_record_bytes is %d", size, c.MaxRecordBytes)
 	}
-	if c.Records.RequireKey && len(r.Key) == 0 {
+	return c.Records.Each(func(checks *policy.Records) error { return c.checkContents(r, checks) })
+}
+
+func (c *recordRule) checkContents(r *wire.Record, checks *policy.Records) error {
+	if checks.RequireKey && len(r.Key) == 0 {
 		return errNoKey
 	}
-	if err := c.checkSchema(r, schema.Key, c.Records.Schema.Key); err != nil {
+	if err := c.checkSchema(r, schema.Key, checks.Schema.Key); err != nil {
 		return err
 	}
 	if r.Value == nil {
 		return nil // a tombstone
 	}
-	for _, name := range c.Records.RequireHeaders {
+	for _, name := range checks.RequireHeaders {
 		if lastHeader(r, name) == nil {
 			return fmt.Errorf("the record lacks the header %q, which records.require_headers names", name)
 		}
 	}
-	if err := c.checkSchema(r, schema.Value, c.Records.Schema.Value); err != nil {
+	if err := c.checkSchema(r, schema.Value, checks.Schema.Value); err != nil {
 		return err
 	}
-	if !c.Records.ChecksJSON() {
+	if !checks.ChecksJSON() {
 		return nil
 	}
-	if c.Records.Schema.Value == "" {
-		return c.Records.CheckValue(schema.Unframed(r, schema.Value))
+	if checks.Schema.Value == "" {
+		return checks.CheckValue(schema.Unframed(r, schema.Value))
 	}
 	decoded, err := c.schemas.Decode(r, schema.Value, c.topic, schema.View{})
 	if err != nil {
 		return fmt.Errorf("the value %w", err)
 	}
-	return c.Records.CheckValue(decoded.JSON)
+	return checks.CheckValue(decoded.JSON)
 }
 
 func (c *recordRule) checkSchema(r *wire.Record, part schema.Part, strategy policy.Strategy) error {

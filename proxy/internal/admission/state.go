@@ -11,7 +11,7 @@ import (
 
 // ruleForBatch returns the arrival's rule as it applies to this batch, which may be state.
 func (g *Gate) ruleForBatch(a *arrival) *policy.Rule {
-	if a.rule == nil || a.rule.StateCustody || a.batch.Transactional() {
+	if a.rule == nil || a.rule.StateCustody || a.rule.BaselineOnly || a.batch.Transactional() {
 		return a.rule
 	}
 	if state := policy.StateOf(a.client.ID, a.topic, false); state != policy.NoState {

@@ -14,8 +14,9 @@ import (
 func storedRule(set *policy.Set, team, client, topic string) *policy.Rule {
 	rule := set.TeamRule(team, topic)
 	if rule == nil {
-		rule = set.Decide(policy.Client{ID: client}, topic)
+		rule = set.Written(policy.Client{ID: client}, topic)
 	}
+	rule = set.Raise(rule, topic)
 	if rule == nil || rule.Mode != policy.Enforce || rule.MaxRecordBytes == 0 && !rule.Records.Any() {
 		return nil
 	}

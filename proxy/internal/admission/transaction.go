@@ -17,9 +17,8 @@ const maxRefusedTransactions = 10_000
 // checkTransactional applies a rule's checks to a batch of a transaction, which is either refused whole or passed on whole.
 // Storing, splitting or dropping any of it would let the transaction commit without it.
 func (g *Gate) checkTransactional(a *arrival) Verdict {
-	checks := *a.rule
-	checks.OnInvalid, checks.Dedupe = policy.Reject, nil
-	a.rule = &checks
+	checks := inTransaction(*a.rule)
+	a.rule = checks
 
 	v := Verdict{Acks: int16(a.acks)}
 	if checks.Mode == policy.Observe {
@@ -41,6 +40,11 @@ func (g *Gate) checkTransactional(a *arrival) Verdict {
 		g.refused.add(producer{a.client.Principal, a.batch.ProducerID()}, refusedTransaction{a.batch.ProducerEpoch(), v.Refusal.Message, a.now})
 	}
 	return v
+}
+
+func inTransaction(rule policy.Rule) *policy.Rule {
+	rule.OnInvalid, rule.Dedupe = policy.Reject, nil
+	return &rule
 }
 
 // MayCommit reports whether the producer's open transaction has had no batch refused. The cluster never saw such a batch,

@@ -67,9 +67,8 @@ func (c *checker) checkRequire() {
 
 // shortfall says why a topic would not be admitted, or is "".
 func (c *checker) shortfall(topic string) string {
-	for _, team := range c.Policies.Teams() {
-		rule := team.Rule(topic)
-		if rule == nil || rule.Mode != policy.Enforce || rule.Require == (policy.Require{}) {
+	for _, rule := range c.Policies.RulesFor(topic) {
+		if rule.Mode != policy.Enforce || rule.Require == (policy.Require{}) {
 			continue
 		}
 		settings, err := c.target.TopicSettings(topic)

@@ -162,7 +162,7 @@ func (w *Watcher) consumerRule(client policy.Client, t *upstream.Topic) *policy.
 		return nil
 	}
 	set := w.Policies.Load()
-	if rule := set.Decide(client, t.Name); rule != nil && rule.Consumer != nil {
+	if rule := set.Written(client, t.Name); rule != nil && rule.Consumer != nil {
 		return rule
 	}
 	return set.RuleOfRetryTopic(client, t.Name)

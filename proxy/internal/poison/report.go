@@ -23,7 +23,7 @@ func (w *Watcher) Report(ctx context.Context, f dlq.Failure) (dlq.RecordID, erro
 	if f.Principal == "" && w.Principals.PerPrincipal() {
 		return dlq.RecordID{}, fmt.Errorf("%w: the report needs the principal as whom the record is to be read", dlq.ErrBadRequest)
 	}
-	rule := w.Policies.Load().Decide(policy.Client{ID: f.ClientID, Principal: f.Principal}, f.Topic)
+	rule := w.Policies.Load().Written(policy.Client{ID: f.ClientID, Principal: f.Principal}, f.Topic)
 	id, err := w.keep(ctx, f, rule, false)
 	if id != (dlq.RecordID{}) {
 		w.log.Warn("stored a record that a service failed on", "group", f.Group, "topic", f.Topic, "partition", f.Partition, "offset", f.Offset, "id", id)

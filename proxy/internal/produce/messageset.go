@@ -25,15 +25,16 @@ func (p part) convert(topic *upstream.Topic, set []byte) wire.Batch {
 		p.passOn(topic, set, p.Acks, 0)
 		return nil
 	}
+	enforced := rule.Mode == policy.Enforce && !rule.Passes(policy.Acks(p.Acks))
 	batch, err := wire.ConvertMessageSet(set, p.arrived.UnixMilli(), wire.MaxDecompressed)
 	switch {
-	case err != nil && rule.Mode != policy.Enforce:
+	case err != nil && !enforced:
 		p.passOn(topic, set, p.Acks, 0)
 	case err != nil:
 		e.log.Warn("refusing a malformed batch", "remote", p.conn.Remote, "client", p.client.ID, "topic", topic.Name, "error", err)
 		e.metrics.malformed.Inc()
 		p.respond(delivery.Failure(conversionCode(err), err.Error()))
-	case rule.Mode != policy.Enforce || !takesBatches(p.conn.Cluster.Versions()):
+	case !enforced || !takesBatches(p.conn.Cluster.Versions()):
 		p.checkAndPassOn(topic, set, batch)
 	default:
 		return batch

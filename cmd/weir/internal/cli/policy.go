@@ -57,7 +57,11 @@ func policyCheckCommand() *cobra.Command {
 			for _, t := range set.Teams() {
 				rules += len(t.Rules)
 			}
-			_, err = fmt.Fprintf(cmd.OutOrStdout(), "ok: %s, %s, %s\n", ui.CountOf(len(set.Teams()), "team"), ui.CountOf(rules, "rule"), ui.CountOf(warnings, "warning"))
+			counts := ui.CountOf(len(set.Teams()), "team") + ", " + ui.CountOf(rules, "rule")
+			if baselines := len(set.Baselines()); baselines > 0 {
+				counts += ", " + ui.CountOf(baselines, "baseline")
+			}
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "ok: %s, %s\n", counts, ui.CountOf(warnings, "warning"))
 			return err
 		},
 	}
@@ -134,7 +138,7 @@ func policySchemaCommand() *cobra.Command {
 	schemas := map[string]func() ([]byte, error){"policy": policy.Schema, "proxy": config.Schema}
 	return &cobra.Command{
 		Use:       "schema policy|proxy",
-		Short:     "Print the JSON Schema of a team's file or of proxy.yaml, for editors",
+		Short:     "Print the JSON Schema of a policy file or of proxy.yaml, for editors",
 		Example:   "  weir policy schema policy > policy.schema.json",
 		ValidArgs: []string{"policy", "proxy"},
 		Args:      cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),

@@ -105,17 +105,28 @@ func keepsDenied(s policy.Setting) bool {
 	return s.Key == "on_denied" && s.Value == string(policy.DeadLetter)
 }
 
+func printSettings(w io.Writer, settings []policy.Setting) error {
+	table := ui.NewTable(w, "KEY", "VALUE", "FROM")
+	for _, s := range settings {
+		if s.Overrides != "" {
+			s.Origin += ", over the team's " + s.Overrides
+		}
+		table.Row(s.Key, s.Value, s.Origin)
+	}
+	return table.Flush()
+}
+
 func printExplanation(w io.Writer, e report.Explanation) error {
 	if e.Applies == nil {
 		fmt.Fprintf(w, "No rule applies to topic %q for client ID %q: its writes pass through unchanged.\n", e.Topic, e.ClientID)
 	} else {
 		for _, rule := range e.Applies.Rules {
-			fmt.Fprintf(w, "Team %s (%s), rule at %s\n\n", ui.Printable(e.Applies.Name), ui.Printable(e.Applies.Clients), ui.Printable(rule.Source))
-			settings := ui.NewTable(w, "KEY", "VALUE", "FROM")
-			for _, s := range rule.Settings {
-				settings.Row(s.Key, s.Value, s.Origin)
+			if e.BaselineOnly {
+				fmt.Fprintf(w, "The baseline at %s applies alone. It takes no records into custody.\n\n", ui.Printable(rule.Source))
+			} else {
+				fmt.Fprintf(w, "Team %s (%s), rule at %s\n\n", ui.Printable(e.Applies.Name), ui.Printable(e.Applies.Clients), ui.Printable(rule.Source))
 			}
-			if err := settings.Flush(); err != nil {
+			if err := printSettings(w, rule.Settings); err != nil {
 				return err
 			}
 			if slices.ContainsFunc(rule.Settings, keepsDenied) {
@@ -123,6 +134,14 @@ func printExplanation(w io.Writer, e report.Explanation) error {
 			}
 		}
 		explainState(w, e)
+	}
+	if e.Observed != nil {
+		for _, rule := range e.Observed.Rules {
+			fmt.Fprintf(w, "\nBeside that, what stands at %s is only observed:\n\n", ui.Printable(rule.Source))
+			if err := printSettings(w, rule.Settings); err != nil {
+				return err
+			}
+		}
 	}
 	for _, other := range e.Others {
 		for _, rule := range other.Rules {

@@ -97,7 +97,8 @@ func TestPolicySchemasAreInStep(t *testing.T) {
 		"policy": {
 			shipped("deploy/policies/payments.yaml"): true, shipped("deploy/policies/clickstream.yaml"): true,
 			rule + "acks: -1": true, rule + "acks: ALL": true, rule + "rate: {bytes: 1 MiB}": true, rule + "on_invalid: dead-letter": true,
-			"x-a: &a {topics: t}\nteam: a\nrules: *a": true,
+			"x-a: &a {topics: t}\nteam: a\nrules: *a": true, "x-a: &a {topics: t, acks: all}\nbaseline: [*a]": true,
+			"baseline: {topics: '*', except: a, require: {replication_factor: 3}}": true, "baseline: {topics: '*', preset: fast}": false,
 
 			rule + "acks: 2": false, rule + "ack: 1": false, rule + "retry: {deadline: 8}": false, rule + "on_denied: drop": false,
 			rule + "retry: {attempts: 0}": false, rule + "notify: {}": false, "team: a": false, "team: a\nrules: [{acks: 1}]": false,

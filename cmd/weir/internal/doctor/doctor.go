@@ -117,7 +117,7 @@ func (d *doctor) policies() *policy.Set {
 	for _, warning := range set.Warnings() {
 		d.add(Warning, "policy", warning.String(), "change that line")
 	}
-	if len(rulesOf(set)) == 0 {
+	if len(rulesOf(set))+len(set.Baselines()) == 0 {
 		d.add(Warning, "policy", "there are no rules, so all traffic passes unchanged", "set policies to a folder with a team's file")
 	} else {
 		d.add(Fine, "policy", "the teams' files load", "")

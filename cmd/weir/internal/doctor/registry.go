@@ -50,8 +50,8 @@ func (d *doctor) registry(ctx context.Context, set *policy.Set) {
 // subjectsOf lists those that any team's rule names after the topic alone.
 func subjectsOf(set *policy.Set, topic string) (subjects []string) {
 	var value, key bool
-	for _, team := range set.Teams() {
-		if rule := set.TeamRule(team.Name, topic); rule != nil {
+	for _, rule := range set.RulesFor(topic) {
+		if rule.Team != "" { // else the topic may be any other service's
 			value = value || rule.Records.Schema.Value == policy.TopicName
 			key = key || rule.Records.Schema.Key == policy.TopicName
 		}

@@ -19,9 +19,9 @@ import (
 func (d *doctor) examineTopic(ctx context.Context, cluster *upstream.Cluster, set *policy.Set, topic kmsg.MetadataResponseTopic) (findings []Finding) {
 	name := *topic.Topic
 	cannotWrite := Finding{Failure, "topic " + name, "the sidecar may not write to it", d.vendor.grant(writeTopic)}
-	for _, team := range set.Teams() {
-		rule := team.Rule(name)
-		if rule == nil {
+	for _, rule := range set.RulesFor(name) {
+		// A baseline for '*' does not mean that this service writes to every topic.
+		if rule.Team == "" && !slices.Contains(d.Topics, name) {
 			continue
 		}
 		check, before := "topic "+name, len(findings)
@@ -44,9 +44,9 @@ func (d *doctor) examineTopic(ctx context.Context, cluster *upstream.Cluster, se
 			}
 		}
 		if len(findings) == before {
-			findings = append(findings, Finding{Fine, check, "it meets the rule of team " + team.Name, ""})
+			findings = append(findings, Finding{Fine, check, "it meets " + describeRule(rule), ""})
 		}
-		if state := subject.State(); rule.Mode == policy.Enforce && rule.For(state).ForState {
+		if state := subject.State(); rule.Mode == policy.Enforce && !rule.BaselineOnly && rule.For(state).ForState {
 			findings = append(findings, Finding{Fine, check, "its records are state, since " + string(state) + ", so they get retry_later and are not spooled", ""})
 		}
 	}
@@ -59,10 +59,17 @@ func (d *doctor) examineTopic(ctx context.Context, cluster *upstream.Cluster, se
 	return []Finding{{Fine, "topic " + name, "the sidecar may write to it, and no rule applies", ""}}
 }
 
+func describeRule(rule *policy.Rule) string {
+	if rule.BaselineOnly {
+		return "the baseline"
+	}
+	return "the rule of team " + rule.Team
+}
+
 // withoutRead says what a rule loses if the sidecar may not read the topic, or is "".
 func withoutRead(rule *policy.Rule, subject guarantee.Case) string {
 	switch {
-	case rule.Consumer != nil:
+	case rule.Consumer != nil, rule.Observed != nil && rule.Observed.Consumer != nil:
 		return "its consumers are refused"
 	case rule.For(subject.State()).TakesCustody():
 		return "a batch whose doubt no resend can end waits for an operator"
