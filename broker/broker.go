@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/weirmq/weir/broker/internal/api"
 	"github.com/weirmq/weir/broker/internal/controller"
@@ -172,6 +173,7 @@ func (b *Broker) serve(ctx context.Context, settings *meta.BrokerConfig) error {
 	})
 	b.background(b.watchForFailure)
 
+	quotaWindow := time.Duration(settings.QuotaWindowSeconds) * time.Second
 	server := api.NewServer(api.Options{
 		BrokerID:     b.cfg.ID,
 		Controller:   b.node,
@@ -181,8 +183,9 @@ func (b *Broker) serve(ctx context.Context, settings *meta.BrokerConfig) error {
 		Transactions: transactions,
 		Markers:      markers,
 		Limits: api.Limits{
-			RequestBytes: int(settings.SocketRequestMaxBytes), Connections: int(settings.MaxConnections), Idle: settings.ConnectionsMaxIdle,
+			RequestBytes: int(settings.SocketRequestMaxBytes), Idle: settings.ConnectionsMaxIdle,
 			Handshake: settings.HandshakeTimeout, BufferedBytes: settings.QueuedRequestBytes,
+			QuotaWindow: quotaWindow, QuotaBurst: time.Duration(settings.QuotaWindows-1) * quotaWindow,
 		},
 		Security: b.security.clients,
 		Logger:   b.log,

@@ -3,14 +3,17 @@
 package ratelimit
 
 import (
+	"cmp"
 	"math"
 	"sync"
 	"time"
 )
 
-// Bucket is a token bucket that holds one second's worth of its rate, and may go into debt.
+// Bucket is a token bucket that holds a burst's worth of its rate, and may go into debt.
 // The zero value is full and has no limit. It is safe for concurrent use.
 type Bucket struct {
+	// Burst is how long the rate takes to fill the bucket: one second unless set.
+	Burst time.Duration
 	// MaxDebt, if set, is the longest that a debt takes to pay off. The rest is forgiven.
 	MaxDebt time.Duration
 
@@ -37,10 +40,11 @@ func (b *Bucket) Take(tokens int64, now time.Time) time.Duration {
 	}
 	b.refill(now)
 	b.used += float64(max(tokens, 0))
+	burst := cmp.Or(b.Burst, time.Second).Seconds()
 	if b.MaxDebt > 0 {
-		b.used = min(b.used, b.rate*(1+b.MaxDebt.Seconds()))
+		b.used = min(b.used, b.rate*(burst+b.MaxDebt.Seconds()))
 	}
-	seconds := min(max(b.used/b.rate-1, 0), math.MaxInt32)
+	seconds := min(max(b.used/b.rate-burst, 0), math.MaxInt32)
 	return time.Duration(math.Round(seconds * float64(time.Second)))
 }
 

@@ -75,6 +75,9 @@ func elementName(element reflect.Value, position int) string {
 	if api, ok := element.Interface().(kmsg.ApiVersionsResponseApiKey); ok {
 		return kmsg.NameForKey(api.ApiKey)
 	}
+	if strings.HasSuffix(element.Type().Name(), "EntryEntity") { // a part of a quota's entity
+		return element.FieldByName("Type").String()
+	}
 	for _, name := range naming {
 		if field := reflect.Indirect(element.FieldByName(name)); field.IsValid() {
 			return fmt.Sprint(field)

@@ -54,6 +54,7 @@ type connection struct {
 
 	deadlineSet time.Time
 	pipeline    pipeline
+	throttling  throttling
 	session     *replica.Session // from the first Fetch on
 	fetchTimer  *time.Timer
 }
@@ -113,6 +114,9 @@ func (c *connection) readRequests() error {
 	}
 	in := bufio.NewReaderSize(c.socket, readAhead)
 	for {
+		if c.throttling.pause > 0 {
+			c.pause()
+		}
 		limit := s.limits.RequestBytes
 		// A client whose session has run out may stay idle, but must authenticate before its next request.
 		if c.sasl.Ready() || c.sasl.Principal() != "" {
@@ -198,6 +202,7 @@ func (c *connection) dispatch(frame *wire.Buffer) error {
 	case header.Key != int16(kmsg.Produce) && len(body) > maxControlRequest:
 		return &wire.FrameSizeError{Size: len(body), Limit: maxControlRequest}
 	}
+	meter := c.newMeter(header.Key, header.ClientID, 4+len(frame.B))
 	req, err := wire.DecodeRequest(header, body)
 	if err != nil {
 		return protocolError{err}
@@ -213,17 +218,25 @@ func (c *connection) dispatch(frame *wire.Buffer) error {
 			s.protect(c)
 		}
 	}
-	return route.serve(s, &call{
+	to := &call{
 		ctx: s.ctx, conn: c, clientID: header.ClientID, host: c.host,
 		correlationID: header.CorrelationID, arrived: now, latency: route.latency,
-	}, req)
+	}
+	if meter != nil {
+		to.ctx, to.meter = meter, meter
+	}
+	return route.serve(s, to, req)
 }
 
 // respond writes a response. Nothing may be owed before it.
 func (c *connection) respond(to *call, resp kmsg.Response) error {
 	out := wire.NewBuffer(0)
 	defer out.Release()
-	out.B = wire.AppendResponse(out.B, to.correlationID, resp)
+	if to.meter == nil {
+		out.B = wire.AppendResponse(out.B, to.correlationID, resp)
+	} else {
+		out.B = to.appendMetered(out.B, resp)
+	}
 	to.observeLatency()
 	return c.write(out.B)
 }

@@ -33,6 +33,11 @@ func (s *Server) fetch(c *call, req *kmsg.FetchRequest) error {
 		s.metrics.countError(kmsg.Fetch, replica.Code(err))
 		return conn.writeFetch(c, req.Version, &replica.FetchResult{}, replica.Code(err))
 	}
+	limit := c.fetchLimit()
+	if limit == 0 {
+		return conn.writeFetch(c, req.Version, conn.session.Throttled(), 0)
+	}
+	conn.session.Limit(int(limit))
 	result := conn.awaitRecords(c, time.Duration(req.MaxWaitMillis)*time.Millisecond)
 	defer result.Release()
 	return conn.writeFetch(c, req.Version, &result, 0)

@@ -50,7 +50,7 @@ func (c *connection) writeFetch(to *call, version int16, result *replica.FetchRe
 	key := int16(kmsg.Fetch)
 	e := fetchEncoder{server: c.server, version: version, flexible: wire.Flexible(key, version)}
 	e.out = wire.AppendResponseHeader(buffer.B[:4], to.correlationID, key, version)
-	if err := e.response(result, code); err != nil {
+	if err := e.response(result, code, to.throttleMillis()); err != nil {
 		c.server.log.Warn("cannot read records for a fetch", "error", err)
 		return err
 	}
@@ -59,6 +59,7 @@ func (c *connection) writeFetch(to *call, version int16, result *replica.FetchRe
 		size += g.records.Len()
 	}
 	binary.BigEndian.PutUint32(e.out, uint32(size))
+	to.chargeFetched(size)
 	to.observeLatency()
 
 	if plain, ok := c.socket.(*sock.Conn); ok && len(e.gaps) > 0 {
@@ -83,8 +84,8 @@ func (c *connection) writeFetch(to *call, version int16, result *replica.FetchRe
 	return c.write(e.out[written:])
 }
 
-func (e *fetchEncoder) response(result *replica.FetchResult, code int16) error {
-	e.int32(0) // throttle time
+func (e *fetchEncoder) response(result *replica.FetchResult, code int16, throttleMillis int32) error {
+	e.int32(throttleMillis)
 	if e.version >= 7 {
 		e.out = kbin.AppendInt16(e.out, code)
 		e.int32(result.SessionID)

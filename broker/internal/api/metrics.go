@@ -5,6 +5,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weirmq/weir/broker/internal/quota"
 )
 
 type metrics struct {
@@ -13,6 +15,9 @@ type metrics struct {
 	received, sent prometheus.Counter
 	errors         *prometheus.CounterVec
 	latency        *prometheus.HistogramVec
+
+	throttled, throttleTime *prometheus.CounterVec
+	paused                  prometheus.Gauge
 }
 
 func newMetrics(registerer prometheus.Registerer) *metrics {
@@ -37,7 +42,22 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 			Name: "weir_broker_request_seconds", Help: "Time from a request's arrival to its response, waiting included.",
 			Buckets: prometheus.ExponentialBuckets(0.0001, 4, 10),
 		}, []string{"api"}),
+		throttled: with.NewCounterVec(prometheus.CounterOpts{
+			Name: "weir_broker_throttled_requests_total", Help: "Requests after which a quota paused the connection.",
+		}, []string{"quota"}),
+		throttleTime: with.NewCounterVec(prometheus.CounterOpts{
+			Name: "weir_broker_throttle_seconds_total", Help: "Time for which quotas paused connections.",
+		}, []string{"quota"}),
+		paused: with.NewGauge(prometheus.GaugeOpts{
+			Name: "weir_broker_throttled_connections", Help: "Connections that a quota has paused.",
+		}),
 	}
+}
+
+func registerLedger(registerer prometheus.Registerer, ledger *quota.Ledger) {
+	promauto.With(registerer).NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "weir_broker_quota_buckets", Help: "Users, client IDs and addresses whose use of a quota is being counted.",
+	}, func() float64 { return float64(ledger.Len()) })
 }
 
 func (m *metrics) countError(api kmsg.Key, code int16) {

@@ -67,6 +67,7 @@ func (s *Server) produce(c *call, req *kmsg.ProduceRequest) error {
 			p.waiting = append(p.waiting, waitingWrite{write, one.TopicPartition, result})
 		}
 	}
+	p.resp.ThrottleMillis = c.throttleProduce(req.Acks)
 	if req.Acks != 0 {
 		return c.conn.queueResponse(p)
 	}

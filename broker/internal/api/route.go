@@ -20,6 +20,7 @@ type call struct {
 	correlationID int32
 	arrived       time.Time
 	latency       prometheus.Observer
+	meter         *meter // nil unless quotas may bind the request
 }
 
 // route is one row of the table.

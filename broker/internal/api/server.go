@@ -16,6 +16,7 @@ import (
 	"github.com/weirmq/weir/broker/internal/controller"
 	"github.com/weirmq/weir/broker/internal/group"
 	"github.com/weirmq/weir/broker/internal/interbroker"
+	"github.com/weirmq/weir/broker/internal/quota"
 	"github.com/weirmq/weir/broker/internal/replica"
 	"github.com/weirmq/weir/broker/internal/txn"
 	"github.com/weirmq/weir/internal/kafka/auth"
@@ -49,11 +50,12 @@ type Options struct {
 // Limits bound what clients may take up.
 type Limits struct {
 	RequestBytes int
-	Connections  int
 	Idle         time.Duration
 	// Handshake is the time for TLS and SASL together.
 	Handshake     time.Duration
 	BufferedBytes int64
+	// A client may save up QuotaBurst's worth of a quota, which is some number of windows.
+	QuotaWindow, QuotaBurst time.Duration
 }
 
 // Server serves clients and other brokers. Handlers are its methods.
@@ -68,6 +70,8 @@ type Server struct {
 	verifier     *txn.Verifier
 	limits       Limits
 	budget       *wire.Budget
+	ledger       *quota.Ledger
+	held         chan struct{} // one for each refused connection that is not yet closed
 	tls          *tls.Config
 	sasl         *auth.Server
 	fileUsers    auth.Users
@@ -100,6 +104,8 @@ func NewServer(o Options) *Server {
 		metrics:      newMetrics(o.Metrics),
 	}
 	s.budget, s.tls, s.sasl, s.fileUsers = wire.NewBudget(o.Limits.BufferedBytes), o.Security.TLS, s.newSASL(o.Security), o.Security.Users
+	s.ledger, s.held = quota.NewLedger(o.Limits.QuotaBurst), make(chan struct{}, maxHeldConnections)
+	registerLedger(o.Metrics, s.ledger)
 	s.routes = indexRoutes(table(), s.metrics)
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	return s
@@ -136,17 +142,21 @@ func (s *Server) startConnection(socket net.Conn) {
 		return
 	}
 	c := newConnection(s, socket)
+	if c.peer == noPeer && s.overConnectionRate(c) {
+		return
+	}
+	limit := int(s.controller.Image().Config.MaxConnections)
 	s.conns.Add(c)
 	if c.peer != noPeer {
 		s.conns.Protect(c)
-	} else if victim, ok := s.conns.Evict(s.limits.Connections); ok {
+	} else if victim, ok := s.conns.Evict(limit); ok {
 		s.metrics.dropped.WithLabelValues("too_many").Inc()
 		_ = victim.closer.Close()
 		if victim == c {
-			s.log.Warn("refused a connection: max.connections is reached", "client", socket.RemoteAddr(), "limit", s.limits.Connections)
+			s.log.Warn("refused a connection: max.connections is reached", "client", socket.RemoteAddr(), "limit", limit)
 			return
 		}
-		s.log.Warn("closed a silent connection to make room: max.connections is reached", "client", victim.host, "limit", s.limits.Connections)
+		s.log.Warn("closed a silent connection to make room: max.connections is reached", "client", victim.host, "limit", limit)
 	}
 	s.metrics.connections.Inc()
 	s.running.Go(func() {

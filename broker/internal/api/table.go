@@ -66,5 +66,7 @@ func table() []route {
 		handle(1, 3, (*Server).deleteACLs),
 		handle(0, 0, (*Server).describeUserSCRAMCredentials),
 		handle(0, 0, (*Server).alterUserSCRAMCredentials),
+		handle(0, 1, (*Server).describeClientQuotas),
+		handle(0, 1, (*Server).alterClientQuotas),
 	}
 }

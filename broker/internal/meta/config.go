@@ -74,7 +74,11 @@ type BrokerConfig struct {
 	ConnectionsMaxIdle    time.Duration `key:"connections.max.idle.ms" def:"600000" min:"100" max:"31536000000" doc:"Silence after which a client's connection is closed."`
 	HandshakeTimeout      time.Duration `key:"connection.handshake.timeout.ms" def:"10000" min:"100" max:"3600000" doc:"Time for a client's TLS and SASL together."`
 	QueuedRequestBytes    int64         `key:"queued.max.request.bytes" def:"268435456" min:"1048576" doc:"Bytes of clients' requests held in memory, past which no more are read."`
-	MaxConnections        int32         `key:"max.connections" def:"10000" min:"1" doc:"Client connections open at once."`
+	MaxConnections        int32         `key:"max.connections" live:"broker" format:"2" def:"10000" min:"1" doc:"Client connections open at once. Lowering it closes none."`
+
+	// Quotas.
+	QuotaWindows       int32 `key:"quota.window.num" def:"11" min:"2" max:"3600" doc:"A client may save up its quota for one window fewer than this."`
+	QuotaWindowSeconds int32 `key:"quota.window.size.seconds" def:"1" min:"1" max:"3600" doc:"Length of such a window, and the longest pause for request time or a connection."`
 
 	// Security.
 	AllowUnauthenticated bool          `key:"allow.unauthenticated" def:"false" doc:"Lets a port beyond loopback be opened without authentication."`

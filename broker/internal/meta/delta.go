@@ -24,6 +24,8 @@ type Delta struct {
 	AddedACLs   []ACL `json:"added_acls,omitempty"`
 	RemovedACLs []ACL `json:"removed_acls,omitempty"`
 
+	Quotas []EntityQuotas `json:"quotas,omitempty"`
+
 	// A nil value removes the user, broker or topic.
 	Users   map[string]User      `json:"users,omitempty"`
 	Brokers map[int32]*Broker    `json:"brokers,omitempty"`
@@ -57,6 +59,9 @@ func (img *Image) Apply(d *Delta) (*Image, error) {
 	}
 	if len(d.AddedACLs)+len(d.RemovedACLs) > 0 {
 		next.ACLs = next.ACLs.with(d.AddedACLs, d.RemovedACLs)
+	}
+	if len(d.Quotas) > 0 {
+		next.Quotas = next.Quotas.with(d.Quotas)
 	}
 	if len(d.Users) > 0 {
 		next.Users = cloned(next.Users)
@@ -130,6 +135,7 @@ func (img *Image) Snapshot() *Delta {
 		NextProducerID: img.NextProducerID, Settings: &img.Settings, Brokers: img.Brokers,
 		AddedACLs: img.ACLs.all, Users: img.Users, Topics: make(map[UUID]*TopicDelta, len(img.Topics)),
 	}
+	d.Quotas = img.Quotas.Sorted()
 	for _, t := range img.Topics {
 		partitions := make(map[int32]*Partition, len(t.Partitions))
 		for index, p := range t.Partitions {

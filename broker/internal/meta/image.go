@@ -27,6 +27,7 @@ type Image struct {
 	Settings       Settings
 	ACLs           ACLs
 	Users          map[string]User
+	Quotas         Quotas
 
 	// Config holds the settings in force on this broker.
 	Config *BrokerConfig

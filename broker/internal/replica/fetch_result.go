@@ -70,6 +70,19 @@ func (s *Session) Collect(final bool) (FetchResult, bool) {
 	return result, true
 }
 
+// Limit lowers what the request may be given, and what it waits for.
+func (s *Session) Limit(bytes int) {
+	s.request.maxBytes, s.request.minBytes = min(s.request.maxBytes, bytes), min(s.request.minBytes, bytes)
+}
+
+// Throttled is Collect for a request that gets nothing. As in Kafka, an incremental session goes on, and none is opened.
+func (s *Session) Throttled() *FetchResult {
+	if s.request.full {
+		s.clear()
+	}
+	return &FetchResult{SessionID: s.id}
+}
+
 // finishResponse records what the client is told, and leaves out of an incremental response what it knows already.
 func (s *Session) finishResponse(result *FetchResult) {
 	var served []*entry

@@ -31,6 +31,7 @@ type Command struct {
 	AddACLs      []meta.ACL      `json:"add_acls,omitempty"`
 	RemoveACLs   []meta.ACL      `json:"remove_acls,omitempty"`
 	ChangeUsers  []UserChange    `json:"change_users,omitempty"`
+	ChangeQuotas []QuotaChange   `json:"change_quotas,omitempty"`
 
 	// Repeated says that an earlier copy may have been carried out, and its response lost.
 	Repeated bool `json:"repeated,omitempty"`
@@ -97,6 +98,8 @@ func (d *Draft) Run(c *Command) Outcome {
 		o.Errors = each(c.AddACLs, d.addACL)
 	case c.RemoveACLs != nil:
 		d.delta.RemovedACLs = c.RemoveACLs
+	case c.ChangeQuotas != nil:
+		o.Errors = each(c.ChangeQuotas, d.changeQuotas)
 	case c.ChangeUsers != nil:
 		o.Errors = each(c.ChangeUsers, d.changeUser)
 	default:
