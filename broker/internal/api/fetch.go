@@ -9,8 +9,8 @@ import (
 	"github.com/weirmq/weir/broker/internal/replica"
 )
 
-// Fetch, versions 4 to 18. An incremental session belongs to its connection and ends with it. Only leaders
-// serve, so no other replica is ever suggested. Followers are served on the peer port alone.
+// Fetch, versions 4 to 18. An incremental session belongs to its connection and ends with it. A follower
+// serves only consumers that name a rack. Followers are served on the peer port alone.
 
 const firstReplicaStateFetch = 15
 

@@ -169,7 +169,11 @@ func (e *fetchEncoder) partition(a *replica.PartitionResult) (err error) {
 		e.noTags()
 	}
 	if e.version >= 11 {
-		e.int32(-1) // preferred read replica
+		preferred := int32(-1)
+		if a.Preferred != nil {
+			preferred = *a.Preferred
+		}
+		e.int32(preferred)
 	}
 	size := a.Records.Len()
 	e.length(size)

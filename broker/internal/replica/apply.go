@@ -116,7 +116,7 @@ func (m *Manager) stateFor(image *meta.Image, old *state) *state {
 			s.add(p)
 			s.settings.maintainEvery = min(s.settings.maintainEvery, max(topic.Config.FlushInterval, minMaintainInterval))
 			leader := placed.Leader
-			if leader != m.id && leader != meta.NoBroker && !slices.ContainsFunc(s.fetchers, func(f *Fetcher) bool { return f.Leader == leader }) {
+			if leader != m.id && leader != meta.NoBroker && s.fetcherOf(leader) == nil {
 				s.fetchers = append(s.fetchers, &Fetcher{Leader: leader, manager: m, changed: make(chan struct{}, 1)})
 			}
 		}

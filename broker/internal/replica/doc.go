@@ -13,7 +13,7 @@
 //	offline    has no log: it is new, or the disk refused one     leader or follower, once the log is made
 //	recovered  was found on disk at the start; it serves nobody   leader, follower or retired, by the first image
 //	leader     appends, serves fetches, proposes the ISR          follower, or leader in a later epoch
-//	follower   fetches from the leader, if there is one           leader, or follower in a later epoch
+//	follower   fetches from the leader; serves its rack           leader, or follower in a later epoch
 //	retired    was deleted or moved away, or the broker stops     none; any state can end here
 //
 // # Invariants
@@ -52,5 +52,5 @@
 //
 // A write goes through requests.go and write.go. A fetch is served by session.go and fetch_result.go, and made by
 // fetcher.go and follower.go. apply.go turns an image into roles, and leadership.go decides the ISR and the high
-// watermark. resign.go and unreadable.go give up leadership when the disk fails.
+// watermark. resign.go and unreadable.go give up leadership when the disk fails. rack.go lets consumers read from followers.
 package replica

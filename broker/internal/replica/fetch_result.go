@@ -3,6 +3,7 @@ package replica
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -27,6 +28,7 @@ type PartitionResult struct {
 	Records                          log.Region
 	Aborted                          []log.Aborted // nil unless the request was read_committed
 	Diverging                        *EpochEnd     // where the asker's log must be cut
+	Preferred                        *int32        // the replica that a consumer should read from instead
 
 	more    bool // the log holds more for this asker than it was given
 	sent    *traffic
@@ -59,8 +61,9 @@ func (s *Session) Collect(final bool) (FetchResult, bool) {
 		a := &result.Partitions[i]
 		s.read(e, a, s.request.maxBytes-size, size == 0)
 		size += a.Records.Len()
-		urgent = urgent || a.Err != nil || a.Diverging != nil || (a.more && size > 0) ||
-			(e.follows && e.sent.start >= 0 && a.Start > e.sent.start)
+		urgent = urgent || a.Err != nil || a.Diverging != nil || a.Preferred != nil || (a.more && size > 0) ||
+			(e.follows && e.sent.start >= 0 && a.Start > e.sent.start) ||
+			(e.follows && a.HighWatermark > max(e.asked.HighWatermark, e.sent.highWatermark))
 	}
 	if !urgent && size < s.request.minBytes {
 		result.Release()
@@ -91,7 +94,7 @@ func (s *Session) finishResponse(result *FetchResult) {
 	for i, e := range work {
 		a := read[i]
 		offsets := visibleOffsets{a.Start, a.LastStable, a.HighWatermark}
-		news := a.Records.Len() > 0 || a.Err != nil || a.Diverging != nil
+		news := a.Records.Len() > 0 || a.Err != nil || a.Diverging != nil || a.Preferred != nil
 		if s.request.full || news || offsets != e.sent {
 			result.Partitions = append(result.Partitions, a)
 		}
@@ -149,7 +152,7 @@ func (s *Session) read(e *entry, a *PartitionResult, room int, first bool) {
 		e.unsubscribe() // the next attempt looks the partition up again, in case its topic was made anew
 		return
 	}
-	if a.Diverging != nil {
+	if a.Diverging != nil || a.Preferred != nil {
 		return
 	}
 	request := log.ReadRequest{
@@ -173,6 +176,11 @@ func (s *Session) read(e *entry, a *PartitionResult, room int, first bool) {
 	a.Err = err
 	if err != nil {
 		p.readFailed(l, err, s.follower, rereading(l, request))
+		if s.request.rack != "" {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.sendBack(a)
+		}
 		return
 	}
 	a.Start, a.LastStable, a.HighWatermark = read.Offsets.Start, read.Offsets.LastStable, read.Offsets.HighWatermark
@@ -207,7 +215,12 @@ func (s *Session) resolve(e *entry) (*partition, error) {
 func (p *partition) validateFetch(e *entry, a *PartitionResult) (l *log.Log, role uint64, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if err := p.checkLeader(e.asked.CurrentLeaderEpoch); err != nil {
+	err = p.checkLeader(e.asked.CurrentLeaderEpoch)
+	racked := e.session.request.rack != ""
+	if racked && p.state() == stateFollower && errors.Is(err, kerr.NotLeaderForPartition) {
+		return p.log, p.roles.Load(), p.validateFollowerRead(e, a)
+	}
+	if err != nil {
 		return nil, 0, err
 	}
 	e.subscribe(p)
@@ -222,6 +235,7 @@ func (p *partition) validateFetch(e *entry, a *PartitionResult) (l *log.Log, rol
 			return nil, 0, kerr.StaleBrokerEpoch
 		}
 		a.limited = p.throttled && !f.inISR
+		e.wantsWatermark = e.asked.HighWatermark != noWatermarkWanted
 	}
 	at, offset := p.log.Offsets(), e.asked.FetchOffset
 	if offset >= at.Start && e.asked.LastFetchedEpoch >= 0 {
@@ -243,6 +257,9 @@ func (p *partition) validateFetch(e *entry, a *PartitionResult) (l *log.Log, rol
 			a.Start = at.Start // where to begin again
 		}
 		return nil, 0, kerr.OffsetOutOfRange
+	}
+	if racked && p.redirect(e, a, at) {
+		return p.log, 0, nil
 	}
 	if f != nil && !e.recorded {
 		e.recorded = true

@@ -3,6 +3,7 @@ package replica
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -10,8 +11,8 @@ import (
 )
 
 const (
-	// fetchVersion has topic IDs, the diverging epoch and the follower's broker epoch.
-	fetchVersion = 15
+	// fetchVersion has topic IDs, the diverging epoch, and the follower's broker epoch and high watermark.
+	fetchVersion = 18
 
 	// A leader that refuses a partition has usually not yet heard of its election, so the first retry is quick.
 	firstRetry    = 5 * time.Millisecond
@@ -25,8 +26,9 @@ type Fetcher struct {
 	// Leader is the broker to ask.
 	Leader int32
 
-	manager *Manager
-	changed chan struct{}
+	manager     *Manager
+	changed     chan struct{}
+	respondedAt atomic.Int64 // in Unix nanoseconds
 
 	mu          sync.Mutex
 	assigned    []following
@@ -130,7 +132,7 @@ func (f *Fetcher) Request() (*kmsg.FetchRequest, time.Duration) {
 			f.forget(req, s)
 			return false
 		}
-		f.addToRequest(req, s, settings.replicaPartitionBytes)
+		f.addToRequest(now, req, s, settings)
 		s.due = false
 		return true
 	})
@@ -165,7 +167,7 @@ func (f *Fetcher) syncDue() {
 	}
 }
 
-func (f *Fetcher) addToRequest(req *kmsg.FetchRequest, s *slot, maxBytes int32) {
+func (f *Fetcher) addToRequest(now time.Time, req *kmsg.FetchRequest, s *slot, settings *settings) {
 	if !s.inSession {
 		s.inSession = true
 		f.inSession++
@@ -175,7 +177,10 @@ func (f *Fetcher) addToRequest(req *kmsg.FetchRequest, s *slot, maxBytes int32) 
 		req.Topics = append(req.Topics, kmsg.FetchRequestTopic{TopicID: p.topicID})
 	}
 	asked := p.position()
-	asked.CurrentLeaderEpoch, asked.PartitionMaxBytes = s.leaderEpoch, maxBytes
+	asked.CurrentLeaderEpoch, asked.PartitionMaxBytes = s.leaderEpoch, settings.replicaPartitionBytes
+	if settings.rack != "" {
+		asked.HighWatermark = p.knownWatermark(now)
+	}
 	topic := &req.Topics[len(req.Topics)-1]
 	topic.Partitions = append(topic.Partitions, asked)
 }
@@ -200,6 +205,7 @@ func (f *Fetcher) Handle(resp *kmsg.FetchResponse) error {
 	f.sessionID, f.sessionEpoch = resp.SessionID, nextSessionEpoch(f.sessionEpoch)
 	m := f.manager
 	now := m.now()
+	f.respondedAt.Store(now.UnixNano())
 	for i := range resp.Topics {
 		topic := &resp.Topics[i]
 		for j := range topic.Partitions {

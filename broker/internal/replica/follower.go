@@ -66,6 +66,7 @@ func (p *partition) appendAsFollower(now time.Time, response *kmsg.FetchResponse
 	p.leaderWatermark = response.HighWatermark
 	if watermark := min(response.HighWatermark, at.End); watermark > at.HighWatermark {
 		p.log.SetHighWatermark(watermark)
+		p.notify(false, true)
 	}
 	if response.LogStartOffset > at.Start {
 		p.log.FollowStart(response.LogStartOffset)

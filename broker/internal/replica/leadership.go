@@ -24,6 +24,7 @@ type leadership struct {
 type followerInfo struct {
 	id          int32
 	inISR       bool
+	rack        string
 	brokerEpoch int64
 	active      bool // registered, and neither fenced nor shutting down
 }

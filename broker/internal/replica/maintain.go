@@ -50,6 +50,7 @@ func (m *Manager) Maintain() {
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			p.notify(true, true)
+			p.announceStart()
 		}
 		return err
 	})

@@ -34,6 +34,9 @@ type partition struct {
 	lead            *leadership // nil unless this broker leads
 	requiredISR     int
 	throttled       bool
+	inISR           bool
+	roleSince       time.Time
+	consumedAt      time.Time    // on a follower, when a consumer last read
 	leaderWatermark int64        // on a follower, the last that its leader sent
 	resignation     *resignation // nil unless the disk has refused this replica as leader, and taken no write since
 	badRead         *badRead     // nil unless a read has failed on this replica as leader, and has not worked since
@@ -76,6 +79,7 @@ type role struct {
 	followers                           []followerInfo // the other replicas
 	minISR, requiredISR                 int
 	maxLag                              time.Duration
+	inISR                               bool // this replica
 	throttled                           bool // what this broker sends to replicas outside the ISR
 	config                              log.Config
 }
@@ -85,10 +89,10 @@ func (p *partition) applyRole(now time.Time, r *role) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.log.SetConfig(r.config)
-	p.requiredISR, p.throttled = r.requiredISR, r.throttled
+	p.requiredISR, p.throttled, p.inISR = r.requiredISR, r.throttled, r.inISR
 	leads := r.leader == p.manager.id
 	if r.leader != p.leader || r.leaderEpoch != p.leaderEpoch {
-		p.leader, p.leaderEpoch = r.leader, r.leaderEpoch
+		p.leader, p.leaderEpoch, p.roleSince = r.leader, r.leaderEpoch, now
 		p.changeRole(leads)
 	}
 	at := p.log.Offsets()
@@ -205,10 +209,11 @@ func (p *partition) advanceHighWatermark() {
 }
 
 // notify tells the fetch sessions that the partition has changed, and wakes those of followers or of consumers.
+// A follower that has consumers is woken with both.
 // The others learn of it with their next response. The lock is held.
 func (p *partition) notify(followers, consumers bool) {
 	for _, e := range p.readers {
-		if wake := (followers && e.follows) || (consumers && !e.follows); wake || e.follows {
+		if wake := (followers && e.follows) || (consumers && (!e.follows || e.wantsWatermark)); wake || e.follows {
 			e.session.touch(e, wake)
 		}
 	}
@@ -219,7 +224,7 @@ func (p *partition) tick(now time.Time, absent func(id int32) bool) (change prop
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.state() != stateLeader {
-		p.needsTick.Store(false)
+		p.tickConsumers(now)
 		return proposal{}, false
 	}
 	end := p.log.Offsets().End

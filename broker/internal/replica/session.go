@@ -45,6 +45,7 @@ type fetchParameters struct {
 	readCommitted      bool
 	skipEmpty          bool
 	brokerEpoch        int64
+	rack               string // a consumer's, if it names one
 	mayRead            func(topic string) bool
 }
 
@@ -67,8 +68,9 @@ type entry struct {
 	dropped  bool
 	sent     visibleOffsets
 
-	partition   *partition // where it is subscribed, if anywhere
-	readerIndex int        // in partition.readers, under its lock
+	partition      *partition // where it is subscribed, if anywhere
+	readerIndex    int        // in partition.readers, under its lock
+	wantsWatermark bool       // as asked says, under the same lock
 }
 
 type visibleOffsets struct{ start, lastStable, highWatermark int64 }
@@ -121,6 +123,9 @@ func (s *Session) Begin(req *kmsg.FetchRequest, mayRead func(topic string) bool)
 		version: req.Version, full: full, readCommitted: req.IsolationLevel == 1, brokerEpoch: req.ReplicaState.Epoch,
 		minBytes: int(req.MinBytes), maxBytes: min(int(req.MaxBytes), maxFetchBytes), mayRead: mayRead,
 		skipEmpty: wire.MisreadsEmptyBatches(req),
+	}
+	if s.follower < 0 {
+		s.request.rack = req.Rack
 	}
 	s.recordFollowerFetch()
 	for i := range req.Topics {

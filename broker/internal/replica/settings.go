@@ -21,6 +21,8 @@ const (
 // settings is what an image says about this broker as a whole.
 type settings struct {
 	brokerEpoch                                 int64
+	rack                                        string
+	rackAware                                   bool // consumers may read from followers
 	maxLag, fetchWait                           time.Duration
 	replicaPartitionBytes, replicaResponseBytes int32
 	maintainEvery, retainEvery, compactEvery    time.Duration
@@ -31,6 +33,9 @@ func settingsOf(image *meta.Image, self int32) settings {
 	return settings{
 		brokerEpoch: followerInfoOf(image, self).brokerEpoch,
 		maxLag:      c.ReplicaLagTimeMax,
+		rack:        followerInfoOf(image, self).rack,
+		// A follower of the first release would refuse the consumers that it is sent.
+		rackAware: c.ReplicaSelector == meta.RackAwareSelector && image.Format >= meta.Format2,
 		// A follower that waited longer would look silent.
 		fetchWait:             min(c.ReplicaFetchWaitMax, c.ReplicaLagTimeMax/4),
 		replicaPartitionBytes: c.ReplicaFetchMaxBytes,
@@ -46,7 +51,7 @@ func followerInfoOf(image *meta.Image, id int32) followerInfo {
 	if b == nil {
 		return followerInfo{id: id, brokerEpoch: -1}
 	}
-	return followerInfo{id: id, brokerEpoch: b.Epoch, active: !b.Fenced}
+	return followerInfo{id: id, brokerEpoch: b.Epoch, active: !b.Fenced, rack: b.Rack}
 }
 
 func (m *Manager) roleOf(image *meta.Image, name TopicPartition) *role {
@@ -57,6 +62,7 @@ func (m *Manager) roleOf(image *meta.Image, name TopicPartition) *role {
 		minISR: topic.MinISR(placed), requiredISR: topic.RequiredISR(placed), maxLag: image.Config.ReplicaLagTimeMax,
 		throttled: topic.Config.LeaderThrottled.Has(name.Partition, m.id),
 		config:    logConfig(image.Config, topic.Config),
+		inISR:     slices.Contains(placed.ISR, m.id),
 	}
 	r.config.ReplicaBehind = len(placed.ISR) < len(placed.Replicas)
 	for _, id := range placed.Replicas {

@@ -178,7 +178,7 @@ func (n *node) boot() error {
 // register fails while the controller takes the previous run for alive.
 func (n *node) register() {
 	n.epoch = n.command(decide.Command{Register: &decide.Register{
-		Broker: meta.Broker{ID: n.id, Run: n.run, Folder: n.folder, Host: "localhost", Port: 9092, Format: meta.LatestFormat}, CleanEpoch: n.cleanEpoch,
+		Broker: meta.Broker{ID: n.id, Run: n.run, Folder: n.folder, Host: "localhost", Port: 9092, Rack: rackOf(n.id), Format: meta.LatestFormat}, CleanEpoch: n.cleanEpoch,
 	}}).BrokerEpoch
 }
 

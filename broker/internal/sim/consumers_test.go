@@ -55,7 +55,11 @@ func (s *simulation) rewind(h *ledger, _ *node) {
 
 // readCommitted makes one fetch, and returns what a client would hand to its service.
 func (s *simulation) readCommitted(h *ledger, n *node, from int64) (records []record, next int64) {
-	response, fetched := n.fetchAs(readCommitted, h.partition, from, replica.AnyEpoch)
+	request := consumerFetch(readCommitted, h.partition, from, replica.AnyEpoch)
+	request.Rack = rackOf(n.id) // so that a follower serves too
+	c := n.beginFetch(request)
+	defer c.session.Close()
+	response, fetched := c.fetched()
 	skipping := map[int64]bool{}
 	for _, r := range fetched {
 		response.AbortedTransactions = slices.DeleteFunc(response.AbortedTransactions, func(a kmsg.FetchResponseTopicPartitionAbortedTransaction) bool {

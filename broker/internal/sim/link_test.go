@@ -113,6 +113,9 @@ func (c *connection) collect(final bool) {
 		p := kmsg.NewFetchResponseTopicPartition()
 		p.Partition, p.ErrorCode = a.Partition, replica.Code(a.Err)
 		p.LogStartOffset, p.LastStableOffset, p.HighWatermark = a.Start, a.LastStable, a.HighWatermark
+		if a.Preferred != nil {
+			p.PreferredReadReplica = *a.Preferred
+		}
 		if a.Diverging != nil {
 			p.DivergingEpoch.Epoch, p.DivergingEpoch.EndOffset = a.Diverging.Epoch, a.Diverging.End
 		}
@@ -155,14 +158,27 @@ func (n *node) consume(partition int32, offset int64, leaderEpoch int32) (kmsg.F
 
 // fetchAs makes one sessionless fetch, as a consumer that knows leaderEpoch.
 func (n *node) fetchAs(isolation int8, partition int32, offset int64, leaderEpoch int32) (kmsg.FetchResponseTopicPartition, []record) {
+	c := n.beginFetch(consumerFetch(isolation, partition, offset, leaderEpoch))
+	defer c.session.Close()
+	return c.fetched()
+}
+
+func consumerFetch(isolation int8, partition int32, offset int64, leaderEpoch int32) *kmsg.FetchRequest {
 	asked := kmsg.NewFetchRequestTopicPartition()
 	asked.Partition, asked.FetchOffset, asked.CurrentLeaderEpoch, asked.PartitionMaxBytes = partition, offset, leaderEpoch, 1<<20
 	request := kmsg.NewPtrFetchRequest()
 	request.Version, request.MaxBytes, request.SessionEpoch, request.IsolationLevel = 12, 1<<20, -1, isolation
 	request.Topics = []kmsg.FetchRequestTopic{{Topic: topic, Partitions: []kmsg.FetchRequestTopicPartition{asked}}}
+	return request
+}
+
+func (n *node) beginFetch(request *kmsg.FetchRequest) *connection {
 	c := &connection{leader: n, session: n.manager.NewSession(-1), request: request}
-	defer c.session.Close()
 	c.arrive()
+	return c
+}
+
+func (c *connection) fetched() (kmsg.FetchResponseTopicPartition, []record) {
 	response := c.response.Topics[0].Partitions[0]
-	return response, decodeRecords(n.t, response.RecordBatches)
+	return response, decodeRecords(c.leader.t, response.RecordBatches)
 }

@@ -243,6 +243,7 @@ func (s *simulation) ordinarySteps() []step {
 		})},
 		{100, s.onLeader(s.consume)},
 		{60, s.onLeader(s.read)},
+		{40, s.on((*node).serving, func(n *node) { s.read(pick(s.rng, s.ledgers), n) })},
 		{60, s.onTransactor(s.coordinate)},
 		{15, s.deliverRequest},
 		{5, s.on((*node).serving, s.compact)},
