@@ -18,8 +18,8 @@ import "time"
 // MinInsyncReplicas is the key of TopicConfig.MinInsyncReplicas.
 const MinInsyncReplicas = "min.insync.replicas"
 
-// RackAwareSelector is the value of BrokerConfig.ReplicaSelector that lets consumers read from followers.
-const RackAwareSelector = "org.apache.kafka.common.replica.RackAwareReplicaSelector"
+// rackAwareSelector is the value of BrokerConfig.ReplicaSelector that lets consumers read from followers.
+const rackAwareSelector = "org.apache.kafka.common.replica.RackAwareReplicaSelector"
 
 // TopicConfig holds the settings in force for one topic. All can change while running.
 type TopicConfig struct {
@@ -69,7 +69,7 @@ type BrokerConfig struct {
 	ReplicaFetchWaitMax          time.Duration `key:"replica.fetch.wait.max.ms" def:"500" min:"1" max:"60000" doc:"How long a follower's fetch waits for records; at most a quarter of replica.lag.time.max.ms is used."`
 	ReplicaFetchMaxBytes         int32         `key:"replica.fetch.max.bytes" def:"1048576" min:"1" doc:"Bytes that a follower fetches of one partition at a time."`
 	ReplicaFetchResponseMaxBytes int32         `key:"replica.fetch.response.max.bytes" def:"10485760" min:"1" doc:"Bytes that a follower fetches at a time."`
-	ReplicaSelector              string        `key:"replica.selector.class" def:"org.apache.kafka.common.replica.RackAwareReplicaSelector" oneof:"org.apache.kafka.common.replica.RackAwareReplicaSelector,none" doc:"Sends a consumer that names its rack to a follower there; with none, only leaders serve."`
+	ReplicaSelector              string        `key:"replica.selector.class" live:"cluster" format:"2" def:"org.apache.kafka.common.replica.RackAwareReplicaSelector" oneof:"org.apache.kafka.common.replica.RackAwareReplicaSelector,none" doc:"Sends a consumer that names its rack to a follower there; with none, only leaders serve."`
 	LeaderThrottledRate          int64         `key:"leader.replication.throttled.rate" live:"broker" def:"9223372036854775807" min:"1" doc:"Bytes a second that throttled replicas send."`
 	FollowerThrottledRate        int64         `key:"follower.replication.throttled.rate" live:"broker" def:"9223372036854775807" min:"1" doc:"Bytes a second that throttled replicas fetch."`
 

@@ -102,7 +102,7 @@ type Partition struct {
 	LastKnown []int32 `json:"last_known,omitempty"`
 
 	Leader int32 `json:"leader"`
-	// LeaderEpoch grows when the leader changes or a replica is taken away.
+	// LeaderEpoch grows when the leader changes, a replica is taken away, or a follower that may have consumers is fenced.
 	LeaderEpoch int32 `json:"leader_epoch"`
 	// Epoch grows with every change.
 	Epoch int32 `json:"epoch"`
@@ -185,6 +185,12 @@ func (img *Image) SortedBrokers() []*Broker {
 func (img *Image) Live(id int32) bool {
 	b := img.Brokers[id]
 	return b != nil && !b.Fenced
+}
+
+// ReadsFromFollowers reports whether a topic's consumers may be sent to a follower in their rack. A follower of the
+// first release would refuse them, and a new leader epoch of an internal topic makes its coordinator load again.
+func (img *Image) ReadsFromFollowers(topic string) bool {
+	return img.Config.ReplicaSelector == rackAwareSelector && img.Format >= Format2 && !IsInternal(topic)
 }
 
 // Without returns a copy of ids that lacks the given ones; nil if none remain.

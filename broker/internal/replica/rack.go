@@ -38,8 +38,8 @@ func (l *leadership) nearestFollower(rack string, offset int64) (nearest *progre
 
 // redirect sends a consumer to a follower, and reports whether it has. The lock is held, and this broker leads.
 func (p *partition) redirect(e *entry, a *PartitionResult, at log.Offsets) bool {
-	rack, settings := e.session.request.rack, p.manager.settings()
-	if !settings.rackAware || rack == settings.rack {
+	rack, s := e.session.request.rack, p.manager.state.Load()
+	if rack == s.settings.rack || !s.image.ReadsFromFollowers(p.name.Topic) {
 		return false
 	}
 	f := p.lead.nearestFollower(rack, e.asked.FetchOffset)
@@ -54,7 +54,7 @@ func (p *partition) redirect(e *entry, a *PartitionResult, at log.Offsets) bool 
 // consumers waiting for records that the leader has. The lock is held.
 func (p *partition) servesConsumers(now time.Time) bool {
 	s := p.manager.state.Load()
-	if !p.inISR || !s.settings.rackAware {
+	if !p.inISR || !s.image.ReadsFromFollowers(p.name.Topic) {
 		return false
 	}
 	if now.Sub(p.roleSince) < s.settings.maxLag {

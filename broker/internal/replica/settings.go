@@ -22,7 +22,6 @@ const (
 type settings struct {
 	brokerEpoch                                 int64
 	rack                                        string
-	rackAware                                   bool // consumers may read from followers
 	maxLag, fetchWait                           time.Duration
 	replicaPartitionBytes, replicaResponseBytes int32
 	maintainEvery, retainEvery, compactEvery    time.Duration
@@ -34,8 +33,6 @@ func settingsOf(image *meta.Image, self int32) settings {
 		brokerEpoch: followerInfoOf(image, self).brokerEpoch,
 		maxLag:      c.ReplicaLagTimeMax,
 		rack:        followerInfoOf(image, self).rack,
-		// A follower of the first release would refuse the consumers that it is sent.
-		rackAware: c.ReplicaSelector == meta.RackAwareSelector && image.Format >= meta.Format2,
 		// A follower that waited longer would look silent.
 		fetchWait:             min(c.ReplicaFetchWaitMax, c.ReplicaLagTimeMax/4),
 		replicaPartitionBytes: c.ReplicaFetchMaxBytes,

@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/weirmq/weir/broker/internal/controller/decide"
 	"github.com/weirmq/weir/broker/internal/replica"
 )
 
@@ -52,13 +53,16 @@ func TestLeaderSendsAConsumerOnlyToAFollowerThatCanServeIt(t *testing.T) {
 	one.fetchFrom(two, 2, false).want(nil, -1)
 
 	waiting := two.fetchFrom(two, 1, true)
-	c.fence(two.id)
-	two.unfence()
-	c.spread()
+	c.pass(2 * maxLag)
+	one.replicate(three)
+	one.syncISR()
+	l, _ := two.report(one) // it hears from its leader, but not of the commit
+	l.wire.response.Topics = nil
+	l.receive()
 	two.manager.Tick()
 	waiting.poll()
 	waiting.want(kerr.NotLeaderForPartition, 1)
-	one.fetchFrom(two, 0, false).want(nil, -1, "a")
+	one.fetchFrom(two, 0, false).want(nil, -1, "a", "b")
 }
 
 func TestFollowerServesOnlyWhatIsCommittedAndHearsOfItAtOnce(t *testing.T) {
@@ -96,7 +100,9 @@ func TestFollowerDoesNotCallACommittedOffsetOutOfRange(t *testing.T) {
 		one.write(strings.Repeat("x", 600<<10))
 	}
 	one.replicate(three)
-	c.fence(two.id)
+	c.pass(2 * maxLag)
+	three.fetch(one)
+	one.command(decide.Command{AlterISR: &decide.AlterISR{Leader: one.member(), Changes: one.manager.Tick()}})
 	one.hearAll() // two has not heard, and takes itself to be in sync
 	two.fetch(one)
 	two.fetchFrom(two, 3, false).want(kerr.OffsetNotAvailable, 1)

@@ -30,12 +30,16 @@ type transaction struct {
 	unmarked         []int32 // its partitions that have not confirmed a marker
 	decided, commits bool
 	marker           log.Marker
+	// sentUnder is the leader epoch of each partition's latest marker. The real coordinator gives an attempt
+	// up before it makes the next, so it never hears of a success under an earlier one.
+	sentUnder map[int32]int32
 }
 
 type markerAttempt struct {
-	write     *replica.Write
-	marker    log.Marker
-	partition int32
+	write       *replica.Write
+	marker      log.Marker
+	partition   int32
+	leaderEpoch int32
 }
 
 func (s *simulation) addTransactor(id int64, bumps bool) {
@@ -50,7 +54,7 @@ func (s *simulation) addTransactor(id int64, bumps bool) {
 // join adds a partition to the open transaction. There is none while the last one's markers are being written.
 func (s *simulation) join(c *transactor, h *ledger) *transaction {
 	if c.txn == nil {
-		c.txn = &transaction{name: fmt.Sprintf("transaction %d/%d", c.id, len(s.sent)), epoch: c.epoch}
+		c.txn = &transaction{name: fmt.Sprintf("transaction %d/%d", c.id, len(s.sent)), epoch: c.epoch, sentUnder: map[int32]int32{}}
 	}
 	if c.txn.decided {
 		return nil
@@ -134,11 +138,12 @@ func (s *simulation) sendMarker(c *transactor, partition int32) {
 		return
 	}
 	n := s.node(placed.Leader)
+	c.txn.sentUnder[partition] = placed.LeaderEpoch
 	s.send(n, func() {
 		write, err := n.manager.AppendMarker(name(partition), placed.LeaderEpoch, marker)
 		s.logf("marker %+v to partition %d on %d: %v", marker, partition, n.id, err)
 		if err == nil {
-			c.attempts = append(c.attempts, markerAttempt{write, marker, partition})
+			c.attempts = append(c.attempts, markerAttempt{write, marker, partition, placed.LeaderEpoch})
 		} else if c.awaits(marker) && !kerr.IsRetriable(err) {
 			s.fail("broker %d refuses the marker of a pending decision: %v", n.id, err)
 		}
@@ -158,7 +163,7 @@ func (s *simulation) collectMarkers(c *transactor) {
 			return true
 		}
 		s.learn(s.ledgers[a.partition], a.write.BaseOffset, aMarker)
-		if c.awaits(a.marker) {
+		if c.awaits(a.marker) && a.leaderEpoch == c.txn.sentUnder[a.partition] {
 			c.txn.unmarked = slices.DeleteFunc(c.txn.unmarked, func(p int32) bool { return p == a.partition })
 			if len(c.txn.unmarked) == 0 {
 				c.txn, c.completed = nil, c.completed+1

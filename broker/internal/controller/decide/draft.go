@@ -118,7 +118,7 @@ func (d *Draft) edit(t *meta.Topic, index int32, change func(*edit)) {
 	}
 	p := e.Partition
 	p.Epoch = old.Epoch + 1
-	if p.Leader != old.Leader || len(meta.Without(old.Replicas, p.Replicas...)) > 0 {
+	if p.Leader != old.Leader || len(meta.Without(old.Replicas, p.Replicas...)) > 0 || e.strandsConsumers(old) {
 		p.LeaderEpoch++
 	}
 	if p.Leader != old.Leader {
@@ -131,6 +131,15 @@ func (d *Draft) edit(t *meta.Topic, index int32, change func(*edit)) {
 		d.Elections = append(d.Elections, election)
 	}
 	d.topicDelta(t).Partitions[index] = &p
+}
+
+// strandsConsumers reports that a follower which consumers may be reading has been fenced. It cannot send them back,
+// and only a new leader epoch makes franz-go return to the leader before half an hour has passed.
+func (e *edit) strandsConsumers(old *meta.Partition) bool {
+	return e.img.ReadsFromFollowers(e.topic.Name) && slices.ContainsFunc(meta.Without(old.ISR, e.ISR...), func(id int32) bool {
+		b := e.img.Brokers[id]
+		return b != nil && b.Fenced && b.Rack != ""
+	})
 }
 
 func (e *edit) same(p *meta.Partition) bool {
