@@ -9,6 +9,7 @@ const (
 	ImportPath      = "/api/v1/dlq/import"
 	ReplayPath      = "/api/v1/dlq/replay"
 	PurgePath       = "/api/v1/dlq/purge"
+	StopPath        = "/api/v1/dlq/stop"
 	VerifyPath      = "/api/v1/dlq/verify"
 	ImportTopicPath = "/api/v1/dlq/import-topic"
 	AuditPath       = "/api/v1/dlq/audit"
@@ -17,8 +18,12 @@ const (
 // ProgressLine is a line in the response to a replay or a purge. The last one has Finished set.
 type ProgressLine struct {
 	Progress
+	// Job names the running replay or purge at StopPath.
+	Job      string `json:"job,omitempty"`
 	Finished bool   `json:"finished"`
-	Error    string `json:"error,omitempty"`
+	// Stopped says that a call to StopPath ended it. Error is then set too.
+	Stopped bool   `json:"stopped,omitempty"`
+	Error   string `json:"error,omitempty"`
 }
 
 // AuditLog is the response at AuditPath.

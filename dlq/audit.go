@@ -24,6 +24,8 @@ type AuditEntry struct {
 	// Records names the first of the records that were changed or seen. MoreRecords says that there are others.
 	Records     []RecordID `json:"records,omitempty"`
 	MoreRecords bool       `json:"more_records,omitempty"`
+	// Topics are those of the records, in order of name. An action that never ended has none.
+	Topics []string `json:"topics,omitempty"`
 	// Sidecar is set by a Client that has several.
 	Sidecar string `json:"sidecar,omitempty"`
 }

@@ -5,7 +5,6 @@ import (
 	"net/url"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -92,7 +91,7 @@ func ParseFilter(q url.Values, now time.Time) (f Filter, err error) {
 		if len(q[name]) > 1 && slices.Contains([]string{"key", "since", "until", "through"}, name) {
 			return f, input.BadRequest("%s is given twice", name)
 		}
-		for _, value := range q[name] {
+		for _, value := range splitLists(name, q[name]) {
 			if err := f.set(name, value, now); err != nil {
 				return f, err
 			}
@@ -107,6 +106,19 @@ func ParseFilter(q url.Values, now time.Time) (f Filter, err error) {
 	slices.SortFunc(f.IDs, RecordID.Compare)
 	f.IDs = slices.Compact(f.IDs)
 	return f, nil
+}
+
+// splitLists reads "a, b" as two values, except of the parameters whose values may have commas.
+func splitLists(name string, values []string) (items []string) {
+	if !slices.Contains([]string{"id", "topic", "team", "reason", "state"}, name) {
+		return values
+	}
+	for _, value := range values {
+		for item := range strings.SplitSeq(value, ",") {
+			items = append(items, strings.TrimSpace(item))
+		}
+	}
+	return items
 }
 
 func (f *Filter) set(name, value string, now time.Time) (err error) {
@@ -157,21 +169,4 @@ func (f *Filter) set(name, value string, now time.Time) (err error) {
 		err = input.BadRequest("there is no parameter %q", name)
 	}
 	return err
-}
-
-// parseMoment reads a time, or an age. A time without a zone is in that of now.
-func parseMoment(name, text string, now time.Time) (time.Time, error) {
-	age := strings.TrimSpace(strings.TrimSuffix(strings.TrimPrefix(text, "-"), "ago"))
-	if d, err := time.ParseDuration(age); err == nil && d >= 0 {
-		return now.Add(-d), nil
-	}
-	if number, isDays := strings.CutSuffix(age, "d"); isDays {
-		if days, err := strconv.ParseUint(number, 10, 16); err == nil {
-			return now.Add(-time.Duration(days) * 24 * time.Hour), nil
-		}
-	}
-	if t, err := input.ParseTime(text, now.Location()); err == nil {
-		return t, nil
-	}
-	return time.Time{}, input.BadRequest("%s %q is not an age such as 90m or 2d, or a time such as 2026-03-01T14:00:00Z", name, text)
 }

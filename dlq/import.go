@@ -22,6 +22,8 @@ type ImportResult struct {
 	Replayed int64 `json:"replayed,omitempty"`
 	// Unversioned counts the lines whose earlier versions could not be kept, because the store has format 1.
 	Unversioned int64 `json:"unversioned,omitempty"`
+	// Overwritten counts those of the replaced records that had been mended since their lines were exported.
+	Overwritten int64 `json:"overwritten,omitempty"`
 	// NewLines are the first and last numbers of each run of lines that one store would add. A Client keeps them to itself.
 	NewLines [][2]int `json:"new_lines,omitempty"`
 }
@@ -79,6 +81,7 @@ func (fl *fleet) importAcrossStores(ctx context.Context, in io.Reader, dryRun bo
 		total.Replaced += result.Replaced
 		total.Unchanged += result.Unchanged
 		total.Replayed += result.Replayed
+		total.Overwritten += result.Overwritten
 		total.Unversioned += result.Unversioned
 	}
 	return total, nil

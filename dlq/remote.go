@@ -1,6 +1,7 @@
 package dlq
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/weirmq/weir/dlq/internal/input"
@@ -130,20 +132,41 @@ func (c remote) Replay(ctx context.Context, f Filter, options ReplayOptions, wat
 	return c.follow(ctx, ReplayPath, q, watch)
 }
 
+// stopPatience is how long a sidecar has to say how far a stopped replay or purge came.
+const stopPatience = 8 * time.Second
+
+// follow runs a replay or a purge. When ctx ends, it has the sidecar stop and reads on to the last line, which has the true figures.
 func (c remote) follow(ctx context.Context, path string, q url.Values, watch func(Progress)) (latest Progress, err error) {
+	if err := ctx.Err(); err != nil {
+		return latest, err
+	}
+	var job atomic.Pointer[string]
+	connection, hangUp := context.WithCancel(context.WithoutCancel(ctx))
+	defer hangUp()
+	forget := context.AfterFunc(ctx, func() {
+		defer hangUp()
+		c.stop(connection, job.Load())
+	})
+	defer forget()
+
 	q.Set("all", "true") // the Client has made sure that an empty filter is meant
-	body, err := c.api.Open(ctx, http.MethodPost, path, q, nil)
+	body, err := c.api.Open(connection, http.MethodPost, path, q, nil)
 	if err != nil {
-		return latest, translate(err)
+		return latest, cmp.Or(ctx.Err(), translate(err))
 	}
 	defer body.Close()
 	for lines := json.NewDecoder(body); ; {
 		var line ProgressLine
 		if err := lines.Decode(&line); err != nil {
-			return latest, fmt.Errorf("the connection ended midway, and the command can be run again: %w", err)
+			return latest, fmt.Errorf("the connection ended midway, so more may have been done, and the command can be run again: %w", cmp.Or(ctx.Err(), err))
 		}
 		latest = line.Progress
+		if line.Job != "" {
+			job.Store(&line.Job)
+		}
 		switch {
+		case line.Stopped && ctx.Err() != nil:
+			return latest, fmt.Errorf("%s: %w", line.Error, ctx.Err())
 		case line.Error != "":
 			return latest, errors.New(line.Error)
 		case line.Finished:
@@ -151,6 +174,18 @@ func (c remote) follow(ctx context.Context, path string, q url.Values, watch fun
 		case watch != nil:
 			watch(latest)
 		}
+	}
+}
+
+// stop returns when the job's connection has ended, or is not worth keeping. A job that has not named itself is nil.
+func (c remote) stop(connection context.Context, job *string) {
+	if job == nil {
+		return
+	}
+	limited, cancel := context.WithTimeout(connection, stopPatience)
+	defer cancel()
+	if c.api.Post(limited, StopPath, url.Values{"job": {*job}}, nil, &struct{}{}) == nil {
+		<-limited.Done()
 	}
 }
 

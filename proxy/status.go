@@ -8,7 +8,7 @@ import (
 )
 
 func (s *Sidecar) status() admin.Status {
-	status := admin.Status{Started: s.began, Records: s.recordCounts(), Cluster: clusterStatus(s.active()), Breakers: []admin.Breaker{}}
+	status := admin.Status{Started: s.began, Cluster: clusterStatus(s.active()), Breakers: []admin.Breaker{}}
 	for _, p := range s.server.Status() {
 		if p.Breaker != "closed" {
 			status.Breakers = append(status.Breakers, admin.Breaker{
@@ -16,6 +16,9 @@ func (s *Sidecar) status() admin.Status {
 			})
 		}
 	}
+	status.Records, status.Dropped = s.recordCounts()
+	reloads := s.reloader.Status()
+	status.Policy = admin.PolicyStatus{Generation: reloads.Generation, Errors: reloads.Errors}
 	status.CustodyRefused = s.custodyRefusal()
 	status.Partitions = s.active().ActivePartitions()
 	status.HasStandby = s.standby != nil
@@ -23,7 +26,7 @@ func (s *Sidecar) status() admin.Status {
 }
 
 // recordCounts adds up the metrics, so that the console and a dashboard always agree.
-func (s *Sidecar) recordCounts() (counts admin.RecordCounts) {
+func (s *Sidecar) recordCounts() (counts admin.RecordCounts, dropped []admin.Dropped) {
 	totals := map[string]*int64{
 		"weir_delivered_records_total": &counts.Delivered, "weir_retried_records_total": &counts.Retried,
 		"weir_duplicate_records_total": &counts.Deduplicated,
@@ -36,8 +39,19 @@ func (s *Sidecar) recordCounts() (counts admin.RecordCounts) {
 				*total += int64(metric.GetCounter().GetValue())
 			}
 		}
+		if family.GetName() != "weir_dropped_records_total" {
+			continue
+		}
+		for _, metric := range family.GetMetric() {
+			labels := map[string]string{}
+			for _, label := range metric.GetLabel() {
+				labels[label.GetName()] = label.GetValue()
+			}
+			records := int64(metric.GetCounter().GetValue())
+			dropped = append(dropped, admin.Dropped{Topic: labels["topic"], Team: labels["team"], Reason: labels["reason"], Records: records})
+		}
 	}
-	return counts
+	return counts, dropped
 }
 
 func clusterStatus(cluster *upstream.Cluster) admin.ClusterStatus {

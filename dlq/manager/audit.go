@@ -93,11 +93,13 @@ func (mgr *Manager) audited(ctx context.Context, action string, request url.Valu
 		return fmt.Errorf("cannot write the audit log, so nothing was done: %w", err)
 	}
 	outcome, err := run(trail)
-	entry.Outcome = outcome
+	entry.Outcome, entry.Topics = outcome, trail.topics
 	if errors.Is(err, context.Canceled) {
 		entry.Error = "interrupted"
 	} else if action == "import" && errors.Is(err, dlq.ErrBadRequest) {
 		entry.Error = "the file was refused" // the error quotes its lines
+	} else if action == "mend" && errors.Is(err, dlq.ErrBadRequest) {
+		entry.Error = "the change was refused" // likewise
 	} else if err != nil {
 		entry.Error = fmt.Sprintf("%.1000s", err)
 	}

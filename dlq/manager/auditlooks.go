@@ -40,12 +40,17 @@ func (l *recentLooks) add(look [sha256.Size]byte) {
 }
 
 // auditLook must succeed before the records are shown.
-func (mgr *Manager) auditLook(ctx context.Context, action string, request url.Values, ids []dlq.RecordID) error {
-	if len(ids) == 0 {
+func (mgr *Manager) auditLook(ctx context.Context, action string, request url.Values, shown ...dlq.Details) error {
+	if len(shown) == 0 {
 		return nil
 	}
 	entry, trail := mgr.newAuditEntry(ctx, action, request)
-	entry.Outcome = fmt.Sprintf("%d shown", len(ids))
+	ids := make([]dlq.RecordID, len(shown))
+	for i := range shown {
+		ids[i] = shown[i].ID
+		trail.nameTopic(shown[i].Topic)
+	}
+	entry.Outcome, entry.Topics = fmt.Sprintf("%d shown", len(ids)), trail.topics
 	if readerOf(ctx) != nil {
 		entry.Outcome += ", under the policy's masks"
 	}

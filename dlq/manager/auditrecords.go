@@ -20,8 +20,9 @@ const auditedPrefix = "audited/"
 
 // auditTrail names the records of one audited action. A nil one, as a dry run has, names none.
 type auditTrail struct {
-	id    store.EntryID
-	notes int
+	id     store.EntryID
+	notes  int
+	topics []string // sorted
 }
 
 func auditedRecordsPrefix(id store.EntryID) string { return auditedPrefix + id.String() + "/" }
@@ -34,6 +35,32 @@ func (t *auditTrail) name(tx *store.Tx, runs []store.Run) {
 	for chunk := range slices.Chunk(runs, stepEntries) {
 		t.notes++
 		tx.Notes = append(tx.Notes, store.NewRunsNote(fmt.Sprintf("%s%010d", auditedRecordsPrefix(t.id), t.notes), chunk))
+	}
+}
+
+// maxAuditedTopics bounds the topics that an entry names. A last "…" stands for the others.
+const maxAuditedTopics = 100
+
+// nameTopic adds the topic of some of the action's records.
+func (t *auditTrail) nameTopic(topic string) {
+	if t == nil {
+		return
+	}
+	i, known := slices.BinarySearch(t.topics, topic)
+	switch {
+	case known || len(t.topics) > maxAuditedTopics:
+	case len(t.topics) == maxAuditedTopics:
+		t.topics = append(t.topics, "…")
+	default:
+		t.topics = slices.Insert(t.topics, i, topic)
+	}
+}
+
+// nameChosen adds a step's chosen records, and their topics.
+func (t *auditTrail) nameChosen(tx *store.Tx, step []*selection) {
+	t.name(tx, runsOf(step))
+	for _, s := range step {
+		t.nameTopic(s.Own().Topic)
 	}
 }
 

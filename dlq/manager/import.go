@@ -118,7 +118,15 @@ func (im *importer) plan(ctx context.Context, file io.Reader) (*store.Tx, error)
 	} else if err != nil {
 		return nil, fmt.Errorf("nothing was imported: %w", err)
 	}
+	return im.transaction(), nil
+}
+
+// transaction adds the lines that are kept, and takes out the records that they replace.
+func (im *importer) transaction() *store.Tx {
 	tx := &store.Tx{Add: im.incoming.finish()}
+	for i := range tx.Add {
+		im.trail.nameTopic(tx.Add[i].Own().Topic)
+	}
 	im.trail.name(tx, runsOfIDs(im.incoming.ids))
 	for _, s := range im.cut {
 		slices.Sort(s.picks)
@@ -129,7 +137,7 @@ func (im *importer) plan(ctx context.Context, file io.Reader) (*store.Tx, error)
 			s.records = nil
 		}
 	}
-	return tx, nil
+	return tx
 }
 
 func (im *importer) refusal() error {
@@ -226,6 +234,9 @@ func (im *importer) replace(s *selection, index int, stored *dlq.Record, line *i
 		return errors.New("its record was changed by someone else meanwhile; try again")
 	}
 	cut.picks = append(cut.picks, index)
+	if line.given["state"] && len(line.Earlier) < len(stored.Earlier) { // an export has the state, and the versions so far
+		im.result.Overwritten++
+	}
 	line.Earlier = versionsAfterMending(stored, im.now)
 	im.keep(line)
 	im.result.Replaced++

@@ -178,6 +178,7 @@ func (im *topicImporter) importStep(ctx context.Context, p store.Partition, reco
 		if letter != nil && !im.options.DryRun {
 			tx.Add = append(tx.Add, *letter)
 			runs = letter.AppendRuns(runs, 1)
+			im.trail.nameTopic(letter.Own().Topic)
 		}
 	}
 	im.log.Next[p.Index], im.log.Time = next, time.Now().UTC()

@@ -69,11 +69,11 @@ func (mgr *Manager) List(ctx context.Context, f dlq.Filter, after dlq.RecordID, 
 	if err != nil {
 		return dlq.Page{}, err
 	}
-	ids := make([]dlq.RecordID, len(page.Records))
+	shown := make([]dlq.Details, len(page.Records))
 	for i := range page.Records {
-		ids[i] = page.Records[i].ID
+		shown[i] = page.Records[i].Details
 	}
-	if err := mgr.auditLook(ctx, "list", f.Query(), ids); err != nil {
+	if err := mgr.auditLook(ctx, "list", f.Query(), shown...); err != nil {
 		return dlq.Page{}, err
 	}
 	return page, nil
@@ -91,7 +91,7 @@ func (mgr *Manager) Show(ctx context.Context, id dlq.RecordID) (found dlq.Record
 	if found.ID.Source.IsZero() {
 		return mgr.showReceipt(ctx, id)
 	}
-	if err := mgr.auditLook(ctx, "show", url.Values{}, []dlq.RecordID{id}); err != nil {
+	if err := mgr.auditLook(ctx, "show", url.Values{}, found.Details); err != nil {
 		return dlq.Record{}, err
 	}
 	return found, nil
@@ -119,7 +119,7 @@ func (mgr *Manager) Export(ctx context.Context, f dlq.Filter, w io.Writer) error
 	return mgr.audited(ctx, "export", f.Query(), func(trail *auditTrail) (string, error) {
 		name := func(step []*selection) error {
 			var tx store.Tx
-			trail.name(&tx, runsOf(step))
+			trail.nameChosen(&tx, step)
 			return mgr.store.Commit(ctx, &tx)
 		}
 		out, count := bufio.NewWriterSize(w, 64<<10), 0

@@ -132,8 +132,14 @@ func (mgr *Manager) storeID(ctx context.Context) (string, error) {
 }
 
 // changeOutboxes commits tx, and wakes the outboxes that it changes even if the outcome is unknown.
+// A commit that has begun outlives ctx for a while, so that a stopped replay or purge knows what it has done.
 func (mgr *Manager) changeOutboxes(ctx context.Context, tx *store.Tx, changed map[store.OutboxKey]bool) error {
-	err := mgr.store.Commit(ctx, tx)
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	committing, cancel := outlive(ctx, stopPatience)
+	defer cancel()
+	err := mgr.store.Commit(committing, tx)
 	if mgr.delivery != nil {
 		for p := range changed {
 			mgr.delivery.Wake(p)

@@ -40,6 +40,9 @@ func (mgr *Manager) Purge(ctx context.Context, f dlq.Filter, options dlq.PurgeOp
 	err := mgr.audited(ctx, "purge", request, func(trail *auditTrail) (string, error) {
 		p.trail = trail
 		err := p.run(ctx, f)
+		if err != nil {
+			leaveUnreached(&p.Progress, p.Total-p.Done)
+		}
 		if err == nil && f.Key != nil {
 			err = mgr.hashAuditedKeys(ctx)
 		}
@@ -250,7 +253,7 @@ func (p *purger) remove(ctx context.Context, step []*selection, counted *dlq.Pro
 	if len(step) > 0 && !p.options.DryRun {
 		tx.Notes = []store.Note{newErasureNote()}
 		recordPurge(&tx, step)
-		p.trail.name(&tx, runsOf(step))
+		p.trail.nameChosen(&tx, step)
 		err := p.manager.changeOutboxes(ctx, &tx, outboxes)
 		if errors.Is(err, store.ErrFull) && len(tx.Rewrite) > 0 && len(step) > 1 {
 			return p.removeOnFullDisk(ctx, step, counted)

@@ -75,7 +75,10 @@ func (mgr *Manager) Replay(ctx context.Context, f dlq.Filter, options dlq.Replay
 				err = r.run(ctx, p.filter)
 			}
 		}
-		return describeOutcome(&r.Progress, "replayed"), err
+		if err == nil {
+			return describeOutcome(&r.Progress, "replayed"), nil
+		}
+		return r.endEarly(ctx, f), err
 	})
 	return r.Progress, err
 }

@@ -290,7 +290,7 @@ func stillInvalid(err error) string {
 	if pending := schema.Pending(err); pending != nil {
 		return fmt.Sprintf("they cannot be checked yet: %v; try again, or use --skip-checks", pending)
 	}
-	return fmt.Sprintf("they still break their rule: %v; mend them by export and import, or use --skip-checks", err)
+	return fmt.Sprintf("they still break their rule: %v; mend them in the console or by export and import, or use --skip-checks", err)
 }
 
 func (t *replayTopic) unreachable() string {

@@ -304,6 +304,7 @@ func (r *replayer) enqueue(ctx context.Context, entries []routedEntry, records i
 	for i := range entries {
 		e := &entries[i]
 		moved = e.AppendRuns(moved, e.Records)
+		r.trail.nameTopic(e.Own().Topic)
 		if restamped { // all alike, since updates enter an outbox before rewrites
 			tx.Rewrite = append(tx.Rewrite, e.Entry)
 		} else {

@@ -24,17 +24,12 @@ type browser struct {
 }
 
 func startBrowser(t *testing.T) browser {
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(harness.Need(t, "chromium")), chromedp.DisableGPU,
-		chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true),
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"), chromedp.WSURLReadTimeout(2*time.Minute))
-	if os.Geteuid() == 0 {
-		options = append(options, chromedp.NoSandbox)
+	ctx, closeTab := chromedp.NewContext(sharedChromium(t), chromedp.WithNewBrowserContext())
+	if err := chromedp.Do(ctx); err != nil {
+		t.Fatal(err)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), 4*time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, 4*time.Minute)
 	t.Cleanup(cancel)
-	ctx, cancel = chromedp.NewExecAllocator(ctx, options...)
-	t.Cleanup(cancel)
-	ctx, closeTab := chromedp.NewContext(ctx)
 	messages, faults := chromedp.Console(ctx), make(chan []string)
 	go func() {
 		var seen []string
@@ -89,10 +84,17 @@ func (b browser) await(texts ...string) {
 // press uses no mouse: it types keys at the control whose text or label starts so, which the Tab key must stop at.
 func (b browser) press(label, keys string) {
 	b.Helper()
-	focus := fmt.Sprintf(`[...document.querySelectorAll('a, button, input, select')].some(e => e.tabIndex >= 0 &&
+	focus := fmt.Sprintf(`[...document.querySelectorAll('a, button, input, select, textarea')].some(e => e.tabIndex >= 0 &&
 		(e.ariaLabel ?? (e.labels?.[0] ?? e).innerText).startsWith(%q) && (e.focus(), document.activeElement === e))`, label)
 	harness.Eventually(b.T, "the keyboard reaches "+label, func() bool { return browserGet(b, chromedp.Evaluate[bool](focus)) })
 	b.do(chromedp.KeyEvent(keys))
+}
+
+// retype replaces what a field holds.
+func (b browser) retype(label, text string) {
+	b.Helper()
+	b.press(label, "")
+	browserGet(b, chromedp.Evaluate[bool](fmt.Sprintf(`document.activeElement.select(), document.execCommand('insertText', false, %q)`, text)))
 }
 
 // inspect checks the page on a phone's screen and on a desktop's. With WEIR_SCREENSHOTS=DIR it keeps pictures of both.
@@ -178,7 +180,8 @@ func TestBrowserFiltersOpensAndReplaysARecord(t *testing.T) {
 	b.do(chromedp.SendKeys(`input[name=skip_checks]`, " "))
 	b.await("1 record will be sent")
 	b.inspect("replay")
-	b.press("Replay 1 record", kb.Enter)
+	b.press("Replay 1 record", kb.Enter) // without a name, which the form then asks for
+	b.press("Your name", "Zoë"+kb.Enter)
 	b.await("Replayed 1 record")
 	harness.CheckOnce(t, harness.ReadTopic(t, cluster, payments), []string{wanted})
 	b.press("Close", kb.Enter)
@@ -196,14 +199,14 @@ func TestBrowserFiltersOpensAndReplaysARecord(t *testing.T) {
 	b.await("13 records, oldest first")
 
 	b.press("Audit log", kb.Enter)
-	b.await("50 purged", "1 replayed", "says console (unverified)", id)
+	b.await("50 purged", "1 replayed", "says Zoë (unverified)", id, payments)
 	b.inspect("audit")
 	b.press("Policy", kb.Enter)
 	b.await("Team test", "on_exhausted", "spool")
 	b.inspect("policy")
 
 	b.press("Overview", kb.Enter)
-	b.await("healthy", "all closed", "raised to all", "13 dead letters")
+	b.await("healthy", "all closed", "raised to all", "13 dead letters of "+clicks)
 	relay.OnProduce(func(harness.Request) harness.Fault { return harness.Refuse(kerr.NotEnoughReplicas) })
 	dlqSend(t, sidecar, harness.Sarama, &kgo.Record{Topic: payments, Headers: []kgo.RecordHeader{{Key: "absent"}}})
 	b.await("1 record waits in the outbox", "Held up by: NOT_ENOUGH_REPLICAS", "Last error")

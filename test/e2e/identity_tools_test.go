@@ -58,7 +58,13 @@ func TestBrowserFiltersByPrincipalAndMasksForAReader(t *testing.T) {
 	b.press(browserGet(b, chromedp.Evaluate[string](`document.querySelector('a.mono').innerText`)), kb.Enter)
 	b.await("The policy masks parts of this record", "[weir:masked]", `"by": "ann"`)
 	checkNoCard()
+	browserGet(b, chromedp.Evaluate[string](`location.hash += '/mend'`))
+	b.await("this token only reads")
+	checkNoCard()
 	b.press("Sign out", kb.Enter)
 	b.press("Read-only or operator token", operatorToken+kb.Enter)
+	b.retype("Value", `{"card":"[weir:masked]"}`)
+	b.await("is never stored")
+	b.press("← Record", kb.Enter)
 	b.await(card)
 }

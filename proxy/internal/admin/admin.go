@@ -50,7 +50,7 @@ func New(options Options) (*Server, error) {
 	s.Handle("GET /metrics", Reader, httpapi.MetricsHandler(options.Metrics).ServeHTTP)
 	s.Handle("GET "+statusPath, Reader, func(w http.ResponseWriter, r *http.Request) {
 		status := options.Status()
-		status.Role = s.guard.role(r).String()
+		status.Role, status.User = s.guard.role(r).String(), s.guard.provenName(r)
 		httpapi.Respond(w, status)
 	})
 	s.handleDLQ(options.DLQ, options.Policies)

@@ -81,7 +81,10 @@ var (
 		"GET /metrics", "GET " + statusPath, "GET " + dlq.StorePath, "GET " + dlq.StatsPath, "GET " + dlq.RecordsPath, "GET " + dlq.RecordsPath + "/x",
 		"GET " + dlq.ExportPath, "GET " + dlq.AuditPath, "GET /api/v1/unknown",
 	}
-	changes = []string{"POST " + dlq.ImportPath, "POST " + dlq.ReplayPath + "?all=true", "POST " + dlq.PurgePath + "?all=true"}
+	changes = []string{
+		"POST " + dlq.ImportPath, "POST " + dlq.ReplayPath + "?all=true", "POST " + dlq.PurgePath + "?all=true",
+		"POST " + dlq.StopPath + "?job=x", "POST " + dlq.RecordsPath + "/x/mend?dry_run=true",
+	}
 )
 
 func expectStatus(t *testing.T, s *Server, lines []string, want int, headers ...string) {

@@ -18,7 +18,7 @@ import (
 const (
 	jsonLines = "application/jsonl"
 
-	// maxLongRequests bounds the exports, imports, replays, purges and verifications that run at once, and so their memory.
+	// maxLongRequests bounds the exports, imports, mends, replays, purges and verifications that run at once, and so their memory.
 	maxLongRequests = 8
 	// stalledReader is how long a stream waits for its caller to take more.
 	stalledReader = 10 * time.Minute
@@ -38,7 +38,7 @@ func (s *Server) handleDLQ(records *manager.Manager, policies *policy.Holder) {
 				defer func() { <-slots }()
 				return handler(ctx, w, r, q)
 			default:
-				httpapi.Fail(w, http.StatusTooManyRequests, fmt.Errorf("%d exports, imports, replays, purges or verifications are running; wait for one to end", maxLongRequests))
+				httpapi.Fail(w, http.StatusTooManyRequests, fmt.Errorf("%d exports, imports, mends, replays, purges or verifications are running; wait for one to end", maxLongRequests))
 				return nil
 			}
 		}
@@ -54,7 +54,7 @@ func (s *Server) handleDLQ(records *manager.Manager, policies *policy.Holder) {
 			}
 		})
 	}
-	routes := dlqRoutes{records}
+	routes, running := dlqRoutes{records}, &jobs{}
 	handle("GET "+dlq.StorePath, Reader, routes.info)
 	handle("GET "+dlq.StatsPath, Reader, routes.stats)
 	handle("GET "+dlq.RecordsPath, Reader, routes.list)
@@ -65,8 +65,10 @@ func (s *Server) handleDLQ(records *manager.Manager, policies *policy.Holder) {
 	handle("GET "+dlq.ExportPath, Reader, long(routes.export))
 	handle("POST "+dlq.ImportPath, Operator, long(routes.importFile))
 	handle("POST "+dlq.ImportTopicPath, Operator, long(routes.importTopic))
-	handle("POST "+dlq.ReplayPath, Operator, long(routes.replay))
-	handle("POST "+dlq.PurgePath, Operator, long(routes.purge))
+	handle("POST "+dlq.ReplayPath, Operator, long(running.stoppable(routes.replay)))
+	handle("POST "+dlq.PurgePath, Operator, long(running.stoppable(routes.purge)))
+	handle("POST "+dlq.StopPath, Operator, running.stop)
+	handle("POST "+dlq.RecordsPath+"/{id}/mend", Operator, long(routes.mend))
 }
 
 func statusOf(err error) int {
@@ -75,7 +77,7 @@ func statusOf(err error) int {
 		return http.StatusBadRequest
 	case errors.Is(err, dlq.ErrNoRecord):
 		return http.StatusNotFound
-	case errors.Is(err, store.ErrConflict):
+	case errors.Is(err, store.ErrConflict), errors.Is(err, dlq.ErrChanged):
 		return http.StatusConflict
 	case errors.Is(err, store.ErrFull):
 		return http.StatusInsufficientStorage
@@ -194,13 +196,14 @@ func streamProgress(ctx context.Context, w http.ResponseWriter, run func(watch f
 	begun := false
 	result, err := run(func(p dlq.Progress) {
 		begun = true
-		streamLine(w, dlq.ProgressLine{Progress: p})
+		streamLine(w, dlq.ProgressLine{Progress: p, Job: jobOf(ctx)})
 	})
 	last := dlq.ProgressLine{Progress: result, Finished: true}
 	if err != nil && !begun {
 		return err
 	} else if err != nil {
 		last.Error = explainEnd(ctx, err).Error()
+		last.Stopped = errors.Is(context.Cause(ctx), errStopped)
 	}
 	streamLine(w, last)
 	return nil

@@ -7,9 +7,13 @@ const statusPath = "/api/v1/status"
 
 // Status is the sidecar at one moment. It costs neither the store nor the cluster anything.
 type Status struct {
-	Started time.Time     `json:"started"`
-	Role    string        `json:"role"` // of the caller: reader or operator
+	Started time.Time `json:"started"`
+	Role    string    `json:"role"` // of the caller: reader or operator
+	// User is the name that the caller's token or certificate proves.
+	User    string        `json:"user,omitempty"`
 	Records RecordCounts  `json:"records"`
+	Dropped []Dropped     `json:"dropped,omitempty"`
+	Policy  PolicyStatus  `json:"policy"`
 	Cluster ClusterStatus `json:"cluster"`
 	// HasStandby says that Cluster is the active one of two.
 	HasStandby bool `json:"has_standby,omitempty"`
@@ -26,6 +30,20 @@ type RecordCounts struct {
 	Retried      int64 `json:"retried"`
 	Deduplicated int64 `json:"deduplicated"`
 	Stored       int64 `json:"stored"`
+}
+
+// Dropped counts the records of a topic that rules have dropped since the start, for one reason.
+type Dropped struct {
+	Topic   string `json:"topic"`
+	Team    string `json:"team"`
+	Reason  string `json:"reason"`
+	Records int64  `json:"records"`
+}
+
+// PolicyStatus tells when the policy has changed, and why its files do not load.
+type PolicyStatus struct {
+	Generation int64    `json:"generation"`
+	Errors     []string `json:"errors,omitempty"`
 }
 
 // ClusterStatus is what the sidecar last learnt of the cluster.

@@ -4,9 +4,12 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/weirmq/weir/internal/kafka/auth"
 )
 
 const maxUserNameBytes = 256
@@ -19,6 +22,15 @@ type caller struct {
 
 // users are those of admin.users_file, by their tokens' hashes. So the time of a lookup tells nothing of a token.
 type users map[[sha256.Size]byte]caller
+
+// provenName is "" for a caller with neither a token nor a certificate of their own.
+func (g guard) provenName(r *http.Request) string {
+	name := g.identify(r).name
+	if name == "" && r.TLS != nil {
+		return auth.CertificateName(*r.TLS)
+	}
+	return name
+}
 
 var roleNames = map[string]Role{"reporter": Reporter, "reader": Reader, "operator": Operator}
 

@@ -2,15 +2,26 @@
 
 import * as api from './api.js';
 import {box, button, element, fill, labelled, messageOf, notice} from './dom.js';
-import {count, number} from './format.js';
-import {mayChange} from './monitor.js';
+import {brief, count, few, number} from './format.js';
+import {latest, mayChange} from './monitor.js';
 
-/** @param {URLSearchParams} chosen @param {string} what @param {() => void} changed is called when a dialog closes after acting */
+/** @typedef {{filter: URLSearchParams, records?: {id: string, topic: string, key: api.Data}[]}} Choice records are given if they were picked one by one */
+
+/** @param {HTMLButtonElement} control */
+export const forOperators = control => Object.assign(control, mayChange() ? {} : {disabled: true, title: 'This token only reads.'});
+
+/** @param {Choice} chosen @param {string} what @param {() => void} changed is called when a dialog closes after acting */
 export function actionButtons(chosen, what, changed) {
   const replay = button(`Replay ${what}`.trim(), () => open('replay', chosen, changed), 'primary');
   const purge = button(`Purge ${what}`.trim(), () => open('purge', chosen, changed), 'danger');
-  const buttons = chosen.get('state') === 'replayed' ? [purge] : [replay, purge];
-  return buttons.map(one => Object.assign(one, mayChange() ? {} : {disabled: true, title: 'This token only reads.'}));
+  return (['replayed', 'delayed'].includes(chosen.filter.get('state') ?? '') ? [purge] : [replay, purge]).map(forOperators);
+}
+
+/** Asks who is acting, unless their token or certificate says so. */
+export function nameField() {
+  const name = element('input', {required: true, pattern: '.*\\S.*', maxLength: 100, autocomplete: 'username', value: api.claimedName()});
+  name.oninput = () => api.claimName(name.value);
+  return !latest.status?.user && labelled('Your name, for the audit log', name);
 }
 
 /** @param {string} name @param {string} text */
@@ -47,73 +58,114 @@ const remarks = ({warnings = [], causes = [], remaining = [], purged = 0}) => [
   ...remaining.length > 0 ? [element('p', {}, `Left: ${remaining.join(', ')}`)] : [],
 ];
 
-/** @param {'replay' | 'purge'} action @param {URLSearchParams} chosen @param {() => void} changed */
-function open(action, chosen, changed) {
-  const verb = action === 'replay' ? 'Replay' : 'Purge', stop = new AbortController();
+/** @param {Choice} chosen @param {api.Stats} stats */
+function describeChoice({filter, records}, stats) {
+  if (records) return element('ul', {className: 'chosen mono', tabIndex: 0, ariaLabel: 'Chosen records'},
+    ...records.map(({id, topic, key}) => element('li', {}, `${id} of ${topic}, key ${brief(key).slice(0, 60)}`)));
+  const terms = [...filter].map(([name, value]) => `${name}=${value}`), topics = [...new Set(stats.rows.map(row => row.topic ?? ''))];
+  return element('p', {className: 'dim'},
+    terms.length > 0 ? `Everything that matches ${few(terms, 12)}` : 'Everything that is pending', topics.length > 0 && `, in ${few(topics, 5)}`, '.');
+}
+
+/**
+ * The dialog plans, runs, and has ended. Its two buttons keep their places throughout, and the focus leaves them when it
+ * starts, so that a second click or a second Enter does nothing.
+ * @param {'replay' | 'purge'} action @param {Choice} chosen @param {() => void} changed
+ */
+export function open(action, chosen, changed) {
+  const verb = action === 'replay' ? 'Replay' : 'Purge', closed = new AbortController(), hangUp = new AbortController();
   const options = element('fieldset', {className: 'stack'}, ...action === 'replay' ? replayOptions() : purgeOptions());
-  const report = element('div', {className: 'stack', role: 'status'}, 'Looking…');
+  const subject = box(''), name = element('fieldset', {}, nameField());
+  const report = element('div', {className: 'stack', role: 'status', tabIndex: -1}, 'Looking…');
   const bar = element('progress', {hidden: true, ariaLabel: 'Progress'});
   const confirm = element('button', {className: action === 'replay' ? 'primary' : 'danger', id: 'confirm', disabled: true}, verb);
-  const cancel = button('Cancel', () => dialog.close());
-  const form = element('form', {className: 'stack'}, element('h2', {id: 'action'}, verb), options, bar, report, box('row', box('grow'), cancel, confirm));
+  const cancel = button('Cancel', () => state === 'running' ? stop() : dialog.close());
+  const form = element('form', {className: 'stack'},
+    element('h2', {id: 'action'}, verb), subject, options, bar, report, name, box('row', box('grow'), cancel, confirm));
   const dialog = element('dialog', {}, form);
-  let acted = false, plans = 0, through = '';
+  let state = /** @type {'planning' | 'running' | 'ended'} */ ('planning'), planning = new AbortController(), through = '', job = '';
 
   /** @param {string} newest */
   const request = newest => new URLSearchParams([
-    ...chosen, ['all', 'true'], ...newest ? [['through', newest]] : [],
+    ...chosen.filter, ['all', 'true'], ...newest ? [['through', newest]] : [],
     ...[...new FormData(form)].map(([name, value]) => [name, String(value).trim()]).filter(([, value]) => value),
   ]);
 
-  async function plan() {
-    const turn = ++plans;
+  /** Nothing can be confirmed until the count is that of the options as they stand. @param {number} pause lets typing end */
+  async function plan(pause) {
+    planning.abort();
+    const {signal} = planning = new AbortController();
+    confirm.disabled = true;
+    await new Promise(resolve => setTimeout(resolve, pause));
     try {
-      const stats = await api.stats(chosen);
-      const newest = stats.through ?? '';
-      const planned = await api.run(action, new URLSearchParams([...request(newest), ['dry_run', 'true']]), stop.signal);
-      if (turn !== plans) return;
+      signal.throwIfAborted();
+      const stats = await api.stats(chosen.filter), newest = stats.through ?? '';
+      const planned = await api.run(action, new URLSearchParams([...request(newest), ['dry_run', 'true']]), signal);
+      signal.throwIfAborted();
       through = newest; // only now, with its count: what is stored after the operator has looked is left alone
-      confirm.disabled = planned.done === 0 && !(action === 'purge' && chosen.has('key')); // a key's delivered records are erased too
+      confirm.disabled = planned.done === 0 && !(action === 'purge' && chosen.filter.has('key')); // a key's delivered records are erased too
       fill(confirm, `${verb} ${count(planned.done)}`);
-      fill(report, element('p', {}, `${count(planned.done)} will be ${action === 'purge' ? 'deleted for good. This cannot be undone.' : 'sent.'}`), ...remarks(planned));
+      fill(subject, describeChoice(chosen, stats));
+      const gone = (chosen.records?.length ?? 0) - stats.total.records;
+      fill(report, element('p', {}, `${count(planned.done)} will be ${action === 'purge' ? 'deleted for good. This cannot be undone.' : 'sent.'}`),
+        gone > 0 && notice('warn', `Replayed or purged meanwhile: ${count(gone)}.`), planned.error && notice('bad', planned.error), ...remarks(planned));
     } catch (error) {
-      if (turn !== plans) return;
-      confirm.disabled = true;
-      fill(report, notice('bad', messageOf(error)));
+      if (!signal.aborted) fill(report, notice('bad', messageOf(error)));
     }
   }
 
   /** @param {api.Progress} progress */
   function show(progress) {
-    Object.assign(bar, {max: Math.max(progress.total, 1), value: progress.finished && !progress.error ? Math.max(progress.total, 1) : progress.done + progress.left});
-    const outcome = progress.finished
-      ? notice(progress.left > 0 || progress.error ? 'warn' : 'good', `${action === 'replay' ? 'Replayed' : 'Purged'} ${count(progress.done)}.`)
-      : element('p', {}, `${number(progress.done)} of ${count(progress.total)}`);
-    fill(report, outcome, progress.error && notice('bad', progress.error), ...remarks(progress));
+    const {total, done, left, finished, stopped, error} = progress;
+    job = progress.job ?? job;
+    Object.assign(bar, {max: Math.max(total, 1), value: error ? done : finished ? Math.max(total, 1) : done + left});
+    const outcome = finished
+      ? notice(left > 0 || error ? 'warn' : 'good', stopped && 'Stopped. ', `${action === 'replay' ? 'Replayed' : 'Purged'} ${count(done)}.`)
+      : element('p', {}, `${number(done)} of ${count(total)}`);
+    fill(report, outcome, error && !stopped && notice('bad', error), ...remarks(progress));
   }
 
-  form.onchange = plan;
+  function stop() {
+    fill(cancel, 'Stopping…');
+    if (job) api.stop(job).catch(() => hangUp.abort());
+    else hangUp.abort();
+  }
+
+  options.oninput = () => plan(200);
   form.onsubmit = async event => {
     event.preventDefault();
-    if (acted) return;
+    if (state !== 'planning') return;
     const query = request(through);
-    plans++;
-    acted = options.disabled = confirm.hidden = true;
+    state = 'running';
+    options.disabled = name.disabled = confirm.disabled = true;
     bar.hidden = false;
-    fill(cancel, 'Stop').focus();
-    await api.run(action, query, stop.signal, show).then(show, error => report.append(notice('bad', messageOf(error))));
+    fill(cancel, 'Stop');
+    report.focus();
+    await api.run(action, query, hangUp.signal, show).then(show, error => report.append(notice('bad', messageOf(error))));
+    state = 'ended';
     fill(cancel, 'Close');
   };
-  const close = () => dialog.close();
-  addEventListener('hashchange', close, {signal: stop.signal});
+  // The second click of a double one may land on whatever the first has brought under the pointer.
+  dialog.addEventListener('click', event => {
+    if (event.detail < 2) return;
+    event.preventDefault();
+    event.stopPropagation();
+  }, {capture: true});
+  dialog.oncancel = event => {
+    if (state !== 'running') return;
+    event.preventDefault();
+    stop();
+  };
+  addEventListener('hashchange', () => dialog.close(), {signal: closed.signal});
+  addEventListener('beforeunload', event => state === 'running' && event.preventDefault(), {signal: closed.signal});
   dialog.onclose = () => {
-    stop.abort();
+    [closed, planning, hangUp].forEach(controller => controller.abort());
     dialog.remove();
-    if (acted) changed();
+    if (state !== 'planning') changed();
   };
   dialog.setAttribute('aria-labelledby', 'action');
   document.body.append(dialog);
   dialog.showModal();
   cancel.focus();
-  void plan();
+  void plan(0);
 }

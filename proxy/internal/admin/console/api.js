@@ -4,7 +4,7 @@
 /**
  * @typedef {object} Details
  * @property {string} id
- * @property {'dead' | 'outbox' | 'replayed' | 'delivered'} state
+ * @property {'dead' | 'outbox' | 'delayed' | 'replayed' | 'delivered'} state
  * @property {string} topic
  * @property {number} partition
  * @property {string} team
@@ -19,6 +19,7 @@
  * @property {number} [sent_to_partition]
  * @property {number} [replays]
  * @property {string} [changed]
+ * @property {string} [due]
  * @property {string} [sent_to]
  * @property {string} [group]
  * @property {number} [offset]
@@ -29,24 +30,30 @@
 /** @typedef {Details & {bytes: number, key: Data, preview: Data, decoded?: boolean, decoded_key?: string}} Summary */
 /** @typedef {{id?: number, guid?: string, type?: string, name?: string, error?: string}} Schema */
 /** @typedef {{key_schema?: Schema, decoded_key?: unknown, value_schema?: Schema, decoded_value?: unknown}} Decoded */
-/** @typedef {Decoded & {timestamp: number, key: Data, value: Data, headers: {key: Data, value: Data}[], batch?: string}} Contents */
+/** @typedef {{key: Data, value: Data}} Header */
+/** @typedef {Decoded & {timestamp: number, key: Data, value: Data, headers: Header[], batch?: string}} Contents */
 /** @typedef {Contents & {replaced: string, topic: string, partition: number}} Version */
 /** @typedef {Details & Contents & {earlier?: Version[]}} StoredRecord */
+/** @typedef {{key: Data, value: Data, headers: Header[], key_json?: string, value_json?: string}} Parts */
+/** @typedef {Parts & {revision: string, changed: boolean, topic: string, check: 'passes' | 'fails' | 'unknown' | 'none', why?: string, unversioned?: boolean}} Mended */
 /** @typedef {{records: Summary[], next?: string}} Page */
-/** @typedef {{topic?: string, team?: string, reason?: string, records: number, in_outbox: number, in_doubt: number, bytes: number, oldest?: string}} StatsRow */
+/** @typedef {{topic?: string, team?: string, reason?: string, records: number, in_outbox: number, in_doubt: number, delayed?: number, bytes: number, oldest?: string}} StatsRow */
 /** @typedef {{rows: StatsRow[], total: StatsRow, through?: string}} Stats */
 /** @typedef {{topic: string, partition: number, records: number, bytes: number, obstacle?: string}} Outbox */
 /** @typedef {{used_bytes: number, limit_bytes: number, outboxes: Outbox[]}} Store */
 /** @typedef {{topic: string, why: string, records: number}} Cause */
-/** @typedef {{total: number, done: number, left: number, purged?: number, causes?: Cause[], remaining?: string[], warnings?: string[], finished: boolean, error?: string}} Progress */
-/** @typedef {{id?: string, time: string, actor: string, action: string, request: Record<string, string[]>, outcome: string, error?: string, records?: string[], more_records?: boolean}} AuditEntry */
+/** @typedef {{total: number, done: number, left: number, purged?: number, causes?: Cause[], remaining?: string[], warnings?: string[], job?: string, finished: boolean, stopped?: boolean, error?: string}} Progress */
+/** @typedef {{id?: string, time: string, actor: string, action: string, request: Record<string, string[]>, outcome: string, error?: string, topics?: string[], records?: string[], more_records?: boolean}} AuditEntry */
 /** @typedef {{delivered: number, retried: number, deduplicated: number, stored: number}} Counts */
 /**
  * @typedef {object} Status
  * @property {string} started
  * @property {'reader' | 'operator'} role
+ * @property {string} [user]
  * @property {Counts} records
- * @property {{id: string, error?: string, brokers: {id: number, address: string, live: boolean}[], topics: number, leaderless_partitions: number}} cluster
+ * @property {{topic: string, team: string, reason: string, records: number}[]} [dropped]
+ * @property {{generation: number, errors?: string[]}} [policy]
+ * @property {{id: string, error?: string, brokers: {id: number, address: string, live: boolean}[], topics: number, leaderless_partitions: number, other_clusters?: {address: string, cluster_id: string}[]}} cluster
  * @property {{topic: string, partition: number, state: string, error: string}[]} breakers
  * @property {number} partitions
  * @property {string} [custody_refused]
@@ -54,7 +61,7 @@
  */
 /** @typedef {{client_id: string, principal?: string, topic: string, team?: string, acks_asked: string, acks_got: string, idempotent: boolean, transactional: boolean, last_seen: string, records: number}} Client */
 /** @typedef {{source: string, settings: {key: string, value: string, origin: string}[]}} Rule */
-/** @typedef {{path: string, loaded_at: string, warnings: string[] | null, errors: string[] | null, teams: {name: string, file: string, clients: string, rules: Rule[]}[]}} Policy */
+/** @typedef {{path: string, hash?: string, baseline_hash?: string, baselines?: Rule[] | null, restored?: boolean, loaded_at: string, warnings: string[] | null, errors: string[] | null, teams: {name: string, file: string, clients: string, rules: Rule[]}[]}} Policy */
 
 export class ApiError extends Error {
   /** @param {number} status 0 if there was no response @param {string} message */
@@ -74,11 +81,18 @@ export function setToken(token) {
   else sessionStorage.setItem(tokenKey, token);
 }
 
-/** @param {'GET' | 'POST'} method @param {string} path @param {URLSearchParams | undefined} query @param {AbortSignal} signal */
-async function call(method, path, query, signal) {
-  const headers = new Headers({'Weir-User': 'console'});
+// The name that the user gives for the audit log is no secret, and outlives the tab.
+const nameKey = 'weir-name';
+export const claimedName = () => localStorage.getItem(nameKey) ?? '';
+/** @param {string} name */
+export const claimName = name => localStorage.setItem(nameKey, name.replace(/\p{Cc}/gu, ' ').trim());
+
+/** @param {'GET' | 'POST'} method @param {string} path @param {URLSearchParams | undefined} query @param {AbortSignal} signal @param {string} [json] */
+async function call(method, path, query, signal, json) {
+  const headers = new Headers(json ? {'Content-Type': 'application/json'} : {});
+  if (claimedName()) headers.set('Weir-User', String.fromCharCode(...new TextEncoder().encode(claimedName()))); // a header holds bytes
   if (hasToken()) headers.set('Authorization', `Bearer ${sessionStorage.getItem(tokenKey)}`);
-  const response = await fetch(`api/v1/${path}?${query ?? ''}`, {method, headers, signal}).catch(() => {
+  const response = await fetch(`api/v1/${path}?${query ?? ''}`, {method, headers, signal, body: json}).catch(() => {
     throw new ApiError(0, 'The sidecar does not respond.');
   });
   if (response.ok) return response;
@@ -94,8 +108,8 @@ const get = async (path, query, seconds = 60) => (await call('GET', path, query,
 export const status = () => get('status', undefined, 5);
 /** @type {() => Promise<Store>} */
 export const store = () => get('dlq/store', undefined, 5);
-/** @type {(filter?: URLSearchParams) => Promise<Stats>} */
-export const stats = filter => get('dlq/stats', filter);
+/** @type {(filter?: URLSearchParams, seconds?: number) => Promise<Stats>} */
+export const stats = (filter, seconds) => get('dlq/stats', filter, seconds);
 /** @type {(query: URLSearchParams) => Promise<Page>} */
 export const records = query => get('dlq/records', query);
 /** @type {(id: string) => Promise<StoredRecord>} */
@@ -109,6 +123,15 @@ export const policy = () => get('policy');
 /** @type {() => Promise<{clients: Client[] | null}>} */
 export const clients = () => get('policy/clients', undefined, 5);
 
+/** @param {string} id @param {Partial<Parts>} change @param {Record<string, string>} options @returns {Promise<Mended>} */
+export async function mend(id, change, options) {
+  const path = `dlq/records/${encodeURIComponent(id)}/mend`;
+  return (await call('POST', path, new URLSearchParams(options), AbortSignal.timeout(60_000), JSON.stringify(change))).json();
+}
+
+/** Stops a replay or a purge, whose last line then follows. @param {string} job */
+export const stop = job => call('POST', 'dlq/stop', new URLSearchParams({job}), AbortSignal.timeout(5000));
+
 /**
  * Runs a replay or a purge, and returns its last line.
  * @param {'replay' | 'purge'} action @param {URLSearchParams} query @param {AbortSignal} signal @param {(progress: Progress) => void} [watch]
@@ -118,7 +141,7 @@ export async function run(action, query, signal, watch) {
   const lines = (await call('POST', `dlq/${action}`, query, signal)).body?.pipeThrough(new TextDecoderStream()).getReader();
   for (let rest = ''; ;) {
     const chunk = await lines?.read().catch(() => undefined);
-    if (!chunk || chunk.done) throw new ApiError(0, 'The connection ended midway. Nothing is lost, and this can be run again.');
+    if (!chunk || chunk.done) throw new ApiError(0, 'The connection ended midway. Nothing is lost, and this can be run again. The audit log says how far it came.');
     const whole = (rest + chunk.value).split('\n');
     rest = whole.pop() ?? '';
     for (const line of whole) {

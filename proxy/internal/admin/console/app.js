@@ -1,9 +1,10 @@
 // Chooses the page by the address, asks for a token, and keeps the status fresh.
 
-import {ApiError, hasToken, setToken} from './api.js';
+import {ApiError, claimName, hasToken, setToken} from './api.js';
 import {audit} from './audit.js';
 import {badge, box, button, element, empty, fill, labelled, messageOf, notice, refresh, span} from './dom.js';
 import {deadLetters} from './deadletters.js';
+import {mend} from './mend.js';
 import {latest, mayChange, poll} from './monitor.js';
 import {overview} from './overview.js';
 import {policy} from './policy.js';
@@ -40,9 +41,9 @@ function go(hash) {
 async function show() {
   const visit = current = /** @type {typeof current} */ ({});
   const [path = '', search] = location.hash.replace(/^#\/?/, '').split(/\?(.*)/);
-  const [name = '', id = ''] = path.split('/');
+  const [name = '', id = '', part] = path.split('/');
   for (const tab of document.querySelectorAll('nav a')) tab.ariaCurrent = tab.getAttribute('href') === `#/${name}` ? 'page' : null;
-  const view = name === 'letters' && id ? record : views.get(name);
+  const view = name === 'letters' && id ? (part === 'mend' ? mend : record) : views.get(name);
   const slow = setTimeout(() => current === visit && fill(main, empty('Loading…')), 1000);
   let page;
   try {
@@ -60,12 +61,13 @@ async function show() {
   (document.getElementById(visit.signIn ? 'token' : focused ?? '') ?? main).focus({preventScroll: true});
   scrollTo(0, 0);
   document.title = `${page.querySelector('h1')?.textContent} · Weir`;
-  fill(find('#session'), span('', location.host), !!latest.status && !mayChange() && badge('', 'read only'),
+  fill(find('#session'), span('', latest.status?.user ? `${latest.status.user} at ${location.host}` : location.host), !!latest.status && !mayChange() && badge('', 'read only'),
     hasToken() && !visit.signIn && button('Sign out', () => changeToken(null)));
 }
 
 /** @param {string | null} token */
 function changeToken(token) {
+  if (token === null) claimName('');
   setToken(token);
   delete latest.status;
   void show();

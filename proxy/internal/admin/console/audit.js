@@ -1,12 +1,12 @@
 import * as api from './api.js';
 import {badge, box, element, empty, link, span, table} from './dom.js';
-import {count, moment} from './format.js';
+import {count, few, moment} from './format.js';
 
 const pageSize = 100;
 
 /** @param {Record<string, string[]>} request */
 function describeRequest(request) {
-  const parts = Object.entries(request).map(([name, values]) => values.length <= 3 ? box('', `${name}=${values.join(',')}`)
+  const parts = Object.entries(request).map(([name, values]) => values.length <= (name === 'id' ? 1 : 3) ? box('', `${name}=${values.join(',')}`)
     : element('details', {}, element('summary', {}, `${name}=${values[0]},…`), ...values.map(value => box('', value))));
   return box('mono', ...parts, parts.length === 0 && 'all');
 }
@@ -23,11 +23,12 @@ function describeRecords({id, records = [], more_records: more}) {
 /** @type {import('./app.js').View} */
 export async function audit({query}) {
   const {entries} = await api.audit(new URLSearchParams([...query, ['limit', String(pageSize)]]));
-  const rows = entries.map(({time, action, actor, request, outcome, error, ...entry}) => [
+  const rows = entries.map(({time, action, actor, request, outcome, error, topics = [], ...entry}) => [
     moment(time), action, span('wrap', outcome || badge('warn', 'not finished'), error && `; ${error}`), span('wrap', actor),
+    element('span', {className: 'wrap', title: topics.join(', ')}, few(topics)),
     !['import', 'show', 'upgrade'].includes(action) && describeRequest(request), describeRecords(entry)]);
   const last = entries[pageSize - 1];
   return box('stack', element('h1', {}, 'Audit log'), box('card',
-    rows.length > 0 ? table('Audit log', ['Time', 'Action', 'Outcome', 'By', 'Request', 'Records'], rows) : empty('Nobody has seen or changed a record.'),
+    rows.length > 0 ? table('Audit log', ['Time', 'Action', 'Outcome', 'By', 'Topics', 'Request', 'Records'], rows, 'stacked') : empty('Nobody has seen or changed a record.'),
     last && link(`#/audit?${new URLSearchParams({before: last.time})}`, 'Older →')));
 }

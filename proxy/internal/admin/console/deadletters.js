@@ -1,7 +1,8 @@
 import {actionButtons} from './action.js';
 import * as api from './api.js';
-import {badge, box, button, card, clipped, element, empty, fill, labelled, link, messageOf, notice, span, table} from './dom.js';
-import {age, brief, count, number, size} from './format.js';
+import {badge, box, button, card, clipped, element, empty, fill, link, messageOf, notice, span, table} from './dom.js';
+import {checkTimes, filterForm, withZones} from './filter.js';
+import {age, brief, count, due, moment, number, size} from './format.js';
 
 const pageSize = 50;
 
@@ -24,7 +25,7 @@ export const reasons = {
 export function stateBadge({state, in_doubt: inDoubt, superseded}) {
   if (superseded) return badge('warn', 'superseded');
   if (state === 'dead') return inDoubt ? badge('warn', 'in doubt') : badge('bad', 'dead');
-  return badge(state === 'outbox' ? 'accent' : 'good', state);
+  return badge(state === 'outbox' ? 'accent' : state === 'delayed' ? 'other' : 'good', state);
 }
 
 /** The address of this page with some parameters changed. @param {URLSearchParams} query @param {Record<string, string | undefined>} changes */
@@ -37,13 +38,23 @@ function address(query, changes) {
   return `#/letters?${next}`;
 }
 
+const lastListKey = 'weir-list';
+/** The address of the list that was open last, with its filter and page. */
+export const lastList = () => sessionStorage.getItem(lastListKey) ?? '#/letters';
+
+/** The ticked records of all pages. They are forgotten when the filter changes. */
+const ticked = {filter: '', records: /** @type {Map<string, api.Summary>} */ (new Map())};
+
 /** @type {import('./app.js').View} */
-export async function deadLetters({query, go}) {
-  const filter = new URLSearchParams(query), listing = new URLSearchParams(query);
+export async function deadLetters({query: given, go}) {
+  sessionStorage.setItem(lastListKey, location.hash);
+  const query = withZones(given), filter = new URLSearchParams(query), listing = new URLSearchParams(query);
   filter.delete('after');
   listing.set('limit', String(pageSize));
-  const page = box('stack', element('h1', {}, 'Dead letters'), filterForm(filter, go));
+  if (ticked.filter !== String(filter)) Object.assign(ticked, {filter: String(filter), records: new Map()});
+  const page = box('stack', element('h1', {}, 'Dead letters'), filterForm(filter, Object.keys(reasons), go));
   try {
+    checkTimes(query);
     const [stats, list] = await Promise.all([api.stats(filter), api.records(listing)]);
     if (stats.total.records > 0) page.append(groups(stats, filter), records(list, stats, query, filter, go));
     else if (filter.size > 0) page.append(box('card', empty('No record matches. ', link('#/letters', 'Show all'))));
@@ -52,35 +63,6 @@ export async function deadLetters({query, go}) {
     page.append(notice('bad', messageOf(error), ' ', button('Try again', () => go(location.hash))));
   }
   return page;
-}
-
-/** @param {URLSearchParams} filter @param {(hash: string) => void} go */
-function filterForm(filter, go) {
-  /** @param {string} name */
-  const text = (name, placeholder = '') => element('input', {name, id: name, placeholder, value: filter.get(name) ?? '', spellcheck: false});
-  /** @param {string} name @param {string} any @param {string[]} choices */
-  const choice = (name, any, choices) => element('select', {name, id: name}, element('option', {value: ''}, any),
-    ...choices.map(value => element('option', {value, selected: filter.get(name) === value}, value)));
-  const form = element('form', {className: 'card filters', role: 'search'},
-    labelled('Topic', text('topic', 'payments.*')), labelled('Team', text('team')), labelled('Principal', text('principal')),
-    labelled('Reason', choice('reason', 'any', Object.keys(reasons))), labelled('State', choice('state', 'pending', ['dead', 'outbox', 'delayed', 'replayed'])),
-    labelled('Key', text('key')), labelled('Field', text('where', 'customer.id=7')), labelled('Header', text('header', 'name=value')),
-    labelled('Since', text('since', '2h, or a time')), labelled('Until', text('until', '15m, or a time')),
-    box('row', element('button', {className: 'primary', id: 'apply'}, 'Filter'), button('Clear', () => go('#/letters'))));
-  form.onsubmit = event => {
-    event.preventDefault();
-    const fields = [...new FormData(form)].map(([name, value]) => [name, typedValue(name, String(value))]);
-    go(address(new URLSearchParams(), Object.fromEntries(fields)));
-  };
-  return form;
-}
-
-/** The page shows local times, so a time typed without a zone is local too. @param {string} name @param {string} value */
-function typedValue(name, value) {
-  if (name === 'key') return value;
-  const [whole, date, clock] = value.trim().match(/^(\d{4}-\d\d-\d\d)(?:[ T](\d\d:\d\d(?::\d\d)?))?$/) ?? [];
-  const time = new Date(`${date}T${clock ?? '00:00'}`);
-  return whole && ['since', 'until'].includes(name) && !isNaN(time.getTime()) ? time.toISOString() : value.trim();
 }
 
 /** @param {api.Stats} stats @param {URLSearchParams} filter */
@@ -96,30 +78,44 @@ function groups({rows}, filter) {
 /** @param {api.Page} list @param {api.Stats} stats @param {URLSearchParams} query @param {URLSearchParams} filter @param {(hash: string) => void} go */
 function records(list, stats, query, filter, go) {
   const actions = box('row');
-  const all = element('input', {type: 'checkbox', ariaLabel: 'Select this page'});
-  const boxes = list.records.map(({id}) => element('input', {type: 'checkbox', value: id, ariaLabel: `Select ${id}`, onchange: showActions}));
-  all.onchange = () => {
-    boxes.forEach(one => { one.checked = all.checked; });
-    showActions();
-  };
-  function showActions() {
-    const ids = boxes.filter(one => one.checked).map(one => one.value);
-    all.checked = ids.length > 0 && ids.length === boxes.length;
-    all.indeterminate = ids.length > 0 && !all.checked;
-    const chosen = new URLSearchParams(ids.length > 0 ? [...filter, ...ids.map(id => ['id', id])] : filter);
-    const what = ids.length > 0 ? `${number(ids.length)} selected` : `all ${number(stats.total.records)}`;
-    fill(actions, ...actionButtons(chosen, what, () => go(address(filter, {}))));
+  const all = element('input', {type: 'checkbox', ariaLabel: 'Select this page', onchange: () => tick(list.records, all.checked)});
+  const boxes = list.records.map(r => {
+    const one = element('input', {type: 'checkbox', value: r.id, ariaLabel: `Select ${r.id}`, onchange: () => tick([r], one.checked)});
+    return one;
+  });
+  /** @param {api.Summary[]} these @param {boolean} checked */
+  function tick(these, checked) {
+    these.forEach(r => checked ? ticked.records.set(r.id, r) : ticked.records.delete(r.id));
+    boxes.forEach(one => { one.checked = ticked.records.has(one.value); });
+    const chosen = [...ticked.records.values()], here = boxes.filter(one => one.checked).length;
+    all.checked = here > 0 && here === boxes.length;
+    all.indeterminate = here > 0 && !all.checked;
+    const acted = () => {
+      ticked.records.clear();
+      go(address(filter, {}));
+    };
+    if (chosen.length === 0) fill(actions, ...actionButtons({filter}, `all ${number(stats.total.records)}`, acted));
+    else fill(actions, chosen.length > here && span('dim', `${number(chosen.length - here)} on other pages`), button('Untick all', () => tick(chosen, false)),
+      ...actionButtons({filter: exactly(chosen, filter), records: chosen}, `${number(chosen.length)} selected`, acted));
   }
-  showActions();
+  tick([], false);
   const decoded = list.records.some(r => r.decoded);
   const rows = list.records.map((r, i) => [
-    boxes[i], element('a', {href: `#/letters/${r.id}`, className: 'mono'}, r.id), age(r.time), clipped(r.topic), String(r.partition), stateBadge(r),
+    boxes[i], element('a', {href: `#/letters/${r.id}`, className: 'mono'}, r.id), age(r.time), clipped(r.topic), String(r.partition),
+    span('', stateBadge(r), r.due && element('span', {className: 'dim', title: moment(r.due)}, ` due ${due(r.due)}`)),
     r.reason, clipped(brief(r.decoded_key ?? r.key), 'mono'), clipped(r.error), ...decoded ? [clipped(brief(r.preview), 'mono')] : []]);
   // Above the table too, so that a keyboard need not pass every row to reach it.
   const pager = () => (query.has('after') || list.next) && box('row',
     span('grow', query.has('after') && link(address(filter, {}), 'First page')), list.next && link(address(filter, {after: list.next}), 'Next page →'));
   return element('section', {className: 'card'},
     box('row', element('h2', {}, `${count(stats.total.records)}, oldest first`), actions), pager(),
-    rows.length > 0 ? table('Records', [all, 'ID', 'Age?', 'Topic', 'Partition?', 'State', 'Reason', 'Key', 'Error', ...decoded ? ['Value?'] : []], rows) : empty('This page is past the last record.'),
+    rows.length > 0 ? table('Records', [all, 'ID', 'Age?', 'Topic', 'Partition?', 'State', 'Reason?', 'Key', 'Error', ...decoded ? ['Value?'] : []], rows, 'stacked') : empty('This page is past the last record.'),
     rows.length > 20 && pager());
+}
+
+/** A filter that chooses these records and no other. The list's own IDs would widen it, and an age narrows it as time goes by.
+ * @param {api.Summary[]} chosen @param {URLSearchParams} filter */
+function exactly(chosen, filter) {
+  const kept = [...filter].filter(([name]) => !['id', 'since', 'until', 'key', 'header', 'where'].includes(name));
+  return new URLSearchParams([...kept, ...chosen.map(({id}) => ['id', id])]);
 }

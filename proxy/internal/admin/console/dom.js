@@ -65,13 +65,18 @@ export const messageOf = error => error instanceof Error ? error.message : Strin
 
 /**
  * A table that scrolls sideways on a narrow screen. A heading that ends in "?" is left out there.
- * @param {string} name @param {Child[]} headings @param {Child[][]} rows
+ * In a stacked one, each row becomes a block there, with the headings beside its cells.
+ * @param {string} name @param {Child[]} headings @param {Child[][]} rows @param {'stacked' | ''} [layout]
  */
-export function table(name, headings, rows) {
+export function table(name, headings, rows, layout = '') {
   const classes = headings.map(heading => typeof heading === 'string' && heading.endsWith('?') ? 'optional' : '');
   const head = headings.map((heading, i) => element('th', {scope: 'col', className: classes[i]}, typeof heading === 'string' ? heading.replace(/\?$/, '') : heading));
-  const body = rows.map(row => element('tr', {}, ...row.map((cell, i) => element('td', {className: classes[i]}, cell))));
-  return element('div', {className: 'scroll', tabIndex: 0, role: 'region', ariaLabel: name},
+  const body = rows.map(row => element('tr', {}, ...row.map((content, i) => {
+    const cell = element('td', {className: classes[i]}, content);
+    cell.dataset.heading = head[i]?.textContent ?? '';
+    return cell;
+  })));
+  return element('div', {className: `scroll ${layout}`, tabIndex: 0, role: 'region', ariaLabel: name},
     element('table', {}, element('thead', {}, element('tr', {}, ...head)), element('tbody', {}, ...body)));
 }
 

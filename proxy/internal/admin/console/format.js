@@ -12,8 +12,15 @@ export const visible = text => text.replace(/[^\P{Cc}\n\t]|[\p{Cf}\p{Zl}\p{Zp}]/
 export const number = n => n.toLocaleString('en', {maximumFractionDigits: n < 10 ? 1 : 0});
 /** @param {number} n @param {string} noun */
 export const count = (n, noun = 'record') => `${number(n)} ${noun}${n === 1 ? '' : 's'}`;
-/** @param {string | number} time */
-export const moment = time => new Date(time).toLocaleString('sv');
+/** A local time with its zone, as a filter takes it. @param {string | number} time */
+export function moment(time) {
+  const date = new Date(time), east = -date.getTimezoneOffset();
+  const zone = [Math.floor(Math.abs(east) / 60), Math.abs(east) % 60].map(n => String(Math.round(n)).padStart(2, '0')).join(':');
+  return `${date.toLocaleString('sv')}${east < 0 ? '-' : '+'}${zone}`;
+}
+
+/** The first few of a list. @param {string[]} items */
+export const few = (items, most = 3) => items.slice(0, most).join(', ') + (items.length > most ? ` and ${number(items.length - most)} more` : '');
 
 /** @param {number} bytes */
 export function size(bytes) {
@@ -22,8 +29,13 @@ export function size(bytes) {
 }
 
 /** @param {string} time */
-export function age(time) {
-  const seconds = Math.max(0, Math.floor((Date.now() - Date.parse(time)) / 1000));
+export const age = time => duration(Date.now() - Date.parse(time));
+/** @param {string} time */
+export const due = time => Date.parse(time) > Date.now() ? `in ${duration(Date.parse(time) - Date.now())}` : 'now';
+
+/** @param {number} millis */
+function duration(millis) {
+  const seconds = Math.max(0, Math.floor(millis / 1000));
   if (seconds < 120) return `${seconds} s`;
   if (seconds < 7200) return `${Math.floor(seconds / 60)} min`;
   return seconds < 172800 ? `${Math.floor(seconds / 3600)} h` : `${Math.floor(seconds / 86400)} days`;
@@ -34,7 +46,7 @@ export const bytesOf = data =>
   typeof data === 'string' ? new TextEncoder().encode(data) : Uint8Array.from(atob(data.base64), character => character.charCodeAt(0));
 
 /** @param {Uint8Array} bytes */
-const hexPairs = bytes => [...bytes].map(byte => byte.toString(16).padStart(2, '0'));
+export const hexPairs = bytes => [...bytes].map(byte => byte.toString(16).padStart(2, '0'));
 
 /** A key or a header, on one line. @param {Data} data */
 export function brief(data) {

@@ -1,4 +1,5 @@
 import * as api from './api.js';
+import {attention, deadOf} from './attention.js';
 import {chart} from './chart.js';
 import {badge, box, card, clipped, element, empty, facts, link, messageOf, notice, refresh, span, table} from './dom.js';
 import {failover} from './failover.js';
@@ -12,19 +13,20 @@ const maxRows = 50;
 export async function overview({onTick}) {
   const page = box('stack');
   const draw = async () => {
-    const [store, stats, clients, fleet] = await Promise.allSettled([api.store(), api.stats(), api.clients(), latest.status?.has_standby && api.failover()]);
+    const [store, stats, clients, fleet] = await Promise.allSettled([
+      api.store(), api.stats(undefined, 5), api.clients(), latest.status?.has_standby && api.failover()]);
     const status = latest.status;
     if (!status) return;
     refresh(page,
-      box('row', element('h1', {}, 'Overview'), span('dim', `running for ${age(status.started)}`)),
+      box('row', element('h1', {}, 'Overview'), health(status), span('dim', `running for ${age(status.started)}`)),
+      attention(status, store, stats, fleet),
+      box('columns',
+        box('stack', card('Dead letters', ...valueOrNotice(stats, deadLetters)), status.dropped && card('Dropped by a rule', ...dropped(status.dropped))),
+        card('Spool', ...valueOrNotice(store, spool))),
       box('columns small',
         rate('Delivered', 'delivered', 'good', status), rate('Retried', 'retried', 'warn', status),
         rate('Deduplicated', 'deduplicated', 'other', status), rate('Stored', 'stored', 'accent', status)),
-      box('columns',
-        card('Spool', ...valueOrNotice(store, spool)),
-        card('Store', status.custody_refused && notice('bad', status.custody_refused), ...valueOrNotice(store, usage), ...valueOrNotice(stats, deadLetters)),
-        card('Cluster', ...cluster(status)),
-        card('Breakers', ...breakers(status))),
+      box('columns', card('Cluster', ...cluster(status)), card('Breakers', ...breakers(status))),
       status.has_standby && card('Failover', ...valueOrNotice(fleet, shown => shown ? failover(shown) : [])),
       card('Clients', ...valueOrNotice(clients, response => clientTable(response.clients ?? []))));
   };
@@ -50,40 +52,63 @@ const rate = (title, name, tone, status) => card(title,
   figure(series[name].at(-1)?.value ?? 0, 'records a second'), chart(title, series[name], tone), span('dim', `${number(status.records[name])} since the start`));
 
 /** @param {api.Store} store */
-function spool({outboxes}) {
+function spool(store) {
+  const {outboxes} = store;
   const depth = outboxes.reduce((sum, outbox) => sum + outbox.records, 0);
   append(series.spooled, depth);
   const rows = outboxes.toSorted((a, b) => b.records - a.records).slice(0, maxRows)
     .map(o => [clipped(o.topic), String(o.partition), number(o.records), size(o.bytes)]);
   return [figure(depth, `${depth === 1 ? 'record waits' : 'records wait'} in the outbox`), chart('Spool depth', series.spooled, 'accent'),
-    rows.length > 0 && table('Outboxes', ['Topic', 'Partition', 'Records', 'Size?'], rows), leftOut(outboxes),
-    ...distinct('Held up by', outboxes.map(o => o.obstacle))];
+    rows.length > 0 && table('Outboxes', ['Topic', 'Partition', 'Records', 'Size?'], rows), leftOut(outboxes), ...usage(store)];
 }
 
 /** @param {api.Store} store */
 const usage = ({used_bytes: used, limit_bytes: limit}) => [
   element('meter', {max: limit, value: used, high: limit * 0.8, optimum: 0, ariaLabel: 'Use of the store'}),
-  span('dim', `${size(used)} of ${size(limit)} used`)];
+  span('dim', `The store uses ${size(used)} of ${size(limit)}.`)];
 
 /** @param {api.Stats} stats */
-function deadLetters({total}) {
-  const dead = total.records - total.in_outbox;
-  return [figure(dead, dead === 1 ? 'dead letter' : 'dead letters'),
-    facts([['In doubt', total.in_doubt > 0 && number(total.in_doubt)], ['Oldest pending', total.oldest && age(total.oldest)]]),
-    dead > 0 && link('#/letters?state=dead', 'Browse the dead letters')];
+function deadLetters({rows, total}) {
+  const topics = [...groupedBy(rows.filter(deadOf), row => row.topic ?? '')]
+    .map(([topic, parts]) => ({topic, dead: parts.reduce((sum, row) => sum + deadOf(row), 0), reasons: [...new Set(parts.map(row => row.reason))]}))
+    .sort((a, b) => b.dead - a.dead);
+  const shown = topics.slice(0, maxRows).map(({topic, dead, reasons}) =>
+    [link(`#/letters?${new URLSearchParams({state: 'dead', topic})}`, clipped(topic)), number(dead), reasons.join(', ')]);
+  return [figure(deadOf(total), deadOf(total) === 1 ? 'dead letter' : 'dead letters'),
+    shown.length > 0 && table('Dead letters by topic', ['Topic', 'Records', 'Reasons?'], shown), leftOut(topics),
+    facts([['In doubt', total.in_doubt > 0 && number(total.in_doubt)], ['Oldest pending', total.oldest && age(total.oldest)],
+      ['Delayed', !!total.delayed && link('#/letters?state=delayed', `${count(total.delayed)} for a later retry`)]])];
+}
+
+/** @template T @param {T[]} items @param {(item: T) => string} keyOf */
+function groupedBy(items, keyOf) {
+  /** @type {Map<string, T[]>} */
+  const groups = new Map();
+  for (const item of items) groups.set(keyOf(item), [...groups.get(keyOf(item)) ?? [], item]);
+  return groups;
+}
+
+/** @param {NonNullable<api.Status['dropped']>} counts */
+function dropped(counts) {
+  const rows = counts.toSorted((a, b) => b.records - a.records).slice(0, maxRows).map(d => [clipped(d.topic), number(d.records), d.reason, d.team]);
+  return [figure(counts.reduce((sum, d) => sum + d.records, 0), 'dropped since the start'),
+    table('Dropped records by topic', ['Topic', 'Records', 'Reason', 'Team?'], rows), leftOut(counts)];
 }
 
 /** @param {api.Status} status */
-function cluster({cluster: {id, error, brokers, topics, leaderless_partitions: leaderless}, breakers: tripped}) {
+function health({cluster: {error, brokers, leaderless_partitions: leaderless}, breakers: tripped}) {
   const lost = brokers.filter(broker => !broker.live).length;
-  let health = badge('good', 'healthy');
-  if (error) health = badge('bad', 'unreachable');
-  else if (brokers.length === 0) health = badge('', 'not seen yet');
-  else if (leaderless > 0) health = badge('bad', `${count(leaderless, 'partition')} without a leader`);
-  else if (lost > 0) health = badge('warn', `${count(lost, 'broker')} away`);
-  else if (tripped.length > 0) health = badge('warn', 'writes are failing');
+  if (error) return badge('bad', 'cluster unreachable');
+  if (brokers.length === 0) return badge('', 'cluster not seen yet');
+  if (leaderless > 0) return badge('bad', `${count(leaderless, 'partition')} without a leader`);
+  if (lost > 0) return badge('warn', `${count(lost, 'broker')} away`);
+  return tripped.length > 0 ? badge('warn', 'writes are failing') : badge('good', 'cluster healthy');
+}
+
+/** @param {api.Status} status */
+function cluster({cluster: {id, brokers, topics}}) {
   const rows = brokers.slice(0, maxRows).map(b => [String(b.id), span('mono', b.address), b.live ? badge('good', 'live') : badge('bad', 'away')]);
-  return [box('row', health, span('dim', id && `${count(topics, 'topic')} known, cluster ${id}`)), error && notice('bad', error),
+  return [span('dim', id ? `${count(topics, 'topic')} known, cluster ${id}` : 'not seen yet'),
     rows.length > 0 && table('Brokers', ['Broker', 'Address', 'State'], rows), leftOut(brokers)];
 }
 

@@ -1,15 +1,15 @@
-import {actionButtons} from './action.js';
+import {actionButtons, forOperators} from './action.js';
 import * as api from './api.js';
 import {box, button, card, element, empty, facts, fill, link, notice, span, table} from './dom.js';
-import {age, brief, bytesOf, hexDump, moment, prettyJSON, size} from './format.js';
-import {reasons, stateBadge} from './deadletters.js';
+import {age, brief, bytesOf, due, hexDump, moment, prettyJSON, size} from './format.js';
+import {lastList, reasons, stateBadge} from './deadletters.js';
 
 /** More would freeze the page. */
-const maxShownBytes = 256 * 1024;
+export const maxShownBytes = 256 * 1024;
 
 const stateMeanings = {
   dead: 'waits to be replayed or purged', outbox: 'will be delivered by itself', replayed: 'was delivered, and is kept as history',
-  delivered: 'only its receipt is kept',
+  delayed: 'goes to its retry topic by itself', delivered: 'only its receipt is kept',
 };
 
 /** @param {string} time */
@@ -17,7 +17,7 @@ const when = time => `${moment(time)} (${age(time)} ago)`;
 
 /** @type {import('./app.js').View} */
 export async function record({id, go}) {
-  const back = link('#/letters', '← Dead letters');
+  const back = link(lastList(), '← Dead letters');
   const r = await api.record(id).catch(error => {
     if (error instanceof api.ApiError && [400, 404].includes(error.status)) return null;
     throw error;
@@ -25,6 +25,7 @@ export async function record({id, go}) {
   if (!r) return box('stack', back, element('h1', {}, 'No such record'), box('card', empty('It was delivered or purged, or another sidecar has it.')));
   const details = card('Details', facts([
     ['State', span('', stateBadge(r), ' ', stateMeanings[r.state])],
+    ['Due', r.due && `${moment(r.due)} (${due(r.due)})${r.sent_to ? `, for ${r.sent_to}` : ''}`],
     ['Topic', `${r.topic}, partition ${r.partition}`], ['Reason', `${r.reason}: ${reasons[r.reason] ?? ''}`], ['Error', r.error],
     ['Team', r.team], ['Client', r.client], ['Principal', r.principal],
     ['Consumer', r.offset !== undefined && `group ${r.group}, at offset ${r.offset}`],
@@ -39,7 +40,9 @@ export async function record({id, go}) {
   const contents = r.undecodable ? card('Record', notice('bad', `The batch cannot be decoded: ${r.undecodable}`)) : card('Record', ...keyAndHeaders(r));
   const chosen = new URLSearchParams({id: r.id, state: r.state});
   return box('stack', back,
-    box('row', element('h1', {}, 'Record ', r.id), ...actionButtons(chosen, '', () => go(location.hash))),
+    box('row', element('h1', {}, 'Record ', r.id),
+      r.state === 'dead' && !r.undecodable && forOperators(button('Mend', () => go(`#/letters/${r.id}/mend`))),
+      ...actionButtons({filter: chosen, records: [r]}, '', () => go(location.hash))),
     r.in_doubt && r.state === 'dead' && notice('warn', 'This record may be in its topic already. Look there before you replay it.'),
     r.masked && notice('', 'The policy masks parts of this record. An operator sees all of it.'),
     r.superseded && notice('warn', 'The last replay found another value for this key in a compacted topic. Sending this record would overwrite it.'),

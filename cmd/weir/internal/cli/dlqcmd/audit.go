@@ -80,7 +80,7 @@ func (f *dlqFlags) printAudit(cmd *cobra.Command, entries []dlq.AuditEntry) erro
 		}
 		return nil
 	}
-	t := ui.NewTable(cmd.OutOrStdout(), "TIME", "ACTION", "BY", "REQUEST", "OUTCOME", "RECORDS")
+	t := ui.NewTable(cmd.OutOrStdout(), "TIME", "ACTION", "BY", "REQUEST", "OUTCOME", "TOPICS", "RECORDS")
 	for _, a := range entries {
 		var request []string
 		for _, name := range slices.Sorted(maps.Keys(a.Request)) {
@@ -93,7 +93,8 @@ func (f *dlqFlags) printAudit(cmd *cobra.Command, entries []dlq.AuditEntry) erro
 		if a.Sidecar != "" {
 			outcome += " (" + a.Sidecar + ")"
 		}
-		t.Row(a.Time.Local().Format(time.DateTime), a.Action, a.Actor, ui.Shorten(strings.Join(request, " "), 60), outcome, describeAudited(&a))
+		t.Row(a.Time.Local().Format(time.DateTime), a.Action, a.Actor, ui.Shorten(strings.Join(request, " "), 60), outcome,
+			ui.Shorten(strings.Join(a.Topics, ","), 60), describeAudited(&a))
 	}
 	return t.Flush()
 }

@@ -86,15 +86,7 @@ func (f *dlqFlags) withFilter(cmd *cobra.Command) *cobra.Command {
 func (f *dlqFlags) filter(cmd *cobra.Command, ids []string) (dlq.Filter, error) {
 	given := url.Values{"id": ids}
 	for name, list := range f.lists {
-		if name == "principal" || name == "header" || name == "where" { // these may have commas
-			given[name] = *list
-			continue
-		}
-		for _, items := range *list {
-			for item := range strings.SplitSeq(items, ",") {
-				given.Add(name, strings.TrimSpace(item))
-			}
-		}
+		given[name] = *list
 	}
 	for name, value := range f.singles {
 		if cmd.Flags().Changed(name) {

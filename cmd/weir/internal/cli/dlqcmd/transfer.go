@@ -113,6 +113,9 @@ without the error headers. Running it again adds only what is new.`,
 				if result.Replayed > 0 {
 					cmd.PrintErrf("warning: %s of the file had been replayed already, and will not be sent again\n", ui.CountOf(result.Replayed, "record"))
 				}
+				if result.Overwritten > 0 {
+					cmd.PrintErrf("warning: the file overwrites %s mended after its export; 'weir dlq show' has the earlier versions\n", ui.CountOf(result.Overwritten, "record"))
+				}
 				if result.Unversioned > 0 {
 					cmd.PrintErrf("warning: no earlier version is kept of %s, since that needs 'weir store upgrade'\n", ui.CountOf(result.Unversioned, "record"))
 				}

@@ -219,7 +219,8 @@ func (o *produceOutcome) report(w io.Writer, topic string, f *produceFlags) erro
 	defer o.mu.Unlock()
 	fmt.Fprintf(w, "Records written to %s: %d\n", ui.Printable(topic), o.written)
 	if o.inCustody > 0 {
-		fmt.Fprintf(w, "Records that the sidecar accepted without an offset: %d (see 'weir dlq list')\n", o.inCustody)
+		fmt.Fprintf(w, "Records that the sidecar accepted without an offset: %d\n", o.inCustody)
+		fmt.Fprintln(w, "'weir dlq list' shows those that it still holds. The console's overview counts those that their rule dropped.")
 	}
 	if o.cause == nil {
 		return nil
