@@ -144,6 +144,21 @@ func (b *Broker) advertised() (host string, port int32) {
 	return host, port
 }
 
+// identity names the one listener after its security protocol, as Kafka does by default.
+func (b *Broker) identity() meta.Identity {
+	protocol := "PLAINTEXT"
+	if b.security.clients.TLS != nil {
+		protocol = "SSL"
+	}
+	if len(b.security.clients.Mechanisms) > 0 {
+		protocol = "SASL_" + protocol
+	}
+	return meta.Identity{
+		NodeID: b.cfg.ID, BrokerID: b.cfg.ID, Rack: b.cfg.Rack, LogDirs: []string{b.cfg.DataDir},
+		Listeners: []string{protocol + "://" + b.clients.Addr().String()}, Advertised: []string{protocol + "://" + b.addr},
+	}
+}
+
 // serve joins the cluster and then serves clients.
 func (b *Broker) serve(ctx context.Context, settings *meta.BrokerConfig) error {
 	dial := func(ctx context.Context, id int32) (net.Conn, error) {
@@ -176,6 +191,7 @@ func (b *Broker) serve(ctx context.Context, settings *meta.BrokerConfig) error {
 	quotaWindow := time.Duration(settings.QuotaWindowSeconds) * time.Second
 	server := api.NewServer(api.Options{
 		BrokerID:     b.cfg.ID,
+		Identity:     b.identity(),
 		Controller:   b.node,
 		Replicas:     b.replicas,
 		Peers:        peers,

@@ -1,6 +1,6 @@
 package api
 
-// DescribeConfigs, v1-4, for topics and brokers. Only settings that Weir obeys are listed.
+// DescribeConfigs, v1-4, for topics and brokers. Only settings that Weir takes are listed, and what its flags say.
 
 import (
 	"slices"
@@ -12,7 +12,7 @@ import (
 	"github.com/weirmq/weir/broker/internal/meta"
 )
 
-// layeredSetting is a setting with its values, the one in force first. It has at least one.
+// layeredSetting is a setting with its values, the one in force first. Without any, its value is null.
 type layeredSetting struct {
 	*meta.Setting
 	layers []meta.Layer
@@ -42,8 +42,10 @@ func (s *Server) describeConfigs(c *call, req *kmsg.DescribeConfigsRequest) kmsg
 
 func describeConfig(req *kmsg.DescribeConfigsRequest, config layeredSetting) kmsg.DescribeConfigsResponseResourceConfig {
 	result := kmsg.DescribeConfigsResponseResourceConfig{
-		Name: config.Key, Value: &config.layers[0].Value, Source: config.layers[0].Source,
-		ReadOnly: config.Scope == meta.AtStart, ConfigType: config.Type(),
+		Name: config.Key, Source: kmsg.ConfigSourceDefaultConfig, ReadOnly: config.Scope == meta.AtStart, ConfigType: config.Type(),
+	}
+	if len(config.layers) > 0 {
+		result.Value, result.Source = &config.layers[0].Value, config.layers[0].Source
 	}
 	if req.IncludeDocumentation {
 		result.Documentation = &config.Doc
@@ -81,6 +83,11 @@ func (s *Server) findConfigs(c *call, img *meta.Image, kind kmsg.ConfigResourceT
 			configs = append(configs, layeredSetting{setting, layers})
 		}
 	}
+	if name != "" {
+		for _, setting := range meta.IdentitySettings {
+			configs = append(configs, layeredSetting{setting, s.identity.Layers(setting)})
+		}
+	}
 	return configs, nil
 }
 
@@ -96,14 +103,17 @@ func (c *call) refuseConfigs(op kmsg.ACLOperation, kind kmsg.ConfigResourceType,
 }
 
 func topicConfigs(img *meta.Image, overrides meta.Values, factor int) []layeredSetting {
-	configs := make([]layeredSetting, len(meta.TopicSettings))
-	for i, setting := range meta.TopicSettings {
+	configs := make([]layeredSetting, 0, len(meta.TopicSettings))
+	for _, setting := range meta.TopicSettings {
+		if _, set := overrides[setting.Key]; setting.ListedIfSet() && !set {
+			continue
+		}
 		layers := withDefault(img, setting, img.TopicLayers(setting, overrides), factor)
 		if setting.Key == meta.MinInsyncReplicas && layers[0].Source != kmsg.ConfigSourceDynamicTopicConfig {
 			// An inherited minimum bends to a small topic, and clients must be told the one that holds.
 			layers[0].Value = strconv.Itoa((&meta.Topic{Config: img.ResolveTopic(nil)}).MinISRAt(factor))
 		}
-		configs[i] = layeredSetting{setting, layers}
+		configs = append(configs, layeredSetting{setting, layers})
 	}
 	return configs
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/weirmq/weir/broker/internal/controller"
 	"github.com/weirmq/weir/broker/internal/group"
 	"github.com/weirmq/weir/broker/internal/interbroker"
+	"github.com/weirmq/weir/broker/internal/meta"
 	"github.com/weirmq/weir/broker/internal/quota"
 	"github.com/weirmq/weir/broker/internal/replica"
 	"github.com/weirmq/weir/broker/internal/txn"
@@ -35,6 +36,7 @@ const (
 // Options are the parts of the broker that the handlers use.
 type Options struct {
 	BrokerID     int32
+	Identity     meta.Identity
 	Controller   *controller.Node
 	Replicas     *replica.Manager
 	Peers        *interbroker.Client
@@ -61,6 +63,7 @@ type Limits struct {
 // Server serves clients and other brokers. Handlers are its methods.
 type Server struct {
 	id           int32
+	identity     meta.Identity
 	controller   *controller.Node
 	replicas     *replica.Manager
 	peers        *interbroker.Client
@@ -92,6 +95,7 @@ type Server struct {
 func NewServer(o Options) *Server {
 	s := &Server{
 		id:           o.BrokerID,
+		identity:     o.Identity,
 		controller:   o.Controller,
 		replicas:     o.Replicas,
 		peers:        o.Peers,

@@ -136,7 +136,7 @@ func (l *Log) write(batches []byte, c *Config, now time.Time) (rest []byte, err 
 	fits := func(b wire.Batch, position int64) bool {
 		return s.canHold(b.LastOffset()) && (position == 0 || position+int64(b.Size()) <= limit)
 	}
-	if first := wire.Batch(batches); !fits(first, s.size) || s.size > 0 && now.Sub(s.firstWrite) > c.SegmentAge {
+	if first := wire.Batch(batches); !fits(first, s.size) || s.size > 0 && (c.tooOld(s, c.SegmentAge, now) || c.indexFull(s)) {
 		base := l.end
 		if first.LastOffset()-base > math.MaxInt32 {
 			base = first.BaseOffset()

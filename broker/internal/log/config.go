@@ -1,6 +1,7 @@
 package log
 
 import (
+	"hash/crc32"
 	"math"
 	"time"
 
@@ -14,9 +15,15 @@ const Forever = time.Duration(math.MaxInt64)
 type Config struct {
 	SegmentBytes       int64         // segment.bytes
 	SegmentAge         time.Duration // segment.ms
+	SegmentJitter      time.Duration // segment.jitter.ms
+	IndexBytes         int           // segment.index.bytes
+	FileDeleteDelay    time.Duration // file.delete.delay.ms
 	IndexIntervalBytes int           // index.interval.bytes
 	MaxBatchBytes      int           // max.message.bytes
+	MaxRecordBytes     int           // max.decompressed.message.bytes
 	Compression        string        // compression.type
+
+	GzipLevel, LZ4Level, ZstdLevel int // compression.gzip.level and its like
 
 	Delete, Compact  bool          // cleanup.policy
 	RetentionAge     time.Duration // retention.ms; negative: no limit
@@ -44,8 +51,8 @@ type Config struct {
 func DefaultConfig() Config {
 	const day = 24 * time.Hour
 	return Config{
-		SegmentBytes: 1 << 30, SegmentAge: 7 * day, IndexIntervalBytes: 4096,
-		MaxBatchBytes: 1<<20 + wire.BatchPrefixSize, Compression: "producer",
+		SegmentBytes: 1 << 30, SegmentAge: 7 * day, IndexIntervalBytes: 4096, IndexBytes: 10 << 20,
+		MaxBatchBytes: 1<<20 + wire.BatchPrefixSize, MaxRecordBytes: math.MaxInt32, Compression: "producer",
 		Delete: true, RetentionAge: 7 * day, RetentionBytes: -1,
 		DeleteRetention: day, MaxCompactionLag: Forever, MinDirtyRatio: 0.5,
 		FlushMessages: math.MaxInt64, FlushInterval: Forever,
@@ -58,6 +65,27 @@ func (c *Config) withoutRetention() *Config {
 	without := *c
 	without.Delete = false
 	return &without
+}
+
+// tooOld reports whether a segment has been written to for longer than age, less its share of the jitter.
+// The share follows from its path, so that partitions which were made together do not roll together.
+func (c *Config) tooOld(s *segment, age time.Duration, now time.Time) bool {
+	left, jitter := age-max(now.Sub(s.firstWrite), 0), min(c.SegmentJitter, age)
+	if left < 0 || left >= jitter {
+		return left < 0
+	}
+	share := float64(crc32.ChecksumIEEE([]byte(s.path))) / (1 << 32)
+	return float64(left) < share*float64(jitter)
+}
+
+// indexFull reports whether one of a segment's indexes has no room for another entry.
+func (c *Config) indexFull(s *segment) bool {
+	return s.offsetIndex.count() >= c.IndexBytes/offsetEntryBytes || s.timeIndex.count() >= c.IndexBytes/timeEntryBytes
+}
+
+// level returns the effort with which to compress a batch anew.
+func (c *Config) level(codec wire.Codec) int {
+	return [...]int{wire.CodecGzip: c.GzipLevel, wire.CodecLZ4: c.LZ4Level, wire.CodecZstd: c.ZstdLevel}[codec]
 }
 
 // codec returns the compression in which to store a batch that came in sent.

@@ -51,9 +51,10 @@ type Log struct {
 	snapshots []int64 // offsets of the producer snapshots on disk, ascending
 	cleaning  cleaning
 
-	saved  checkpoint // the last one written; changed under both filesMu and mu
-	timers timers
-	failed error
+	saved   checkpoint // the last one written; changed under both filesMu and mu
+	timers  timers
+	deleted []deletedFile // under filesMu alone
+	failed  error
 }
 
 // Offsets are a log's marks at one instant: Start ≤ LastStable ≤ HighWatermark ≤ End.

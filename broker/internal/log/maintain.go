@@ -53,7 +53,7 @@ func (l *Log) maintain(c *Config, now time.Time) error {
 	}
 	// Only closed segments are compacted, so one that takes no more appends is closed here.
 	var err error
-	if s := l.active(); c.Compact && s.size > 0 && now.Sub(s.firstWrite) > min(c.SegmentAge, c.MaxCompactionLag) {
+	if s := l.active(); c.Compact && s.size > 0 && c.tooOld(s, min(c.SegmentAge, c.MaxCompactionLag), now) {
 		err = l.roll(l.end)
 	}
 	sync := overdue(&l.timers.unsynced, l.synced < l.end, c.FlushInterval, now)
@@ -66,5 +66,5 @@ func (l *Log) maintain(c *Config, now time.Time) error {
 		err = errors.Join(err, l.Sync())
 	}
 	// A full disk fails the steps above, and retention is what frees it.
-	return errors.Join(err, l.retain(c, now))
+	return errors.Join(err, l.retain(c, now), l.removeDeleted(c, now))
 }

@@ -135,7 +135,7 @@ func (l *Log) tidy(files []vfs.Entry) ([]vfs.Entry, error) {
 		}
 	}
 	for _, e := range files {
-		if strings.HasSuffix(e.Name, cleanedSuffix) || strings.HasSuffix(e.Name, vfs.TempSuffix) {
+		if strings.HasSuffix(e.Name, cleanedSuffix) || strings.HasSuffix(e.Name, deletedSuffix) || strings.HasSuffix(e.Name, vfs.TempSuffix) {
 			if err := l.fs.Remove(filepath.Join(l.dir, e.Name)); err != nil {
 				return nil, err
 			}

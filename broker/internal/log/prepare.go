@@ -60,6 +60,7 @@ func (l *Log) Prepare(records []byte, origin Origin, now time.Time) (Prepared, e
 		return Prepared{}, err
 	}
 	found := recordCheck{config: c, now: now.UnixMilli(), claimsAppendTime: b.LogAppendTime(), maxTime: noTimestamp}
+	found.limitsSize = origin == FromClient && b.Codec() != wire.CodecNone && c.MaxRecordBytes < wire.MaxDecompressed
 	// The scan has the limits of a whole decode, so compaction never meets a batch that it cannot read.
 	if err := b.ScanRecords(wire.MaxDecompressed, found.visit); err != nil {
 		return Prepared{}, undecodable(err)
@@ -69,7 +70,7 @@ func (l *Log) Prepare(records []byte, origin Origin, now time.Time) (Prepared, e
 	}
 	codec := c.codec(b.Codec())
 	if !b.Control() && (found.misnumbered || codec != b.Codec() || b.Attributes()&wire.AttrDeleteHorizon != 0) {
-		b, err = rebuild(b, codec)
+		b, err = rebuild(b, codec, c.level(codec))
 		if err != nil {
 			return Prepared{}, err
 		}
@@ -139,7 +140,7 @@ func undecodable(err error) error {
 }
 
 // rebuild encodes a batch anew under codec, with its records numbered from 0.
-func rebuild(b wire.Batch, codec wire.Codec) (wire.Batch, error) {
+func rebuild(b wire.Batch, codec wire.Codec, level int) (wire.Batch, error) {
 	records, err := b.Records(wire.MaxDecompressed)
 	if err != nil {
 		return nil, undecodable(err)
@@ -150,7 +151,7 @@ func rebuild(b wire.Batch, codec wire.Codec) (wire.Batch, error) {
 	h := b.Header()
 	h.Attributes = h.Attributes&^(wire.AttrCodec|wire.AttrDeleteHorizon) | int16(codec)
 	h.FirstTimestamp = records[0].Timestamp
-	return wire.BuildBatch(h, records), nil
+	return wire.BuildBatchAt(h, records, level), nil
 }
 
 // recordCheck gathers what the records of one batch show.
@@ -158,6 +159,7 @@ type recordCheck struct {
 	config           *Config
 	now              int64
 	claimsAppendTime bool
+	limitsSize       bool
 
 	index       int32
 	maxTime     int64
@@ -170,6 +172,8 @@ func (k *recordCheck) visit(r *wire.Record) {
 	switch {
 	case c.Compact && r.Key == nil:
 		k.reject(kerr.InvalidRecord, "a compacted topic takes no record without a key")
+	case k.limitsSize && r.Size() > c.MaxRecordBytes:
+		k.reject(kerr.InvalidRecord, fmt.Sprintf("it has %d bytes and max.decompressed.message.bytes is %d", r.Size(), c.MaxRecordBytes))
 	case k.claimsAppendTime:
 		k.reject(kerr.InvalidTimestamp, "only a broker may set the timestamp type LogAppendTime")
 	case stamped && c.TimestampBeforeMax != Forever && r.Timestamp < k.now-c.TimestampBeforeMax.Milliseconds():

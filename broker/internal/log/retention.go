@@ -73,7 +73,7 @@ func (l *Log) retain(c *Config, now time.Time) error {
 	l.mu.Unlock()
 
 	for _, s := range doomed {
-		if err := s.remove(); err != nil {
+		if err := l.delete(s, c, now); err != nil {
 			return l.lockAndFail(err)
 		}
 	}

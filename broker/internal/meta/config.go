@@ -7,7 +7,8 @@ import "time"
 //	key      Kafka's name
 //	broker   for a topic setting, the broker setting that gives its default
 //	def      the default; without one the field's zero value means "not set"
-//	min, max the range, in the setting's own unit; oneof lists the choices
+//	min, max the range, in the setting's own unit; oneof lists the choices, and not a value within it that is refused
+//	listed   "if set" keeps a topic setting out of DescribeConfigs otherwise
 //	live     "broker": changeable while running, for one broker or for all
 //	         "cluster": likewise, but one value for all; otherwise set at start only
 //	format   the Format that a change while running needs, if an earlier release would not obey it
@@ -37,18 +38,41 @@ type TopicConfig struct {
 
 	SegmentBytes       int32         `key:"segment.bytes" broker:"log.segment.bytes" def:"1073741824" min:"1024" doc:"Size at which a new segment starts."`
 	SegmentAge         time.Duration `key:"segment.ms" broker:"log.roll.ms" def:"604800000" min:"1" doc:"Age at which a new segment starts."`
+	SegmentJitter      time.Duration `key:"segment.jitter.ms" broker:"log.roll.jitter.ms" def:"0" min:"0" format:"2" doc:"Most by which a segment starts sooner than segment.ms says, so that partitions do not roll together."`
+	SegmentIndexBytes  int32         `key:"segment.index.bytes" broker:"log.index.size.max.bytes" def:"10485760" min:"4" format:"2" doc:"Size of an index at which a new segment starts."`
+	FileDeleteDelay    time.Duration `key:"file.delete.delay.ms" broker:"log.segment.delete.delay.ms" def:"0" min:"0" format:"2" doc:"How long a segment that retention or DeleteRecords took stays on disk as *.deleted, unless the broker restarts."`
 	IndexIntervalBytes int32         `key:"index.interval.bytes" broker:"log.index.interval.bytes" def:"4096" min:"0" doc:"Bytes of log between two index entries."`
 	FlushMessages      int64         `key:"flush.messages" broker:"log.flush.interval.messages" def:"9223372036854775807" min:"1" doc:"Records between two syncs; 1 syncs before acknowledging."`
 	FlushInterval      time.Duration `key:"flush.ms" broker:"log.flush.interval.ms" def:"9223372036854775807" min:"0" doc:"Longest time between a write and its sync."`
 
-	MaxMessageBytes    int32         `key:"max.message.bytes" broker:"message.max.bytes" def:"1048588" min:"0" doc:"Largest record batch."`
-	CompressionType    string        `key:"compression.type" broker:"compression.type" def:"producer" oneof:"producer,uncompressed,gzip,snappy,lz4,zstd" doc:"Codec that batches are stored in; producer keeps the one they came in."`
-	TimestampType      string        `key:"message.timestamp.type" broker:"log.message.timestamp.type" def:"CreateTime" oneof:"CreateTime,LogAppendTime" doc:"Whose clock stamps a record: the producer's or the leader's."`
-	TimestampBeforeMax time.Duration `key:"message.timestamp.before.max.ms" broker:"log.message.timestamp.before.max.ms" def:"9223372036854775807" min:"0" doc:"How far in the past a record's timestamp may lie."`
-	TimestampAfterMax  time.Duration `key:"message.timestamp.after.max.ms" broker:"log.message.timestamp.after.max.ms" def:"3600000" min:"0" doc:"How far in the future a record's timestamp may lie."`
+	MaxMessageBytes      int32         `key:"max.message.bytes" broker:"message.max.bytes" def:"1048588" min:"0" doc:"Largest record batch."`
+	CompressionType      string        `key:"compression.type" broker:"compression.type" def:"producer" oneof:"producer,uncompressed,gzip,snappy,lz4,zstd" doc:"Codec that batches are stored in; producer keeps the one they came in."`
+	GzipLevel            int32         `key:"compression.gzip.level" broker:"compression.gzip.level" def:"-1" min:"-1" max:"9" not:"0" format:"2" doc:"Effort when the broker compresses a batch with gzip: 1 to 9, or -1 for the usual."`
+	LZ4Level             int32         `key:"compression.lz4.level" broker:"compression.lz4.level" def:"9" min:"1" max:"17" format:"2" doc:"The same for lz4; 9 is the quickest."`
+	ZstdLevel            int32         `key:"compression.zstd.level" broker:"compression.zstd.level" def:"3" min:"-131072" max:"22" format:"2" doc:"The same for zstd, in four steps."`
+	MaxDecompressedBytes int32         `key:"max.decompressed.message.bytes" broker:"max.decompressed.message.bytes" def:"2147483639" min:"1" max:"2147483639" format:"2" doc:"Largest key, value and headers of one record in a compressed batch."`
+	TimestampType        string        `key:"message.timestamp.type" broker:"log.message.timestamp.type" def:"CreateTime" oneof:"CreateTime,LogAppendTime" doc:"Whose clock stamps a record: the producer's or the leader's."`
+	TimestampBeforeMax   time.Duration `key:"message.timestamp.before.max.ms" broker:"log.message.timestamp.before.max.ms" def:"9223372036854775807" min:"0" doc:"How far in the past a record's timestamp may lie."`
+	TimestampAfterMax    time.Duration `key:"message.timestamp.after.max.ms" broker:"log.message.timestamp.after.max.ms" def:"3600000" min:"0" doc:"How far in the future a record's timestamp may lie."`
 
 	LeaderThrottled   ThrottledReplicas `key:"leader.replication.throttled.replicas" def:"" doc:"Replicas that send at the throttled rate: partition:broker,... or *."`
 	FollowerThrottled ThrottledReplicas `key:"follower.replication.throttled.replicas" def:"" doc:"Replicas that fetch at the throttled rate: partition:broker,... or *."`
+
+	// Topics that are copied from Kafka bring these along. Each value that is taken asks for what Weir does anyway.
+	Preallocate           bool  `key:"preallocate" def:"false" oneof:"false" format:"2" doc:"A segment's file grows as it is written."`
+	DeadLetterQueue       bool  `key:"errors.deadletterqueue.group.enable" def:"false" oneof:"false" format:"2" doc:"Brokers write no share group's dead letters to a topic."`
+	RemoteStorage         bool  `key:"remote.storage.enable" def:"false" oneof:"false" format:"2" doc:"There is no tiered storage."`
+	RemoteCopyDisable     bool  `key:"remote.log.copy.disable" def:"false" format:"2" doc:"As in Kafka, no effect without tiered storage."`
+	RemoteDeleteOnDisable bool  `key:"remote.log.delete.on.disable" def:"false" format:"2" doc:"As in Kafka, no effect without tiered storage."`
+	RemoteCopyLag         int64 `key:"remote.copy.lag.ms" def:"0" min:"-1" format:"2" doc:"As in Kafka, no effect without tiered storage."`
+	RemoteCopyLagBytes    int64 `key:"remote.copy.lag.bytes" def:"-1" min:"-1" format:"2" doc:"As in Kafka, no effect without tiered storage."`
+	LocalRetention        int64 `key:"local.retention.ms" def:"-2" min:"-2" format:"2" doc:"As in Kafka, no effect without tiered storage."`
+	LocalRetentionBytes   int64 `key:"local.retention.bytes" def:"-2" min:"-2" format:"2" doc:"As in Kafka, no effect without tiered storage."`
+
+	// Kafka 4 has dropped these of Kafka 3.
+	TimestampDifferenceMax time.Duration `key:"message.timestamp.difference.max.ms" def:"9223372036854775807" min:"0" listed:"if set" format:"2" doc:"From Kafka 3: lowers the two limits on timestamps to this."`
+	MessageFormat          string        `key:"message.format.version" def:"3.0-IV1" listed:"if set" format:"2" doc:"As in Kafka 3, no effect: batches are stored in format 2."`
+	Downconversion         bool          `key:"message.downconversion.enable" def:"true" listed:"if set" format:"2" doc:"From Kafka 3. No effect, since no fetch is served that would need an older format."`
 }
 
 // BrokerConfig holds the settings in force on one broker, topics' defaults aside.
@@ -103,8 +127,8 @@ type BrokerConfig struct {
 	// Logs.
 	DiskTimeout            time.Duration `key:"broker.disk.timeout.ms" def:"60000" min:"1000" max:"86400000" doc:"How long one read, write or sync of a log may take before the broker leaves the cluster and exits."`
 	RetentionCheckInterval time.Duration `key:"log.retention.check.interval.ms" def:"300000" min:"10" max:"86400000" doc:"Time between two checks for segments to delete."`
-	CleanerBackoff         time.Duration `key:"log.cleaner.backoff.ms" def:"15000" min:"10" max:"86400000" doc:"Time between two checks for logs to compact; at most 500 for the internal topics."`
-	ProducerIDExpiration   time.Duration `key:"producer.id.expiration.ms" def:"86400000" min:"1" doc:"How long a partition remembers an idle producer."`
+	CleanerBackoff         time.Duration `key:"log.cleaner.backoff.ms" live:"broker" format:"2" def:"15000" min:"10" max:"86400000" doc:"Time between two checks for logs to compact; at most 500 for the internal topics."`
+	ProducerIDExpiration   time.Duration `key:"producer.id.expiration.ms" live:"broker" format:"2" def:"86400000" min:"1" doc:"How long a partition remembers an idle producer."`
 
 	// Groups.
 	GroupInitialRebalanceDelay time.Duration `key:"group.initial.rebalance.delay.ms" def:"500" min:"0" max:"3600000" doc:"How long a new classic group waits after each member for another."`

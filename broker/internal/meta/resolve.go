@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -118,6 +119,7 @@ var coarseUnits = []struct {
 	{"log.retention.minutes", "log.retention.ms", 60_000},
 	{"log.retention.hours", "log.retention.ms", 3_600_000},
 	{"log.roll.hours", "log.roll.ms", 3_600_000},
+	{"log.roll.jitter.hours", "log.roll.jitter.ms", 3_600_000},
 }
 
 // ParseStatic checks the settings that a broker is started with.
@@ -155,6 +157,9 @@ func ParseStatic(given map[string]string) (Values, error) {
 
 // UnknownBrokerSetting words the refusal of a key that BrokerSettings lacks.
 func UnknownBrokerSetting(key string) error {
+	if i := slices.IndexFunc(IdentitySettings, func(s *Setting) bool { return s.Key == key }); i >= 0 {
+		return Errorf(kerr.InvalidRequest, "%s cannot be set by name: start the broker with %s", key, IdentitySettings[i].field.Tag.Get("flag"))
+	}
 	if s := TopicSettings.Find(key); s != nil && s.Inherits != nil {
 		return fmt.Errorf("unknown broker config %q: that is a topic's setting, whose default is set with %s", key, s.Inherits.Key)
 	}

@@ -103,6 +103,9 @@ func (s *Setting) Type() kmsg.ConfigType {
 	return kmsg.ConfigTypeList
 }
 
+// ListedIfSet reports that DescribeConfigs shows s only for a topic that sets it.
+func (s *Setting) ListedIfSet() bool { return s.field.Tag.Get("listed") != "" }
+
 // maxValueBytes leaves room for a throttle that lists every replica of a large topic.
 const maxValueBytes = 256 << 10
 
@@ -129,6 +132,7 @@ func (s *Setting) parse(text string, into reflect.Value) (canonical string, err 
 			return "", errors.New("it must be true or false")
 		}
 		*field = text == "true"
+		return text, s.checkChoices(text)
 	case *string:
 		*field = text
 		return text, s.checkChoices(text)
@@ -179,12 +183,18 @@ func (s *Setting) parseInteger(text string, into reflect.Value) (string, error) 
 func (s *Setting) checkChoices(given ...string) error {
 	choices := SplitList(s.field.Tag.Get("oneof"))
 	if len(choices) > 0 && slices.ContainsFunc(given, func(item string) bool { return !slices.Contains(choices, item) }) {
+		if len(choices) == 1 {
+			return fmt.Errorf("it must be %s. %s", choices[0], s.Doc)
+		}
 		return fmt.Errorf("it must be one of %s", strings.Join(choices, ", "))
 	}
 	return nil
 }
 
 func (s *Setting) checkRange(n float64) error {
+	if excluded, err := strconv.ParseFloat(s.field.Tag.Get("not"), 64); err == nil && n == excluded {
+		return fmt.Errorf("it must not be %v", excluded)
+	}
 	least, most := s.field.Tag.Get("min"), s.field.Tag.Get("max")
 	if bound, err := strconv.ParseFloat(least, 64); err == nil && n < bound {
 		return fmt.Errorf("it must be at least %s", least)

@@ -44,20 +44,12 @@ func Run(ctx context.Context, m *Manager, cluster Cluster) {
 			}
 		}
 	})
+	running.Go(func() { m.repeat(ctx, func(s *settings) time.Duration { return s.maintainEvery }, m.Maintain) })
 	running.Go(func() {
-		for sleep(ctx, m.settings().maintainEvery, nil) {
-			m.Maintain()
-		}
+		m.repeat(ctx, func(s *settings) time.Duration { return s.compactEvery }, func() { m.Compact(ctx, false) })
 	})
 	running.Go(func() {
-		for sleep(ctx, m.settings().compactEvery, nil) {
-			m.Compact(ctx, false)
-		}
-	})
-	running.Go(func() {
-		for sleep(ctx, min(m.settings().compactEvery, compactInternalEvery), nil) {
-			m.Compact(ctx, true)
-		}
+		m.repeat(ctx, func(s *settings) time.Duration { return min(s.compactEvery, compactInternalEvery) }, func() { m.Compact(ctx, true) })
 	})
 	for started := 0; ctx.Err() == nil; {
 		fetchers, more := m.Fetchers()
@@ -69,6 +61,19 @@ func Run(ctx context.Context, m *Manager, cluster Cluster) {
 		case <-more:
 		case <-ctx.Done():
 		}
+	}
+}
+
+// repeat runs a job until ctx ends, with a pause before each run. A change of the settings applies to the pause under way.
+func (m *Manager) repeat(ctx context.Context, pause func(*settings) time.Duration, job func()) {
+	for ended := time.Now(); ctx.Err() == nil; {
+		s := m.state.Load()
+		if left := pause(&s.settings) - time.Since(ended); left > 0 {
+			sleep(ctx, left, s.superseded)
+			continue
+		}
+		job()
+		ended = time.Now()
 	}
 }
 

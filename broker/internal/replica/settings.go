@@ -82,7 +82,11 @@ func logConfig(broker *meta.BrokerConfig, topic *meta.TopicConfig) log.Config {
 	c.MinCompactionLag, c.MaxCompactionLag = topic.MinCompactionLag, topic.MaxCompactionLag
 	c.FlushMessages, c.FlushInterval = topic.FlushMessages, topic.FlushInterval
 	c.LogAppendTime, c.Compression = topic.TimestampType == "LogAppendTime", topic.CompressionType
-	c.TimestampBeforeMax, c.TimestampAfterMax = topic.TimestampBeforeMax, topic.TimestampAfterMax
+	c.TimestampBeforeMax = min(topic.TimestampBeforeMax, topic.TimestampDifferenceMax)
+	c.TimestampAfterMax = min(topic.TimestampAfterMax, topic.TimestampDifferenceMax)
+	c.SegmentJitter, c.FileDeleteDelay = topic.SegmentJitter, topic.FileDeleteDelay
+	c.IndexBytes, c.MaxRecordBytes = int(topic.SegmentIndexBytes), int(topic.MaxDecompressedBytes)
+	c.GzipLevel, c.LZ4Level, c.ZstdLevel = int(topic.GzipLevel), int(topic.LZ4Level), int(topic.ZstdLevel)
 	c.ProducerExpiry = broker.ProducerIDExpiration
 	return c
 }

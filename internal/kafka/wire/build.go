@@ -38,14 +38,19 @@ func NewBatch(codec Codec, records []Record) Batch {
 	for i := range records {
 		h.MaxTimestamp = max(h.MaxTimestamp, records[i].Timestamp)
 	}
-	return build(h, records, true)
+	return build(h, records, true, DefaultLevel)
 }
 
 // BuildBatch builds a batch with exactly this header and the records' own offset deltas.
 // The codec in the attributes must be a known one.
-func BuildBatch(h BatchHeader, records []Record) Batch { return build(h, records, false) }
+func BuildBatch(h BatchHeader, records []Record) Batch { return BuildBatchAt(h, records, DefaultLevel) }
 
-func build(h BatchHeader, records []Record, renumber bool) Batch {
+// BuildBatchAt is BuildBatch with a level of compression, as Kafka numbers them for the codec.
+func BuildBatchAt(h BatchHeader, records []Record, level int) Batch {
+	return build(h, records, false, level)
+}
+
+func build(h BatchHeader, records []Record, renumber bool, level int) Batch {
 	const framing = 16 // a guess; append mends a wrong one
 	size := BatchHeaderSize
 	for i := range records {
@@ -68,7 +73,7 @@ func build(h BatchHeader, records []Record, renumber bool) Batch {
 		b = appendRecord(b, &r, r.Timestamp-h.FirstTimestamp)
 	}
 	if codec := b.Codec(); codec != CodecNone {
-		b = compress(b[:BatchHeaderSize:BatchHeaderSize], codec, b[BatchHeaderSize:])
+		b = compress(b[:BatchHeaderSize:BatchHeaderSize], codec, level, b[BatchHeaderSize:])
 	}
 	b.Seal()
 	return b

@@ -45,13 +45,9 @@ var ErrTooLarge = errors.New("record batch is too large when decoded")
 
 var (
 	gzipReaders = sync.Pool{New: func() any { return new(gzip.Reader) }}
-	gzipWriters = sync.Pool{New: func() any { return gzip.NewWriter(nil) }}
 	lz4Readers  = sync.Pool{New: func() any { return lz4.NewReader(nil) }}
 	zstdReaders = sync.Pool{New: func() any {
 		return must(zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true), zstd.WithDecoderMaxWindow(maxZstdWindow)))
-	}}
-	zstdWriters = sync.Pool{New: func() any {
-		return must(zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(256<<10), zstd.WithZeroFrames(true)))
 	}}
 )
 
@@ -154,29 +150,4 @@ func appendSnappyBlock(dst, block []byte, limit int) ([]byte, error) {
 	dst = slices.Grow(dst, n)[:start+n]
 	_, err = snappy.DecodeStrict(dst[start:], block)
 	return dst, err
-}
-
-func compress(dst []byte, codec Codec, src []byte) []byte {
-	out := bytes.NewBuffer(dst)
-	var w io.WriteCloser
-	switch codec {
-	case CodecSnappy:
-		return append(dst, snappy.Encode(nil, src)...)
-	case CodecZstd:
-		encoder := zstdWriters.Get().(*zstd.Encoder)
-		defer zstdWriters.Put(encoder)
-		return encoder.EncodeAll(src, dst)
-	case CodecGzip:
-		zipper := gzipWriters.Get().(*gzip.Writer)
-		defer gzipWriters.Put(zipper)
-		zipper.Reset(out)
-		w = zipper
-	case CodecLZ4:
-		framer := lz4.NewWriter(out)
-		w = must(framer, framer.Apply(lz4.BlockSizeOption(lz4.Block64Kb)))
-	default:
-		panic("wire: cannot compress with " + codec.String())
-	}
-	must(w.Write(src))
-	return must(out, w.Close()).Bytes()
 }

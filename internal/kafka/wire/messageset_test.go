@@ -25,7 +25,7 @@ func oldMessage(magic int8, codec Codec, r Record) []byte {
 }
 
 func wrapper(magic int8, codec Codec, inner []byte) []byte {
-	return oldMessage(magic, codec, Record{Value: compress(nil, codec, inner)})
+	return oldMessage(magic, codec, Record{Value: compress(nil, codec, DefaultLevel, inner)})
 }
 
 // brokenLZ4 makes a frame as clients do under magic 0: its header's checksum covers the magic number too.

@@ -1,0 +1,41 @@
+package log
+
+import (
+	"errors"
+	"slices"
+	"time"
+)
+
+// deletedSuffix ends the name of a segment's batches while they wait out file.delete.delay.ms. They are no part
+// of the log, and Open removes them.
+const deletedSuffix = ".deleted"
+
+type deletedFile struct {
+	path  string
+	since time.Time
+}
+
+// delete removes the files of a segment that has left the log, but for its batches if the settings ask
+// for a delay. The caller holds filesMu.
+func (l *Log) delete(s *segment, c *Config, now time.Time) error {
+	if c.FileDeleteDelay > 0 {
+		if err := l.fs.Rename(s.path, s.path+deletedSuffix); err != nil {
+			return err
+		}
+		l.deleted = append(l.deleted, deletedFile{s.path + deletedSuffix, now})
+	}
+	return s.remove()
+}
+
+// removeDeleted removes the files whose delay has passed. The caller holds filesMu.
+func (l *Log) removeDeleted(c *Config, now time.Time) (failures error) {
+	l.deleted = slices.DeleteFunc(l.deleted, func(f deletedFile) bool {
+		if now.Sub(f.since) < c.FileDeleteDelay {
+			return false
+		}
+		err := l.fs.Remove(f.path)
+		failures = errors.Join(failures, err)
+		return err == nil
+	})
+	return storageError(failures)
+}
