@@ -97,13 +97,13 @@ func (b *Broker) open(ctx context.Context, static meta.Values) error {
 		return err
 	}
 	b.awaiting.Store(nil)
-	b.clients, err = b.listen(ctx, cfg.Listen, "--listen")
+	b.clients, err = b.listen(ctx, cfg.Listener, cfg.Listen, "--listen")
 	if err != nil {
 		return err
 	}
 	var peers net.Listener
 	if cfg.PeerListen != "" {
-		peers, err = b.listen(ctx, cfg.PeerListen, "--peer-listen")
+		peers, err = b.listen(ctx, cfg.PeerListener, cfg.PeerListen, "--peer-listen")
 		if err != nil {
 			return err
 		}
@@ -127,8 +127,11 @@ func (b *Broker) open(ctx context.Context, static meta.Values) error {
 	return err
 }
 
-func (b *Broker) listen(ctx context.Context, addr, flag string) (net.Listener, error) {
-	listener, err := sock.Listen(ctx, addr, flag)
+// listen opens addr, unless there is a listener already.
+func (b *Broker) listen(ctx context.Context, listener net.Listener, addr, flag string) (_ net.Listener, err error) {
+	if listener == nil {
+		listener, err = sock.Listen(ctx, addr, flag)
+	}
 	if err == nil {
 		b.onClose(func() { _ = listener.Close() })
 	}

@@ -30,6 +30,8 @@ type Config struct {
 	PeerListen string
 	// Peers holds the PeerListen addresses of the controller's voters by ID. Without it the broker stands alone.
 	Peers map[int32]string
+	// Listener and PeerListener, if set, are already open at Listen and PeerListen. The broker closes them once it has taken them.
+	Listener, PeerListener net.Listener
 	// Settings holds broker settings under Kafka's names.
 	Settings map[string]string
 

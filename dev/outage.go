@@ -2,25 +2,11 @@ package dev
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"net/http"
 	"time"
-
-	"github.com/weirmq/weir/internal/httpapi"
 )
 
-const (
-	// OutagePath responds with an Outage. A POST with ?duration= first stops the brokers.
-	OutagePath = "/api/v1/dev/outage"
-	// MaxOutage is the longest outage that can be asked for.
-	MaxOutage = 24 * time.Hour
-)
-
-var (
-	errBadOutage = fmt.Errorf("duration must be above zero and at most %v, such as 30s", MaxOutage)
-	errStopping  = errors.New("weir dev is stopping")
-)
+// MaxOutage is the longest outage that can be asked for.
+const MaxOutage = 24 * time.Hour
 
 // Outage is a time for which the brokers are down.
 type Outage struct {
@@ -28,36 +14,64 @@ type Outage struct {
 	Until time.Time `json:"until,omitzero"`
 }
 
-// Outage stops the brokers, and returns once they are down. They come back after d. A call during an outage replaces its end.
+// Outage stops the brokers, and returns once they are down. All come back after d. A call during an outage replaces its end.
 func (s *Stack) Outage(ctx context.Context, d time.Duration) (Outage, error) {
 	if d <= 0 || d > MaxOutage {
-		return Outage{}, errBadOutage
+		return Outage{}, badRequest("duration must be above zero and at most %v, such as 30s", MaxOutage)
 	}
-	request := outageRequest{d, make(chan Outage, 1)}
-	select {
-	case s.cluster.outages <- request:
-		return <-request.begun, nil
-	case <-s.ended:
-		return Outage{}, errStopping
-	case <-ctx.Done():
-		return Outage{}, ctx.Err()
+	c, outage := s.cluster, new(Outage)
+	err := c.change(ctx, func() error {
+		c.cancelOutageEnd()
+		c.stop(nil, c.nodes...)
+		c.log.Info("outage: the brokers have stopped", "duration", d)
+		outage.Until = time.Now().Add(d)
+		c.outage.Store(outage)
+		c.outageEnd = time.AfterFunc(d, func() {
+			if err := c.endOutage(c.ctx, outage); err != nil {
+				c.end(err)
+			}
+		})
+		return nil
+	})
+	return *outage, err
+}
+
+func (c *cluster) cancelOutageEnd() {
+	if c.outageEnd != nil {
+		c.outageEnd.Stop()
 	}
 }
 
-func (s *Stack) routes() map[string]http.HandlerFunc {
-	return map[string]http.HandlerFunc{
-		"GET " + OutagePath: func(w http.ResponseWriter, _ *http.Request) { httpapi.Respond(w, s.cluster.outage.Load()) },
-		"POST " + OutagePath: func(w http.ResponseWriter, r *http.Request) {
-			duration, _ := time.ParseDuration(r.URL.Query().Get("duration")) // what does not parse is zero, which is refused
-			outage, err := s.Outage(r.Context(), duration)
-			switch {
-			case errors.Is(err, errBadOutage):
-				httpapi.Fail(w, http.StatusBadRequest, err)
-			case err != nil:
-				httpapi.Fail(w, http.StatusServiceUnavailable, err)
-			default:
-				httpapi.Respond(w, outage)
-			}
-		},
+// endOutage starts every broker, unless another outage has replaced this one.
+func (c *cluster) endOutage(ctx context.Context, outage *Outage) error {
+	err := c.change(ctx, func() error {
+		if c.outage.Load() != outage {
+			return nil
+		}
+		c.cancelOutageEnd()
+		return c.launch(c.nodes...)
+	})
+	if err != nil {
+		return err
 	}
+	if err := c.awaitReady(ctx, c.nodes...); err != nil {
+		return err
+	}
+	if c.outage.CompareAndSwap(outage, &Outage{}) && !outage.Until.IsZero() {
+		c.log.Info("outage over: the brokers are back")
+	}
+	return nil
+}
+
+// change runs f under c.mu, unless the cluster or ctx has ended.
+func (c *cluster) change(ctx context.Context, f func() error) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ctx.Err() != nil {
+		return context.Cause(c.ctx)
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return f()
 }

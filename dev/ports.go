@@ -1,71 +1,102 @@
 package dev
 
 import (
-	"encoding/json"
+	"cmp"
+	"context"
+	"errors"
 	"net"
-	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
 
-	"github.com/weirmq/weir/internal/fsutil"
+	"github.com/weirmq/weir/internal/sock"
 )
 
-// choosePorts keeps each address that is still free, and replaces the others.
-func (c *cluster) choosePorts() error {
-	var lost []*string
-	for i := range c.plan.Brokers {
-		for _, addr := range []*string{&c.plan.Brokers[i].Listen, &c.plan.Brokers[i].PeerListen} {
-			if *addr == "" {
-				lost = append(lost, addr)
-			} else if l, err := net.Listen("tcp", *addr); err != nil {
-				lost = append(lost, addr)
-			} else {
-				defer l.Close()
-			}
-		}
+const anyPort = "127.0.0.1:0"
+
+// port is an address that a stack holds from its start to its end, so that nothing else takes it while a broker is down.
+// Without a taker it resets every connection.
+type port struct {
+	listener net.Listener
+	taker    atomic.Pointer[func(net.Conn)]
+	serving  sync.WaitGroup
+}
+
+// openPort takes addr. Unless that is fixed, any free port will do in its place.
+func openPort(ctx context.Context, addr string, fixed bool) (*port, error) {
+	listener, err := sock.Listen(ctx, cmp.Or(addr, anyPort), "--broker-ports")
+	if err != nil && !fixed {
+		listener, err = sock.Listen(ctx, anyPort, "--broker-ports")
 	}
-	for _, addr := range lost {
-		l, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			return err
-		}
-		defer l.Close()
-		*addr = l.Addr().String()
-	}
-	if lost == nil {
-		return nil
-	}
-	data, err := json.Marshal(c.plan)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return fsutil.WriteFile(filepath.Join(c.dir, planFile), data)
+	p := &port{listener: listener}
+	p.serving.Go(p.accept)
+	return p, nil
 }
 
-// holdPorts keeps the stopped brokers' ports from other programs, since the sidecar goes on dialling them.
-func (c *cluster) holdPorts() {
-	for _, addr := range c.addresses() {
-		l, err := net.Listen("tcp", addr)
-		if err != nil {
-			continue // it is held already, or choosePorts will replace it
-		}
-		c.held = append(c.held, l)
-		go resetConnections(l)
-	}
-}
+func (p *port) addr() string { return p.listener.Addr().String() }
 
-func resetConnections(l net.Listener) {
+func (p *port) accept() {
 	for {
-		conn, err := l.Accept()
-		if err != nil {
+		conn, err := p.listener.Accept()
+		switch take := p.taker.Load(); {
+		case errors.Is(err, net.ErrClosed):
 			return
+		case err != nil:
+			time.Sleep(50 * time.Millisecond) // out of descriptors, most likely
+		case take == nil:
+			reset(conn)
+		default:
+			p.serving.Go(func() { (*take)(conn) })
 		}
-		_ = conn.(*net.TCPConn).SetLinger(0)
-		_ = conn.Close()
 	}
 }
 
-func (c *cluster) releasePorts() {
-	for _, l := range c.held {
-		_ = l.Close()
+func reset(conn net.Conn) {
+	_ = conn.(*net.TCPConn).SetLinger(0)
+	_ = conn.Close()
+}
+
+// close waits for the takers, which must have been told to end.
+func (p *port) close() {
+	_ = p.listener.Close()
+	p.serving.Wait()
+}
+
+// lease is a port as a listener that can be closed while the port stays held.
+type lease struct {
+	port    *port
+	conns   chan net.Conn
+	closed  chan struct{}
+	closing sync.Once
+}
+
+func (p *port) lease() net.Listener {
+	l := &lease{port: p, conns: make(chan net.Conn), closed: make(chan struct{})}
+	p.taker.Store(new(func(conn net.Conn) {
+		select {
+		case l.conns <- conn:
+		case <-l.closed:
+			reset(conn)
+		}
+	}))
+	return l
+}
+
+func (l *lease) Accept() (net.Conn, error) {
+	select {
+	case conn := <-l.conns:
+		return conn, nil
+	case <-l.closed:
+		return nil, net.ErrClosed
 	}
-	c.held = nil
+}
+
+func (l *lease) Addr() net.Addr { return l.port.listener.Addr() }
+
+func (l *lease) Close() error {
+	l.closing.Do(func() { close(l.closed) })
+	return nil
 }

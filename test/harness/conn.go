@@ -11,6 +11,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weirmq/weir/dev/relay"
 )
 
 // Conn is one connection that sends requests exactly as given, at the version
@@ -49,12 +51,12 @@ func (c *Conn) send(request kmsg.Request) error {
 // Receive reads the next answer, which must be the one to that request and correlation ID.
 func (c *Conn) Receive(request kmsg.Request, correlationID int32) (kmsg.Response, error) {
 	c.SetReadDeadline(time.Now().Add(Patience))
-	frame, err := readFrame(c)
+	frame, err := relay.ReadFrame(c)
 	if err != nil {
 		return nil, err
 	}
 	response := request.ResponseKind()
-	got, err := decodeResponse(frame, response)
+	got, err := relay.DecodeResponse(frame, response)
 	if got != correlationID {
 		return nil, fmt.Errorf("the answer has correlation ID %d, not %d", got, correlationID)
 	}

@@ -8,6 +8,10 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/weirmq/weir/dev/relay"
 )
 
 // Relay stands between a cluster and whoever bootstraps from the relay, and
@@ -18,7 +22,7 @@ type Relay struct {
 	t         testing.TB
 	bootstrap []string
 	running   sync.WaitGroup
-	hangups   atomic.Int64
+	conns     relay.Relay
 	delay     atomic.Int64
 
 	mu        sync.Mutex
@@ -39,6 +43,7 @@ type relayPort struct {
 func StartRelay(t testing.TB, cluster Endpoint) *Relay {
 	t.Helper()
 	r := &Relay{t: t, ports: map[string]*relayPort{}}
+	r.conns.Decide, r.conns.Problem = r.fate, func(err error) { t.Errorf("relay: %v", err) }
 	t.Cleanup(func() {
 		r.Down()
 		r.running.Wait()
@@ -123,7 +128,7 @@ func (r *Relay) listen(port *relayPort) {
 			if err != nil {
 				return
 			}
-			r.running.Go(func() { r.serve(up, client, port.target) })
+			r.running.Go(func() { r.conns.Serve(up, client, port.target) })
 		}
 	})
 }
@@ -158,7 +163,29 @@ func (r *Relay) Acks() []int16 {
 }
 
 // Hangups returns how many connections a broker has closed while its client still held them.
-func (r *Relay) Hangups() int { return int(r.hangups.Load()) }
+func (r *Relay) Hangups() int { return r.conns.Hangups() }
+
+// fate adds what holds for every request to the test's decision.
+func (r *Relay) fate(request Request) relay.Fault {
+	decided := r.decide(request)
+	fault := decided.Fault
+	fault.Delay = time.Duration(r.delay.Load())
+	if mayHoldAddresses(request.Key) {
+		fault.Edit = r.redirect
+	}
+	if decided.refusal == nil {
+		return fault
+	}
+	if request.Produce == nil {
+		r.t.Errorf("relay: only Produce can be refused, not %s", request.Key.Name())
+		return LoseRequest.Fault
+	}
+	fault.Refuse = map[int]*kerr.Error{}
+	for i := range request.Produce.Topics {
+		fault.Refuse[i] = decided.refusal
+	}
+	return fault
+}
 
 func (r *Relay) decide(request Request) Fault {
 	r.mu.Lock()

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"net/url"
 	"path/filepath"
 	"time"
@@ -23,6 +22,8 @@ import (
 type devFlags struct {
 	config, listen, admin, dataDir string
 	brokers                        int
+	brokerPorts                    []int
+	noSidecar                      bool
 }
 
 func devCommand() *cobra.Command {
@@ -32,8 +33,9 @@ func devCommand() *cobra.Command {
 		Short: "Run brokers and a sidecar in one process",
 		Long: "Run brokers and a sidecar in one process. It needs no file: a built-in rule covers every topic,\n" +
 			"unless --config names policies. Records and ports are kept in the data folder across restarts.",
-		Example: "  weir dev\n  weir dev --listen 127.0.0.1:9093 --admin 127.0.0.1:9645 --brokers 1\n  weir dev --config proxy.yaml",
-		Args:    cobra.NoArgs,
+		Example: "  weir dev\n  weir dev --listen 127.0.0.1:9093 --admin 127.0.0.1:9645 --brokers 1\n  weir dev --config proxy.yaml\n" +
+			"  weir dev --no-sidecar --broker-ports 19092,19093,19094",
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if f.brokers < 1 || f.brokers > dev.MaxBrokers {
 				return ui.Usagef("--brokers must be from 1 to %d", dev.MaxBrokers)
@@ -47,7 +49,8 @@ func devCommand() *cobra.Command {
 			}
 			return runSidecar(cmd, func(ctx context.Context, options proxy.Options) error {
 				stack, err := dev.Start(ctx, dev.Options{
-					Config: cfg, Brokers: f.brokers, Logger: options.Logger, Reload: options.Reload, Release: options.Release, Commit: options.Commit,
+					Config: cfg, Brokers: f.brokers, BrokerPorts: f.brokerPorts, NoSidecar: f.noSidecar,
+					Logger: options.Logger, Reload: options.Reload, Release: options.Release, Commit: options.Commit,
 				})
 				if err != nil {
 					return err
@@ -62,10 +65,13 @@ func devCommand() *cobra.Command {
 	flags, defaults := cmd.Flags(), config.Default()
 	flags.StringVar(&f.config, "config", "", "a sidecar's configuration; its upstream section is not used")
 	flags.IntVar(&f.brokers, "brokers", 3, "number of brokers")
+	flags.IntSliceVar(&f.brokerPorts, "broker-ports", nil, "a port on 127.0.0.1 for each broker (default: free ones)")
+	flags.BoolVar(&f.noSidecar, "no-sidecar", false, "leave the sidecar out; the first broker then has --listen, unless --broker-ports is given")
 	flags.StringVar(&f.listen, "listen", defaults.Listen, "bootstrap address for clients")
 	flags.StringVar(&f.admin, "admin", defaults.Admin, "address of the admin API and console")
 	flags.StringVar(&f.dataDir, "data-dir", "", "data folder (default: data/dev, or data/dev-PORT with another --listen port)")
-	cmd.AddCommand(devOutageCommand())
+	cmd.MarkFlagsMutuallyExclusive("no-sidecar", "config")
+	cmd.AddCommand(devOutageCommand(), devFaultCommand())
 	return cmd
 }
 
@@ -87,6 +93,12 @@ func (f *devFlags) load(cmd *cobra.Command) (cfg *config.Config, err error) {
 		}
 	}
 	_, port, _ := yamlfile.SplitAddress(cfg.Listen)
+	if f.noSidecar && len(f.brokerPorts) > 0 {
+		if cmd.Flags().Changed("listen") {
+			return nil, errors.New("with --no-sidecar, --listen and --broker-ports both give the first broker's port; keep one")
+		}
+		port = uint16(f.brokerPorts[0])
+	}
 	_, usualPort, _ := yamlfile.SplitAddress(config.Default().Listen)
 	switch {
 	case f.dataDir != "":
@@ -123,10 +135,8 @@ func devOutageCommand() *cobra.Command {
 			}
 			var outage dev.Outage
 			err = client.Post(cmd.Context(), dev.OutagePath, url.Values{"duration": {duration.String()}}, nil, &outage)
-			if refusal := new(httpapi.Error); errors.As(err, &refusal) && refusal.Status == http.StatusNotFound {
-				return errors.New("that sidecar has no brokers of its own: point --admin at a running 'weir dev'")
-			} else if err != nil {
-				return err
+			if err != nil {
+				return explainDevError(err)
 			}
 			fmt.Fprintf(cmd.OutOrStdout(), "The brokers are down for %v, until %s.\n", duration, outage.Until.Local().Format(time.TimeOnly))
 			if !wait {

@@ -1,4 +1,4 @@
-package harness
+package relay
 
 import (
 	"encoding/binary"
@@ -9,13 +9,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// The harness frames and encodes with franz-go alone, so that a fault in the
+// The relay and the test harness frame and encode with franz-go alone, so that a fault in the
 // product's own wire code cannot hide behind the same fault here.
 
 const maxFrameBytes = 256 << 20
 
-// readFrame returns a frame with its size prefix.
-func readFrame(r io.Reader) ([]byte, error) {
+// ReadFrame returns a frame with its size prefix.
+func ReadFrame(r io.Reader) ([]byte, error) {
 	var prefix [4]byte
 	if _, err := io.ReadFull(r, prefix[:]); err != nil {
 		return nil, err
@@ -35,7 +35,8 @@ func hasHeaderTags(response kmsg.Response) bool {
 	return response.IsFlexible() && response.Key() != kmsg.ApiVersions.Int16()
 }
 
-func decodeResponse(frame []byte, into kmsg.Response) (correlationID int32, err error) {
+// DecodeResponse reads a frame into a response whose version is set.
+func DecodeResponse(frame []byte, into kmsg.Response) (correlationID int32, err error) {
 	reader := kbin.Reader{Src: frame[4:]}
 	correlationID = reader.Int32()
 	if hasHeaderTags(into) {
