@@ -46,7 +46,7 @@ rules:
   - {topics: ['%s'], records: {require_key: true}, on_invalid: drop}
 `, s.payments, s.orders, retryRule("1h", s.clicks), s.clicks)
 	options := harness.SidecarOptions{
-		Policies: map[string]string{"shop.yaml": s.policy},
+		Policies: map[string]string{"shop.yaml": s.policy, "floor.yaml": "baseline: {topics: ['*'], acks: all}\n"},
 		Config:   fmt.Sprintf("shutdown_grace: 0s\nstore: {redis: '%s'}\nschema_registry: {url: '%s'}", s.redis.URL, s.registry.URL),
 	}
 	s.rival = harness.StartSidecar(t, s.cluster, options)
@@ -111,7 +111,10 @@ func (s onCallScene) outage() {
 	}
 	producer := harness.Franz.Producer(s.T, s.sidecar, harness.ProducerOptions{})
 	defer producer.Close()
-	producer.Send(traced("before"), &kgo.Record{Topic: s.clicks}, &kgo.Record{Topic: s.clicks})
+	producer.Send(traced("before"))
+	if said := (consoleTools{s.T, s.sidecar}).run("a\nb\n", "produce", s.clicks); !strings.Contains(said.Stdout+said.Stderr, "their rule dropped") {
+		s.Errorf("of records that are dropped, weir produce says %+v", said)
+	}
 	dlqSend(s.T, s.sidecar, harness.Franz, harness.Records(s.orders, harness.Numbered("order", 120)...)...)
 	s.relay.Down()
 	producer.Send(traced("during"))
@@ -272,6 +275,16 @@ func (s onCallScene) stop() {
 	if len(replays) != 1 || replays[0][1] != strconv.Itoa(sent) || replays[0][2] != strconv.Itoa(117-sent) {
 		s.Errorf("%d of 117 were sent in one replay, and the audit log has:\n%s", sent, audit)
 	}
+
+	command := harness.StartWeir(s.T, "dlq", "replay", "--topic", s.orders, "--yes", "--skip-checks", "--rate", "4", "--admin", s.rival.Admin)
+	harness.WaitRecords(s.T, s.cluster, s.orders, 2+sent+2)
+	command.Signal(syscall.SIGINT)
+	code := command.Wait()
+	more := len(harness.ReadTopic(s.T, s.cluster, s.orders)) - 2 - sent
+	figures := regexp.MustCompile(fmt.Sprintf(`Replayed %d records in .*\nLeft pending: %d records, not reached`, more, 117-sent-more))
+	if code != 1 || !figures.MatchString(command.Stdout()) {
+		s.Errorf("an interrupted command sent %d more, exited with %d, and said: %s%s", more, code, command.Stdout(), command.Log())
+	}
 }
 
 func (s onCallScene) reload() {
@@ -283,7 +296,7 @@ func (s onCallScene) reload() {
 		return browserGet(s.browser, chromedp.Evaluate[string](`document.querySelector('dd .mono').innerText`))
 	}
 	s.visit("#/policy")
-	s.await("Team shop")
+	s.await("Team shop", "Baseline’s hash", "floor.yaml:1")
 	before := hash()
 	write(s.policy + "  - {topics: [other], ack: all}\n")
 	s.await("do not load", "shop.yaml:5")
@@ -292,8 +305,12 @@ func (s onCallScene) reload() {
 	s.awaitFirst("The policy’s files do not load")
 	s.visit("#/policy")
 	s.await("Team shop")
-	write(s.policy + "  - {topics: [other], acks: all}\n")
+	write(s.policy + "  - {topics: [other], acks: 1}\n")
 	s.await("Topics: other")
+	s.retype("Topic", "other")
+	s.follow("What applies?")
+	s.await("In force: team shop", "all baseline", "The team asks for 1 (shop.yaml:5")
+	s.inspect("baseline")
 	if after := hash(); len(after) != 16 || after == before {
 		s.Errorf("the policy's hash was %q, and is %q", before, after)
 	}

@@ -81,7 +81,7 @@ export function open(action, chosen, changed) {
   const confirm = element('button', {className: action === 'replay' ? 'primary' : 'danger', id: 'confirm', disabled: true}, verb);
   const cancel = button('Cancel', () => state === 'running' ? stop() : dialog.close());
   const form = element('form', {className: 'stack'},
-    element('h2', {id: 'action'}, verb), subject, options, bar, report, name, box('row', box('grow'), cancel, confirm));
+    element('h2', {id: 'action'}, verb), subject, options, name, box('stack outcome', bar, report, box('row', box('grow'), cancel, confirm)));
   const dialog = element('dialog', {}, form);
   let state = /** @type {'planning' | 'running' | 'ended'} */ ('planning'), planning = new AbortController(), through = '', job = '';
 

@@ -60,8 +60,10 @@
  * @property {boolean} [has_standby]
  */
 /** @typedef {{client_id: string, principal?: string, topic: string, team?: string, acks_asked: string, acks_got: string, idempotent: boolean, transactional: boolean, last_seen: string, records: number}} Client */
-/** @typedef {{source: string, settings: {key: string, value: string, origin: string}[]}} Rule */
-/** @typedef {{path: string, hash?: string, baseline_hash?: string, baselines?: Rule[] | null, restored?: boolean, loaded_at: string, warnings: string[] | null, errors: string[] | null, teams: {name: string, file: string, clients: string, rules: Rule[]}[]}} Policy */
+/** @typedef {{source: string, settings: {key: string, value: string, origin: string, overrides?: string}[]}} Rule */
+/** @typedef {{name: string, rules: Rule[]}} Team */
+/** @typedef {{applies: Team | null, observed?: Team, state?: string}} Explanation */
+/** @typedef {{path: string, hash?: string, baseline_hash?: string, baselines?: Rule[] | null, loaded_at: string, warnings: string[] | null, errors: string[] | null, teams: {name: string, file: string, clients: string, rules: Rule[]}[]}} Policy */
 
 export class ApiError extends Error {
   /** @param {number} status 0 if there was no response @param {string} message */
@@ -120,6 +122,8 @@ export const audit = query => get('dlq/audit', query);
 export const failover = () => get('failover', undefined, 5);
 /** @type {() => Promise<Policy>} */
 export const policy = () => get('policy');
+/** @type {(query: URLSearchParams) => Promise<Explanation>} */
+export const explain = query => get('policy/explain', query);
 /** @type {() => Promise<{clients: Client[] | null}>} */
 export const clients = () => get('policy/clients', undefined, 5);
 

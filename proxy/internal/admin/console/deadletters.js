@@ -5,6 +5,8 @@ import {checkTimes, filterForm, withZones} from './filter.js';
 import {age, brief, count, due, moment, number, size} from './format.js';
 
 const pageSize = 50;
+/** The IDs of more would not fit a request's address. */
+const maxTicked = 1000;
 
 /** @type {Record<string, string>} */
 export const reasons = {
@@ -85,7 +87,10 @@ function records(list, stats, query, filter, go) {
   });
   /** @param {api.Summary[]} these @param {boolean} checked */
   function tick(these, checked) {
-    these.forEach(r => checked ? ticked.records.set(r.id, r) : ticked.records.delete(r.id));
+    for (const r of these) {
+      if (!checked) ticked.records.delete(r.id);
+      else if (ticked.records.size < maxTicked) ticked.records.set(r.id, r);
+    }
     boxes.forEach(one => { one.checked = ticked.records.has(one.value); });
     const chosen = [...ticked.records.values()], here = boxes.filter(one => one.checked).length;
     all.checked = here > 0 && here === boxes.length;
@@ -95,7 +100,8 @@ function records(list, stats, query, filter, go) {
       go(address(filter, {}));
     };
     if (chosen.length === 0) fill(actions, ...actionButtons({filter}, `all ${number(stats.total.records)}`, acted));
-    else fill(actions, chosen.length > here && span('dim', `${number(chosen.length - here)} on other pages`), button('Untick all', () => tick(chosen, false)),
+    else fill(actions, chosen.length === maxTicked && badge('warn', 'no more can be ticked'),
+      chosen.length > here && span('dim', `${number(chosen.length - here)} on other pages`), button('Untick all', () => tick(chosen, false)),
       ...actionButtons({filter: exactly(chosen, filter), records: chosen}, `${number(chosen.length)} selected`, acted));
   }
   tick([], false);
@@ -103,7 +109,7 @@ function records(list, stats, query, filter, go) {
   const rows = list.records.map((r, i) => [
     boxes[i], element('a', {href: `#/letters/${r.id}`, className: 'mono'}, r.id), age(r.time), clipped(r.topic), String(r.partition),
     span('', stateBadge(r), r.due && element('span', {className: 'dim', title: moment(r.due)}, ` due ${due(r.due)}`)),
-    r.reason, clipped(brief(r.decoded_key ?? r.key), 'mono'), clipped(r.error), ...decoded ? [clipped(brief(r.preview), 'mono')] : []]);
+    r.reason, clipped(brief(r.decoded_key ?? r.key), 'mono'), clipped(r.error, 'lines'), ...decoded ? [clipped(brief(r.preview), 'mono')] : []]);
   // Above the table too, so that a keyboard need not pass every row to reach it.
   const pager = () => (query.has('after') || list.next) && box('row',
     span('grow', query.has('after') && link(address(filter, {}), 'First page')), list.next && link(address(filter, {after: list.next}), 'Next page →'));

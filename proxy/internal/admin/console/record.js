@@ -26,7 +26,7 @@ export async function record({id, go}) {
   const details = card('Details', facts([
     ['State', span('', stateBadge(r), ' ', stateMeanings[r.state])],
     ['Due', r.due && `${moment(r.due)} (${due(r.due)})${r.sent_to ? `, for ${r.sent_to}` : ''}`],
-    ['Topic', `${r.topic}, partition ${r.partition}`], ['Reason', `${r.reason}: ${reasons[r.reason] ?? ''}`], ['Error', r.error],
+    ['Topic', `${r.topic}, partition ${r.partition}`], ['Reason', `${r.reason}: ${reasons[r.reason] ?? ''}`], ['Error', r.state !== 'dead' && r.error],
     ['Team', r.team], ['Client', r.client], ['Principal', r.principal],
     ['Consumer', r.offset !== undefined && `group ${r.group}, at offset ${r.offset}`],
     ['Attempts', r.state !== 'delivered' && String(r.attempts)], ['Stored', when(r.time)],
@@ -43,6 +43,7 @@ export async function record({id, go}) {
     box('row', element('h1', {}, 'Record ', r.id),
       r.state === 'dead' && !r.undecodable && forOperators(button('Mend', () => go(`#/letters/${r.id}/mend`))),
       ...actionButtons({filter: chosen, records: [r]}, '', () => go(location.hash))),
+    r.state === 'dead' && r.error && notice('bad', r.error),
     r.in_doubt && r.state === 'dead' && notice('warn', 'This record may be in its topic already. Look there before you replay it.'),
     r.masked && notice('', 'The policy masks parts of this record. An operator sees all of it.'),
     r.superseded && notice('warn', 'The last replay found another value for this key in a compacted topic. Sending this record would overwrite it.'),
