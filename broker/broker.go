@@ -22,6 +22,7 @@ import (
 	"github.com/weirmq/weir/broker/internal/meta"
 	"github.com/weirmq/weir/broker/internal/peer"
 	"github.com/weirmq/weir/broker/internal/replica"
+	"github.com/weirmq/weir/broker/internal/share"
 	"github.com/weirmq/weir/broker/internal/txn"
 	"github.com/weirmq/weir/broker/internal/vfs"
 	"github.com/weirmq/weir/internal/fsutil"
@@ -175,6 +176,9 @@ func (b *Broker) serve(ctx context.Context, settings *meta.BrokerConfig) error {
 		BrokerID: b.cfg.ID, Image: b.node.Image, Replicas: b.replicas, Peers: peers, Logger: b.log, Metrics: b.metrics,
 	})
 	b.onClose(groups.Close)
+	shares := share.New(share.Options{
+		BrokerID: b.cfg.ID, Image: b.node.Image, Replicas: b.replicas, Groups: groups, Peers: peers, Logger: b.log, Metrics: b.metrics,
+	})
 	markers := &txn.Markers{BrokerID: b.cfg.ID, Replicas: b.replicas, Groups: groups, Peers: peers}
 	transactions := txn.New(txn.Options{
 		BrokerID: b.cfg.ID, Image: b.node.Image, Log: coord.ReplicatedLog{Replicas: b.replicas, Topic: meta.TransactionsTopic},
@@ -199,6 +203,7 @@ func (b *Broker) serve(ctx context.Context, settings *meta.BrokerConfig) error {
 		Replicas:     b.replicas,
 		Peers:        peers,
 		Groups:       groups,
+		Shares:       shares,
 		Transactions: transactions,
 		Markers:      markers,
 		Limits: api.Limits{
@@ -211,6 +216,7 @@ func (b *Broker) serve(ctx context.Context, settings *meta.BrokerConfig) error {
 		Metrics:  b.metrics,
 	})
 	b.onClose(server.Close)
+	b.onClose(shares.Close) // first, so that no connection waits for a coordinator to release its records
 	server.Serve(b.node.Peers().Listen(peer.Replication))
 	server.Serve(b.clients)
 	return nil

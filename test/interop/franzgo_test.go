@@ -15,14 +15,11 @@ import (
 	"github.com/weirmq/weir/test/harness"
 )
 
-// franzGoLeftOut names the tests that skip themselves, and one that passes only by chance.
+// franzGoLeftOut names a test that skips itself, and one that passes only by chance.
 // docs/look-up/compatibility.md gives the reasons.
-var franzGoLeftOut = []string{
-	"TestShareGroup", "TestShareGroupETL", "TestShareGroupAckOnClose", "TestShareGroupOffsetsAdmin",
-	"TestConsumeRegexShareSkipsInternal", "TestIssueProduceBrokerTooOldFailsRecords", "Test848RegexBrokerResolves",
-}
+var franzGoLeftOut = []string{"TestIssueProduceBrokerTooOldFailsRecords", "Test848RegexBrokerResolves"}
 
-var franzGoETL = []string{"TestGroupETL", "TestTxnEtl"}
+var franzGoETL = []string{"TestGroupETL", "TestTxnEtl", "TestShareGroupETL"}
 
 func TestFranzGoETL(t *testing.T) {
 	t.Parallel()

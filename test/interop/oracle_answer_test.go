@@ -23,10 +23,10 @@ var ownChoice = []string{
 }
 
 // Text for people, which is not compared. The broker's own tests check that it names the cause.
-var prose = []string{"ErrorMessage", "Documentation"}
+var prose = []string{"ErrorMessage", "AcknowledgeErrorMessage", "Documentation"}
 
 // Fields that name an element of a list, so that the list's order does not matter.
-var naming = []string{"Topic", "Partition", "Name", "ResourceName", "Group", "Key", "TransactionalID"}
+var naming = []string{"Topic", "Partition", "Name", "ResourceName", "Group", "GroupID", "Key", "TransactionalID"}
 
 func describe(response kmsg.Response, now time.Time) answer {
 	a := answer{}
@@ -45,11 +45,11 @@ func (a answer) add(path, name string, v reflect.Value, now time.Time) {
 		a.add(path, name, v.Elem(), now)
 	case slices.Contains(ownChoice, name) && !v.IsZero() && !v.CanInt(), slices.Contains(ownChoice, name) && v.CanInt() && v.Int() >= 0:
 		a[path] = "set"
-	case name == "ErrorCode" && v.Int() != 0:
+	case strings.HasSuffix(name, "ErrorCode") && v.Int() != 0:
 		a[path] = kerr.TypedErrorForCode(int16(v.Int())).Message
 	case strings.HasSuffix(name, "Timestamp") && v.CanInt() && v.Int() > 0:
 		a[path] = minutesFrom(now, v.Int())
-	case name == "RecordBatches":
+	case name == "RecordBatches" || name == "Records":
 		a[path] = describeBatches(v.Bytes(), now)
 	case v.Kind() == reflect.Struct:
 		for field, value := range v.Fields() {

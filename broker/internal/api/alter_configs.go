@@ -1,6 +1,6 @@
 package api
 
-// AlterConfigs, v0-2, and IncrementalAlterConfigs, v0-1, for topics and brokers.
+// AlterConfigs, v0-2, and IncrementalAlterConfigs, v0-1, for topics, groups and brokers.
 // An unknown broker setting is refused, where Kafka would store it.
 
 import (
@@ -56,6 +56,8 @@ func changeConfigs(c *call, resources []configResource, replace, validateOnly bo
 func configChange(r configResource) (change decide.ConfigChange, _ *meta.Error) {
 	if r.ResourceType == kmsg.ConfigResourceTypeTopic {
 		change.Topic = &r.ResourceName
+	} else if r.ResourceType == kmsg.ConfigResourceTypeGroupConfig {
+		change.Group = &r.ResourceName
 	} else if r.ResourceName != "" {
 		id, err := strconv.ParseInt(r.ResourceName, 10, 32)
 		if err != nil {

@@ -42,6 +42,7 @@ var features = []struct {
 	level int16
 }{
 	{"group.version", 1},
+	{"share.version", 1},
 	{"transaction.version", 2},
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/weirmq/weir/broker/internal/peer"
 	"github.com/weirmq/weir/broker/internal/replica"
+	"github.com/weirmq/weir/broker/internal/share"
 	"github.com/weirmq/weir/internal/kafka/auth"
 	"github.com/weirmq/weir/internal/kafka/wire"
 	"github.com/weirmq/weir/internal/sock"
@@ -57,6 +58,7 @@ type connection struct {
 	throttling  throttling
 	session     *replica.Session // from the first Fetch on
 	fetchTimer  *time.Timer
+	shares      share.Connection
 }
 
 func newConnection(s *Server, socket net.Conn) *connection {
@@ -104,6 +106,7 @@ func (c *connection) serve() {
 	c.drain()
 	c.pipeline.close()
 	_ = c.closer.Close()
+	s.shares.Disconnect(&c.shares)
 }
 
 func (c *connection) readRequests() error {

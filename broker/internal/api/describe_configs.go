@@ -1,8 +1,9 @@
 package api
 
-// DescribeConfigs, v1-4, for topics and brokers. Only settings that Weir takes are listed, and what its flags say.
+// DescribeConfigs, v1-4, for topics, groups and brokers. Only settings that Weir takes are listed, and what its flags say.
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 
@@ -70,6 +71,9 @@ func (s *Server) findConfigs(c *call, img *meta.Image, kind kmsg.ConfigResourceT
 		}
 		return topicConfigs(img, t.Overrides, t.Partitions[0].ReplicationFactor()), nil
 	}
+	if kind == kmsg.ConfigResourceTypeGroupConfig {
+		return groupConfigs(img, name)
+	}
 	if name != "" && name != strconv.Itoa(int(s.id)) {
 		return nil, meta.Errorf(kerr.InvalidRequest, "this is broker %d, which cannot tell the settings of broker %q", s.id, clip(name))
 	}
@@ -96,10 +100,27 @@ func (c *call) refuseConfigs(op kmsg.ACLOperation, kind kmsg.ConfigResourceType,
 	switch kind {
 	case kmsg.ConfigResourceTypeTopic:
 		return c.refusal(op, onTopic(name))
+	case kmsg.ConfigResourceTypeGroupConfig:
+		return cmp.Or(c.refusal(op, onGroup(name)), c.conn.server.controller.Image().Require(meta.Format2, "the settings of groups"))
 	case kmsg.ConfigResourceTypeBroker:
 		return c.refusal(op, onCluster)
 	}
-	return meta.Errorf(kerr.InvalidRequest, "only topics and brokers have settings; resource type %d has none", kind)
+	return meta.Errorf(kerr.InvalidRequest, "only topics, groups and brokers have settings; resource type %d has none", kind)
+}
+
+func groupConfigs(img *meta.Image, id string) ([]layeredSetting, *meta.Error) {
+	if id == "" {
+		return nil, meta.Errorf(kerr.InvalidRequest, "the group ID is empty")
+	}
+	var overrides meta.Values
+	if g := img.Groups[id]; g != nil {
+		overrides = g.Overrides
+	}
+	configs := make([]layeredSetting, len(meta.GroupSettings))
+	for i, setting := range meta.GroupSettings {
+		configs[i] = layeredSetting{setting, img.GroupLayers(setting, overrides)}
+	}
+	return configs, nil
 }
 
 func topicConfigs(img *meta.Image, overrides meta.Values, factor int) []layeredSetting {

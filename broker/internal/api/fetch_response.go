@@ -54,7 +54,12 @@ func (c *connection) writeFetch(to *call, version int16, result *replica.FetchRe
 		c.server.log.Warn("cannot read records for a fetch", "error", err)
 		return err
 	}
-	size = len(e.out) - 4
+	return c.send(to, &e)
+}
+
+// send writes an encoded response, and fills its gaps.
+func (c *connection) send(to *call, e *fetchEncoder) error {
+	size := len(e.out) - 4
 	for _, g := range e.gaps {
 		size += g.records.Len()
 	}
@@ -107,17 +112,19 @@ func (e *fetchEncoder) response(result *replica.FetchResult, code int16, throttl
 		return nil
 	}
 	e.out = append(e.out, 1)
-	e.tagged(0, func() {
-		e.length(len(e.leaders))
-		for _, l := range e.leaders {
-			e.int32(l.id)
-			e.out = kbin.AppendCompactString(e.out, l.broker.Host)
-			e.int32(l.broker.Port)
-			e.out = kbin.AppendCompactNullableString(e.out, l.rack())
-			e.noTags()
-		}
-	})
+	e.tagged(0, func() { e.endpoints(e.leaders) })
 	return nil
+}
+
+func (e *fetchEncoder) endpoints(leaders []leaderHint) {
+	e.length(len(leaders))
+	for _, l := range leaders {
+		e.int32(l.id)
+		e.out = kbin.AppendCompactString(e.out, l.broker.Host)
+		e.int32(l.broker.Port)
+		e.out = kbin.AppendCompactNullableString(e.out, l.rack())
+		e.noTags()
+	}
 }
 
 // sameTopic returns how many partitions belong to the topic of the first.
@@ -148,7 +155,7 @@ func (e *fetchEncoder) topic(partitions []replica.PartitionResult) error {
 	return nil
 }
 
-func (e *fetchEncoder) partition(a *replica.PartitionResult) (err error) {
+func (e *fetchEncoder) partition(a *replica.PartitionResult) error {
 	code := replica.Code(a.Err)
 	e.server.metrics.countError(kmsg.Fetch, code)
 	e.int32(a.Partition)
@@ -175,20 +182,24 @@ func (e *fetchEncoder) partition(a *replica.PartitionResult) (err error) {
 		}
 		e.int32(preferred)
 	}
-	size := a.Records.Len()
-	e.length(size)
-	if size > maxCopiedRecords || (size > 0 && len(e.out) > maxCopiedTotal) {
-		e.gaps = append(e.gaps, gap{len(e.out), &a.Records})
-	} else {
-		e.out, err = a.Records.AppendTo(e.out)
-		if err != nil {
-			return err
-		}
+	if err := e.records(&a.Records); err != nil {
+		return err
 	}
 	if e.flexible {
 		e.partitionTags(a, code)
 	}
 	return nil
+}
+
+func (e *fetchEncoder) records(records *log.Region) (err error) {
+	size := records.Len()
+	e.length(size)
+	if size > maxCopiedRecords || (size > 0 && len(e.out) > maxCopiedTotal) {
+		e.gaps = append(e.gaps, gap{len(e.out), records})
+		return nil
+	}
+	e.out, err = records.AppendTo(e.out)
+	return err
 }
 
 func (e *fetchEncoder) partitionTags(a *replica.PartitionResult, code int16) {

@@ -1,8 +1,9 @@
 package api
 
-// ListConfigResources, v0-1. Only topics and brokers have settings; v0 asks for neither.
+// ListConfigResources, v0-1. Only topics, groups and brokers have settings; v0 asks for none of them.
 
 import (
+	"maps"
 	"slices"
 	"strconv"
 
@@ -31,6 +32,9 @@ func (s *Server) listConfigResources(c *call, req *kmsg.ListConfigResourcesReque
 		if !b.Fenced {
 			add(kmsg.ConfigResourceTypeBroker, strconv.Itoa(int(b.ID)))
 		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(img.Groups)) {
+		add(kmsg.ConfigResourceTypeGroupConfig, id)
 	}
 	for _, t := range img.SortedTopics() {
 		add(kmsg.ConfigResourceTypeTopic, t.Name)

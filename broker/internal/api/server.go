@@ -19,6 +19,7 @@ import (
 	"github.com/weirmq/weir/broker/internal/meta"
 	"github.com/weirmq/weir/broker/internal/quota"
 	"github.com/weirmq/weir/broker/internal/replica"
+	"github.com/weirmq/weir/broker/internal/share"
 	"github.com/weirmq/weir/broker/internal/txn"
 	"github.com/weirmq/weir/internal/kafka/auth"
 	"github.com/weirmq/weir/internal/kafka/wire"
@@ -41,6 +42,7 @@ type Options struct {
 	Replicas     *replica.Manager
 	Peers        *interbroker.Client
 	Groups       *group.Coordinator
+	Shares       *share.Manager
 	Transactions *txn.Coordinator
 	Markers      *txn.Markers
 	Limits       Limits
@@ -68,6 +70,7 @@ type Server struct {
 	replicas     *replica.Manager
 	peers        *interbroker.Client
 	groups       *group.Coordinator
+	shares       *share.Manager
 	transactions *txn.Coordinator
 	markers      *txn.Markers
 	verifier     *txn.Verifier
@@ -100,6 +103,7 @@ func NewServer(o Options) *Server {
 		replicas:     o.Replicas,
 		peers:        o.Peers,
 		groups:       o.Groups,
+		shares:       o.Shares,
 		transactions: o.Transactions,
 		markers:      o.Markers,
 		verifier:     &txn.Verifier{Coordinator: o.Transactions, Replicas: o.Replicas, Peers: o.Peers},

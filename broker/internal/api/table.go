@@ -48,6 +48,17 @@ func table() []route {
 		handle(0, 1, (*Server).consumerGroupDescribe),
 		handle(0, 2, (*Server).deleteGroups),
 
+		// Share groups.
+		handle(1, 1, (*Server).shareGroupHeartbeat),
+		handleDirect(1, 2, (*Server).shareFetch),
+		handle(1, 2, (*Server).shareAcknowledge),
+		handle(1, 1, (*Server).shareGroupDescribe),
+		handle(0, 1, (*Server).describeShareGroupOffsets),
+		handle(0, 0, (*Server).alterShareGroupOffsets),
+		handle(0, 0, (*Server).deleteShareGroupOffsets),
+		handle(0, 0, (*Server).readShareGroupState),
+		handle(0, 0, (*Server).writeShareGroupState),
+
 		// Transactions.
 		handle(0, 5, (*Server).addPartitionsToTxn),
 		handle(0, 4, (*Server).addOffsetsToTxn),

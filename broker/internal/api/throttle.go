@@ -152,9 +152,6 @@ func (c *call) appendMetered(dst []byte, resp kmsg.Response) []byte {
 	began := time.Now()
 	dst = wire.AppendResponse(dst, c.correlationID, resp)
 	c.charge(meta.RequestPercentage, int64(time.Since(began)))
-	if resp.Key() == kmsg.ShareFetch.Int16() {
-		c.chargeFetched(len(dst))
-	}
 	return dst
 }
 

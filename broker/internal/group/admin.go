@@ -11,11 +11,14 @@ import (
 const (
 	typeClassic  = "classic"
 	typeConsumer = "consumer"
+	typeShare    = "share"
 )
 
 func (g *group) listing() kmsg.ListGroupsResponseGroup {
 	listed := kmsg.ListGroupsResponseGroup{Group: g.id, GroupState: stateEmpty, GroupType: typeClassic}
 	switch {
+	case g.share != nil:
+		listed.ProtocolType, listed.GroupState, listed.GroupType = typeShare, g.share.state(), typeShare
 	case g.consumer != nil:
 		listed.ProtocolType, listed.GroupState, listed.GroupType = consumerProtocolType, g.consumer.state(), typeConsumer
 	case g.classic != nil:
@@ -37,7 +40,7 @@ func (s *shard) describeClassic(id string, version int16) kmsg.DescribeGroupsRes
 	described := kmsg.NewDescribeGroupsResponseGroup()
 	described.Group = id
 	g := s.groups[id]
-	if g == nil || g.consumer != nil {
+	if g == nil || g.consumer != nil || g.share != nil {
 		described.State = stateDead
 		if version >= 6 {
 			described.ErrorCode, described.ErrorMessage = kerr.GroupIDNotFound.Code, s.notFound(id, typeClassic)

@@ -35,6 +35,8 @@ func checkJoin(limits *config, req *kmsg.JoinGroupRequest) *kerr.Error {
 func (s *shard) join(caller Caller, req *kmsg.JoinGroupRequest, respond func(*kmsg.JoinGroupResponse)) {
 	g := s.groups[req.Group]
 	switch {
+	case g != nil && g.share != nil:
+		respond(joinFailure(req.MemberID, kerr.InconsistentGroupProtocol))
 	case g != nil && g.consumer != nil && len(g.consumer.members) > 0:
 		respond(g.consumer.joinClassic(caller, req))
 	case req.MemberID != "" && (g == nil || g.classic == nil):

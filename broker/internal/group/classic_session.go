@@ -14,7 +14,7 @@ func syncFailure(err *kerr.Error) *kmsg.SyncGroupResponse {
 // sync handles SyncGroup. It calls respond once: now, or when the leader's assignment arrives.
 func (s *shard) sync(req *kmsg.SyncGroupRequest, respond func(*kmsg.SyncGroupResponse)) {
 	switch g := s.groups[req.Group]; {
-	case g == nil || g.memberCount() == 0:
+	case g == nil || g.share != nil || g.memberCount() == 0:
 		respond(syncFailure(kerr.UnknownMemberID))
 	case g.consumer != nil:
 		respond(g.consumer.syncClassic(req))
@@ -77,7 +77,7 @@ func (c *classicGroup) syncSuccess(m *classicMember) *kmsg.SyncGroupResponse {
 // heartbeat handles Heartbeat.
 func (s *shard) heartbeat(req *kmsg.HeartbeatRequest) *kerr.Error {
 	g := s.groups[req.Group]
-	if g == nil || g.memberCount() == 0 {
+	if g == nil || g.share != nil || g.memberCount() == 0 {
 		return kerr.UnknownMemberID
 	}
 	if g.consumer != nil {

@@ -11,10 +11,8 @@ type config struct {
 	InitialRebalanceDelay time.Duration
 	// MinSessionTimeout and MaxSessionTimeout bound the session timeout that a classic member may ask for.
 	MinSessionTimeout, MaxSessionTimeout time.Duration
-	// ConsumerSessionTimeout and ConsumerHeartbeatInterval apply to members of the consumer protocol.
-	ConsumerSessionTimeout, ConsumerHeartbeatInterval time.Duration
-	// MaxSize is the most members that a group may have.
-	MaxSize int
+	// MaxSize is the most members that a group may have, and MaxShareSize a share group.
+	MaxSize, MaxShareSize int
 	// MaxOffsetMetadata is the most bytes of metadata that one committed offset may carry.
 	MaxOffsetMetadata int
 	// OffsetRetention is how long an unused offset is kept, and RetentionCheckInterval how often that is checked.
@@ -37,6 +35,11 @@ const (
 	// handoverHeartbeat is the heartbeat interval of a member that waits for another to give up a partition.
 	handoverHeartbeat = 100 * time.Millisecond
 )
+
+// boundedInterval leaves a member three heartbeats in a session.
+func boundedInterval(heartbeat, session time.Duration) time.Duration {
+	return max(min(heartbeat, session/3), time.Millisecond)
+}
 
 func millis(ms int32) time.Duration { return time.Duration(ms) * time.Millisecond }
 

@@ -338,7 +338,7 @@ func (c *consumerGroup) setAssignment(m *consumerMember, next currentAssignment)
 }
 
 func (c *consumerGroup) renewSession(m *consumerMember) {
-	timeout := c.config.ConsumerSessionTimeout
+	timeout := c.settings(c.id).ConsumerSessionTimeout
 	if m.speaksClassic() {
 		timeout = m.sessionTimeout
 	}

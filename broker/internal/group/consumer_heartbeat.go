@@ -73,6 +73,9 @@ func checkBeat(req *beatRequest) *beatResponse {
 // consumerHeartbeat handles a ConsumerGroupHeartbeat that has passed checkBeat.
 func (s *shard) consumerHeartbeat(caller Caller, visible func(topic string) bool, req *beatRequest) *beatResponse {
 	g := s.groups[req.Group]
+	if g != nil && g.share != nil {
+		return beatFailure(kerr.GroupIDNotFound, "%s", *s.notFound(req.Group, typeConsumer))
+	}
 	if g == nil || g.consumer == nil {
 		if req.MemberEpoch != epochJoining {
 			return beatFailure(kerr.GroupIDNotFound, "there is no group %q that uses the consumer protocol", req.Group)
@@ -144,10 +147,12 @@ func (c *consumerGroup) heartbeat(caller Caller, visible func(topic string) bool
 
 // heartbeatInterval is short during a handover: a member learns that a partition is free only by asking.
 func (c *consumerGroup) heartbeatInterval(m *consumerMember) time.Duration {
+	settings := c.settings(c.id)
+	interval := boundedInterval(settings.ConsumerHeartbeatInterval, settings.ConsumerSessionTimeout)
 	if m.state != reconciled {
-		return min(handoverHeartbeat, c.config.ConsumerHeartbeatInterval)
+		return min(handoverHeartbeat, interval)
 	}
-	return c.config.ConsumerHeartbeatInterval
+	return interval
 }
 
 // updatedMetadata returns the member's metadata with the fields that a heartbeat gives; a null one is unchanged.

@@ -83,23 +83,23 @@ func NewTopic(image *meta.Image) meta.NewTopic {
 func (c *Coordinator) config() config {
 	settings := c.options.Image().Config
 	return config{
-		InitialRebalanceDelay:     settings.GroupInitialRebalanceDelay,
-		MinSessionTimeout:         settings.GroupMinSessionTimeout,
-		MaxSessionTimeout:         settings.GroupMaxSessionTimeout,
-		ConsumerSessionTimeout:    settings.GroupSessionTimeout,
-		ConsumerHeartbeatInterval: max(min(settings.GroupHeartbeatInterval, settings.GroupSessionTimeout/3), time.Millisecond),
-		MaxSize:                   int(settings.GroupMaxSize),
-		MaxOffsetMetadata:         int(settings.OffsetMetadataMaxBytes),
-		OffsetRetention:           time.Duration(settings.OffsetsRetentionMinutes) * time.Minute,
-		RetentionCheckInterval:    settings.OffsetsRetentionCheck,
+		InitialRebalanceDelay:  settings.GroupInitialRebalanceDelay,
+		MinSessionTimeout:      settings.GroupMinSessionTimeout,
+		MaxSessionTimeout:      settings.GroupMaxSessionTimeout,
+		MaxShareSize:           int(settings.ShareMaxSize),
+		MaxSize:                int(settings.GroupMaxSize),
+		MaxOffsetMetadata:      int(settings.OffsetMetadataMaxBytes),
+		OffsetRetention:        time.Duration(settings.OffsetsRetentionMinutes) * time.Minute,
+		RetentionCheckInterval: settings.OffsetsRetentionCheck,
 	}
 }
 
 func (c *Coordinator) newShard(_, _ int32, journal *coord.Journal) *shard {
 	return newShard(&environment{
-		config: c.config(),
-		topics: c.topics,
-		newID:  func() string { return meta.NewUUID().String() },
+		config:   c.config(),
+		topics:   c.topics,
+		settings: func(group string) meta.GroupConfig { return c.options.Image().GroupConfig(group) },
+		newID:    func() string { return meta.NewUUID().String() },
 		rebalanced: func(group, protocol string, generation int32, members int) {
 			c.metrics.rebalances.WithLabelValues(protocol).Inc()
 			c.logger.Info("a group has a new assignment", "group", group, "protocol", protocol, "generation", generation, "members", members)

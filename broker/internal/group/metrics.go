@@ -82,6 +82,9 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 				groups[[2]string{listed.GroupType, listed.GroupState}]++
 				members += int64(g.memberCount())
 				label := strings.ToValidUTF8(g.id, "\ufffd")
+				if g.share != nil {
+					positions = append(positions, g.share.positions(label, topics)...)
+				}
 				for key, o := range g.offsets {
 					if o.offset >= 0 && o.appliesTo(key, topics) {
 						positions = append(positions, position{label, key, o.offset})

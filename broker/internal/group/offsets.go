@@ -112,7 +112,7 @@ func (g *group) allOffsetKeys() []offsetKey {
 // subscribed returns a test for the topics that the group's members use.
 func (g *group) subscribed() func(topic string) bool {
 	switch {
-	case g.memberCount() == 0:
+	case g.memberCount() == 0 || g.share != nil:
 		return func(string) bool { return false }
 	case g.consumer != nil:
 		return g.consumer.subscribedTo()
@@ -123,7 +123,7 @@ func (g *group) subscribed() func(topic string) bool {
 // deleteOffsets handles OffsetDelete.
 func (s *shard) deleteOffsets(req *kmsg.OffsetDeleteRequest, guard Guard) *kmsg.OffsetDeleteResponse {
 	g := s.groups[req.Group]
-	if g == nil {
+	if g == nil || g.share != nil {
 		return &kmsg.OffsetDeleteResponse{ErrorCode: kerr.GroupIDNotFound.Code}
 	}
 	if g.classic != nil && g.memberCount() > 0 && g.classic.protocolType != consumerProtocolType {

@@ -172,6 +172,8 @@ func (s *shard) fence(c *commit) *kerr.Error {
 	switch {
 	case len(c.group) > maxNameBytes:
 		return kerr.InvalidGroupID
+	case g != nil && g.share != nil:
+		return kerr.GroupIDNotFound
 	case c.generation < 0 && (g == nil || g.memberCount() == 0):
 		return nil
 	case g == nil && c.version >= 9 && !c.transactional:

@@ -17,7 +17,11 @@ func (s *shard) sweep() bool {
 		}
 		budget -= g.expireOffsets(topics, budget)
 		budget -= g.bindOffsets(topics, budget)
-		inUse := g.memberCount() > 0 || len(g.offsets) > 0 || len(g.pending) > 0 || g.classic != nil && len(g.classic.pendingMembers) > 0
+		if g.share != nil {
+			budget -= g.share.forget(func(id topicID) bool { return topics.byID[id].partitions == 0 })
+		}
+		inUse := g.memberCount() > 0 || g.share != nil && len(g.share.known) > 0 ||
+			len(g.offsets) > 0 || len(g.pending) > 0 || g.classic != nil && len(g.classic.pendingMembers) > 0
 		if !inUse {
 			g.dropMembership()
 			g.forgetIfUnused()

@@ -70,7 +70,7 @@ func TestOffsetsInATransactionWaitForItsMarker(t *testing.T) {
 
 func TestOffsetsExpireOnceUnused(t *testing.T) {
 	r := newRig(t)
-	r.config.ConsumerSessionTimeout = 10 * testRetention
+	r.own.ConsumerSessionTimeout = 10 * testRetention
 	member := r.consumerClient("")
 	member.beat()
 	r.commitAs(member.id, member.epoch, "a", 1)

@@ -90,7 +90,7 @@ func (c *classicGroup) save() {
 	c.journal.Write(c.key(kindClassic), value.AppendTo(nil))
 }
 
-// dropMembership deletes all of a group but its offsets.
+// dropMembership deletes all of a group but its committed offsets.
 func (g *group) dropMembership() {
 	if g.classic != nil {
 		g.journal.Write(g.key(kindClassic), nil)
@@ -102,7 +102,10 @@ func (g *group) dropMembership() {
 		g.journal.Write(g.key(kindTargetEpoch), nil)
 		g.journal.Write(g.key(kindEpoch), nil)
 	}
-	g.classic, g.consumer = nil, nil
+	if g.share != nil {
+		g.share.erase()
+	}
+	g.classic, g.consumer, g.share = nil, nil, nil
 }
 
 // newValue starts a value of version 0.

@@ -15,6 +15,7 @@ import (
 var newestVersion = map[int16]int16{
 	kindOffset: offsetVersion, kindClassic: classicVersion,
 	kindEpoch: 0, kindMetadata: 0, kindTargetEpoch: 0, kindTarget: 0, kindAssignment: 0,
+	kindShareGroup: 0, kindShareMember: 0, kindShareTopic: 0, kindShareState: 0,
 }
 
 // Replay implements coord.Machine. Compaction keeps only each key's last record, so none may depend on another.
@@ -36,6 +37,8 @@ func (s *shard) Replay(producerID int64, r coord.Record) error {
 	switch deleted := r.Value == nil; {
 	case kind == kindOffset:
 		err = g.replayOffset(producerID, offsetKey{topic: key.String(), partition: key.Int32()}, r.Value)
+	case kind >= kindShareGroup:
+		err = g.replayShare(kind, &key, &value, deleted)
 	case kind == kindClassic:
 		err = g.replayClassic(r.Value)
 	case deleted && kind == kindEpoch:

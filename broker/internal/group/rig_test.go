@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weirmq/weir/broker/internal/coord"
+	"github.com/weirmq/weir/broker/internal/meta"
 )
 
 const (
@@ -37,6 +38,7 @@ type entry struct {
 
 // rig drives one shard by hand, with its own clock, topics and log.
 type rig struct {
+	own meta.GroupConfig // every group's settings
 	*shard
 	t       fataler
 	log     []entry
@@ -46,14 +48,18 @@ type rig struct {
 func newRig(t fataler) *rig {
 	r := &rig{t: t}
 	r.setTopics(map[string]int32{"a": 6, "b": 2})
+	r.own = meta.GroupConfig{
+		ConsumerSessionTimeout: testSession, ConsumerHeartbeatInterval: time.Second,
+		ShareSessionTimeout: testSession, ShareHeartbeatInterval: time.Second,
+	}
 	ids := 0
 	env := &environment{
 		config: config{
 			InitialRebalanceDelay: testDelay, MinSessionTimeout: time.Second, MaxSessionTimeout: time.Hour,
-			ConsumerSessionTimeout: testSession, ConsumerHeartbeatInterval: time.Second,
-			MaxSize: 100, MaxOffsetMetadata: 10, OffsetRetention: testRetention, RetentionCheckInterval: time.Hour,
+			MaxSize: 100, MaxShareSize: 5, MaxOffsetMetadata: 10, OffsetRetention: testRetention, RetentionCheckInterval: time.Hour,
 		},
 		topics:     func() *catalog { return r.catalog },
+		settings:   func(string) meta.GroupConfig { return r.own },
 		newID:      func() string { ids++; return fmt.Sprintf("%04d", ids) },
 		rebalanced: func(string, string, int32, int) {},
 		logger:     slog.New(slog.DiscardHandler),

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/weirmq/weir/broker/internal/coord"
+	"github.com/weirmq/weir/broker/internal/meta"
 )
 
 // Caller identifies the client behind a request.
@@ -17,6 +18,8 @@ type Caller struct{ ClientID, Host string }
 type environment struct {
 	config config
 	topics func() *catalog
+	// settings returns those in force for one group.
+	settings func(group string) meta.GroupConfig
 	// newID returns a string that has never been returned before, by any broker.
 	newID func() string
 	// rebalanced reports that a group has started a new generation or epoch.
@@ -39,7 +42,7 @@ type shard struct {
 	nextSweep time.Time
 }
 
-// group is a group ID with its offsets and, unless it only stores offsets, its members under one of two protocols.
+// group is a group ID with its offsets and, unless it only stores offsets, its members under one of three protocols.
 type group struct {
 	*shard
 	id string
@@ -47,6 +50,7 @@ type group struct {
 	// At most one of these is set, except midway through a replay.
 	classic  *classicGroup
 	consumer *consumerGroup
+	share    *shareGroup
 
 	offsets map[offsetKey]committedOffset
 	// pending holds the offsets of open transactions, by producer ID.
@@ -80,6 +84,8 @@ func (s *shard) ensure(id string) *group {
 
 func (g *group) memberCount() int {
 	switch {
+	case g.share != nil:
+		return len(g.share.members)
 	case g.consumer != nil:
 		return len(g.consumer.members)
 	case g.classic != nil:
@@ -90,7 +96,7 @@ func (g *group) memberCount() int {
 
 // forgetIfUnused frees a group of which nothing is left in the log.
 func (g *group) forgetIfUnused() {
-	if g.classic != nil || g.consumer != nil || len(g.offsets) > 0 || len(g.pending) > 0 {
+	if g.classic != nil || g.consumer != nil || g.share != nil || len(g.offsets) > 0 || len(g.pending) > 0 {
 		return
 	}
 	if !g.alarm.IsZero() {
@@ -104,6 +110,8 @@ func (g *group) forgetIfUnused() {
 func (s *shard) Start() {
 	for _, g := range inOrder(s.groups) {
 		switch {
+		case g.share != nil:
+			g.share.resume()
 		case g.consumer != nil:
 			g.consumer.resume()
 		case g.classic != nil:
@@ -128,6 +136,8 @@ func (s *shard) Tick() {
 		heap.Pop(&s.alarms)
 		g.alarm = time.Time{}
 		switch {
+		case g.share != nil:
+			g.share.tick()
 		case g.consumer != nil:
 			g.consumer.tick()
 		case g.classic != nil:

@@ -135,14 +135,23 @@ type BrokerConfig struct {
 	GroupMinSessionTimeout     time.Duration `key:"group.min.session.timeout.ms" def:"6000" min:"1" max:"2147483647" doc:"Shortest session timeout that a classic member may ask for."`
 	GroupMaxSessionTimeout     time.Duration `key:"group.max.session.timeout.ms" def:"1800000" min:"1" max:"2147483647" doc:"Longest session timeout that a classic member may ask for."`
 	GroupSessionTimeout        time.Duration `key:"group.consumer.session.timeout.ms" def:"45000" min:"1" max:"2147483647" doc:"Silence after which a member of the consumer protocol is removed."`
-	GroupHeartbeatInterval     time.Duration `key:"group.consumer.heartbeat.interval.ms" def:"1000" min:"1" max:"2147483647" doc:"Time between two heartbeats of such a member; at most a third of its session is used."`
-	GroupMaxSize               int32         `key:"group.max.size" def:"10000" min:"1" doc:"Members of one group, under either protocol."`
+	GroupHeartbeatInterval     time.Duration `key:"group.consumer.heartbeat.interval.ms" def:"1000" min:"1" max:"2147483647" doc:"Time between two heartbeats under the consumer protocol; at most a third of its session is used."`
+	GroupMaxSize               int32         `key:"group.max.size" def:"10000" min:"1" doc:"Members of one consumer group, under either protocol."`
 	OffsetMetadataMaxBytes     int32         `key:"offset.metadata.max.bytes" def:"4096" min:"0" max:"32767" doc:"Metadata that one committed offset may carry."`
 	OffsetsRetentionMinutes    int32         `key:"offsets.retention.minutes" def:"10080" min:"1" max:"52560000" doc:"How long an offset is kept once no member uses it."`
 	OffsetsRetentionCheck      time.Duration `key:"offsets.retention.check.interval.ms" def:"600000" min:"10" max:"86400000" doc:"Time between two checks for offsets to delete."`
 	OffsetsTopicPartitions     int32         `key:"offsets.topic.num.partitions" def:"16" min:"1" max:"1000" doc:"Partitions of __consumer_offsets, when it is made."`
 	OffsetsTopicFactor         int16         `key:"offsets.topic.replication.factor" min:"1" doc:"Replicas of __consumer_offsets, when it is made. Default: 3, or the number of voters if fewer."`
 	OffsetsTopicSegmentBytes   int32         `key:"offsets.topic.segment.bytes" def:"4194304" min:"1024" doc:"Segment size of __consumer_offsets, when it is made. It bounds what a load reads uncompacted."`
+
+	// Share groups.
+	ShareSessionTimeout    time.Duration `key:"group.share.session.timeout.ms" def:"45000" min:"1" max:"2147483647" doc:"Silence after which a member of a share group is removed."`
+	ShareHeartbeatInterval time.Duration `key:"group.share.heartbeat.interval.ms" def:"1000" min:"1" max:"2147483647" doc:"Time between two heartbeats of a share group's member; at most a third of its session is used."`
+	ShareLockDuration      time.Duration `key:"group.share.record.lock.duration.ms" def:"30000" min:"1000" max:"3600000" doc:"How long a member holds a record before it goes to another."`
+	ShareDeliveryLimit     int32         `key:"group.share.delivery.count.limit" def:"5" min:"2" max:"25" doc:"Deliveries after which a share group gives a record up."`
+	ShareMaxLocks          int32         `key:"group.share.partition.max.record.locks" def:"2000" min:"100" max:"10000" doc:"How far a share group may read past the oldest record of a partition that is not done."`
+	ShareMaxSize           int32         `key:"group.share.max.size" def:"200" min:"1" max:"1000" doc:"Members of one share group."`
+	ShareMaxSessions       int32         `key:"group.share.max.share.sessions" def:"2000" min:"1" doc:"Share sessions on one broker: one for each member that fetches from it."`
 
 	// Transactions.
 	TransactionMaxTimeout        time.Duration `key:"transaction.max.timeout.ms" def:"900000" min:"1" max:"2147483647" doc:"Longest transaction.timeout.ms that a producer may ask for."`

@@ -30,6 +30,8 @@ type Delta struct {
 	Users   map[string]User      `json:"users,omitempty"`
 	Brokers map[int32]*Broker    `json:"brokers,omitempty"`
 	Topics  map[UUID]*TopicDelta `json:"topics,omitempty"`
+	// Groups holds all the settings of each group that changed.
+	Groups map[string]Values `json:"groups,omitempty"`
 }
 
 // TopicDelta makes or changes a topic.
@@ -68,6 +70,7 @@ func (img *Image) Apply(d *Delta) (*Image, error) {
 		maps.Copy(next.Users, d.Users)
 		maps.DeleteFunc(next.Users, func(_ string, u User) bool { return len(u) == 0 })
 	}
+	next.applyGroups(d.Groups)
 	if len(d.Brokers) > 0 {
 		next.Brokers = cloned(next.Brokers)
 		maps.Copy(next.Brokers, d.Brokers)
@@ -136,6 +139,7 @@ func (img *Image) Snapshot() *Delta {
 		AddedACLs: img.ACLs.all, Users: img.Users, Topics: make(map[UUID]*TopicDelta, len(img.Topics)),
 	}
 	d.Quotas = img.Quotas.Sorted()
+	d.Groups = img.groupOverrides()
 	for _, t := range img.Topics {
 		partitions := make(map[int32]*Partition, len(t.Partitions))
 		for index, p := range t.Partitions {

@@ -44,6 +44,15 @@ func settingTables() string {
 		fallback, allowed := settingCells(s)
 		fmt.Fprintf(&page, "| `%s` | %s | %s | %s | %s |\n", s.Key, inherits, fallback, allowed, s.Doc)
 	}
+	page.WriteString("\n## Groups\n\n| Setting | Its default on brokers | Default | Values | Meaning |\n|---|---|---|---|---|\n")
+	for _, s := range GroupSettings {
+		inherits := ""
+		if s.Inherits != nil {
+			inherits = "`" + s.Inherits.Key + "`"
+		}
+		fallback, allowed := settingCells(s)
+		fmt.Fprintf(&page, "| `%s` | %s | %s | %s | %s |\n", s.Key, inherits, fallback, allowed, s.Doc)
+	}
 	page.WriteString("\n## Brokers\n\n| Setting | Live | Default | Values | Meaning |\n|---|---|---|---|---|\n")
 	for _, s := range BrokerSettings {
 		if fallback, allowed := settingCells(s); !s.forTopic {

@@ -28,19 +28,23 @@ type Image struct {
 	ACLs           ACLs
 	Users          map[string]User
 	Quotas         Quotas
+	// Groups has those with settings of their own.
+	Groups map[string]*Group
 
 	// Config holds the settings in force on this broker.
 	Config *BrokerConfig
 
-	self       int32
-	static     Values
-	topicsByID map[UUID]*Topic
+	self          int32
+	static        Values
+	topicsByID    map[UUID]*Topic
+	groupDefaults GroupConfig
 }
 
 // Empty returns version 0 as the given broker sees it. static comes from ParseStatic.
 func Empty(self int32, static Values) *Image {
 	img := &Image{Format: Format1, self: self, static: static}
 	img.Config = img.resolveBroker()
+	img.groupDefaults = img.resolveGroup(nil)
 	return img
 }
 

@@ -27,7 +27,7 @@ const (
 	ClusterWide Scope = "cluster"
 )
 
-// Setting describes one field of TopicConfig or BrokerConfig.
+// Setting describes one field of TopicConfig, GroupConfig or BrokerConfig.
 type Setting struct {
 	Key string
 	// Inherits is the broker setting that gives a topic setting its default, if any.
@@ -136,6 +136,8 @@ func (s *Setting) parse(text string, into reflect.Value) (canonical string, err 
 	case *string:
 		*field = text
 		return text, s.checkChoices(text)
+	case *OffsetReset:
+		return text, field.set(text)
 	case *float64:
 		*field, err = strconv.ParseFloat(text, 64)
 		if err != nil || math.IsNaN(*field) {

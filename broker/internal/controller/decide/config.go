@@ -13,11 +13,12 @@ import (
 	"github.com/weirmq/weir/broker/internal/meta"
 )
 
-// ConfigChange changes the settings of one topic, of one broker or of all brokers.
+// ConfigChange changes the settings of one topic, of one group, of one broker or of all brokers.
 // Its edits take effect together or not at all.
 type ConfigChange struct {
 	Topic *string `json:"topic,omitempty"`
-	// Broker is nil, like Topic, for all brokers.
+	Group *string `json:"group,omitempty"`
+	// Broker is nil, like Topic and Group, for all brokers.
 	Broker *int32 `json:"broker,omitempty"`
 	// Replace drops every setting that Edits do not name.
 	Replace bool         `json:"replace,omitempty"`
@@ -43,6 +44,9 @@ func setAll(values meta.Values) []ConfigEdit {
 func (d *Draft) configure(change ConfigChange) *meta.Error {
 	if change.Topic != nil {
 		return d.configureTopic(*change.Topic, change)
+	}
+	if change.Group != nil {
+		return d.configureGroup(*change.Group, change)
 	}
 	settings := d.settings()
 	current := settings.Cluster

@@ -17,9 +17,9 @@ import (
 
 func groupCommand() *cobra.Command {
 	var cluster clusterFlags
-	cmd := &cobra.Command{Use: "group", Short: "List, describe, reset and delete consumer groups"}
+	cmd := &cobra.Command{Use: "group", Short: "List, describe, configure, reset and delete consumer groups and share groups"}
 	cluster.register(cmd)
-	cmd.AddCommand(groupListCommand(&cluster), groupDescribeCommand(&cluster), groupResetCommand(&cluster), groupDeleteCommand(&cluster))
+	cmd.AddCommand(groupListCommand(&cluster), groupDescribeCommand(&cluster), groupConfigCommand(&cluster), groupResetCommand(&cluster), groupDeleteCommand(&cluster))
 	return cmd
 }
 
@@ -94,6 +94,9 @@ func groupDeleteCommand(cluster *clusterFlags) *cobra.Command {
 }
 
 func deleteGroupOffsets(ctx context.Context, admin *kadm.Client, group string, topics []string) error {
+	if isShareGroup(ctx, admin, group) {
+		return deleteShareGroupOffsets(ctx, admin, group, topics)
+	}
 	committed, err := admin.FetchOffsets(ctx, group)
 	if err != nil {
 		return err

@@ -8,6 +8,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -16,7 +17,7 @@ import (
 	"github.com/weirmq/weir/cmd/weir/internal/cli/ui"
 )
 
-// describedGroup is a group of either protocol.
+// describedGroup is a group of any protocol.
 type describedGroup struct {
 	listedGroup
 	Assignor   string           `json:"assignor"`
@@ -35,6 +36,7 @@ type groupMember struct {
 }
 
 // groupPartition has nulls for an offset that was never committed, and for an end that could not be read.
+// In a share group, Committed is the start offset, and Member may list several with commas between.
 type groupPartition struct {
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`
@@ -71,6 +73,9 @@ func groupDescribeCommand(cluster *clusterFlags) *cobra.Command {
 
 // describeGroup finds a group's state and members. It fails with GROUP_ID_NOT_FOUND if there is no such group.
 func describeGroup(ctx context.Context, admin *kadm.Client, name string) (*describedGroup, error) {
+	if isShareGroup(ctx, admin, name) {
+		return describeShareGroup(ctx, admin, name)
+	}
 	classics, err := admin.DescribeGroups(ctx, name)
 	classic := classics[name]
 	err = cmp.Or(err, classic.Err)
@@ -110,8 +115,7 @@ func describeGroup(ctx context.Context, admin *kadm.Client, name string) (*descr
 
 // addPartitions lists each partition that is assigned or has an offset.
 func (g *describedGroup) addPartitions(ctx context.Context, admin *kadm.Client) error {
-	committed, err := admin.FetchOffsets(ctx, g.Group)
-	err = cmp.Or(err, committed.Error())
+	committed, shared, err := groupOffsets{admin, g.Group, g.Type == shareGroupType}.read(ctx)
 	if err != nil {
 		return err
 	}
@@ -119,11 +123,11 @@ func (g *describedGroup) addPartitions(ctx context.Context, admin *kadm.Client) 
 		topic     string
 		partition int32
 	}
-	all, owners := committed.Partitions(), map[place]string{}
+	all, owners := committed.Partitions(), map[place][]string{}
 	for _, m := range g.Members {
 		m.assigned.Each(func(topic string, partition int32) {
 			all.Add(topic, partition)
-			owners[place{topic, partition}] = m.ID
+			owners[place{topic, partition}] = append(owners[place{topic, partition}], m.ID)
 		})
 	}
 	if len(all) == 0 {
@@ -135,7 +139,7 @@ func (g *describedGroup) addPartitions(ctx context.Context, admin *kadm.Client) 
 	}
 	for _, topic := range slices.Sorted(maps.Keys(all)) {
 		for _, partition := range slices.Sorted(maps.Keys(all[topic])) {
-			p := groupPartition{Topic: topic, Partition: partition, Member: owners[place{topic, partition}]}
+			p := groupPartition{Topic: topic, Partition: partition, Member: strings.Join(owners[place{topic, partition}], ",")}
 			if offset, ok := committed.Lookup(topic, partition); ok && offset.At >= 0 {
 				p.Committed = &offset.At
 			}
@@ -144,6 +148,9 @@ func (g *describedGroup) addPartitions(ctx context.Context, admin *kadm.Client) 
 			}
 			if p.Committed != nil && p.End != nil {
 				p.Lag = new(max(*p.End-*p.Committed, 0))
+				if offset, ok := shared.Lookup(topic, partition); ok && offset.Lag >= 0 {
+					p.Lag = &offset.Lag
+				}
 				g.Lag += *p.Lag
 			}
 			g.Partitions = append(g.Partitions, p)

@@ -60,8 +60,8 @@ func (f *groupResetFlags) run(ctx context.Context, admin *kadm.Client, out io.Wr
 	if err != nil {
 		return err
 	}
-	committed, err := admin.FetchOffsets(ctx, group)
-	err = cmp.Or(err, committed.Error())
+	offsets := groupOffsets{admin, group, isShareGroup(ctx, admin, group)}
+	committed, _, err := offsets.read(ctx)
 	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
 		return explainGroupError(group, err)
 	}
@@ -80,7 +80,7 @@ func (f *groupResetFlags) run(ctx context.Context, admin *kadm.Client, out io.Wr
 	}
 
 	if !f.dryRun {
-		if err := admin.CommitAllOffsets(ctx, group, next); err != nil {
+		if err := offsets.set(ctx, next); err != nil {
 			return explainGroupError(group, err)
 		}
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/weirmq/weir/cmd/weir/internal/cli/ui"
 )
 
-// The settings of topics and brokers, for `weir topic config` and `weir cluster config`.
+// The settings of topics, groups and brokers, for `weir topic config`, `weir group config` and `weir cluster config`.
 
 type (
 	settingsChange = kmsg.IncrementalAlterConfigsRequestResource
@@ -78,6 +78,7 @@ type shownSetting struct {
 
 var settingSources = map[kmsg.ConfigSource]string{
 	kmsg.ConfigSourceDynamicTopicConfig:         "topic",
+	kmsg.ConfigSourceGroupConfig:                "group",
 	kmsg.ConfigSourceDynamicBrokerConfig:        "broker",
 	kmsg.ConfigSourceDynamicDefaultBrokerConfig: "cluster",
 	kmsg.ConfigSourceStaticBrokerConfig:         "start",
