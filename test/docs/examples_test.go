@@ -66,7 +66,7 @@ func (h helpTexts) of(t *testing.T, command string) string {
 
 // unknownIn returns the first command or flag in these arguments that weir does not have.
 func (h helpTexts) unknownIn(t *testing.T, arguments string) string {
-	command, word := "", regexp.MustCompile(`^[a-z]+$`)
+	command, word := "", regexp.MustCompile(`^[a-z][a-z-]*$`)
 	for _, next := range strings.Fields(arguments) {
 		_, below, isGroup := strings.Cut(h.of(t, command), "Available Commands:")
 		if !isGroup || !word.MatchString(next) {
