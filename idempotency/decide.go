@@ -33,6 +33,7 @@ func (l *Lane) decide(now time.Time) (decided bool) {
 		case deliver:
 			l.deliver()
 		case rebind:
+			l.countOnBoth()
 			l.producers.Discard()
 			l.retire()
 		case unmerge:

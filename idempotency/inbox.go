@@ -103,6 +103,9 @@ func (l *Lane) acceptNext(s *delivery.Submission) {
 			l.inherit--
 			flight = l.inherited(s.Batch)
 		}
+		if s.PassedInDoubt {
+			flight = l.passedInDoubt(s)
+		}
 	case matches(&l.returned[0].print, s.Batch):
 		flight, l.returned = l.returned[0].flight, l.returned[1:]
 	case len(l.queue) > 0:

@@ -3,7 +3,8 @@ package idempotency
 // With a standby, a lane outlives a switch, so that it still knows its client's resends. Its binding is for one cluster.
 //
 //   - A batch that the cluster which was left may have goes to the outbox, which makes it a dead letter in doubt.
-//     State, and what may not be stored, goes to the active cluster instead: it may then be on both.
+//     State, and what may not be stored, goes to the active cluster instead: it may then be on both, and is counted.
+//     So does a batch without a rule, unless this run of the sidecar has seen it go out.
 //   - Any other batch retires the binding, as a hole does, and goes out under a producer ID of the active cluster.
 //   - While a planned switch holds writes, only batches in doubt are sent. The others are spooled, or wait.
 
@@ -69,6 +70,40 @@ func (l *Lane) inherited(b wire.Batch) *delivery.Flight {
 	return flight
 }
 
+// passedInDoubt returns the flight of the next batch, which has gone out under its client's own identity.
+// It is nil if the lane has left that.
+func (l *Lane) passedInDoubt(s *delivery.Submission) *delivery.Flight {
+	if l.binding.retired || l.binding.scope != l.key.Scope || l.binding.producer.ID != l.key.ProducerID {
+		l.host.Emit(eventFor(delivery.RecordsOnBoth, s))
+		return nil
+	}
+	flight := &delivery.Flight{Identity: l.identity(l.next, s.Batch)}
+	flight.Start()
+	flight.Finish(leftInDoubt, false)
+	return flight
+}
+
+// countOnBoth tells of the batches whose doubt is about to be given up with a binding of the cluster that was left.
+// Behind an oldest one that is in no doubt, none was written.
+func (l *Lane) countOnBoth() {
+	oldest := l.queue[0]
+	if !oldest.flight.InRealDoubt() || !l.host.Switchover().Elsewhere(oldest.flight.Identity.Scope) {
+		return
+	}
+	event := eventFor(delivery.RecordsOnBoth, oldest.Submission)
+	for _, b := range l.queue[1:] {
+		if b.flight.InRealDoubt() && b.flight.Ended() != delivery.Delivered {
+			event.Records += int(b.Batch.Count())
+		}
+	}
+	for _, r := range l.returned {
+		if r.flight.InRealDoubt() {
+			event.Records += int(r.print.Records)
+		}
+	}
+	l.host.Emit(event)
+}
+
 // boundElsewhere reports whether a batch's identity is, or would be, of a cluster that has been left, and no attempt is out.
 func (l *Lane) boundElsewhere(flight *delivery.Flight, afterHole bool) bool {
 	if flight != nil {
@@ -78,7 +113,7 @@ func (l *Lane) boundElsewhere(flight *delivery.Flight, afterHole bool) bool {
 }
 
 func fateElsewhere(b *batch, flight *delivery.Flight) ruling {
-	if !flight.InRealDoubt() || b.Rule.ForState || b.NoCustody {
+	if !flight.InRealDoubt() || b.Rule.ForState || b.NoCustody || b.Unruled && !flight.Open() {
 		return ruling{fate: rebind}
 	}
 	return ruling{fate: outboxInDoubt, reason: store.ReasonInDoubt, cause: leftInDoubt, outage: true}

@@ -31,7 +31,8 @@ func (s *Sidecar) newFailover(ctx context.Context, records *manager.Manager) *fa
 		return nil
 	}
 	service := failover.New(failover.Options{
-		Switch: s.standby, Target: s.failoverTarget, Held: s.heldConsumers, Release: s.server.Release, InDoubt: s.recordsInDoubt, Logger: s.log,
+		Switch: s.standby, Target: s.failoverTarget, Held: s.heldConsumers, Release: s.server.Release, Checking: s.server.ChecksPositions,
+		InDoubt: s.recordsInDoubt, OnBoth: s.server.OnBoth, Logger: s.log,
 	})
 	s.registry.MustRegister(service)
 	s.work(ctx, func(ctx context.Context) { s.announceDecisions(ctx, records) })

@@ -19,6 +19,9 @@ import (
 	"github.com/weirmq/weir/proxy/internal/standby"
 )
 
+// fleetPatience is how long a sidecar without a standby waits at its start to hear whether its cluster has been left.
+const fleetPatience = time.Second
+
 // active returns the cluster that clients reach now, under the sidecar's own credential.
 func (s *Sidecar) active() *upstream.Cluster { return s.principals.For("") }
 
@@ -56,7 +59,10 @@ func (s *Sidecar) openStandby(ctx context.Context, remembering bool) (err error)
 	}
 	cfg := s.cfg.Upstream.Standby
 	if cfg == nil {
-		return s.checkNotOnStandby(ctx, options)
+		if err := s.checkNotOnStandby(ctx, options); err != nil || !remembering {
+			return err
+		}
+		return s.checkFleetNotOnStandby(ctx)
 	}
 	if err := s.checkFormatForStandby(ctx); err != nil {
 		return err
@@ -107,6 +113,23 @@ func (s *Sidecar) checkNotOnStandby(ctx context.Context, options standby.Options
 		"to stay there, set upstream.brokers and upstream.cluster_id to that cluster's; or, to go back alone, remove failover.json from data_dir", last.Number, cmp.Or(last.ClusterID, "unknown"))}
 }
 
+// checkFleetNotOnStandby does the same for a new pod, which remembers nothing. Only the cluster can tell it, and one that
+// does not is no reason to stay down. The sidecar may also never have been of that fleet, which cluster_id can say.
+func (s *Sidecar) checkFleetNotOnStandby(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, fleetPatience)
+	defer cancel()
+	last, err := standby.LastDecision(ctx, s.cluster)
+	if err != nil || last.Active() == standby.Primary {
+		return nil
+	}
+	left := fmt.Sprintf("decision %d moved this cluster's sidecars to their standby, cluster %q, and this one has no upstream.standby", last.Number, last.ClusterID)
+	if s.cfg.Upstream.ClusterID == s.cluster.ID() {
+		s.log.Error(left + "; it stays, since upstream.cluster_id names this cluster")
+		return nil
+	}
+	return &ConfigError{fmt.Errorf("%s: put that back; or, to use this cluster all the same, set upstream.cluster_id to %q", left, s.cluster.ID())}
+}
+
 // checkFormatForStandby refuses a namespace that cannot say which cluster a record's doubt is about.
 func (s *Sidecar) checkFormatForStandby(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
@@ -120,7 +143,7 @@ func (s *Sidecar) checkFormatForStandby(ctx context.Context) error {
 // startFailover has the sidecar tell the fleet how it is getting on. It needs the server started.
 func (s *Sidecar) startFailover() {
 	held := func() int64 { return int64(len(s.heldConsumers())) }
-	s.standby.StartReports(standby.Custody{Settled: s.server.Settled, InDoubt: s.recordsInDoubt, Held: held, Topics: s.writtenTopics})
+	s.standby.StartReports(standby.Custody{Settled: s.server.Settled, InDoubt: s.recordsInDoubt, OnBoth: s.server.OnBoth, Held: held, Topics: s.writtenTopics})
 }
 
 func (s *Sidecar) writtenTopics() (topics []string) {

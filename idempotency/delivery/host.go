@@ -121,6 +121,7 @@ const (
 	OutboxStalled
 	RecordsLate // drained when their topic's retention was mostly over
 	StoreFailed
+	RecordsOnBoth // go to the active cluster, although the one that was left may have them
 )
 
 // Stored is the event for an entry that was just written.

@@ -18,8 +18,11 @@ type Submission struct {
 	Acks   int16
 	// Principal is who sent the batch, also where the lane serves several under one credential.
 	Principal string
-	// NoCustody says that the batch has no rule, or that its principal may have nothing stored.
+	// NoCustody says that its principal may have nothing stored, or that it has no rule and may be state.
 	NoCustody bool
+	// Unruled says that Rule only paces the lane. PassedInDoubt says that the batch went to the primary before, past any
+	// lane and under its client's identity, and may have been written.
+	Unruled, PassedInDoubt bool
 	// BatchLimit is the topic's max.message.bytes, or 0 if that is not known. Only non-idempotent batches need it.
 	BatchLimit int
 

@@ -88,6 +88,7 @@ type Outbox struct {
 	onlyConfirming bool
 
 	failures    int
+	wasAbsent   bool // the leader, at one of those failures
 	pausedUntil time.Time
 	confirmBy   time.Time // zero unless a confirmation has been postponed
 	suspicion   suspicion
@@ -285,6 +286,7 @@ func (o *Outbox) heldEntries() int64 {
 }
 
 func (o *Outbox) pause() {
+	o.wasAbsent = o.wasAbsent && o.failures > 0
 	o.failures++
 	o.early.allowed = false
 	o.pausedUntil = o.host.Now().Add(delivery.Backoff(o.failures, firstPause, maxPause, o.host.Random()))

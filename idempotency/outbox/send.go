@@ -105,6 +105,7 @@ func (o *Outbox) stall(e *store.Entry, why string) {
 	o.host.Emit(event)
 	o.pause()
 	if !o.host.Absence().Since.IsZero() {
+		o.wasAbsent = true
 		o.pausedUntil = o.host.Now().Add(delivery.Backoff(1, absentPause, 2*absentPause, o.host.Random()))
 	}
 }

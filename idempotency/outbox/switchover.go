@@ -20,6 +20,9 @@ import (
 // stuckAfter failures in a row, an outbox leaves its entries for the next cluster.
 const stuckAfter = 3
 
+// stuck does not wait for that many where the leader is absent, as it is to a principal without a credential: tries are rare then.
+func (o *Outbox) stuck() bool { return o.failures >= stuckAfter || o.failures > 0 && o.wasAbsent }
+
 // Switched says that another cluster is active. Nothing that was learnt of the last one holds.
 func (o *Outbox) Switched() {
 	o.failures, o.pausedUntil, o.bound, o.allHere = 0, time.Time{}, false, false
@@ -124,7 +127,7 @@ func (o *Outbox) sendsThrough() (position uint64) {
 	switch {
 	case !switchover.Holds() || len(o.unreadDoubts) > 0:
 		return math.MaxUint64
-	case o.failures >= stuckAfter && !o.hasDoubt():
+	case o.stuck() && !o.hasDoubt():
 		return 0
 	}
 	for e := range o.entries {
@@ -141,5 +144,5 @@ func (o *Outbox) Settled() bool {
 		return true
 	}
 	known := !o.committing && !o.stale && !o.unseen
-	return (known || o.failures >= stuckAfter) && !o.hasDoubt() && o.sendsThrough() == 0
+	return (known || o.stuck()) && !o.hasDoubt() && o.sendsThrough() == 0
 }

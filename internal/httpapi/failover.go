@@ -99,6 +99,8 @@ type FailoverStatus struct {
 	Sidecars []FleetSidecar `json:"sidecars"`
 	// SidecarsError says why the other sidecars' reports cannot be read.
 	SidecarsError string `json:"sidecars_error,omitempty"`
+	// ChecksConsumers says that consumers' positions are checked, as they are from a switch until a release of all.
+	ChecksConsumers bool `json:"checks_consumers"`
 	// Held lists this sidecar's held consumers.
 	Held []HeldConsumer `json:"held"`
 }
@@ -140,6 +142,7 @@ type FleetSidecar struct {
 	Active   string    `json:"active"`
 	Reported time.Time `json:"reported"`
 	InDoubt  int64     `json:"in_doubt"` // records
+	OnBoth   int64     `json:"on_both"`  // records that may be on both clusters, since it started
 	Held     int64     `json:"held"`     // consumers
 }
 

@@ -119,10 +119,11 @@ type rawConsumer struct {
 	t               *testing.T
 	group, memberID string
 	generation      int32
+	epoch           int32 // of its commits
 }
 
 func dialConsumer(t *testing.T, sidecar *harness.Sidecar, name string) *rawConsumer {
-	c := &rawConsumer{Conn: harness.Dial(t, sidecar.Addr), t: t, group: name, generation: -1}
+	c := &rawConsumer{Conn: harness.Dial(t, sidecar.Addr), t: t, group: name, generation: -1, epoch: -1}
 	c.ClientID = name
 	return c
 }
@@ -180,7 +181,7 @@ func (c *rawConsumer) serves(offset int64) bool {
 
 func (c *rawConsumer) commit(offset int64) error {
 	req := &kmsg.OffsetCommitRequest{Version: 7, Group: c.group, MemberID: c.memberID, Generation: c.generation, Topics: []kmsg.OffsetCommitRequestTopic{
-		{Topic: consumedTopic, Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: offset, LeaderEpoch: -1}}},
+		{Topic: consumedTopic, Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: offset, LeaderEpoch: c.epoch}}},
 	}}
 	return kerr.ErrorForCode(harness.Call[*kmsg.OffsetCommitResponse](c.Conn, req).Topics[0].Partitions[0].ErrorCode)
 }

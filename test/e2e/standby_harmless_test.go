@@ -49,7 +49,6 @@ func TestStandbyTakesNothingFromClientsBeforeASwitch(t *testing.T) {
 		if resp := harness.Call[*kmsg.FetchResponse](conn, fetch); len(resp.Topics[0].Partitions[0].RecordBatches) == 0 {
 			t.Errorf("the fetch got %+v", resp)
 		}
-		sidecar.WaitLog("would stop at a switch")
 	})
 	t.Run("the fleet's topics", func(t *testing.T) {
 		for _, topic := range describeTopics(harness.Dial(t, sidecar.Addr)) {

@@ -5,6 +5,8 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/internal/kafka/wire"
@@ -47,6 +49,21 @@ type lastRecord struct {
 type tail struct {
 	last lastRecord
 	open map[int64]lastRecord // by producer
+	// ofEach has each producer's last record, and recent the last one that is stamped after since.
+	ofEach map[int64]lastRecord
+	recent lastRecord
+	since  int64
+}
+
+// commit takes a producer's last record so far.
+func (t *tail) commit(producer int64, record lastRecord) {
+	t.ofEach[producer] = record
+	if record.offset >= t.last.offset {
+		t.last = record
+	}
+	if record.timestamp > t.since && record.offset >= t.recent.offset {
+		t.recent = record
+	}
 }
 
 func (t *tail) add(batch wire.Batch) error {
@@ -55,8 +72,8 @@ func (t *tail) add(batch wire.Batch) error {
 		return batch.ScanRecords(wire.MaxDecompressed, func(marker *wire.Record) {
 			const commit = 1 // the marker's type, after its version
 			committed := len(marker.Key) >= 4 && binary.BigEndian.Uint16(marker.Key[2:]) == commit
-			if written := t.open[producer]; committed && written.twins > 0 && written.offset >= t.last.offset {
-				t.last = written
+			if written := t.open[producer]; committed && written.twins > 0 {
+				t.commit(producer, written)
 			}
 			delete(t.open, producer)
 		})
@@ -74,19 +91,34 @@ func (t *tail) add(batch wire.Batch) error {
 	})
 	if batch.Transactional() {
 		t.open[producer] = last
-	} else {
-		t.last = last
+	} else if last.twins > 0 {
+		t.commit(producer, last)
 	}
 	return err
 }
 
-func readLastRecord(ctx context.Context, cluster *upstream.Cluster, p partition, start, end int64) (lastRecord, error) {
+// switchPoint is where a partition ended when its cluster became active, and when that was. It is zero if there was no switch.
+type switchPoint struct{ offset, timestamp int64 }
+
+// readLastRecords returns the records whose copies show that a mirror has caught up. That is the last one, as a rule.
+//
+// A last record that has come since the switch, and is older than it, may itself be a late copy of one that the target has
+// always had. Then each producer's last record counts, back to one that is newer than the switch.
+func readLastRecords(ctx context.Context, cluster *upstream.Cluster, p partition, start, end int64, switched switchPoint) ([]lastRecord, error) {
 	for window := int64(firstWindow); window <= maxWindow; window *= 16 {
-		from, found := max(start, end-window), tail{open: map[int64]lastRecord{}}
+		from, found := max(start, end-window), tail{open: map[int64]lastRecord{}, ofEach: map[int64]lastRecord{}, since: switched.timestamp}
 		_, err := readBatches(ctx, cluster, p, from, end, func(batch wire.Batch) (bool, error) { return true, found.add(batch) })
-		if err != nil || found.last.twins > 0 || from == start {
-			return found.last, err
+		last := found.last
+		switch {
+		case err != nil:
+			return nil, err
+		case last.twins == 0 && from > start:
+		case switched.timestamp == 0 || last.twins == 0 || last == found.recent || last.offset < switched.offset:
+			return []lastRecord{last}, nil
+		case found.recent.twins > 0 || from <= max(start, switched.offset) || window == maxWindow:
+			records := append(slices.Collect(maps.Values(found.ofEach)), found.recent)
+			return slices.DeleteFunc(records, func(r lastRecord) bool { return r.twins == 0 || r.offset < max(switched.offset, found.recent.offset) }), nil
 		}
 	}
-	return lastRecord{}, fmt.Errorf("none of its last %d offsets is a committed record", maxWindow)
+	return nil, fmt.Errorf("none of its last %d offsets is a committed record", maxWindow)
 }

@@ -15,6 +15,7 @@ var (
 	decisionDesc = prometheus.NewDesc("weir_failover_decision", "The number of the decision that this sidecar follows.", []string{"fleet", "by", "planned"}, nil)
 	pausedDesc   = prometheus.NewDesc("weir_failover_paused", "1 while a planned switch has the fleet spool.", nil, nil)
 	inDoubtDesc  = prometheus.NewDesc("weir_failover_in_doubt_records", "Stored records that the cluster which was left may have.", nil, nil)
+	onBothDesc   = prometheus.NewDesc("weir_failover_on_both_records_total", "Records that went to the active cluster although the one that was left may have them.", nil, nil)
 	heldDesc     = prometheus.NewDesc("weir_failover_held_consumers", "Consumers' partitions that are held, since their positions are of the other cluster.", nil, nil)
 )
 
@@ -36,6 +37,7 @@ func (s *Service) Collect(to chan<- prometheus.Metric) {
 	gauge(decisionDesc, float64(state.Number), cmp.Or(s.Switch.Cluster(standby.Primary).ID(), state.PrimaryID), state.By, strconv.FormatBool(state.Planned))
 	gauge(pausedDesc, oneIf(state.Hold != nil))
 	gauge(inDoubtDesc, float64(s.InDoubt()))
+	to <- prometheus.MustNewConstMetric(onBothDesc, prometheus.CounterValue, float64(s.OnBoth()))
 	gauge(heldDesc, float64(len(s.Held())))
 }
 

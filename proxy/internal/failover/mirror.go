@@ -10,6 +10,7 @@ import (
 
 	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/internal/kafka/wire"
+	"github.com/weirmq/weir/proxy/internal/standby"
 )
 
 const (
@@ -29,10 +30,12 @@ var errOtherOffsets = errors.New("the clusters have different records at the sam
 type mirror struct {
 	clusters
 	partitions []partition
-	goals      map[partition]*goal
+	goals      map[partition][]*goal // never empty
+	// decision made the source active. It is zero if there has been no switch.
+	decision standby.Decision
 }
 
-// goal is one partition's last record, and the search for its copy.
+// goal is one of a partition's last records, and the search for its copy.
 type goal struct {
 	partition
 	sourceEnd int64
@@ -43,7 +46,18 @@ type goal struct {
 }
 
 func newMirror(c clusters, partitions []partition) *mirror {
-	return &mirror{clusters: c, partitions: partitions, goals: map[partition]*goal{}}
+	return &mirror{clusters: c, partitions: partitions, goals: map[partition][]*goal{}}
+}
+
+func (m *mirror) switchPoint(p partition) switchPoint {
+	if m.decision.Number == 0 || m.sameOffsets {
+		return switchPoint{}
+	}
+	point := switchPoint{timestamp: m.decision.Time.Add(clockSlack).UnixMilli()} // a sidecar may have followed late
+	if ends := m.decision.Ends[p.topic]; int(p.index) < len(ends) {
+		point.offset = ends[p.index]
+	}
+	return point
 }
 
 // aim makes the source's present ends the goals, and returns the partitions that have grown since the last call.
@@ -57,20 +71,31 @@ func (m *mirror) aim(ctx context.Context) ([]partition, error) {
 	if err != nil {
 		return nil, m.refreshAfter(ctx, err)
 	}
-	grown := slices.DeleteFunc(slices.Clone(m.partitions), func(p partition) bool { return m.goals[p] != nil && m.goals[p].sourceEnd == ends[p] })
+	grown := slices.DeleteFunc(slices.Clone(m.partitions), func(p partition) bool { return m.goals[p] != nil && m.goals[p][0].sourceEnd == ends[p] })
 	starts, err := listOffsets(ctx, m.source, grown, earliestOffset)
 	if err != nil {
 		return nil, m.refreshAfter(ctx, err)
 	}
-	goals := inParallel(grown, func(p partition) *goal {
-		last, err := readLastRecord(ctx, m.source, p, starts[p], ends[p])
-		return &goal{partition: p, sourceEnd: ends[p], last: last, missing: last.twins, next: targetEnds[p] - copyWindow - int64(last.twins), err: err}
+	goals := inParallel(grown, func(p partition) (goals []*goal) {
+		switched := m.switchPoint(p)
+		records, err := readLastRecords(ctx, m.source, p, starts[p], ends[p], switched)
+		if err != nil {
+			return []*goal{{partition: p, err: err}}
+		}
+		for _, last := range records {
+			g := &goal{partition: p, sourceEnd: ends[p], last: last, missing: last.twins, next: targetEnds[p] - copyWindow - int64(last.twins)}
+			if len(records) > 1 || last.offset >= switched.offset && last.timestamp <= switched.timestamp {
+				g.next = 0 // it may lie anywhere, and is found by its timestamp
+			}
+			goals = append(goals, g)
+		}
+		return goals
 	})
-	if i := slices.IndexFunc(goals, func(g *goal) bool { return g.err != nil }); i >= 0 {
-		return nil, m.refreshAfter(ctx, fmt.Errorf("%s: %w", goals[i].partition, goals[i].err))
+	if i := slices.IndexFunc(goals, func(of []*goal) bool { return of[0].err != nil }); i >= 0 {
+		return nil, m.refreshAfter(ctx, fmt.Errorf("%s: %w", grown[i], goals[i][0].err))
 	}
-	for _, g := range goals {
-		m.goals[g.partition] = g
+	for i, p := range grown {
+		m.goals[p] = goals[i]
 	}
 	return grown, nil
 }
@@ -80,10 +105,13 @@ func (m *mirror) behind(ctx context.Context) ([]*goal, error) {
 	var open []*goal
 	var partitions []partition
 	for _, p := range m.partitions {
-		if g := m.goals[p]; g.missing > 0 {
-			open, partitions = append(open, g), append(partitions, p)
+		for _, g := range m.goals[p] {
+			if g.missing > 0 {
+				open, partitions = append(open, g), append(partitions, p)
+			}
 		}
 	}
+	partitions = slices.Compact(partitions)
 	ends, err := listOffsets(ctx, m.target, partitions, latestOffset)
 	if err != nil {
 		return open, m.refreshAfter(ctx, err)
@@ -186,7 +214,7 @@ func describeBehind(goals []*goal) string {
 	for _, g := range goals {
 		names = append(names, g.String())
 	}
-	text := "the last records of " + some(names)
+	text := "the last records of " + some(slices.Compact(names))
 	if i := slices.IndexFunc(goals, func(g *goal) bool { return g.err != nil && !errors.Is(g.err, context.DeadlineExceeded) }); i >= 0 {
 		return fmt.Sprintf("%s (%s: %v)", text, goals[i].partition, goals[i].err)
 	}

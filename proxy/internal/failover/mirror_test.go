@@ -111,6 +111,27 @@ func TestAMirrorHasCaughtUpOnceTheLastCommittedRecordIsCopied(t *testing.T) {
 	}
 }
 
+// The source has been active since its record a. Its own b is followed by x, which a mirror has brought late from the target.
+func TestALateCopyFromTheTargetDoesNotShowThatTheMirrorHasCaughtUp(t *testing.T) {
+	t.Parallel()
+	for _, own := range []string{"B", "b"} { // written since the switch, or spooled before it
+		source, target := startSide(t), startSide(t)
+		source.write("a" + own)
+		source.write("cdefghijklmnopqrstuvwx")
+		target.write("acdefghijklmnopqrstuvwx")
+		m := newMirror(clusters{source.cluster, target.cluster, false}, []partition{{"orders", 0}})
+		m.decision = standby.Decision{Number: 1, Time: epoch.Add(time.Second/2 - clockSlack), Ends: map[string][]int64{"orders": {1}}}
+		for i, script := range []string{"", own} {
+			target.write(script)
+			_, err := m.aim(t.Context())
+			must(t, err)
+			if behind, err := m.behind(t.Context()); err != nil || len(behind) > 0 == (i == 1) {
+				t.Fatalf("after %q of %q, %d are behind: %v", script, own, len(behind), err)
+			}
+		}
+	}
+}
+
 func TestSameOffsetsIsNotTakenOnTrust(t *testing.T) {
 	t.Parallel()
 	source, target := startSide(t), startSide(t)

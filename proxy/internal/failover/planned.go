@@ -26,6 +26,7 @@ func (m *move) prepare(ctx context.Context) (release func(), err error) {
 		return release, err
 	}
 	copies := newMirror(m.checker.clusters, m.checker.mirrored)
+	copies.decision = m.from.Decision
 	if _, err := m.waitForMirror(ctx, copies, time.Now().Add(m.request.Timeout)); err != nil {
 		return release, err
 	}

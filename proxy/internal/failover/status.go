@@ -24,7 +24,7 @@ func (s *Service) Status(ctx context.Context) httpapi.FailoverStatus {
 	switching := s.switching.Load() // before the state: once a switch has ended, its outcome shows
 	state := s.Switch.State()
 	status := httpapi.FailoverStatus{
-		Sidecar: s.Switch.Name(), Decision: DecisionOf(state.Decision), Switching: switching,
+		Sidecar: s.Switch.Name(), Decision: DecisionOf(state.Decision), Switching: switching, ChecksConsumers: s.Checking(),
 		Sidecars: []httpapi.FleetSidecar{}, Held: append([]httpapi.HeldConsumer{}, s.Held()...),
 	}
 	if err != nil {
@@ -50,12 +50,13 @@ func (s *Service) Status(ctx context.Context) httpapi.FailoverStatus {
 		own, reports = len(reports), append(reports, standby.Report{Sidecar: status.Sidecar})
 	}
 	reports[own] = standby.Report{
-		Sidecar: status.Sidecar, Admin: reports[own].Admin, Number: state.Number, Time: time.Now().UTC(), InDoubt: s.InDoubt(), Held: int64(len(status.Held)),
+		Sidecar: status.Sidecar, Admin: reports[own].Admin, Number: state.Number, Time: time.Now().UTC(),
+		InDoubt: s.InDoubt(), OnBoth: s.OnBoth(), Held: int64(len(status.Held)),
 	}
 	for _, r := range reports {
 		status.Sidecars = append(status.Sidecars, httpapi.FleetSidecar{
 			Name: r.Sidecar, Admin: r.Admin, State: stateOf(r, state.Number), Decision: r.Number,
-			Active: (&standby.Decision{Number: r.Number}).Active().String(), Reported: r.Time, InDoubt: r.InDoubt, Held: r.Held,
+			Active: (&standby.Decision{Number: r.Number}).Active().String(), Reported: r.Time, InDoubt: r.InDoubt, OnBoth: r.OnBoth, Held: r.Held,
 		})
 	}
 	slices.SortFunc(status.Sidecars, func(a, b httpapi.FleetSidecar) int { return cmp.Compare(a.Name, b.Name) })

@@ -29,12 +29,15 @@ var (
 type Options struct {
 	Switch *standby.Switch
 	// Target describes a side as the sidecar knows it now.
-	Target  func(standby.Side) Target
-	Held    func() []httpapi.HeldConsumer
-	Release func(context.Context, position.Release) error
+	Target   func(standby.Side) Target
+	Held     func() []httpapi.HeldConsumer
+	Checking func() bool // whether consumers' positions are checked
+	Release  func(context.Context, position.Release) error
 	// InDoubt counts this sidecar's records that a cluster may have, which is no longer active.
 	InDoubt func() int64
-	Logger  *slog.Logger
+	// OnBoth counts those that have gone to the active cluster all the same.
+	OnBoth func() int64
+	Logger *slog.Logger
 }
 
 // Service conducts switches, and shows the fleet. It is safe for concurrent use.

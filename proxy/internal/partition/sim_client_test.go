@@ -57,6 +57,8 @@ type clientBatch struct {
 	// As of the last send.
 	rule        *policy.Rule
 	forgettings int
+	// passing counts its attempts past any lane that have not ended, and passedInDoubt those that may have been written.
+	passing, passedInDoubt int
 }
 
 type simClient struct {
@@ -224,7 +226,9 @@ func (c *simClient) submit(b *clientBatch, answer *delivery.Outcome) {
 		w.log("client %d sends %s", c.number, describeBatch(batch))
 	}
 	sidecar.unanswered++
-	sidecar.owner.Submit(s)
+	if !w.fleet.passOn(c, b, s) {
+		sidecar.owner.Submit(s)
+	}
 }
 
 func (c *simClient) landedAt(b *clientBatch, offset int64) bool {

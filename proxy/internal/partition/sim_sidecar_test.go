@@ -97,6 +97,9 @@ func (s *simSidecar) Emit(e delivery.Event) {
 	switch e.What {
 	case delivery.RecordsSeen:
 		s.w.reached["known message ID"]++
+	case delivery.RecordsOnBoth:
+		s.w.reached["counted as on both"]++
+		s.w.fleet.onBoth += e.Records
 	case delivery.SequenceReused:
 		s.w.reached["sequence reused"]++
 	}

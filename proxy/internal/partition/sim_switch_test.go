@@ -25,6 +25,7 @@ const fixedSwitchSeeds = 40
 var switchMustReach = []string{
 	"switch", "switch back", "planned switch", "hold that lapses", "decision skipped", "written by a sidecar that has not followed",
 	"kill before following", "kill in a hold", "adopter on the other cluster", "doubt found there", "doubt absent there", "supposed doubt",
+	"counted as on both", "passed on in doubt",
 }
 
 // A switch back finds the commit that takes an entry's identity away still under way.
@@ -80,6 +81,9 @@ type simFleet struct {
 	brokers [2]*simBroker
 	// plannedOnly is a world in which every switch is planned and no sidecar dies, so nothing may be left in doubt.
 	plannedOnly bool
+	// unruled is one in which no rule covers the topic. onBoth is what the sidecar has counted.
+	unruled bool
+	onBoth  int
 
 	number int // of the decision in force
 	held   bool
@@ -106,7 +110,14 @@ func newSimFleet(w *world, seed uint64) *simFleet {
 	if f.plannedOnly {
 		w.kills, w.takeovers, w.rule.OnExhausted, w.rule.ForState = false, false, policy.Spool, false
 	}
+	if f.unruled = seed%6 == 2; f.unruled {
+		w.kills, w.takeovers, w.dedupe, w.giveUps, w.badRecords = false, false, false, false, 0
+		w.rule.OnExhausted, w.rule.ForState = policy.RetryLater, false
+	}
 	for _, c := range w.clients {
+		if f.unruled && c.habit != plain {
+			c.window = delivery.MaxOut
+		}
 		if c.habit == skipsSequence { // it would start anew, with an ID of whichever cluster
 			c.habit = bumps
 		}
@@ -277,10 +288,69 @@ func (f *simFleet) run() string {
 	f.brokers[0].lenient, f.brokers[1].lenient = true, true
 	w.reloads = w.kills // a letter in doubt leaves a hole as an earlier rule does, with the same stated limit after a kill
 	if w.heal(); w.breach == "" {
+		f.checkOnBoth()
 		w.broker.log = w.logs()
 		w.check()
 	}
 	return w.breach
+}
+
+// checkOnBoth demands that the state which both clusters have was counted. A sidecar that is killed loses its count.
+func (f *simFleet) checkOnBoth() {
+	if !f.w.rule.ForState || len(f.views) > 1 {
+		return
+	}
+	var logged [2][]int
+	for i, broker := range f.brokers {
+		for _, b := range broker.log {
+			logged[i] = append(logged[i], numbersOf(b)...)
+		}
+	}
+	both := slices.DeleteFunc(logged[0], func(n int) bool { return !slices.Contains(logged[1], n) })
+	if len(both) > f.onBoth {
+		f.w.fail("records %v are on both clusters, and %d were counted", both, f.onBoth)
+	}
+}
+
+// passOn sends an idempotent batch without a rule to the primary, as the engine does. It returns false if that needs its lane.
+func (f *simFleet) passOn(c *simClient, b *clientBatch, s *delivery.Submission) bool {
+	if f == nil || !f.unruled || c.habit == plain {
+		return false
+	}
+	sidecar := f.w.sidecar
+	s.Unruled, s.PassedInDoubt = true, b.passedInDoubt > 0
+	diverted, _ := sidecar.owner.Diverts(s.Batch)
+	toLane := diverted || f.view(sidecar).number%2 == 1
+	ahead := slices.Index(c.queue, b)
+	overtakes := toLane && slices.ContainsFunc(c.queue[:ahead], func(earlier *clientBatch) bool { return earlier.passing > 0 }) ||
+		slices.ContainsFunc(c.answers[:ahead], func(o *delivery.Outcome) bool { return o.Kind != delivery.None && o.Kind != delivery.Delivered })
+	unknown := !toLane && ahead > 0 && f.brokers[0].producers[c.id] == nil // a broker would take any first sequence
+	switch {
+	case overtakes || unknown || f.view(sidecar).switchover.Holds():
+		s.End(delivery.EarlierFirst)
+		return true
+	case toLane:
+		if s.PassedInDoubt {
+			f.w.reached["passed on in doubt"]++
+		}
+		return false
+	}
+	b.passing, b.passedInDoubt = b.passing+1, b.passedInDoubt+1
+	id := store.Identity{Scope: f.brokers[0].scope, Producer: store.Producer{ID: c.id, Epoch: c.epoch}, Sequence: b.sequence, Records: s.Batch.Count()}
+	sidecar.Send(delivery.Attempt{Batch: s.Batch, Identity: id, Acks: -1, Timeout: 250 * time.Millisecond}, func(o delivery.Outcome) {
+		b.passing--
+		if o.Kind != delivery.Unsure && o.Kind != delivery.Delivered {
+			b.passedInDoubt--
+		}
+		if o.Kind == delivery.Delivered && f.w.oneIn(4) && !f.w.healed {
+			o = delivery.TryAgain("the response is lost")
+		}
+		if o.Kind != delivery.Delivered { // as clients do behind a batch that has failed
+			o = delivery.TryAgain(o.Message)
+		}
+		s.End(o)
+	})
+	return true
 }
 
 // settleDoubts looks for each letter in doubt on the cluster that it names.

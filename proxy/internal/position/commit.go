@@ -12,6 +12,8 @@ type Commit struct {
 	MemberID string // of a member that the Ledger Knows; empty for a consumer that assigns itself, and for a tool
 	Partition
 	Offset int64
+	// Epoch is the leader epoch of the last record that was read. Clients that do not track it send -1 or 0.
+	Epoch int32
 }
 
 // Outcome is what becomes of a Commit.
@@ -32,14 +34,12 @@ func (l *Ledger) Commit(now time.Time, c Commit) Outcome {
 	if m := l.members[memberKey{c.Group, c.MemberID}]; m != nil {
 		c.Client = m.Client
 	}
-	outcome := l.judge(now, g, c)
-	g.committed = g.committed || outcome == Lands
-	return outcome
+	return l.judge(g, c)
 }
 
-func (l *Ledger) judge(now time.Time, g *group, c Commit) Outcome {
+func (l *Ledger) judge(g *group, c Commit) Outcome {
 	readers := l.readersBehind(c)
-	trusted := l.trusts(now, c.Client)
+	trusted := l.trusts(c.Client)
 	for _, r := range readers {
 		h := r.holdAt(c.Offset)
 		switch {
@@ -67,11 +67,16 @@ func (l *Ledger) judge(now time.Time, g *group, c Commit) Outcome {
 	return Outdated
 }
 
-// hasReached reports whether a range has a commit's offset. One from an earlier run, which has no end, does not count
-// for a member that has started afresh.
+// hasReached reports whether a range has a commit's offset, and the client has been told of its epoch. A range from an
+// earlier run does not count for a member that has started afresh.
 func (r *reader) hasReached(c Commit) bool {
 	afresh := c.MemberID != "" && r.hasStartOf(c.Group)
-	return slices.ContainsFunc(r.ranges, func(each *readRange) bool { return each.has(c.Offset) && (!afresh || !each.restored) })
+	return slices.ContainsFunc(r.ranges, func(each *readRange) bool {
+		if each.restored {
+			return each.has(c.Offset) && !afresh
+		}
+		return each.has(c.Offset) && (c.Epoch <= 0 || slices.Contains(r.epochs, c.Epoch))
+	})
 }
 
 func (r *reader) isFetching(offset int64) bool {

@@ -5,13 +5,8 @@ import (
 	"time"
 )
 
-const (
-	// readFor is how long after a start a connection's responses are read. It is the default of max.poll.interval.ms,
-	// by when a consumer has finished with the records that it had from the other cluster.
-	readFor = 5 * time.Minute
-	// silentAfter is when a connection that fetches no more counts as abandoned. It is above clients' longest default wait.
-	silentAfter = 10 * time.Second
-)
+// silentAfter is when a connection that fetches no more counts as abandoned. It is above clients' longest default wait.
+const silentAfter = 10 * time.Second
 
 // Session is one connection's fetches under one Ledger, whose lock guards it.
 type Session struct {
@@ -20,10 +15,9 @@ type Session struct {
 
 	ranges map[readerKey]*readRange
 	// heldAt keeps a held position from being explained by the partition's end, which passes every offset in turn.
-	heldAt    map[readerKey]int64
-	asked     time.Time
-	readUntil time.Time // zero once the ranges have no end
-	closed    bool
+	heldAt map[readerKey]int64
+	asked  time.Time
+	closed bool
 }
 
 type readerKey struct {
@@ -61,14 +55,9 @@ func (s *Session) Fetch(now time.Time, client Client, asks []Ask) (read bool) {
 	s.ledger.mu.Lock()
 	defer s.ledger.mu.Unlock()
 	s.asked = now
-	if !s.readUntil.IsZero() && now.After(s.readUntil) {
-		s.readUntil = time.Time{}
-		for _, each := range s.ranges {
-			each.to = noEnd
-		}
-	}
 	for i, ask := range asks {
 		key, r := readerKey{client, ask.Partition}, s.ledger.reader(now, client, ask.Partition)
+		s.noteSharing(key, r)
 		admitted := s.admit(now, key, r, ask.Offset)
 		if admitted == nil {
 			asks[i].Held = true
@@ -76,9 +65,6 @@ func (s *Session) Fetch(now time.Time, client Client, asks []Ask) (read bool) {
 			continue
 		}
 		admitted.asked = ask.Offset
-		if admitted.to != noEnd && s.readUntil.IsZero() {
-			s.readUntil = now.Add(readFor)
-		}
 		if !slices.Contains(r.ranges, admitted) {
 			r.addRange(admitted)
 			s.ledger.unsaved = true
@@ -89,7 +75,20 @@ func (s *Session) Fetch(now time.Time, client Client, asks []Ask) (read bool) {
 		delete(s.heldAt, key)
 		r.holds = slices.DeleteFunc(r.holds, func(h *hold) bool { return h.session == s || h.offset == ask.Offset && h.abandoned(now) })
 	}
-	return !s.readUntil.IsZero()
+	return !s.ledger.trusts(client)
+}
+
+// noteSharing finds two consumers under one client ID: their connections to one broker take turns at a partition.
+// A consumer that reconnects never goes back to its old connection.
+func (s *Session) noteSharing(key readerKey, r *reader) {
+	last := r.asker
+	r.asker = s
+	if r.shared || last == nil || last == s || last.broker != s.broker {
+		return
+	}
+	if _, held := s.heldAt[key]; held || s.ranges[key] != nil {
+		r.shared, s.ledger.unsaved = true, true
+	}
 }
 
 // admit returns the connection's range after a fetch from offset, or nil if nothing explains that position.
@@ -99,9 +98,7 @@ func (s *Session) admit(now time.Time, key readerKey, r *reader, offset int64) *
 	if own != nil && own.has(offset) && (!own.restored || !r.startsAt(offset)) {
 		return own
 	}
-	h := r.holdAt(offset)
-	confirmed := h != nil && h.confirmed()
-	if l.trusts(now, key.Client) && !confirmed {
+	if l.trusts(key.Client) {
 		if own == nil {
 			return &readRange{from: offset, to: noEnd, session: s}
 		}
@@ -112,7 +109,7 @@ func (s *Session) admit(now time.Time, key readerKey, r *reader, offset int64) *
 	was, wasHeld := s.heldAt[key]
 	atLatest := slices.Contains(r.latest, offset) && (!wasHeld || was != offset)
 	if !r.startsAt(offset) && !atLatest && (!carries || offset > end || offset == r.guessed) {
-		if confirmed || offset == r.guessed {
+		if h := r.holdAt(offset); h != nil && (h.confirmed() || h.unserved && h.current(now)) || offset == r.guessed {
 			return nil
 		}
 		return s.continued(now, r, offset)
@@ -122,19 +119,23 @@ func (s *Session) admit(now time.Time, key readerKey, r *reader, offset int64) *
 	}
 	// A consumer that has come back with a start has done what its hold asked for.
 	r.holds = slices.DeleteFunc(r.holds, func(h *hold) bool { return h.abandoned(now) })
-	s.readUntil = now.Add(readFor)
 	return &readRange{from: offset, to: offset, session: s}
 }
 
 // continued returns a range that goes on from one that its consumer has left, if any has the offset.
+// Where consumers share a client ID, only one goes on from a range, and only from where that stopped.
 func (s *Session) continued(now time.Time, r *reader, offset int64) *readRange {
 	for i, each := range slices.Backward(r.ranges) {
 		left := !each.open() || each.session == s || each.session.broker != s.broker || now.Sub(each.session.asked) > silentAfter
-		if !left || !each.has(offset) {
+		if !left || !each.has(offset) || r.shared && !each.stoppedAt(offset) {
 			continue
 		}
 		next := &readRange{from: each.from, to: each.to, session: s, restored: each.restored}
-		if !each.open() && len(r.ranges) > maxEach/2 {
+		switch {
+		case each.to == noEnd: // its consumer has now shown how far it came
+			next.to = offset
+			r.ranges = slices.DeleteFunc(r.ranges, func(other *readRange) bool { return other.to == noEnd && other.has(offset) })
+		case r.shared || !each.open() && len(r.ranges) > maxEach/2:
 			r.ranges = slices.Delete(r.ranges, i, i+1)
 		}
 		return next
@@ -146,7 +147,8 @@ func (s *Session) hold(now time.Time, key readerKey, r *reader, offset int64) {
 	h := r.holdAt(offset)
 	if h == nil || h.lapsed(now) {
 		r.holds = slices.DeleteFunc(r.holds, func(each *hold) bool { return each.lapsed(now) })
-		h = &hold{offset: offset, since: now, asked: now}
+		served := slices.ContainsFunc(r.ranges, func(each *readRange) bool { return each.has(offset) })
+		h = &hold{offset: offset, since: now, asked: now, unserved: !served}
 		if r.resetNow(now) == ResetHeld || offset == r.guessed {
 			h.group = r.resetGroup
 		}
@@ -160,13 +162,14 @@ func (s *Session) hold(now time.Time, key readerKey, r *reader, offset int64) {
 	}
 }
 
-// Served notes that a response has a partition's records up to, and without, the offset next.
-func (s *Session) Served(client Client, at Partition, next int64) {
+// Served notes that a response has a partition's records up to, and without, the offset next, in batches of these leader epochs.
+func (s *Session) Served(client Client, at Partition, next int64, epochs ...int32) {
 	s.ledger.mu.Lock()
 	defer s.ledger.mu.Unlock()
 	if own := s.ranges[readerKey{client, at}]; own != nil {
 		own.to = max(own.to, next)
 	}
+	s.ledger.readers[at][client].addEpochs(epochs...)
 }
 
 // OutOfRange notes that the cluster lacks the offset that was asked for. If the mirror gave it, the records that the
@@ -181,10 +184,10 @@ func (s *Session) OutOfRange(now time.Time, client Client, at Partition) {
 }
 
 // WasServed reports whether a record that a service names by its offset can be taken for the active cluster's.
-func (l *Ledger) WasServed(now time.Time, at Partition, offset int64) bool {
+func (l *Ledger) WasServed(at Partition, offset int64) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if end, ok := l.end(at); !l.checking(now) || ok && offset < end {
+	if end, ok := l.end(at); !l.checking() || ok && offset < end {
 		return true
 	}
 	for _, r := range l.readers[at] {

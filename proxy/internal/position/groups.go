@@ -7,7 +7,6 @@ type group struct {
 	// readElsewhere is set if it had members here under an earlier decision, or one came that had not joined in this run.
 	readElsewhere bool
 	isNew         bool // the other cluster is known to have had nothing of it
-	committed     bool // through this sidecar, under this decision
 	inspectedBy   []Client
 	former        []formerMember
 
@@ -47,7 +46,7 @@ func (l *Ledger) Doubts(now time.Time, client Client, group string) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	g := l.group(now, group)
-	return g.hold != nil || !l.trusts(now, client) && !g.isNew && !l.released[Release{Group: group}]
+	return g.hold != nil || !l.trusts(client) && !g.isNew && !l.released[Release{Group: group}]
 }
 
 // Join reports whether a group that the Ledger Doubts may have members.

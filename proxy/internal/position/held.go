@@ -56,6 +56,7 @@ type hold struct {
 	offset       int64
 	group        string // set if the position is the latest offset, for want of a committed one
 	since, asked time.Time
+	unserved     bool     // no range had the offset at first, so it is not that of a consumer which has reconnected
 	rejoined     []string // the groups that have been made to rejoin over it
 	session      *Session // that asked last; nil for a join, and in an earlier run
 }

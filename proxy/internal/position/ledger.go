@@ -8,8 +8,10 @@ import (
 )
 
 const (
-	// checkFor is how long after a switch an unexplained position is taken for the other cluster's.
-	checkFor = 24 * time.Hour
+	// fenceFor is how long after a switch unknown members are fenced, if an operator has ended the checking.
+	fenceFor = 24 * time.Hour
+	// forgetCheckedAfter is how long a reader or a group that has left is remembered. A weekly job finds its place again.
+	forgetCheckedAfter = 8 * 24 * time.Hour
 	// forgetHoldAfter is how long a hold outlasts its consumer's last request.
 	forgetHoldAfter = 30 * 24 * time.Hour
 	// forgetIdleAfter is how long a silent member is remembered, and a reader that has left while nothing is checked.
@@ -22,8 +24,9 @@ const (
 type Decision struct {
 	Number int64
 	Time   time.Time
-	// Ends has the active cluster's end offsets at the decision, by topic and partition. It is nil without same_offsets.
-	Ends map[string][]int64
+	// Ends has the active cluster's end offsets at the decision, by topic and partition. One that is not known is negative.
+	Ends        map[string][]int64
+	SameOffsets bool
 }
 
 // Client is all that tells one consumer's fetches from another's.
@@ -98,18 +101,33 @@ func (l *Ledger) SetEnds(ends map[string][]int64) {
 	l.decision.Ends = ends
 }
 
-// checking reports whether unexplained positions are taken for the other cluster's.
-func (l *Ledger) checking(now time.Time) bool {
-	return !l.switched.IsZero() && now.Sub(l.switched) < checkFor && !l.released[Release{All: true}]
+// Checking reports whether unexplained positions are taken for the other cluster's. Only a release of all ends that.
+func (l *Ledger) Checking() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.checking()
 }
 
-// trusts reports whether a client's positions pass without an explanation, unless they are held already.
-func (l *Ledger) trusts(now time.Time, client Client) bool {
-	return !l.checking(now) || client.ID != "" && l.released[Release{ClientID: client.ID}]
+func (l *Ledger) checking() bool { return !l.switched.IsZero() && !l.released[Release{All: true}] }
+
+// fences reports whether a member must have joined under this decision. A release of all does not end that at once:
+// the other cluster's member could fence a static one here for good.
+func (l *Ledger) fences(now time.Time) bool {
+	return l.checking() || !l.switched.IsZero() && now.Sub(l.switched) < fenceFor
+}
+
+// trusts reports whether a client's positions pass without an explanation.
+func (l *Ledger) trusts(client Client) bool {
+	return !l.checking() || client.ID != "" && l.released[Release{ClientID: client.ID}]
 }
 
 // end returns how far a position of the other cluster carries over.
 func (l *Ledger) end(at Partition) (offset int64, ok bool) {
+	offset, ok = l.endAtDecision(at)
+	return offset, ok && l.decision.SameOffsets
+}
+
+func (l *Ledger) endAtDecision(at Partition) (offset int64, ok bool) {
 	ends := l.decision.Ends[at.Topic]
 	if at.Index < 0 || int(at.Index) >= len(ends) || ends[at.Index] < 0 {
 		return 0, false
@@ -139,8 +157,8 @@ func (l *Ledger) Sweep(now time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	idle := forgetIdleAfter
-	if l.checking(now) && l.readerCount < maxEntries {
-		idle = checkFor
+	if l.checking() && l.readerCount < maxEntries {
+		idle = forgetCheckedAfter
 	}
 	l.readerCount = 0
 	for at, clients := range l.readers {
@@ -158,6 +176,6 @@ func (l *Ledger) Sweep(now time.Time) {
 		if g.hold != nil {
 			return g.hold.lapsed(now)
 		}
-		return now.Sub(g.seen) > checkFor
+		return now.Sub(g.seen) > max(idle, fenceFor)
 	})
 }

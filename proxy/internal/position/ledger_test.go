@@ -3,6 +3,7 @@ package position
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 )
@@ -18,7 +19,7 @@ func held(s *Session, now time.Time, offset int64) bool {
 	return asks[0].Held
 }
 
-func TestTimeEndsTheCheckingAndNoHold(t *testing.T) {
+func TestOnlyAReleaseEndsTheChecking(t *testing.T) {
 	path, decision := filepath.Join(t.TempDir(), "positions.json"), Decision{Number: 1, Time: switchTime}
 	open := func(now time.Time) *Keeper {
 		k, err := Open(now, path, decision)
@@ -36,22 +37,26 @@ func TestTimeEndsTheCheckingAndNoHold(t *testing.T) {
 		t.Fatal(err)
 	}
 
-	later := switchTime.Add(2 * checkFor)
+	later := switchTime.Add(2 * forgetCheckedAfter)
 	l := open(later).Under(later, decision)
 	l.Sweep(later)
 	if !held(l.Open(1), later, 900) || len(l.Held(later)) != 1 {
 		t.Error("the hold has ended by itself")
 	}
-	if l.Commit(later, Commit{flink, "jobs", "", simPartition, 900}) != Waits {
+	if l.Commit(later, Commit{flink, "jobs", "", simPartition, 900, -1}) != Waits {
 		t.Error("the held position may be committed")
 	}
+	if !held(l.Open(1), later, 77) || !l.Doubts(later, flink, "dormant") {
+		t.Error("a consumer that first starts long after the switch is believed")
+	}
+	l.Release(Release{All: true})
 	if held(l.Open(1), later, 77) || !l.Knows(later, Member{flink, "ledger", "m", Classic}) || l.Doubts(later, flink, "new") {
-		t.Error("consumers are still doubted on a cluster that has long been active")
+		t.Error("consumers are still doubted after a release of all")
 	}
 }
 
 func TestASidecarThatFollowsLateChecksFromThen(t *testing.T) {
-	later := switchTime.Add(2 * checkFor)
+	later := switchTime.Add(2 * fenceFor)
 	l := NewLedger(Decision{}).Next(later, Decision{Number: 1, Time: switchTime})
 	if !held(l.Open(1), later, 900) {
 		t.Error("a position from the old cluster is served")
@@ -62,7 +67,7 @@ func TestAnOldResponseExplainsNothing(t *testing.T) {
 	first, second := Decision{Number: 1, Time: switchTime}, Decision{Number: 2, Time: switchTime}
 	keeper, _ := Open(switchTime, filepath.Join(t.TempDir(), "positions.json"), first)
 	current := keeper.Under(switchTime, second)
-	keeper.Under(switchTime, first).Committed(switchTime, flink, "jobs", simPartition, 900)
+	keeper.Under(switchTime, first).Committed(switchTime, flink, "jobs", simPartition, GroupOffset{Offset: 900})
 	if !held(current.Open(1), switchTime, 900) {
 		t.Error("the other cluster's offset is served")
 	}
@@ -80,8 +85,21 @@ func TestOneConsumerDoesNotVouchForAnotherWithItsClientID(t *testing.T) {
 	if held(l.Open(2), switchTime, 400) {
 		t.Error("a consumer cannot follow its partition's leader")
 	}
-	if !l.WasServed(switchTime, simPartition, 499) || l.WasServed(switchTime, simPartition, 500) {
+	if !l.WasServed(simPartition, 499) || l.WasServed(simPartition, 500) {
 		t.Error("failures can be reported of other records than those served")
+	}
+}
+
+func TestAHeldConsumerDoesNotGoOnWhereAnotherWithItsClientIDStops(t *testing.T) {
+	l := NewLedger(Decision{Number: 1, Time: switchTime})
+	stale, reading := l.Open(1), l.Open(1)
+	held(stale, switchTime, 300)
+	l.Listed(switchTime, flink, simPartition, 100, false)
+	held(reading, switchTime, 100)
+	reading.Served(flink, simPartition, 500)
+	reading.Close()
+	if !held(stale, switchTime, 300) || held(l.Open(1), switchTime, 500) {
+		t.Error("the range has gone to the consumer that was held before it began, and not to its own")
 	}
 }
 
@@ -98,17 +116,32 @@ func TestTheLatestOffsetDoesNotFreeAHeldConsumerThatAsksForItsLag(t *testing.T) 
 	}
 }
 
-func TestResponsesAreSplicedAgainOnceAConsumerHasSettled(t *testing.T) {
-	session := NewLedger(Decision{Number: 1, Time: switchTime}).Open(1)
-	if !session.Fetch(switchTime, flink, []Ask{{Partition: simPartition}}) {
-		t.Error("the first response is not read")
+func TestResponsesAreReadOnlyWhilePositionsAreChecked(t *testing.T) {
+	l, asks := NewLedger(Decision{Number: 1, Time: switchTime}), []Ask{{Partition: simPartition}}
+	session := l.Open(1)
+	if !session.Fetch(switchTime, flink, asks) || !session.Fetch(switchTime.Add(time.Hour), flink, asks) {
+		t.Error("a response is not read")
 	}
-	asks := []Ask{{Partition: simPartition, Offset: 5000}}
-	if session.Fetch(switchTime.Add(2*readFor), flink, asks) || asks[0].Held {
-		t.Error("a later response is read, or its fetch is held")
+	l.Release(Release{ClientID: flink.ID})
+	if session.Fetch(switchTime, flink, asks) || NewLedger(Decision{}).Open(1).Fetch(switchTime, flink, asks) {
+		t.Error("a response is read after a release, or before any switch")
 	}
-	if NewLedger(Decision{}).Open(1).Fetch(switchTime, flink, asks) {
-		t.Error("a response is read before any switch")
+}
+
+func TestAMarkIsHiddenAndCountsForOneDecision(t *testing.T) {
+	decide := func(number int64) *Ledger {
+		return NewLedger(Decision{Number: number, Time: switchTime, Ends: map[string][]int64{simPartition.Topic: {10}}})
+	}
+	for _, metadata := range []string{"", "AgAAAY==", "|weir:x", markOf(7, 50), strings.Repeat("m", maxMarkable), strings.Repeat("m", 4096)} {
+		stored := GroupOffset{50, 3, decide(2047).Mark(50, metadata)}
+		if told := decide(2047).Committed(switchTime, flink, "jobs", simPartition, stored); told != (GroupOffset{50, 3, metadata}) || len(stored.Metadata) > 4096 {
+			t.Errorf("%.20q is stored in %d bytes, and comes back at %d as %.20q", metadata, len(stored.Metadata), told.Offset, told.Metadata)
+		}
+	}
+	for _, copied := range []string{"", decide(2).Mark(50, "own"), decide(3).Mark(20, "own")} {
+		if told := decide(3).Committed(switchTime, flink, "jobs", simPartition, GroupOffset{50, 3, copied}); told != (GroupOffset{10, -1, ""}) {
+			t.Errorf("an offset that a mirror wrote with %q comes back as %+v", copied, told)
+		}
 	}
 }
 

@@ -103,8 +103,7 @@ func (l *Ledger) knows(now time.Time, m Member) bool {
 		known.seen = now
 		return true
 	}
-	// A release of all does not count: the other cluster's member could fence a static one here for good.
-	if l.switched.IsZero() || now.Sub(l.switched) >= checkFor {
+	if !l.fences(now) {
 		if m.Protocol != "" {
 			l.addMember(now, m)
 		}
@@ -181,7 +180,7 @@ func (l *Ledger) Assigned(now time.Time, m Member, partitions []Partition, mayEm
 func (l *Ledger) FormerHere(now time.Time, group string) (members []Member) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.switched.IsZero() || now.Sub(l.switched) >= checkFor {
+	if !l.fences(now) {
 		return nil
 	}
 	if g := l.groups[group]; g != nil {

@@ -20,6 +20,11 @@ type reader struct {
 	latest []int64
 	ranges []*readRange
 	holds  []*hold
+	epochs []int32 // the leader epochs that came with its starts and records
+
+	// shared says that several consumers have been seen to read the partition under this client ID.
+	shared bool
+	asker  *Session // that fetched last
 
 	// reset says what becomes of a request for the latest offset, since resetGroup was given no usable one at resetAt.
 	reset      Reset
@@ -51,10 +56,16 @@ type readRange struct {
 
 func (r *readRange) has(offset int64) bool { return r.from <= offset && offset <= r.to }
 
+// stoppedAt reports whether an offset lies within the last response.
+func (r *readRange) stoppedAt(offset int64) bool {
+	return r.to != noEnd && r.asked <= offset && offset <= r.to
+}
+
 func (r *readRange) open() bool { return r.session != nil && !r.session.closed }
 
 // inherit takes over from the reader of the decision before.
 func (r *reader) inherit(old *reader, moved bool) {
+	r.shared = old.shared
 	if !moved {
 		r.leftAt = old.leftAt
 		for _, each := range old.ranges {
@@ -81,6 +92,16 @@ func (r *reader) inherit(old *reader, moved bool) {
 }
 
 func (r *reader) addStart(s start) { r.starts = appendBounded(r.starts, s) }
+
+// addEpochs takes a reader that may be nil, since a full table keeps none.
+func (r *reader) addEpochs(epochs ...int32) {
+	if r == nil {
+		return
+	}
+	for _, epoch := range epochs {
+		r.epochs = appendBounded(r.epochs, epoch)
+	}
+}
 
 func (r *reader) startsAt(offset int64) bool {
 	return offset == 0 || slices.ContainsFunc(r.starts, func(s start) bool { return s.offset == offset })

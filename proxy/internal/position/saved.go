@@ -21,6 +21,7 @@ type savedReader struct {
 	Starts []int64     `json:"starts,omitempty"`
 	Ranges []int64     `json:"ranges,omitempty"` // where each begins; the consumer reads on after the file is written
 	Holds  []savedHold `json:"holds,omitempty"`
+	Shared bool        `json:"shared,omitempty"`
 }
 
 type savedHold struct {
@@ -68,7 +69,7 @@ func (l *Ledger) save() *saved {
 }
 
 func (r *reader) save(client Client, at Partition) savedReader {
-	s := savedReader{Client: client, Partition: at}
+	s := savedReader{Client: client, Partition: at, Shared: r.shared}
 	for _, each := range r.starts {
 		s.Starts = append(s.Starts, each.offset)
 	}
@@ -93,6 +94,7 @@ func (s *saved) restore(now time.Time, decision Decision) *Ledger {
 	l.decision.Number, l.switched = s.Number, s.Switched
 	for _, each := range s.Readers {
 		r := l.reader(now, each.Client, each.Partition)
+		r.shared = each.Shared
 		for _, offset := range each.Starts {
 			r.addStart(start{offset: offset})
 		}
@@ -115,7 +117,10 @@ func (s *saved) restore(now time.Time, decision Decision) *Ledger {
 		return l
 	}
 	next := l.Next(now, decision)
-	clear(next.readers) // the sidecar may have served this decision, or one in between, and died before it saved that
-	next.readerCount = 0
+	for _, clients := range next.readers { // the sidecar may have served this decision, or one in between, and died before it saved that
+		for _, r := range clients {
+			*r = reader{leftAt: noOffset, shared: r.shared, seen: now}
+		}
+	}
 	return next
 }

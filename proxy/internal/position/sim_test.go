@@ -17,7 +17,8 @@ var simPartition = Partition{Topic: "payments"}
 type simLog struct {
 	start     int64
 	records   []int
-	committed map[string]int64
+	committed map[string]GroupOffset
+	epoch     int32 // of all its records; 0 where clients cannot tell the logs apart by it
 }
 
 func (l *simLog) end() int64 { return l.start + int64(len(l.records)) }
@@ -33,7 +34,8 @@ type simConsumer struct {
 
 	memberID string
 	position int64
-	finished []int64 // positions that it has yet to commit
+	finished []GroupOffset // positions that it has yet to commit
+	stopped  bool
 	session  *Session
 	read     map[int]bool
 }
@@ -50,11 +52,12 @@ type sim struct {
 	decision  Decision
 	ledger    *Ledger
 	file      []byte
+	lostFile  bool
 	consumers []*simConsumer
 }
 
-// TestSimNoConsumerSkips runs consumers through switches, a lagging mirror, lost connections, crashes, and restarts of
-// the sidecar with a file that is old or gone. None may be served, and no group may be committed, past a record that it
+// TestSimNoConsumerSkips runs consumers through switches, a mirror that lags or comes late, lost connections, crashes, days of
+// silence, and restarts of the sidecar with a file that is old or gone. None may be served, and no group may be committed, past a record that it
 // has not read. In the end each must have read everything, with no other help than the remedies for what Held lists.
 func TestSimNoConsumerSkips(t *testing.T) {
 	seeds := 100
@@ -73,7 +76,7 @@ func TestSimNoConsumerSkips(t *testing.T) {
 func newSim(t *testing.T, seed uint64) *sim {
 	s := &sim{T: t, seed: seed, rand: rand.New(rand.NewPCG(seed, 0)), now: time.Unix(1e9, 0), sameOffsets: seed%4 == 0, ledger: NewLedger(Decision{})}
 	for i := range s.logs {
-		s.logs[i] = &simLog{start: 1, committed: map[string]int64{}}
+		s.logs[i] = &simLog{start: 1, committed: map[string]GroupOffset{}, epoch: int32(seed%2) * int32(i+1)}
 		if !s.sameOffsets {
 			s.logs[i].start += s.rand.Int64N(30)
 		}
@@ -85,14 +88,23 @@ func newSim(t *testing.T, seed uint64) *sim {
 		{client: Client{ID: "slow"}, group: "slow", mirrored: true, slow: true},
 		{client: Client{ID: "unmirrored"}, group: "unmirrored"},
 		{client: Client{ID: "own"}},
+		{client: Client{ID: "default"}, group: "three", mirrored: true},
+		{client: Client{ID: "default"}},
 	}
 	for _, c := range s.consumers {
 		c.read, c.position = map[int]bool{}, s.active().start
 		if c.group != "" {
-			s.active().committed[c.group], c.position = c.position, noOffset
+			s.active().committed[c.group], c.position = GroupOffset{Offset: c.position}, noOffset
 		}
 	}
 	s.mirror(0)
+	for range 2 {
+		for _, c := range s.consumers {
+			s.heartbeat(c)
+			s.fetch(c)
+		}
+	}
+	s.save()
 	return s
 }
 
@@ -108,7 +120,7 @@ func (s *sim) other() *simLog { return s.logs[1-s.decision.Number%2] }
 func (s *sim) step() {
 	s.now = s.now.Add(time.Duration(s.rand.IntN(300)) * time.Millisecond)
 	c := s.consumers[s.rand.IntN(len(s.consumers))]
-	switch n := s.rand.IntN(200); {
+	switch n := s.rand.IntN(210); {
 	case n < 30:
 		s.written++
 		s.active().records = append(s.active().records, s.written)
@@ -129,8 +141,15 @@ func (s *sim) step() {
 		s.save()
 	case n < 197:
 		s.restart(s.rand.IntN(3) == 0)
-	default:
+	case n < 200:
 		s.decide()
+	case n < 204:
+		s.mirrorLate()
+	case n < 209 && c.group == "":
+		c.session.Close()
+		c.session, c.stopped = nil, !c.stopped
+	case n == 209:
+		s.now = s.now.Add(time.Duration(s.rand.IntN(48*60)) * time.Minute)
 	}
 }
 
@@ -157,7 +176,27 @@ func (s *sim) mirror(n int) {
 		if c.mirrored && s.sameOffsets {
 			to.committed[c.group] = from.committed[c.group]
 		} else if c.mirrored {
-			to.committed[c.group] = max(1, c.unread(to)-s.rand.Int64N(3)) // which retention may have deleted
+			to.committed[c.group] = GroupOffset{max(1, c.unread(to)-s.rand.Int64N(3)), -1, from.committed[c.group].Metadata} // which retention may have deleted
+		}
+	}
+}
+
+// mirrorLate copies what the cluster that was left still has, and moves each empty group past the copies that it has read.
+func (s *sim) mirrorLate() {
+	from, to := s.other(), s.active()
+	if s.sameOffsets || s.decision.Number == 0 {
+		return
+	}
+	for _, record := range from.records {
+		if slices.Contains(to.records, record) {
+			continue
+		}
+		to.records = append(to.records, record)
+		for _, c := range s.consumers {
+			ended := s.decision.Ends[simPartition.Topic][0]
+			if c.mirrored && !c.slow && c.memberID == "" && c.read[record] && c.unread(to) >= ended {
+				to.committed[c.group] = GroupOffset{to.end(), -1, from.committed[c.group].Metadata}
+			}
 		}
 	}
 }
@@ -166,10 +205,9 @@ func (s *sim) decide() {
 	if s.sameOffsets && s.decision.Number > 0 {
 		return
 	}
-	s.decision = Decision{Number: s.decision.Number + 1, Time: s.now}
-	if s.sameOffsets {
-		s.decision.Ends = map[string][]int64{simPartition.Topic: {s.active().end()}}
-	}
+	s.mirror(0) // which replaces what it had written for an earlier decision
+	s.decision = Decision{Number: s.decision.Number + 1, Time: s.now, SameOffsets: s.sameOffsets}
+	s.decision.Ends = map[string][]int64{simPartition.Topic: {s.active().end()}}
 	s.ledger = s.ledger.Next(s.now, s.decision)
 }
 
@@ -183,7 +221,7 @@ func (s *sim) restart(losesFile bool) {
 	var state saved
 	s.ledger = NewLedger(s.decision)
 	if losesFile {
-		s.file = nil
+		s.file, s.lostFile = nil, true
 	} else if json.Unmarshal(s.file, &state) == nil {
 		s.ledger = state.restore(s.now, s.decision)
 	}
@@ -241,7 +279,7 @@ func (s *sim) heartbeat(c *simConsumer) {
 
 func (s *sim) start(c *simConsumer) {
 	if offset, ok := s.active().committed[c.group]; ok {
-		c.position = s.ledger.Committed(s.now, c.client, c.group, simPartition, offset)
+		c.position = s.ledger.Committed(s.now, c.client, c.group, simPartition, offset).Offset
 		return
 	}
 	s.ledger.Uncommitted(s.now, c.client, c.group, simPartition, s.ledger.ResetFor(s.now, c.group, s.offsetsOf(c.group)))
@@ -257,20 +295,41 @@ func (s *sim) reset(c *simConsumer) {
 	s.ledger.Listed(s.now, c.client, simPartition, c.position, latest)
 }
 
+// looksLikeAnother applies the stated limit: a consumer with its own offsets sends the very request that another with its
+// client ID might. That is at the other's start, where the other stopped, or before the two have been seen together.
+func (s *sim) looksLikeAnother(c *simConsumer) bool {
+	r := s.ledger.readers[simPartition][c.client]
+	if c.group != "" || c.client.ID != "default" || r == nil {
+		return false
+	}
+	if h := r.holdAt(c.position); r.startsAt(c.position) || slices.Contains(r.latest, c.position) {
+		return true
+	} else if h != nil && h.unserved && h.current(s.now) {
+		return false
+	}
+	return s.lostFile && !r.shared || slices.ContainsFunc(r.ranges, func(each *readRange) bool {
+		return each.to != noEnd && each.asked <= c.position && c.position <= each.to
+	})
+}
+
 func (s *sim) fetch(c *simConsumer) {
-	if c.position == noOffset {
+	if c.position == noOffset || c.stopped {
 		return
 	}
 	if !c.session.Under(s.ledger) {
 		c.session = s.ledger.Open(1)
 	}
 	log, asks := s.active(), []Ask{{Partition: simPartition, Offset: c.position}}
+	alike := s.looksLikeAnother(c)
 	read := c.session.Fetch(s.now, c.client, asks)
 	if asks[0].Held {
 		return
 	}
+	for offset := c.unread(log); alike && offset < min(c.position, log.end()); offset++ {
+		c.read[log.records[offset-log.start]] = true
+	}
 	// A member that has yet to rejoin may be served, as under a shared client ID. It cannot commit, and starts again.
-	if c.position > c.unread(log) && (c.group == "" || s.ledger.members[c.member().key()] != nil) {
+	if c.position > c.unread(log) && !alike && (c.group == "" || s.ledger.members[c.member().key()] != nil) {
 		s.fail("%s/%s is served from %d, and has not read %d", c.client.ID, c.group, c.position, c.unread(log))
 	}
 	if c.position < log.start || c.position > log.end() {
@@ -282,35 +341,40 @@ func (s *sim) fetch(c *simConsumer) {
 		c.read[log.records[c.position-log.start]] = true
 	}
 	if read {
-		c.session.Served(c.client, simPartition, c.position)
+		c.session.Served(c.client, simPartition, c.position, log.epoch)
 	}
-	if c.slow && s.rand.IntN(4) == 0 {
-		c.finished = append(c.finished, c.position)
+	if c.slow {
+		c.finished = append(c.finished, GroupOffset{Offset: c.position, Epoch: log.epoch})
 	}
 }
 
 func (s *sim) commit(c *simConsumer) {
-	offset := c.position
-	if len(c.finished) > 0 {
-		offset, c.finished = c.finished[0], c.finished[1:]
+	next := GroupOffset{Offset: c.position, Epoch: -1}
+	if len(c.finished) > 0 && s.rand.IntN(2) == 0 { // its workers finish in any order, and some take long
+		next = c.finished[s.rand.IntN(len(c.finished))]
 	}
+	offset := next.Offset
 	if c.memberID == "" || offset == noOffset || !s.ledger.Knows(s.now, c.member()) {
 		return
 	}
-	if s.ledger.Commit(s.now, Commit{c.client, c.group, c.memberID, simPartition, offset}) != Lands {
+	if s.ledger.Commit(s.now, Commit{c.client, c.group, c.memberID, simPartition, offset, next.Epoch}) != Lands {
 		return
+	}
+	if r := s.ledger.readers[simPartition][c.client]; next.Epoch > 0 && next.Epoch != s.active().epoch && !r.startsAt(offset) && !slices.Contains(r.latest, offset) {
+		s.fail("%s commits %d, whose epoch shows that it is the other cluster's", c.group, offset)
 	}
 	if offset > c.unread(s.active()) {
 		s.fail("%s commits %d, and has not read %d", c.group, offset, c.unread(s.active()))
 	}
-	s.active().committed[c.group] = offset
+	s.active().committed[c.group] = GroupOffset{offset, -1, s.ledger.Mark(offset, "")}
 }
 
 // heal lets the consumers run without faults, and an operator do what each hold's remedy says.
 func (s *sim) heal() {
-	for round := range 60 {
+	for round := range 90 {
 		s.now = s.now.Add(time.Second)
 		for _, c := range s.consumers {
+			c.stopped = false
 			s.heartbeat(c)
 			s.fetch(c)
 		}
@@ -337,7 +401,7 @@ func (s *sim) mend(held Held, settled bool) {
 			s.ledger.Listed(s.now, c.client, simPartition, c.position, false)
 		case c.group != "" && !hasOffsets:
 			s.crash(c)
-			s.active().committed[c.group] = s.active().start
+			s.active().committed[c.group] = GroupOffset{Offset: s.active().start}
 		case settled:
 			s.fail("%+v is still listed", held)
 		}

@@ -5,12 +5,8 @@ import (
 	"time"
 )
 
-const (
-	// resetWithin is how long after learning that it has no usable offset a client is expected to ask for one.
-	resetWithin = 10 * time.Minute
-	// lowerFor is how long after a switch a group's offset may be one that the mirror has written since the decision.
-	lowerFor = 5 * time.Minute
-)
+// resetWithin is how long after learning that it has no usable offset a client is expected to ask for one.
+const resetWithin = 10 * time.Minute
 
 // Reset is what becomes of auto.offset.reset=latest where a group has no usable offset.
 type Reset int
@@ -22,22 +18,27 @@ const (
 	ResetHeld             // the client is told the latest offset, and held there
 )
 
-// Committed notes that the active cluster has a group at an offset, and returns the offset to tell the client.
-func (l *Ledger) Committed(now time.Time, client Client, group string, at Partition, offset int64) int64 {
+// Committed notes what the active cluster has of a group, and returns what to tell the client.
+//
+// A mirror may write a group's offset after the decision. Beyond where the partition ended then, that may lie past
+// records which sidecars have written since. So only an offset that a sidecar has marked is believed there.
+func (l *Ledger) Committed(now time.Time, client Client, group string, at Partition, stored GroupOffset) GroupOffset {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	// A mirror that keeps offsets may have copied a commit without its records. What stands there now is Weir's.
-	if end, ok := l.end(at); ok && now.Sub(l.switched) < lowerFor && !l.group(now, group).committed {
-		offset = min(offset, end)
+	told, marked := stored.unmarked(l.decision.Number)
+	released := l.trusts(client) || l.released[Release{Group: group}]
+	if end, ok := l.endAtDecision(at); ok && told.Offset > end && !marked && !released {
+		told = GroupOffset{Offset: end, Epoch: -1}
 	}
 	r := l.reader(now, client, at)
-	r.addStart(start{offset, group})
+	r.addStart(start{told.Offset, group})
+	r.addEpochs(told.Epoch) // Sarama commits it with every later offset
 	if r.resetGroup == group {
 		r.reset, r.resetGroup, r.guessed = ResetAsAsked, "", 0
 	}
 	r.holds = slices.DeleteFunc(r.holds, func(h *hold) bool { return h.group == group })
 	l.unsaved = true
-	return offset
+	return told
 }
 
 // Uncommitted notes that a client has been told that its group has no offset in a partition.
@@ -91,14 +92,14 @@ func (l *Ledger) EndOfEpoch(now time.Time, client Client, at Partition, brokers 
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	r := l.reader(now, client, at)
-	if !l.checking(now) && len(r.holds) == 0 {
+	if !l.checking() {
 		return brokers
 	}
 	served := slices.ContainsFunc(r.ranges, func(each *readRange) bool { return each.to > each.from })
 	if served && brokers >= 0 {
 		return brokers
 	}
-	if end, ok := l.end(at); ok && !served && len(r.starts) == 0 && !l.trusts(now, client) {
+	if end, ok := l.end(at); ok && !served && len(r.starts) == 0 && !l.trusts(client) {
 		return end
 	}
 	return noEnd

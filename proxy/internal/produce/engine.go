@@ -70,6 +70,8 @@ type Engine struct {
 	transactions openTransactions
 	producers    transactional.Producers
 	appearances  appearances
+	passedDoubts passedDoubts
+	onBoth       atomic.Int64
 
 	clock                      clock
 	watchlist                  *watchlist

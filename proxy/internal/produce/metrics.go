@@ -152,6 +152,10 @@ func (e *Engine) emit(p store.Partition, event delivery.Event) {
 	case delivery.RecordsLate:
 		warn("records were delivered after more than half of their topic's retention.ms, and the broker may delete them unread; " +
 			"'weir dlq export --state replayed' has them for a while")
+	case delivery.RecordsOnBoth:
+		e.onBoth.Add(int64(event.Records))
+		e.log.Warn("records may be on both clusters: the one that was left gave no response, and they cannot wait for it",
+			"topic", p.Topic, "partition", p.Index, "team", event.Team, "client", event.Client, "records", event.Records)
 	case delivery.OutboxStalled:
 		warn("the outbox cannot deliver, and keeps trying")
 	case delivery.StoreFailed:

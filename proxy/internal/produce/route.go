@@ -28,7 +28,7 @@ const (
 // are out from wrapping a lane's sequence, where the broker would take a new batch for an old one.
 const maxClaimedRecords = 1 << 24
 
-// unruled paces a lane whose rule has gone. It takes nothing into custody.
+// unruled paces a lane whose rule has gone. It takes nothing into custody but what a switch leaves in doubt.
 var unruled = func() *policy.Rule {
 	rule := policy.DefaultRule("")
 	rule.OnExhausted = policy.RetryLater
@@ -111,7 +111,7 @@ func (p part) route(topic *upstream.Topic, records []byte) {
 	case verdict.Refusal != nil && !batch.Idempotent():
 		p.respond(delivery.Failure(verdict.Refusal.Code, verdict.Refusal.Message))
 	default:
-		why := shuttingDown
+		why, unruledState := shuttingDown, verdict.Rule == nil && p.conn.State != nil && p.mayBeState(topic)
 		e.with(store.Backlog{Partition: where.Partition, Principal: where.Principal}, func(h *host) {
 			// Asked under the owner's lock, so that an owner which starts over cannot be reached before it knows its outbox.
 			why = ""
@@ -119,7 +119,7 @@ func (p part) route(topic *upstream.Topic, records []byte) {
 				why = "the sidecar cannot read its store yet, which may know this producer"
 			} else {
 				h.queueing = p.amongOthers()
-				h.owner.Submit(p.submission(h, batch, &verdict))
+				h.owner.Submit(p.submission(h, batch, &verdict, unruledState))
 				h.queueing = false
 			}
 		})
@@ -200,7 +200,7 @@ func (e *Engine) askOwner(key store.LaneKey, b wire.Batch) (diverted, known bool
 	return diverted, known
 }
 
-func (p part) submission(h *host, batch wire.Batch, v *admission.Verdict) *delivery.Submission {
+func (p part) submission(h *host, batch wire.Batch, v *admission.Verdict, unruledState bool) *delivery.Submission {
 	p.frame.Retain()
 	s := &delivery.Submission{
 		Batch: batch, Buffer: p.frame, Client: p.client.ID, Principal: p.client.Principal, Rule: v.Rule, Acks: v.Acks,
@@ -214,10 +214,11 @@ func (p part) submission(h *host, batch wire.Batch, v *admission.Verdict) *deliv
 		s.BatchLimit = h.cluster().KnownBatchLimit(h.partition.Topic)
 	}
 	if v.Rule == nil {
-		s.Rule, s.Acks = unruled, -1
+		s.Rule, s.Acks, s.Unruled = unruled, -1, true
 	}
 	if h.switchover != nil {
-		s.NoCustody = v.Rule == nil || mayHold(h.cluster(), h.left(), h.partition.Topic) != nil
+		s.NoCustody = unruledState || mayHold(h.cluster(), h.left(), h.partition.Topic) != nil
+		s.PassedInDoubt = v.Rule == nil && h.engine.passedDoubts.has(p.passedBatch(h.partition.Topic, batch))
 	}
 	if v.Refusal != nil {
 		s.Refusal = new(delivery.Refusal(v.Refusal.Code, v.Refusal.Message))
@@ -246,21 +247,21 @@ func (p part) passOn(topic *upstream.Topic, records []byte, acks int16, count in
 	if p.pin == nil {
 		p.pin = &upstream.Pin{Version: p.Version, TransactionalID: p.TransactionID, Abandoned: &p.conn.Abandoned}
 	}
-	var ended func(failed bool)
+	var ended func(*upstream.ProduceResult)
 	if p.conn.State != nil {
-		ended = p.watchPassing(records)
+		ended = p.watchPassing(topic, records)
 	}
 	p.sendPassed(topic, records, acks, count, ended)
 }
 
-func (p part) sendPassed(topic *upstream.Topic, records []byte, acks int16, count int, ended func(failed bool)) {
+func (p part) sendPassed(topic *upstream.Topic, records []byte, acks int16, count int, ended func(*upstream.ProduceResult)) {
 	send(p.conn.Cluster, p.amongOthers(), &upstream.ProduceCall{
 		Topic: topic, Partition: p.out.Partition, Acks: acks, Timeout: time.Duration(p.TimeoutMillis) * time.Millisecond,
 		Body: records, Pin: p.pin, ClientID: p.client.ID,
 		OwnProducer: !wire.IsMessageSet(records) && wire.Batch(records).Idempotent(),
 		Done: func(result upstream.ProduceResult) {
 			if ended != nil {
-				ended(result.Err != nil || result.Response.ErrorCode != 0)
+				ended(&result)
 			}
 			p.frame.Release()
 			p.slowDown(result.Throttle)

@@ -45,6 +45,9 @@ func (e *Engine) Settled() bool {
 	return settled
 }
 
+// OnBoth counts the records that this run has left to the active cluster, although the other may have them.
+func (e *Engine) OnBoth() int64 { return e.onBoth.Load() }
+
 // cluster returns the active cluster as the host's principal sees it.
 func (h *host) cluster() *upstream.Cluster {
 	if state := h.state.Load(); state != nil {
@@ -145,14 +148,15 @@ func (h *host) left() *upstream.Cluster {
 	return nil
 }
 
-// appearances remembers when each producer first had a lane in this run. Forgetting errs towards doubt.
+// appearances remembers when each producer first wrote in this run. Forgetting errs towards doubt.
 type appearances struct {
 	mu    sync.Mutex
 	times map[int64]time.Time
 }
 
-func (h *host) Appeared(producerID int64) time.Time {
-	e := h.engine
+func (h *host) Appeared(producerID int64) time.Time { return h.engine.appeared(producerID) }
+
+func (e *Engine) appeared(producerID int64) time.Time {
 	if e.lanes.WasIssued(producerID) {
 		return time.Time{}
 	}

@@ -1,7 +1,7 @@
 package produce
 
 // What a switch means to the batches that enter no lane: those under no rule or only observed, and transactions.
-// None of them may be stored, so during a hold they wait on their connection.
+// They are not spooled, so during a hold they wait on their connection.
 
 import (
 	"maps"
@@ -114,25 +114,33 @@ type passed struct {
 	out    sync.WaitGroup
 	mu     sync.Mutex
 	failed map[stream]*delivery.Hold
+	// producerID is that of the last batch, which has appeared. Only the connection's goroutine uses it.
+	producerID *int64
 }
 
 // watchPassing counts a batch as on its way, until the function that it returns is called.
-func (p part) watchPassing(records []byte) func(failed bool) {
+func (p part) watchPassing(topic *upstream.Topic, records []byte) func(*upstream.ProduceResult) {
 	e, passed := p.engine, &p.conn.passed
 	e.passing.Add(1)
 	passed.out.Add(1)
 	b, _, err := wire.ParseBatch(records)
-	return func(failed bool) {
+	plain := err == nil && !b.Transactional()
+	ended := func(delivery.Kind) {}
+	if plain {
+		ended = p.watchDoubt(topic, b)
+	}
+	return func(result *upstream.ProduceResult) {
 		defer passed.out.Done()
 		defer e.passing.Add(-1)
-		if err != nil || !b.Idempotent() || b.Transactional() {
+		ended(outcomeOf(result).Kind)
+		if !plain || !b.Idempotent() {
 			return
 		}
 		passed.mu.Lock()
 		defer passed.mu.Unlock()
 		key := p.stream(b)
 		switch {
-		case !failed:
+		case result.Err == nil && result.Response.ErrorCode == 0:
 			delete(passed.failed, key)
 			return
 		case passed.failed == nil || len(passed.failed) == maxTurnedAway:

@@ -58,7 +58,7 @@ func newConsumers(s *Server) *consumers {
 }
 
 func decisionOf(state *standby.State) position.Decision {
-	return position.Decision{Number: state.Number, Time: state.Time, Ends: state.Ends}
+	return position.Decision{Number: state.Number, Time: state.Time, Ends: state.Ends, SameOffsets: state.SameOffsets}
 }
 
 func (c *consumers) ledger(state *standby.State) *position.Ledger {
@@ -198,7 +198,7 @@ func presenceOn(ctx context.Context, cluster *upstream.Cluster, group string) (p
 
 // checkServed refuses a report about a record that the service may have read on the other cluster.
 func (c *consumers) checkServed(f dlq.Failure) error {
-	if c == nil || c.ledger(c.server.opts.Standby.State()).WasServed(time.Now(), position.Partition{Topic: f.Topic, Index: f.Partition}, f.Offset) {
+	if c == nil || c.ledger(c.server.opts.Standby.State()).WasServed(position.Partition{Topic: f.Topic, Index: f.Partition}, f.Offset) {
 		return nil
 	}
 	return fmt.Errorf("%w at offset %d that this sidecar has served since the switch of clusters: report the record when it is delivered again",
@@ -212,6 +212,9 @@ func (s *Server) Held() []position.Held {
 	}
 	return s.consumers.ledger(s.opts.Standby.State()).Held(time.Now())
 }
+
+// ChecksPositions reports whether consumers' positions are still checked after a switch. It needs a standby.
+func (s *Server) ChecksPositions() bool { return s.consumers.ledger(s.opts.Standby.State()).Checking() }
 
 // Release lets held consumers go on from where they are, behind every sidecar of the fleet, until the next switch.
 // It needs a standby.

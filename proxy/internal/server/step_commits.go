@@ -54,9 +54,10 @@ func (g groupRequest) inspect(groups ...string) {
 
 // fetchedOffset is one partition of an OffsetFetch response.
 type fetchedOffset struct {
-	at     position.Partition
-	offset *int64
-	epoch  *int32
+	at       position.Partition
+	offset   *int64
+	epoch    *int32
+	metadata **string
 }
 
 func (g groupRequest) fetchOffsets(req *kmsg.OffsetFetchRequest) (kmsg.Response, error) {
@@ -71,7 +72,7 @@ func (g groupRequest) fetchOffsets(req *kmsg.OffsetFetchRequest) (kmsg.Response,
 		for _, t := range resp.Topics {
 			for i := range t.Partitions {
 				if p := &t.Partitions[i]; p.ErrorCode == 0 {
-					offsets = append(offsets, fetchedOffset{position.Partition{Topic: t.Topic, Index: p.Partition}, &p.Offset, &p.LeaderEpoch})
+					offsets = append(offsets, fetchedOffset{position.Partition{Topic: t.Topic, Index: p.Partition}, &p.Offset, &p.LeaderEpoch, &p.Metadata})
 				}
 			}
 		}
@@ -82,7 +83,7 @@ func (g groupRequest) fetchOffsets(req *kmsg.OffsetFetchRequest) (kmsg.Response,
 		for _, t := range group.Topics {
 			for i := range t.Partitions {
 				if p := &t.Partitions[i]; p.ErrorCode == 0 && group.ErrorCode == 0 {
-					offsets = append(offsets, fetchedOffset{position.Partition{Topic: t.Topic, Index: p.Partition}, &p.Offset, &p.LeaderEpoch})
+					offsets = append(offsets, fetchedOffset{position.Partition{Topic: t.Topic, Index: p.Partition}, &p.Offset, &p.LeaderEpoch, &p.Metadata})
 				}
 			}
 		}
@@ -103,8 +104,8 @@ func (g groupRequest) noteOffsets(group string, all bool, offsets []fetchedOffse
 	for _, each := range offsets {
 		if *each.offset < 0 {
 			missing = append(missing, each.at)
-		} else if told := g.ledger.Committed(time.Now(), g.consumer(), group, each.at, *each.offset); told != *each.offset {
-			*each.offset, *each.epoch = told, -1
+		} else {
+			g.noteOffset(group, each)
 		}
 	}
 	reset := position.ResetAsAsked
@@ -120,12 +121,34 @@ func (g groupRequest) noteOffsets(group string, all bool, offsets []fetchedOffse
 	}
 }
 
+func (g groupRequest) noteOffset(group string, fetched fetchedOffset) {
+	stored := position.GroupOffset{Offset: *fetched.offset, Epoch: *fetched.epoch, Metadata: textOf(*fetched.metadata)}
+	told := g.ledger.Committed(time.Now(), g.consumer(), group, fetched.at, stored)
+	if told.Offset != stored.Offset {
+		g.conn.server.noisy.Warn("a group's offset was moved past the switch by a mirror, or by a tool that bypasses the sidecars; the group repeats from the switch",
+			"group", group, "topic", fetched.at.Topic, "partition", fetched.at.Index, "offset", stored.Offset, "from", told.Offset)
+	}
+	if told != stored {
+		*fetched.offset, *fetched.epoch, *fetched.metadata = told.Offset, told.Epoch, &told.Metadata
+	}
+}
+
+func textOf(nullable *string) string {
+	if nullable == nil {
+		return ""
+	}
+	return *nullable
+}
+
 // commitError returns the error code for one partition of a commit, or 0.
-func (g groupRequest) commitError(group, memberID, topic string, index int32, offset int64) int16 {
+func (g groupRequest) commitError(group, memberID, topic string, index int32, offset int64, epoch int32) int16 {
 	if memberID != "" && !g.ledger.Knows(time.Now(), g.member(group, memberID, "")) {
 		return kerr.UnknownMemberID.Code
 	}
 	commit := position.Commit{Client: g.consumer(), Group: group, MemberID: memberID, Partition: position.Partition{Topic: topic, Index: index}, Offset: offset}
+	if _, fromMetadata := g.conn.state.RealEpoch(epoch); !fromMetadata { // the present leader's says nothing of a record
+		commit.Epoch = epoch
+	}
 	switch g.ledger.Commit(time.Now(), commit) {
 	case position.Lands:
 		return 0
@@ -147,11 +170,11 @@ func (g groupRequest) commit(req *kmsg.OffsetCommitRequest) (kmsg.Response, erro
 		t := &req.Topics[i]
 		var passing []kmsg.OffsetCommitRequestTopicPartition
 		for _, p := range t.Partitions {
-			if code := g.commitError(req.Group, req.MemberID, t.Topic, p.Partition, p.Offset); code != 0 {
+			if code := g.commitError(req.Group, req.MemberID, t.Topic, p.Partition, p.Offset, p.LeaderEpoch); code != 0 {
 				refused[t.Topic] = append(refused[t.Topic], kmsg.OffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: code})
 				continue
 			}
-			p.LeaderEpoch = g.conn.logEpoch(p.LeaderEpoch)
+			p.LeaderEpoch, p.Metadata = g.conn.logEpoch(p.LeaderEpoch), new(g.ledger.Mark(p.Offset, textOf(p.Metadata)))
 			passing = append(passing, p)
 		}
 		t.Partitions = passing
@@ -183,8 +206,8 @@ func (g groupRequest) commitInTransaction(req *kmsg.TxnOffsetCommitRequest) (kms
 	var code int16
 	for _, t := range req.Topics {
 		for i, p := range t.Partitions {
-			code = cmp.Or(code, g.commitError(req.Group, req.MemberID, t.Topic, p.Partition, p.Offset))
-			t.Partitions[i].LeaderEpoch = g.conn.logEpoch(p.LeaderEpoch)
+			code = cmp.Or(code, g.commitError(req.Group, req.MemberID, t.Topic, p.Partition, p.Offset, p.LeaderEpoch))
+			t.Partitions[i].LeaderEpoch, t.Partitions[i].Metadata = g.conn.logEpoch(p.LeaderEpoch), new(g.ledger.Mark(p.Offset, textOf(p.Metadata)))
 		}
 	}
 	if code == 0 {

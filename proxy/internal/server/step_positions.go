@@ -160,26 +160,30 @@ func (g groupRequest) noteServed(resp *kmsg.FetchResponse) {
 			if p.ErrorCode == kerr.OffsetOutOfRange.Code {
 				g.conn.fetches.OutOfRange(time.Now(), g.consumer(), at)
 			} else if len(p.RecordBatches) > 0 {
-				g.conn.fetches.Served(g.consumer(), at, offsetAfter(p.RecordBatches))
+				next, epochs := extentOf(p.RecordBatches)
+				g.conn.fetches.Served(g.consumer(), at, next, epochs...)
 			}
 		}
 	}
 }
 
-// offsetAfter returns the offset that follows fetched records of any format. A last batch that is cut short counts,
-// since some clients read what there is of it.
-func offsetAfter(records []byte) (next int64) {
-	const lengthAt, magicAt, lastOffsetDeltaAt, needed = 8, 16, 23, 27
+// extentOf returns the offset that follows fetched records of any format, and their leader epochs. A last batch that is
+// cut short counts, since some clients read what there is of it.
+func extentOf(records []byte) (next int64, epochs []int32) {
+	const lengthAt, epochAt, magicAt, lastOffsetDeltaAt, needed = 8, 12, 16, 23, 27
 	for len(records) > magicAt {
 		last := int64(binary.BigEndian.Uint64(records))
 		if records[magicAt] >= 2 && len(records) >= needed {
 			last += int64(binary.BigEndian.Uint32(records[lastOffsetDeltaAt:]))
+			if epoch := int32(binary.BigEndian.Uint32(records[epochAt:])); len(epochs) == 0 || epochs[len(epochs)-1] != epoch {
+				epochs = append(epochs, epoch)
+			}
 		}
 		next = max(next, last+1)
 		size := lengthAt + 4 + int64(binary.BigEndian.Uint32(records[lengthAt:]))
 		records = records[min(size, int64(len(records))):]
 	}
-	return next
+	return next, epochs
 }
 
 func (g groupRequest) listOffsets(req *kmsg.ListOffsetsRequest) (kmsg.Response, error) {

@@ -3,6 +3,8 @@ package server
 import (
 	"fmt"
 	"slices"
+	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -20,11 +22,23 @@ var endsInSidecar = map[kmsg.Key]bool{
 
 // standbyVersionStep steers clients to the versions that both clusters serve, so that their connections outlive a switch.
 // It takes away nothing that a client cannot do without: the other cluster may never be needed.
-type standbyVersionStep struct{}
+//
+// A client may have been offered more before the standby was configured, or first seen. Most ask again on a new connection.
+// Older franz-go asks once for each broker, and takes a broker for a new one only if its address or rack has changed.
+// So a client ID that has been refused a version is shown other racks for a while.
+type standbyVersionStep struct {
+	mu      sync.Mutex
+	refused map[string]time.Time // by client ID
+}
 
-func (standbyVersionStep) sees(kmsg.Key) bool { return true }
+const (
+	otherRacksFor     = time.Minute
+	maxRefusedClients = 1024
+)
 
-func (standbyVersionStep) handle(r request) (kmsg.Response, error) {
+func (*standbyVersionStep) sees(kmsg.Key) bool { return true }
+
+func (s *standbyVersionStep) handle(r request) (kmsg.Response, error) {
 	c := r.conn
 	if r.api() == kmsg.ApiVersions {
 		resp, err := r.exchange()
@@ -33,18 +47,42 @@ func (standbyVersionStep) handle(r request) (kmsg.Response, error) {
 		}
 		return resp, err
 	}
-	// A client may have been offered more before the standby was configured, or first seen. Most ask again on a new
-	// connection. Older franz-go never does, so it is served for as long as nothing needs translating.
-	limit, capped := standbyVersions[r.api()]
-	beyondCap := capped && r.Version > limit
-	if beyondCap && c.state.Number == 0 {
-		c.server.noisy.Warn("a client uses a version that was offered before the standby was configured, and would stop at a switch",
-			"client", r.ClientID, "api", r.api().Name(), "version", r.Version, "mend", "restart the client")
+	if c.state.Number == 0 { // nothing needs translating yet
+		return r.next()
 	}
-	if c.state.Number > 0 && (beyondCap || !endsInSidecar[r.api()] && tooNew(c.cluster.Versions(), r)) {
+	if r.api() == kmsg.Metadata && s.wasRefused(r.ClientID) {
+		resp, err := r.exchange()
+		if metadata, ok := resp.(*kmsg.MetadataResponse); ok {
+			for i, b := range metadata.Brokers {
+				metadata.Brokers[i].Rack = new(textOf(b.Rack) + " ")
+			}
+		}
+		return resp, err
+	}
+	limit, capped := standbyVersions[r.api()]
+	if capped && r.Version > limit || !endsInSidecar[r.api()] && tooNew(c.cluster.Versions(), r) {
+		s.refuse(r.ClientID)
 		return nil, fault{"unsupported", fmt.Errorf("%s version %d is not offered with this standby", r.api().Name(), r.Version)}
 	}
 	return r.next()
+}
+
+func (s *standbyVersionStep) refuse(clientID string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.refused == nil || len(s.refused) == maxRefusedClients {
+		s.refused = map[string]time.Time{}
+	}
+	// The time is not renewed, or a client that has connected meanwhile would never see the racks change.
+	if time.Since(s.refused[clientID]) > 2*otherRacksFor {
+		s.refused[clientID] = time.Now()
+	}
+}
+
+func (s *standbyVersionStep) wasRefused(clientID string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return time.Since(s.refused[clientID]) < otherRacksFor
 }
 
 func versionsOf(cluster *kmsg.ApiVersionsResponse, key int16) (kmsg.ApiVersionsResponseApiKey, bool) {

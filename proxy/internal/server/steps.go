@@ -13,7 +13,7 @@ func newSteps(s *Server) []step {
 		addressStep{}, // above every step that responds, so that no broker's address gets past it
 
 		// These show clients one cluster, and see nothing without a standby.
-		withStandby{s, standbyVersionStep{}},
+		withStandby{s, &standbyVersionStep{}},
 		withStandby{s, &oneClusterStep{standby: s.opts.Standby}},
 
 		// These respond in the cluster's place.

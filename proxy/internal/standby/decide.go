@@ -41,14 +41,10 @@ func (s *Switch) Decide(ctx context.Context, to Side, by string, planned bool) (
 	}
 	d := Decision{
 		Number: state.Number + 1, By: by, Time: time.Now().UTC(), Planned: planned,
-		ClusterID: ids[to], PrimaryID: cmp.Or(ids[Primary], state.PrimaryID),
+		ClusterID: ids[to], PrimaryID: cmp.Or(ids[Primary], state.PrimaryID), SameOffsets: s.opts.SameOffsets,
 	}
-	if s.opts.SameOffsets {
-		var err error
-		d.Ends, err = targetEnds(ctx, s.Cluster(to))
-		if err != nil {
-			return Decision{}, fmt.Errorf("cannot tell where the %s cluster's partitions end, which same_offsets needs: %w", to, err)
-		}
+	if err := d.findEnds(ctx, s.Cluster(to)); err != nil {
+		return Decision{}, fmt.Errorf("cannot tell where the %s cluster's partitions end, which same_offsets needs: %w", to, err)
 	}
 	if planned && s.State().Hold == nil {
 		return Decision{}, ErrHoldLost

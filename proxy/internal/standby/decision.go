@@ -66,8 +66,10 @@ type Decision struct {
 	// ClusterID is the active cluster's, and PrimaryID the one that clients see.
 	ClusterID string `json:"cluster_id"`
 	PrimaryID string `json:"primary_id,omitempty"`
-	// Ends says, under same_offsets, where each partition of the active cluster ended before the decision.
-	Ends map[string][]int64 `json:"ends,omitempty"`
+	// Ends says where each partition of the active cluster ended before the decision, or -1 if its leader did not tell.
+	// Under SameOffsets all have, and the other cluster's positions carry over up to there.
+	Ends        map[string][]int64 `json:"ends,omitempty"`
+	SameOffsets bool               `json:"same_offsets,omitempty"`
 }
 
 // Active is the cluster that the decision is for.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -13,9 +14,28 @@ import (
 	"github.com/weirmq/weir/internal/kafka/upstream"
 )
 
-const askedAtOnce = 64
+const (
+	askedAtOnce = 64
+	// endsPatience is how long a decision waits for ends that it can do without.
+	endsPatience = 2 * time.Second
+)
 
-// targetEnds returns where each partition of a cluster ends, and leaves no group beyond that.
+// findEnds sets Ends. Under SameOffsets it needs them all, and leaves no group beyond them.
+func (d *Decision) findEnds(ctx context.Context, cluster *upstream.Cluster) (err error) {
+	if !d.SameOffsets {
+		ctx, cancel := context.WithTimeout(ctx, endsPatience)
+		defer cancel()
+		d.Ends, _ = targetEnds(ctx, cluster) // one partition without a leader must not keep a fleet on a lost cluster
+		return nil
+	}
+	d.Ends, err = targetEnds(ctx, cluster)
+	if err != nil {
+		return err
+	}
+	return rewindGroups(ctx, cluster, d.Ends)
+}
+
+// targetEnds returns where each partition of a cluster ends. With an error, some are -1.
 func targetEnds(ctx context.Context, cluster *upstream.Cluster) (map[string][]int64, error) {
 	if _, err := cluster.Metadata(ctx, &kmsg.MetadataRequest{}); err != nil {
 		return nil, err
@@ -33,16 +53,14 @@ func targetEnds(ctx context.Context, cluster *upstream.Cluster) (map[string][]in
 			listing.Go(func() (err error) {
 				byPartition[i], err = cluster.ListOffset(ctx, t, int32(i), latestOffset)
 				if err != nil {
+					byPartition[i] = -1
 					return fmt.Errorf("partition %d of %s: %w", i, t.Name, err)
 				}
 				return nil
 			})
 		}
 	}
-	if err := listing.Wait(); err != nil {
-		return nil, err
-	}
-	return ends, rewindGroups(ctx, cluster, ends)
+	return ends, listing.Wait()
 }
 
 // rewindGroups moves back the groups whose commits the mirror has copied without the records before them. Otherwise

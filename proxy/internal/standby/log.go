@@ -11,6 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/internal/kafka/wire"
 )
 
@@ -128,6 +129,20 @@ func (l *decisionLog) catchUp(ctx context.Context) error {
 	}
 	found.apply()
 	return nil
+}
+
+// LastDecision returns the latest decision that a cluster has as a pair's primary, or the zero one. It creates nothing.
+func LastDecision(ctx context.Context, cluster *upstream.Cluster) (last Decision, err error) {
+	err = topic{cluster, DecisionsTopic}.readAll(ctx, earliestOffset, func(record *wire.Record) {
+		var e entry
+		if json.Unmarshal(record.Value, &e) != nil || e.Decision == nil {
+			return
+		}
+		if e.Decision.concerns([2]string{Primary: cluster.ID()}) && e.Decision.beats(&last) {
+			last = *e.Decision
+		}
+	})
+	return last, err
 }
 
 // findings are the last word of a topic. Only that is applied, so that a sidecar which starts does not live through the history.

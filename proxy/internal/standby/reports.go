@@ -35,6 +35,8 @@ type Report struct {
 	SettledAt time.Time `json:"settled_at,omitzero"`
 	// InDoubt counts the records that a switch has left in doubt.
 	InDoubt int64 `json:"in_doubt,omitempty"`
+	// OnBoth counts those that have gone to the active cluster all the same, since the sidecar started.
+	OnBoth int64 `json:"on_both,omitempty"`
 	// Held counts the consumers that wait for an operator.
 	Held    int64 `json:"held,omitempty"`
 	Stopped bool  `json:"stopped,omitempty"`
@@ -45,9 +47,9 @@ type Report struct {
 // Custody is the sidecar's writes, as its reports describe them. No function does I/O.
 type Custody struct {
 	// Settled reports whether the hold has taken effect: no write is on its way to the active cluster, or in doubt there.
-	Settled       func() bool
-	InDoubt, Held func() int64
-	Topics        func() []string
+	Settled               func() bool
+	InDoubt, OnBoth, Held func() int64
+	Topics                func() []string
 }
 
 // StartReports has the sidecar report to both clusters from now on.
@@ -73,7 +75,7 @@ func (s *Switch) keepLocal(custody Custody) {
 		state, last, poll := s.State(), s.Local(), doubtPoll
 		now := last
 		now.Number, now.Settled = state.Number, ""
-		now.InDoubt, now.Held = custody.InDoubt(), custody.Held()
+		now.InDoubt, now.OnBoth, now.Held = custody.InDoubt(), custody.OnBoth(), custody.Held()
 		if state.Hold != nil {
 			poll = settlePoll
 			if custody.Settled() && s.State().Held.Equal(state.Held) {

@@ -53,6 +53,6 @@ func failoverReleaseCommand(admin *adminflag.Flags) *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&group, "group", "", "release this consumer `group`")
 	flags.StringVar(&clientID, "client", "", "release the consumers with this client `ID`")
-	flags.BoolVar(&all, "all", false, "release every consumer")
+	flags.BoolVar(&all, "all", false, "release every consumer, and end the checking of positions")
 	return cmd
 }

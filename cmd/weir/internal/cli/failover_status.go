@@ -100,11 +100,11 @@ func printDecision(out io.Writer, status httpapi.FailoverStatus) error {
 
 func printFleet(out io.Writer, status httpapi.FailoverStatus) error {
 	fmt.Fprintln(out)
-	table := ui.NewTable(out, "SIDECAR", "ADMIN", "STATE", "CLUSTER", "DECISION", "IN DOUBT", "HELD", "HEARD")
-	var behind, inDoubt, held int64
+	table := ui.NewTable(out, "SIDECAR", "ADMIN", "STATE", "CLUSTER", "DECISION", "IN DOUBT", "ON BOTH", "HELD", "HEARD")
+	var behind, inDoubt, onBoth, held int64
 	for _, s := range status.Sidecars {
-		table.Row(s.Name, s.Admin, s.State, s.Active, s.Decision, s.InDoubt, s.Held, ui.FormatAge(s.Reported)+" ago")
-		inDoubt, held = inDoubt+s.InDoubt, held+s.Held
+		table.Row(s.Name, s.Admin, s.State, s.Active, s.Decision, s.InDoubt, s.OnBoth, s.Held, ui.FormatAge(s.Reported)+" ago")
+		inDoubt, onBoth, held = inDoubt+s.InDoubt, onBoth+s.OnBoth, held+s.Held
 		if s.State == httpapi.NotFollowed {
 			behind++
 		}
@@ -125,6 +125,12 @@ func printFleet(out io.Writer, status httpapi.FailoverStatus) error {
 	}
 	if inDoubt > 0 {
 		p.line("Records in doubt are looked for when the other cluster returns. 'weir dlq replay --reason in_doubt --include-in-doubt' sends them now, and may double them.")
+	}
+	if onBoth > 0 {
+		p.line("On both clusters, perhaps: %s that could not wait in doubt, such as state. The sidecars' logs name the partitions.", ui.CountOf(onBoth, "record"))
+	}
+	if status.ChecksConsumers {
+		p.line("Consumers' positions are checked. Once each consumer has run on the %s and the mirror to it has stopped, 'weir failover release --all' ends that.", status.Decision.Active)
 	}
 	for _, h := range status.Held[:min(len(status.Held), maxHeldShown)] {
 		where := "at its join"

@@ -13,7 +13,7 @@ const maxRows = 50;
  * @property {string} [absent]
  * @property {{by: string, began: string}} [pause]
  * @property {{to: string, by: string, step: string}} [switching]
- * @property {{name: string, state: string, active: string, reported: string, in_doubt: number, held: number}[]} sidecars
+ * @property {{name: string, state: string, active: string, reported: string, in_doubt: number, on_both: number, held: number}[]} sidecars
  * @property {string} [sidecars_error]
  * @property {{group?: string, client: string, topic?: string, partition: number, since: string, reason: string, mend: string}[]} held
  */
@@ -24,6 +24,7 @@ const tones = {'followed': 'good', 'not followed': 'bad', 'silent': 'warn'};
 /** @param {Failover} status */
 export function failover({decision, clusters, absent, pause, switching, sidecars, sidecars_error: unread, held}) {
   const behind = sidecars.filter(s => s.state === 'not followed'), inDoubt = sidecars.some(s => s.in_doubt > 0);
+  const onBoth = sidecars.reduce((sum, s) => sum + s.on_both, 0);
   const rows = [...behind, ...sidecars.filter(s => s.state !== 'not followed')].slice(0, maxRows)
     .map(s => [clipped(s.name), badge(tones[s.state] ?? '', s.state), s.active, number(s.in_doubt), number(s.held), `${age(s.reported)} ago`]);
   const heldRows = held.slice(0, maxRows)
@@ -34,6 +35,7 @@ export function failover({decision, clusters, absent, pause, switching, sidecars
     facts([
       ['Decision', decision.time && `${decision.number}, ${decision.planned ? 'planned' : 'unplanned'}, ${moment(decision.time)}`], ['By', decision.by]]),
     inDoubt && notice('warn', 'Records are in doubt, and are looked for when the other cluster returns. Sidecars that share a store count the same ones.'),
+    onBoth > 0 && notice('warn', `${count(onBoth, 'record')} could not wait in doubt, and may be on both clusters.`),
     switching && notice('warn', `${switching.by} is moving the fleet to the ${switching.to}: ${switching.step}`),
     pause && notice('warn', `The sidecars have spooled for ${age(pause.began)}, for a planned switch by ${pause.by}.`),
     absent && notice('warn', `The switch did not wait for the mirror: ${absent}.`),
