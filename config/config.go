@@ -21,6 +21,7 @@ type Config struct {
 	DataDir       string
 	Policies      string // "": none
 	Team          string // "": teams are chosen by their match
+	Service       string // "": the team, or else the Redis namespace
 	Upstream      Upstream
 	Store         Store
 

@@ -88,6 +88,7 @@ var keyCases = map[string]keyCase{
 	"shutdown_grace":        {"0", func(c *Config) any { return c.ShutdownGrace }, time.Duration(0), "20", "has no unit"},
 	"data_dir":              pathKey(func(c *Config) string { return c.DataDir }),
 	"team":                  {"payments", func(c *Config) any { return c.Team }, "payments", "a b", "is not a name"},
+	"service":               {"checkout", func(c *Config) any { return c.Service }, "checkout", "a b", "is not a name"},
 	"advertise":             {"node-1", func(c *Config) any { return c.Advertise }, "node-1", "0.0.0.0", "that others can reach"},
 	"allow_unauthenticated": {"true", func(c *Config) any { return c.AllowUnauthenticated }, true, "sure", "neither true nor false"},
 

@@ -70,11 +70,40 @@ func (c *Client) Drain(ctx context.Context, timeout time.Duration) (DrainResult,
 	// The dead letters are counted first, since a member with an error is left out.
 	kept := fl.stats(ctx, Filter{States: []string{StateDead, StateDelayed}}).Total
 	result := DrainResult{DeadLetters: kept.Records - kept.Delayed, Delayed: kept.Delayed}
-	for m, left := range undrained {
-		result.InOutbox += left.records()
-		m.err = left
+	parked := map[parkedOutbox]bool{}
+	for _, m := range fl.sidecars {
+		left := undrained[m]
+		if left == nil {
+			continue
+		}
+		left.Outboxes = withoutRepeats(left.Outboxes, m.storeID, parked)
+		if len(left.Outboxes) > 0 {
+			result.InOutbox += left.records()
+			m.err = left
+		}
 	}
 	return result, fl.err()
+}
+
+type parkedOutbox struct {
+	store, topic, principal string
+	partition               int32
+}
+
+// withoutRepeats leaves out the parked records that another sidecar of the store has shown, and adds the others to shown.
+func withoutRepeats(outboxes []OutboxInfo, store string, shown map[parkedOutbox]bool) (kept []OutboxInfo) {
+	for _, o := range outboxes {
+		key := parkedOutbox{store, o.Topic, o.Principal, o.Partition}
+		if o.ParkedRecords > 0 && shown[key] {
+			o.Records, o.ParkedRecords = o.Records-o.ParkedRecords, 0
+			if o.Records == 0 {
+				continue
+			}
+		}
+		shown[key] = shown[key] || o.ParkedRecords > 0
+		kept = append(kept, o)
+	}
+	return kept
 }
 
 // awaitEmptyOutboxes rides out a sidecar or a store that is away for a moment.

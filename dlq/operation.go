@@ -74,7 +74,7 @@ func (c *Client) PreparePurge(ctx context.Context, f Filter, options PurgeOption
 	if err != nil {
 		return nil, err
 	}
-	op.everyStore = true
+	op.everyStore = len(f.IDs) == 0 || len(op.fleet.stores) == 1 // named records are no other store's business
 	op.onStore = func(ctx context.Context, m *member, dryRun bool, watch func(Progress)) (Progress, error) {
 		own := options
 		own.DryRun = dryRun

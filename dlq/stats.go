@@ -65,7 +65,9 @@ type StoreInfo struct {
 	ID         string `json:"id"`
 	UsedBytes  int64  `json:"used_bytes"`
 	LimitBytes int64  `json:"limit_bytes"`
-	// Outboxes are this sidecar's own that are not empty.
+	// FullInSeconds is when the store will be full, at the pace of the last half minute. It is nil while it is not filling.
+	FullInSeconds *int64 `json:"full_in_seconds,omitempty"`
+	// Outboxes are this sidecar's own that are not empty, and those that are parked.
 	Outboxes []OutboxInfo `json:"outboxes"`
 }
 
@@ -77,4 +79,6 @@ type OutboxInfo struct {
 	Records   int64  `json:"records"`
 	Bytes     int64  `json:"bytes"`
 	Obstacle  string `json:"obstacle,omitempty"`
+	// ParkedRecords are those of Records that wait for any sidecar with their principal. All that share the store list them.
+	ParkedRecords int64 `json:"parked_records,omitempty"`
 }

@@ -17,6 +17,8 @@ import (
 // It stays ready whatever becomes of the cluster, and during the grace period, or its service would go down with it.
 func (s *Sidecar) serveAdmin(ctx context.Context) error {
 	records := s.newDLQManager("")
+	s.registry.MustRegister(prometheus.NewGaugeFunc(
+		prometheus.GaugeOpts{Name: "weir_principals_awaited", Help: "Principals whose stored records wait for a credential."}, s.awaitedPrincipals))
 	probes := httpapi.Options{Ready: func() error { return nil }, Logger: s.log}
 	s.build().Register(s.registry)
 	metrics := prometheus.Gatherers{s.registry, s.serverMetrics}

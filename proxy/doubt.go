@@ -37,6 +37,14 @@ const (
 // recordsInDoubt counts the dead letters that a switch has left in doubt.
 func (s *Sidecar) recordsInDoubt() int64 { return s.inDoubt.Load() }
 
+// doubtStoreID names the store that recordsInDoubt is about, or is "" before the first count.
+func (s *Sidecar) doubtStoreID() string {
+	if id := s.storeID.Load(); id != nil {
+		return *id
+	}
+	return ""
+}
+
 // sentBatch names a batch as it went out. Several letters may have been merged into it.
 type sentBatch struct {
 	partition store.Partition
@@ -72,6 +80,13 @@ func (s *Sidecar) settleDoubts(ctx context.Context, records *manager.Manager) {
 }
 
 func (d *doubtSettler) round(ctx context.Context) error {
+	if d.storeID.Load() == nil {
+		info, err := d.records.Info(ctx)
+		if err != nil {
+			return err
+		}
+		d.storeID.Store(&info.ID)
+	}
 	letters, err := d.letters(ctx)
 	if err != nil {
 		return err

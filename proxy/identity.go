@@ -50,6 +50,22 @@ func (s *Sidecar) openPrincipals(remembering bool) {
 	}
 }
 
+// awaitedPrincipals goes by the outboxes: a principal is still known for a while after another sidecar has delivered its records.
+func (s *Sidecar) awaitedPrincipals() float64 {
+	awaited := map[string]bool{}
+	for _, p := range s.server.Status() {
+		if p.Backlog.Entries == 0 && !p.Backlog.Behind {
+			continue
+		}
+		cluster, release := s.principals.Hold(p.Principal)
+		if cluster.MissingCredential() != nil {
+			awaited[p.Principal] = true
+		}
+		release()
+	}
+	return float64(len(awaited))
+}
+
 func (s *Sidecar) replayClusterOf(name string) manager.Cluster {
 	return replayCluster{s.principals, name}
 }

@@ -78,9 +78,10 @@ type Sidecar struct {
 	security                security
 	reloader                *reload.Reloader
 	store                   *encrypted.Store
-	cluster                 *upstream.Cluster // the primary
-	standby                 *standby.Switch   // nil without upstream.standby
-	inDoubt                 atomic.Int64      // records that a switch has left so
+	cluster                 *upstream.Cluster      // the primary
+	standby                 *standby.Switch        // nil without upstream.standby
+	inDoubt                 atomic.Int64           // records that a switch has left so
+	storeID                 atomic.Pointer[string] // set before inDoubt
 	principals              *principal.Registry
 	schemas                 *schema.Registry // nil: none
 	replays                 *manager.ReplayGuard

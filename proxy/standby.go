@@ -143,7 +143,9 @@ func (s *Sidecar) checkFormatForStandby(ctx context.Context) error {
 // startFailover has the sidecar tell the fleet how it is getting on. It needs the server started.
 func (s *Sidecar) startFailover() {
 	held := func() int64 { return int64(len(s.heldConsumers())) }
-	s.standby.StartReports(standby.Custody{Settled: s.server.Settled, InDoubt: s.recordsInDoubt, OnBoth: s.server.OnBoth, Held: held, Topics: s.writtenTopics})
+	s.standby.StartReports(standby.Custody{
+		Settled: s.server.Settled, InDoubt: s.recordsInDoubt, Store: s.doubtStoreID, OnBoth: s.server.OnBoth, Held: held, Topics: s.writtenTopics,
+	})
 }
 
 func (s *Sidecar) writtenTopics() (topics []string) {

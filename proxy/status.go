@@ -1,8 +1,11 @@
 package proxy
 
 import (
+	"cmp"
+	"os"
 	"strings"
 
+	"github.com/weirmq/weir/config"
 	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/proxy/internal/admin"
 )
@@ -19,9 +22,18 @@ func (s *Sidecar) status() admin.Status {
 	status.Records, status.Dropped = s.recordCounts()
 	reloads := s.reloader.Status()
 	status.Policy = admin.PolicyStatus{Generation: reloads.Generation, Errors: reloads.Errors}
+	status.Build, status.PolicyHash, status.BaselineHash, status.PolicyTeam = s.build(), reloads.Hash, reloads.BaselineHash, reloads.Team
 	status.CustodyRefused = s.custodyRefusal()
 	status.Partitions = s.active().ActivePartitions()
 	status.HasStandby = s.standby != nil
+	if s.standby != nil {
+		status.Active = s.standby.State().Active().String()
+	}
+	status.Host, _ = os.Hostname() // the address tells sidecars apart too
+	status.Service = cmp.Or(s.cfg.Service, s.cfg.Team)
+	if status.Service == "" && s.cfg.Store.Namespace != config.Default().Store.Namespace {
+		status.Service = s.cfg.Store.Namespace
+	}
 	return status
 }
 

@@ -3,6 +3,7 @@ package manager
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/weirmq/weir/dlq"
@@ -12,6 +13,9 @@ import (
 // Run deletes history until ctx ends: replayed entries past their retention or in the way of
 // pending ones, old receipts, and old lines of the audit log. It also erases after purges that were cut short.
 func (mgr *Manager) Run(ctx context.Context) {
+	var following sync.WaitGroup
+	defer following.Wait()
+	following.Go(func() { mgr.followGrowth(ctx) })
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
 	var replayedDue, receiptsDue, auditDue time.Time

@@ -2,13 +2,21 @@ package httpapi
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
+	"fmt"
+	"io"
+	"log"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"net/netip"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/weirmq/weir/internal/kafka/auth/authtest"
 )
 
 func TestFleetFollowsDNS(t *testing.T) {
@@ -53,6 +61,30 @@ func TestFleetRefusesAWrongDNSAddress(t *testing.T) {
 	for _, address := range []string{"dns:pods.test", "dns::9644", "dns:pods.test:http", "dns://pods.test:9644", "dns:pods.test:0"} {
 		if _, err := NewFleet([]string{address}, ClientOptions{}); err == nil || !strings.Contains(err.Error(), "dns:NAME:PORT") {
 			t.Errorf("%s: %v", address, err)
+		}
+	}
+}
+
+func TestFleetVerifiesTheNameAndNotThePodsAddress(t *testing.T) {
+	ca := authtest.NewCA(t)
+	pod := httptest.NewUnstartedServer(NewServer(Options{}).Mux)
+	pod.TLS, pod.Config.ErrorLog = &tls.Config{Certificates: []tls.Certificate{ca.Issue("sidecar", "pods.test").Certificate}}, log.New(io.Discard, "", 0)
+	pod.StartTLS()
+	defer pod.Close()
+	address := netip.MustParseAddrPort(pod.Listener.Addr().String())
+	for name, trusted := range map[string]bool{"pods.test": true, "other.test": false} {
+		fleet, err := NewFleet([]string{fmt.Sprintf("dns:%s:%d", name, address.Port())}, ClientOptions{TLS: FixedTLS(&tls.Config{RootCAs: ca.Pool})})
+		if err != nil {
+			t.Fatal(err)
+		}
+		fleet.Lookup = func(context.Context, string) ([]netip.Addr, error) { return []netip.Addr{address.Addr()}, nil }
+		clients, _ := fleet.Find(t.Context())
+		body, err := clients[0].Open(t.Context(), http.MethodGet, "/healthz", nil, nil)
+		if err == nil {
+			_ = body.Close()
+		}
+		if trusted != (err == nil) {
+			t.Errorf("%s: %v", name, err)
 		}
 	}
 }

@@ -27,9 +27,9 @@ func documentedRoutes(t *testing.T) (routes []route) {
 
 func TestEveryRouteIsDocumented(t *testing.T) {
 	t.Parallel()
-	routes := documentedRoutes(t)
+	routes, ofFleet := documentedRoutes(t), readPage(t, "docs/run/fleet.md").prose
 	for _, found := range regexp.MustCompile(`"(?:[A-Z]+ )?(/api/v\d[\w/]*)"`).FindAllStringSubmatch(strings.Join(sources(t, false), ""), -1) {
-		if !slices.ContainsFunc(routes, func(r route) bool { return r.path == found[1] }) {
+		if !slices.ContainsFunc(routes, func(r route) bool { return r.path == found[1] }) && !strings.Contains(ofFleet, " "+found[1]+"`") {
 			t.Errorf("add a row for %s to docs/look-up/admin-api.md", found[1])
 		}
 	}

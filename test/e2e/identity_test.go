@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -541,11 +542,25 @@ func TestIdentityASpoolFollowsItsPrincipalInOrder(t *testing.T) {
 			}
 
 			third := s.sidecar(options)
+			if fate == "adopted" {
+				both, err := dlq.NewClient(dlq.ClientOptions{Addresses: []string{holder.Admin, third.Admin}})
+				if err != nil {
+					t.Fatal(err)
+				}
+				defer both.Close()
+				if left, err := both.Drain(t.Context(), time.Millisecond); left.InOutbox != 1 || err == nil {
+					t.Errorf("two sidecars count one parked record as %d: %v", left.InOutbox, err)
+				}
+				if awaited := holder.Metrics().Sum("weir_principals_awaited"); awaited != 1 {
+					t.Errorf("%v principals are awaited, want 1", awaited)
+				}
+			}
 			if response := s.dial(third, "ann").Produce(s.topic, 0, harness.PlainBatch("second")); response.ErrorCode != 0 {
 				t.Errorf("got %+v", response)
 			}
 			s.awaitLog("first", "second")
 			harness.Eventually(t, "the former holder has let go", func() bool { return holder.Metrics().Sum("weir_redis_behind") == 0 && holder.Pending() == 0 })
+			harness.Eventually(t, "it awaits nobody", func() bool { return holder.Metrics().Sum("weir_principals_awaited") == 0 })
 		})
 	}
 }

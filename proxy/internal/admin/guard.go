@@ -108,12 +108,19 @@ func newGuard(access config.AdminAccess, log *slog.Logger) (guard, error) {
 func (g guard) role(r *http.Request) Role { return g.identify(r).role }
 
 func (g guard) identify(r *http.Request) caller {
+	who := g.byToken(r)
+	if who.role == Operator && r.Header.Get(httpapi.RoleHeader) == Reader.String() {
+		who.role = Reader
+	}
+	return who
+}
+
+func (g guard) byToken(r *http.Request) caller {
 	if g.open() {
 		return caller{role: Operator}
 	}
-	scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	given = strings.TrimSpace(given)
-	if !strings.EqualFold(scheme, "Bearer") || len(given) < minTokenLength {
+	given := bearerToken(r)
+	if len(given) < minTokenLength {
 		return caller{}
 	}
 	// Hashes have one length, so the comparison does not tell the token's.
@@ -127,6 +134,14 @@ func (g guard) identify(r *http.Request) caller {
 		return g.users()[hash]
 	}
 	return caller{role: role}
+}
+
+func bearerToken(r *http.Request) string {
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return ""
+	}
+	return strings.TrimSpace(token)
 }
 
 // authorize returns an HTTP status and the reason if the request is refused.

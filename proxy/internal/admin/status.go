@@ -1,12 +1,19 @@
 package admin
 
-import "time"
+import (
+	"time"
+
+	"github.com/weirmq/weir/internal/httpapi"
+)
 
 // statusPath responds with a Status.
 const statusPath = "/api/v1/status"
 
 // Status is the sidecar at one moment. It costs neither the store nor the cluster anything.
 type Status struct {
+	// Service and Host name the sidecar. Service may be empty, and in Kubernetes Host is the pod.
+	Service string    `json:"service,omitempty"`
+	Host    string    `json:"host"`
 	Started time.Time `json:"started"`
 	Role    string    `json:"role"` // of the caller: reader or operator
 	// User is the name that the caller's token or certificate proves.
@@ -15,8 +22,15 @@ type Status struct {
 	Dropped []Dropped     `json:"dropped,omitempty"`
 	Policy  PolicyStatus  `json:"policy"`
 	Cluster ClusterStatus `json:"cluster"`
+	httpapi.Build
+	// PolicyHash is compared among sidecars with one PolicyTeam, and BaselineHash among all.
+	PolicyHash   string `json:"policy_hash"`
+	BaselineHash string `json:"baseline_hash,omitempty"`
+	PolicyTeam   string `json:"policy_team,omitempty"`
 	// HasStandby says that Cluster is the active one of two.
 	HasStandby bool `json:"has_standby,omitempty"`
+	// Active says which of the two: primary or standby.
+	Active string `json:"active,omitempty"`
 	// CustodyRefused says why the store takes no new records, and the remedy.
 	CustodyRefused string `json:"custody_refused,omitempty"`
 	// Breakers lists those that are not closed, and Partitions counts all that the sidecar writes to.

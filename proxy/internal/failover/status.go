@@ -51,8 +51,9 @@ func (s *Service) Status(ctx context.Context) httpapi.FailoverStatus {
 	}
 	reports[own] = standby.Report{
 		Sidecar: status.Sidecar, Admin: reports[own].Admin, Number: state.Number, Time: time.Now().UTC(),
-		InDoubt: s.InDoubt(), OnBoth: s.OnBoth(), Held: int64(len(status.Held)),
+		InDoubt: s.InDoubt(), Store: s.Switch.Local().Store, OnBoth: s.OnBoth(), Held: int64(len(status.Held)),
 	}
+	countDoubtOnce(reports)
 	for _, r := range reports {
 		status.Sidecars = append(status.Sidecars, httpapi.FleetSidecar{
 			Name: r.Sidecar, Admin: r.Admin, State: stateOf(r, state.Number), Decision: r.Number,
@@ -61,6 +62,18 @@ func (s *Service) Status(ctx context.Context) httpapi.FailoverStatus {
 	}
 	slices.SortFunc(status.Sidecars, func(a, b httpapi.FleetSidecar) int { return cmp.Compare(a.Name, b.Name) })
 	return status
+}
+
+// countDoubtOnce leaves a shared store's records in doubt to the sidecar that has reported last.
+func countDoubtOnce(reports []standby.Report) {
+	slices.SortFunc(reports, func(a, b standby.Report) int { return b.Time.Compare(a.Time) })
+	counted := map[string]bool{}
+	for i, r := range reports {
+		if r.Store != "" && counted[r.Store] {
+			reports[i].InDoubt = 0
+		}
+		counted[r.Store] = true
+	}
 }
 
 func stateOf(r standby.Report, decision int64) string {

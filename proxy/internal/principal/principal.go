@@ -79,13 +79,6 @@ func (p *principal) release() {
 	p.released = time.Now()
 }
 
-func (p *principal) awaited() bool {
-	p.registry.mu.RLock()
-	held := p.holders > 0
-	p.registry.mu.RUnlock()
-	return held && p.cluster().MissingCredential() != nil
-}
-
 // Missing implements upstream.Credential.
 func (p *principal) Missing() error {
 	p.registry.mu.RLock()

@@ -114,7 +114,6 @@ func New(opts Options) *Registry {
 		counts func(*principal) bool
 	}{
 		"weir_principals":         {"Principals that have connections of their own to the cluster.", func(p *principal) bool { return p != r.own }},
-		"weir_principals_awaited": {"Principals whose stored records wait for a credential.", (*principal).awaited},
 		"weir_principals_saving":  {"Principals whose new secret is still being hashed and stored.", func(p *principal) bool { return p.saving.Load() > 0 }},
 		"weir_principals_revoked": {"Credentials that the cluster has rejected, and that get no custody.", func(p *principal) bool { return p.cluster().Revoked() }},
 	} {

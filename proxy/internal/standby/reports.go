@@ -37,6 +37,8 @@ type Report struct {
 	InDoubt int64 `json:"in_doubt,omitempty"`
 	// OnBoth counts those that have gone to the active cluster all the same, since the sidecar started.
 	OnBoth int64 `json:"on_both,omitempty"`
+	// Store is the same for sidecars that share a store, and so count the same records in doubt.
+	Store string `json:"store,omitempty"`
 	// Held counts the consumers that wait for an operator.
 	Held    int64 `json:"held,omitempty"`
 	Stopped bool  `json:"stopped,omitempty"`
@@ -50,6 +52,8 @@ type Custody struct {
 	Settled               func() bool
 	InDoubt, OnBoth, Held func() int64
 	Topics                func() []string
+	// Store may be nil.
+	Store func() string
 }
 
 // StartReports has the sidecar report to both clusters from now on.
@@ -76,6 +80,9 @@ func (s *Switch) keepLocal(custody Custody) {
 		now := last
 		now.Number, now.Settled = state.Number, ""
 		now.InDoubt, now.OnBoth, now.Held = custody.InDoubt(), custody.OnBoth(), custody.Held()
+		if custody.Store != nil {
+			now.Store = custody.Store()
+		}
 		if state.Hold != nil {
 			poll = settlePoll
 			if custody.Settled() && s.State().Held.Equal(state.Held) {

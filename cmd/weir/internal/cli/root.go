@@ -80,5 +80,5 @@ func prepare(cmd *cobra.Command, started *bool) {
 // commands returns the top-level commands. Help sorts them by name.
 func commands() []*cobra.Command {
 	return append(kafkacmd.Commands(), dlqcmd.Command(), proxyCommand(), devCommand(), brokerCommand(), redirectCommand(),
-		initCommand(), doctorCommand(), failoverCommand(), policyCommand(), storeCommand(), versionCommand())
+		consoleCommand(), initCommand(), doctorCommand(), failoverCommand(), policyCommand(), storeCommand(), versionCommand())
 }

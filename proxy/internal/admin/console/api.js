@@ -25,6 +25,7 @@
  * @property {number} [offset]
  * @property {string} [undecodable]
  * @property {boolean} [masked]
+ * @property {string} [sidecar]
  * @property {{cluster: string, topic: string, partition: number, offset: number, time: string}} [delivered]
  */
 /** @typedef {Details & {bytes: number, key: Data, preview: Data, decoded?: boolean, decoded_key?: string}} Summary */
@@ -36,20 +37,24 @@
 /** @typedef {Details & Contents & {earlier?: Version[]}} StoredRecord */
 /** @typedef {{key: Data, value: Data, headers: Header[], key_json?: string, value_json?: string}} Parts */
 /** @typedef {Parts & {revision: string, changed: boolean, topic: string, check: 'passes' | 'fails' | 'unknown' | 'none', why?: string, unversioned?: boolean}} Mended */
-/** @typedef {{records: Summary[], next?: string}} Page */
+/** @typedef {import('./fleetapi.js').Missing} Missing */
+/** @typedef {{records: Summary[], next?: string, missing?: Missing[]}} Page */
 /** @typedef {{topic?: string, team?: string, reason?: string, records: number, in_outbox: number, in_doubt: number, delayed?: number, bytes: number, oldest?: string}} StatsRow */
-/** @typedef {{rows: StatsRow[], total: StatsRow, through?: string}} Stats */
+/** @typedef {{rows: StatsRow[], total: StatsRow, through?: string, missing?: Missing[]}} Stats */
 /** @typedef {{topic: string, partition: number, records: number, bytes: number, obstacle?: string}} Outbox */
 /** @typedef {{used_bytes: number, limit_bytes: number, outboxes: Outbox[]}} Store */
 /** @typedef {{topic: string, why: string, records: number}} Cause */
 /** @typedef {{total: number, done: number, left: number, purged?: number, causes?: Cause[], remaining?: string[], warnings?: string[], job?: string, finished: boolean, stopped?: boolean, error?: string}} Progress */
-/** @typedef {{id?: string, time: string, actor: string, action: string, request: Record<string, string[]>, outcome: string, error?: string, topics?: string[], records?: string[], more_records?: boolean}} AuditEntry */
+/** @typedef {{id?: string, time: string, actor: string, action: string, request: Record<string, string[]>, outcome: string, error?: string, topics?: string[], records?: string[], more_records?: boolean, sidecar?: string}} AuditEntry */
 /** @typedef {{delivered: number, retried: number, deduplicated: number, stored: number}} Counts */
 /**
  * @typedef {object} Status
  * @property {string} started
  * @property {'reader' | 'operator'} role
  * @property {string} [user]
+ * @property {string} [service]
+ * @property {string} [host]
+ * @property {boolean} [fleet] the fleet's console has only this, role and user
  * @property {Counts} records
  * @property {{topic: string, team: string, reason: string, records: number}[]} [dropped]
  * @property {{generation: number, errors?: string[]}} [policy]
@@ -104,7 +109,7 @@ async function call(method, path, query, signal, json) {
 }
 
 /** @param {string} path @param {URLSearchParams} [query] */
-const get = async (path, query, seconds = 60) => (await call('GET', path, query, AbortSignal.timeout(seconds * 1000))).json();
+export const get = async (path, query, seconds = 60) => (await call('GET', path, query, AbortSignal.timeout(seconds * 1000))).json();
 
 /** @type {() => Promise<Status>} */
 export const status = () => get('status', undefined, 5);
@@ -116,7 +121,7 @@ export const stats = (filter, seconds) => get('dlq/stats', filter, seconds);
 export const records = query => get('dlq/records', query);
 /** @type {(id: string) => Promise<StoredRecord>} */
 export const record = id => get(`dlq/records/${encodeURIComponent(id)}`);
-/** @type {(query: URLSearchParams) => Promise<{entries: AuditEntry[]}>} */
+/** @type {(query: URLSearchParams) => Promise<{entries: AuditEntry[], missing?: Missing[]}>} */
 export const audit = query => get('dlq/audit', query);
 /** @type {() => Promise<import('./failover.js').Failover>} */
 export const failover = () => get('failover', undefined, 5);

@@ -4,6 +4,8 @@ import {ApiError, claimName, hasToken, setToken} from './api.js';
 import {audit} from './audit.js';
 import {badge, box, button, element, empty, fill, labelled, messageOf, notice, refresh, span} from './dom.js';
 import {deadLetters} from './deadletters.js';
+import {fleetViews} from './fleet.js';
+import {fleetLink, isFleet} from './fleetapi.js';
 import {mend} from './mend.js';
 import {latest, mayChange, poll} from './monitor.js';
 import {overview} from './overview.js';
@@ -43,11 +45,11 @@ async function show() {
   const [path = '', search] = location.hash.replace(/^#\/?/, '').split(/\?(.*)/);
   const [name = '', id = '', part] = path.split('/');
   for (const tab of document.querySelectorAll('nav a')) tab.ariaCurrent = tab.getAttribute('href') === `#/${name}` ? 'page' : null;
-  const view = name === 'letters' && id ? (part === 'mend' ? mend : record) : views.get(name);
   const slow = setTimeout(() => current === visit && fill(main, empty('Loading…')), 1000);
   let page;
   try {
     if (!latest.status) await poll();
+    const view = name === 'letters' && id ? (part === 'mend' ? mend : record) : (isFleet() && fleetViews.get(name)) || views.get(name);
     page = await view?.({id, query: new URLSearchParams(search), go, onTick: draw => { visit.draw = draw; }})
       ?? box('stack', element('h1', {}, 'No such page'));
   } catch (error) {
@@ -61,7 +63,8 @@ async function show() {
   (document.getElementById(visit.signIn ? 'token' : focused ?? '') ?? main).focus({preventScroll: true});
   scrollTo(0, 0);
   document.title = `${page.querySelector('h1')?.textContent} · Weir`;
-  fill(find('#session'), span('', latest.status?.user ? `${latest.status.user} at ${location.host}` : location.host), !!latest.status && !mayChange() && badge('', 'read only'),
+  const {user, service, host = location.host} = latest.status ?? {}, place = service ? `${service}/${host}` : host;
+  fill(find('#session'), fleetLink(), span('', user && !fleetLink() ? `${user} at ${place}` : place), !!latest.status && !mayChange() && badge('', 'read only'),
     hasToken() && !visit.signIn && button('Sign out', () => changeToken(null)));
 }
 

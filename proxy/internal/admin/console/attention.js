@@ -11,11 +11,11 @@ import {count, few, number} from './format.js';
 export const deadOf = row => row.records - row.in_outbox - (row.delayed ?? 0);
 
 /** @param {Problem['tone']} tone @param {string} what @param {string | undefined} cause @param {import('./dom.js').Child[]} remedy @returns {Problem} */
-const problem = (tone, what, cause, ...remedy) => ({tone, what, cause, remedy});
+export const problem = (tone, what, cause, ...remedy) => ({tone, what, cause, remedy});
 /** @param {string} text */
-const command = text => element('code', {}, text);
+export const command = text => element('code', {}, text);
 /** @param {(string | undefined)[]} items */
-const distinct = items => [...new Set(items)].flatMap(item => item ? [item] : []);
+export const distinct = items => [...new Set(items)].flatMap(item => item ? [item] : []);
 
 /**
  * @param {api.Status} status @param {PromiseSettledResult<api.Store>} store @param {PromiseSettledResult<api.Stats>} stats
@@ -23,7 +23,7 @@ const distinct = items => [...new Set(items)].flatMap(item => item ? [item] : []
  */
 export function attention(status, store, stats, fleet) {
   const unread = [store, stats].find(result => result.status === 'rejected');
-  const problems = [
+  return problemList([
     ...ofCluster(status),
     unread?.status === 'rejected' && problem('bad', 'The store cannot be read', messageOf(unread.reason),
       'Nothing that needs it is acknowledged meanwhile. Look at Redis, or at the disk of the data folder.'),
@@ -32,7 +32,12 @@ export function attention(status, store, stats, fleet) {
     ...fleet.status === 'fulfilled' && fleet.value ? ofFailover(fleet.value) : [],
     ...ofPolicy(status),
     stats.status === 'fulfilled' && ofDeadLetters(stats.value),
-  ].flatMap(found => found ? [found] : []);
+  ]);
+}
+
+/** @param {MaybeProblem[]} candidates */
+export function problemList(candidates) {
+  const problems = candidates.flatMap(found => found ? [found] : []);
   const shown = [...problems.filter(p => p.tone === 'bad'), ...problems.filter(p => p.tone === 'warn')].map(({tone, what, cause, remedy}) =>
     box(`notice problem ${tone}`, element('strong', {}, what), cause && span('dim', cause), remedy.length > 0 && span('', ...remedy)));
   return element('section', {className: 'stack', id: 'attention', ariaLabel: 'What needs attention'},

@@ -1,5 +1,6 @@
 import * as api from './api.js';
 import {badge, box, element, empty, link, span, table} from './dom.js';
+import {missingNotices, sidecarCell, sidecarHeading} from './fleetapi.js';
 import {count, few, moment} from './format.js';
 
 const pageSize = 100;
@@ -22,13 +23,13 @@ function describeRecords({id, records = [], more_records: more}) {
 
 /** @type {import('./app.js').View} */
 export async function audit({query}) {
-  const {entries} = await api.audit(new URLSearchParams([...query, ['limit', String(pageSize)]]));
+  const {entries, missing} = await api.audit(new URLSearchParams([...query, ['limit', String(pageSize)]]));
   const rows = entries.map(({time, action, actor, request, outcome, error, topics = [], ...entry}) => [
-    moment(time), action, span('wrap', outcome || badge('warn', 'not finished'), error && `; ${error}`), span('wrap', actor),
+    moment(time), ...sidecarCell(entry.sidecar), action, span('wrap', outcome || badge('warn', 'not finished'), error && `; ${error}`), span('wrap', actor),
     element('span', {className: 'wrap', title: topics.join(', ')}, few(topics)),
     !['import', 'show', 'upgrade'].includes(action) && describeRequest(request), describeRecords(entry)]);
   const last = entries[pageSize - 1];
-  return box('stack', element('h1', {}, 'Audit log'), box('card',
-    rows.length > 0 ? table('Audit log', ['Time', 'Action', 'Outcome', 'By', 'Topics', 'Request', 'Records'], rows, 'stacked') : empty('Nobody has seen or changed a record.'),
+  return box('stack', element('h1', {}, 'Audit log'), ...missingNotices(missing), box('card',
+    rows.length > 0 ? table('Audit log', ['Time', ...sidecarHeading(), 'Action', 'Outcome', 'By', 'Topics', 'Request', 'Records'], rows, 'stacked') : empty('Nobody has seen or changed a record.'),
     last && link(`#/audit?${new URLSearchParams({before: last.time})}`, 'Older →')));
 }

@@ -2,6 +2,7 @@ import {actionButtons} from './action.js';
 import * as api from './api.js';
 import {badge, box, button, card, clipped, element, empty, fill, link, messageOf, notice, span, table} from './dom.js';
 import {checkTimes, filterForm, withZones} from './filter.js';
+import {isFleet, missingNotices, sidecarCell, sidecarHeading} from './fleetapi.js';
 import {age, brief, count, due, moment, number, size} from './format.js';
 
 const pageSize = 50;
@@ -58,9 +59,10 @@ export async function deadLetters({query: given, go}) {
   try {
     checkTimes(query);
     const [stats, list] = await Promise.all([api.stats(filter), api.records(listing)]);
+    page.append(...missingNotices(stats.missing, list.missing));
     if (stats.total.records > 0) page.append(groups(stats, filter), records(list, stats, query, filter, go));
     else if (filter.size > 0) page.append(box('card', empty('No record matches. ', link('#/letters', 'Show all'))));
-    else page.append(box('card', empty('Nothing is pending: this store holds no record that waits to be delivered.')));
+    else page.append(box('card', empty(`Nothing is pending: ${isFleet() ? 'these stores hold' : 'this store holds'} no record that waits to be delivered.`)));
   } catch (error) {
     page.append(notice('bad', messageOf(error), ' ', button('Try again', () => go(location.hash))));
   }
@@ -107,7 +109,7 @@ function records(list, stats, query, filter, go) {
   tick([], false);
   const decoded = list.records.some(r => r.decoded);
   const rows = list.records.map((r, i) => [
-    boxes[i], element('a', {href: `#/letters/${r.id}`, className: 'mono'}, r.id), age(r.time), clipped(r.topic), String(r.partition),
+    boxes[i], element('a', {href: `#/letters/${r.id}`, className: 'mono'}, r.id), age(r.time), ...sidecarCell(r.sidecar), clipped(r.topic), String(r.partition),
     span('', stateBadge(r), r.due && element('span', {className: 'dim', title: moment(r.due)}, ` due ${due(r.due)}`)),
     r.reason, clipped(brief(r.decoded_key ?? r.key), 'mono'), clipped(r.error, 'lines'), ...decoded ? [clipped(brief(r.preview), 'mono')] : []]);
   // Above the table too, so that a keyboard need not pass every row to reach it.
@@ -115,7 +117,7 @@ function records(list, stats, query, filter, go) {
     span('grow', query.has('after') && link(address(filter, {}), 'First page')), list.next && link(address(filter, {after: list.next}), 'Next page →'));
   return element('section', {className: 'card'},
     box('row', element('h2', {}, `${count(stats.total.records)}, oldest first`), actions), pager(),
-    rows.length > 0 ? table('Records', [all, 'ID', 'Age?', 'Topic', 'Partition?', 'State', 'Reason?', 'Key', 'Error', ...decoded ? ['Value?'] : []], rows, 'stacked') : empty('This page is past the last record.'),
+    rows.length > 0 ? table('Records', [all, 'ID', 'Age?', ...sidecarHeading(), 'Topic', 'Partition?', 'State', 'Reason?', 'Key', 'Error', ...decoded ? ['Value?'] : []], rows, 'stacked') : empty('This page is past the last record.'),
     rows.length > 20 && pager());
 }
 

@@ -1,6 +1,7 @@
 // The form that filters the dead letters, and the reading of what is typed there.
 
 import {box, button, element, labelled} from './dom.js';
+import {isFleet} from './fleetapi.js';
 import {moment} from './format.js';
 
 /** Matches every time that the API would read as UTC. */
@@ -57,7 +58,7 @@ export function filterForm(filter, reasons, go) {
   /** @param {string} label @param {string} name */
   const time = (label, name) => Object.assign(list(`${label} (${localZone()})`, name, '2 h, 23:16 or 2026-03-01 9:05'), {className: 'time'});
   const form = element('form', {className: 'filters', role: 'search'},
-    list('Topic', 'topic', 'a, payments.*'), list('Team', 'team'), ...each('Principal', 'principal'),
+    isFleet() && list('Service', 'service'), list('Topic', 'topic', 'a, payments.*'), list('Team', 'team'), ...each('Principal', 'principal'),
     choice('Reason', 'reason', 'any', reasons), choice('State', 'state', 'pending', ['dead', 'outbox', 'delayed', 'replayed']),
     ...each('Key', 'key'), ...each('Field', 'where', 'customer.id=7'), ...each('Header', 'header', 'name=value'), list('ID', 'id'),
     time('Since', 'since'), time('Until', 'until'),

@@ -34,7 +34,7 @@ export const age = time => duration(Date.now() - Date.parse(time));
 export const due = time => Date.parse(time) > Date.now() ? `in ${duration(Date.parse(time) - Date.now())}` : 'now';
 
 /** @param {number} millis */
-function duration(millis) {
+export function duration(millis) {
   const seconds = Math.max(0, Math.floor(millis / 1000));
   if (seconds < 120) return `${seconds} s`;
   if (seconds < 7200) return `${Math.floor(seconds / 60)} min`;

@@ -21,7 +21,7 @@ export function append(points, value) {
 
 export async function poll() {
   const status = await api.status(), time = performance.now(), before = latest.status;
-  if (before?.started === status.started) { // a restart begins the counts again
+  if (!status.fleet && before?.started === status.started) { // a restart begins the counts again
     for (const name of /** @type {const} */ (['delivered', 'retried', 'deduplicated', 'stored'])) {
       append(series[name], Math.max(0, status.records[name] - before.records[name]) * 1000 / Math.max(time - latest.time, 1));
     }

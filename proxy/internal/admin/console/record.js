@@ -27,7 +27,7 @@ export async function record({id, go}) {
     ['State', span('', stateBadge(r), ' ', stateMeanings[r.state])],
     ['Due', r.due && `${moment(r.due)} (${due(r.due)})${r.sent_to ? `, for ${r.sent_to}` : ''}`],
     ['Topic', `${r.topic}, partition ${r.partition}`], ['Reason', `${r.reason}: ${reasons[r.reason] ?? ''}`], ['Error', r.state !== 'dead' && r.error],
-    ['Team', r.team], ['Client', r.client], ['Principal', r.principal],
+    ['Stored at', r.sidecar], ['Team', r.team], ['Client', r.client], ['Principal', r.principal],
     ['Consumer', r.offset !== undefined && `group ${r.group}, at offset ${r.offset}`],
     ['Attempts', r.state !== 'delivered' && String(r.attempts)], ['Stored', when(r.time)],
     ['Replays', !!r.replays && `${r.replays}, to ${r.sent_to ?? 'its own topic'}${r.sent_to_partition === undefined ? '' : `, partition ${r.sent_to_partition}`}`], ['Changed', r.changed && when(r.changed)],
