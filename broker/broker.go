@@ -124,7 +124,10 @@ func (b *Broker) open(ctx context.Context, static meta.Values) error {
 	b.background(func(ctx context.Context) { b.watchDisk(ctx, b.node.Image().Config.DiskTimeout) })
 	b.onClose(b.closeState)
 	b.awaiting.Store(new("recovering the logs"))
-	b.replicas, err = replica.Open(replica.Options{ID: cfg.ID, FS: b.disk, Dir: cfg.DataDir, Newest: b.node.Image, Logger: b.log, Metrics: b.metrics})
+	b.replicas, err = replica.Open(replica.Options{
+		ID: cfg.ID, FS: b.disk, Dir: cfg.DataDir, Writers: writers(),
+		Newest: b.node.Image, Logger: b.log, Metrics: b.metrics,
+	})
 	return err
 }
 

@@ -3,8 +3,10 @@ package broker
 import (
 	"context"
 	"fmt"
+	"syscall"
 	"time"
 
+	"github.com/weirmq/weir/broker/internal/log"
 	"github.com/weirmq/weir/broker/internal/vfs"
 )
 
@@ -27,4 +29,11 @@ func (b *Broker) watchDisk(ctx context.Context, limit time.Duration) {
 	b.disk.err = fmt.Errorf("the disk under %s has not responded for %v (broker.disk.timeout.ms); check it, and start the broker again", b.cfg.DataDir, limit)
 	b.node.Abandon(b.disk.err)
 	close(b.disk.hung)
+}
+
+// writers gives logs a quarter of the process's descriptors to keep. Connections and reads need the rest.
+func writers() *log.Writers {
+	limit := syscall.Rlimit{Cur: 1024}
+	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) // the usual least stands in
+	return log.NewWriters(int64(limit.Cur / 4))
 }

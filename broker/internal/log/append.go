@@ -172,18 +172,17 @@ func (l *Log) write(batches []byte, c *Config, now time.Time) (rest []byte, err 
 }
 
 // writeBytes puts data at the end of s, or else leaves its file as it was.
-func (l *Log) writeBytes(s *segment, data []byte) (err error) {
-	if l.writer == nil {
-		l.writer, err = s.acquire()
-		if err != nil {
-			return storageError(err)
-		}
+func (l *Log) writeBytes(s *segment, data []byte) error {
+	file, err := l.acquireWriter()
+	if err != nil {
+		return storageError(err)
 	}
+	defer file.release()
 	if err := s.spillIndexes(); err != nil {
 		return storageError(err)
 	}
-	if _, err := l.writer.WriteAt(data, s.size); err != nil {
-		if undo := l.writer.Truncate(s.size); undo != nil {
+	if _, err := file.WriteAt(data, s.size); err != nil {
+		if undo := file.Truncate(s.size); undo != nil {
 			return l.fail(fmt.Errorf("%w, and the write could not be taken back: %w", err, undo))
 		}
 		return storageError(err)
@@ -216,7 +215,7 @@ func (l *Log) roll(base int64) error {
 	if err := s.create(); err != nil {
 		return storageError(err)
 	}
-	l.releaseWriter()
+	l.leaveActive()
 	l.segments, l.end, l.namesUnsynced = append(l.segments, s), base, true
 	l.snapshotAtRoll()
 	return nil

@@ -158,6 +158,10 @@ func (l *Log) beginCheckpoint() (*pendingCheckpoint, error) {
 		if err != nil {
 			return nil, err
 		}
+		if s == l.active() {
+			// The checkpoint says how many of its entries count, so an empty one needs no sync until the segment is closed.
+			unsynced = slices.DeleteFunc(unsynced, func(x *index) bool { return x.count() == 0 })
+		}
 		p.indexes = append(p.indexes, unsynced...)
 		if _, found := slices.BinarySearch(l.snapshots, s.base); found && s.base >= l.saved.IndexedOffset {
 			p.rolls = append(p.rolls, s.base)

@@ -244,8 +244,11 @@ func (p *pass) openSource(src source) (*handle, map[int64][]abortedTxn, error) {
 		return nil, nil, errInterrupted
 	}
 	aborted := map[int64][]abortedTxn{}
-	err := l.eachAborted(src.segment.base, src.end, func(txn abortedTxn) { aborted[txn.producerID] = append(aborted[txn.producerID], txn) })
+	faulty, err := eachAborted(l.abortIndexes(src.segment.base), src.segment.base, src.end, func(txn abortedTxn) {
+		aborted[txn.producerID] = append(aborted[txn.producerID], txn)
+	})
 	if err != nil {
+		l.report(faulty, err)
 		return nil, nil, err
 	}
 	h, err := src.segment.acquire()

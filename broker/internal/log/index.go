@@ -81,7 +81,7 @@ type index struct {
 
 	stored   int    // entries in the file
 	tailFrom int    // the number of the first entry in tail; at most stored
-	tail     []byte // entries are added by appending here
+	tail     []byte // entries are added by appending here, and never overwritten: views share it
 	exact    bool   // the file exists and ends after the stored entries
 	unsynced bool
 }
@@ -150,7 +150,7 @@ func (x *index) keep(count int) {
 		x.stored, x.exact = count, false
 	}
 	x.tailFrom = min(x.tailFrom, count)
-	x.tail = x.tail[:(count-x.tailFrom)*x.width]
+	x.tail = slices.Clip(x.tail[:(count-x.tailFrom)*x.width])
 }
 
 func (x *index) openStored() (vfs.File, error) {

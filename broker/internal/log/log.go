@@ -20,25 +20,28 @@ import (
 
 // Log is one partition's records on one broker.
 type Log struct {
-	fs     vfs.FS
-	dir    string
-	logger *slog.Logger
-	config atomic.Pointer[Config]
+	fs      vfs.FS
+	dir     string
+	logger  *slog.Logger
+	writers *Writers
+	config  atomic.Pointer[Config]
 
 	// truncations counts the times that bytes once readable were taken back.
 	truncations atomic.Uint64
-	closing     atomic.Bool
-	lostTail    bool
+	// rewrites counts the times that a file was changed other than at its end, or taken away. See view.
+	rewrites atomic.Uint64
+	closing  atomic.Bool
+	lostTail bool
 
 	// The locks, in the order in which they are taken. Only mu is on the path
-	// of appends and reads.
+	// of appends and reads, and a read does not hold it while it waits for the disk.
 	compactMu sync.Mutex // one compaction at a time
 	filesMu   sync.Mutex // checkpoints, and whatever takes segments away
 	syncMu    sync.Mutex // one sync at a time; those waiting share the next
 	mu        sync.Mutex // everything below, and the segments' fields
 
 	segments []*segment // by base offset; never empty; the last one takes appends
-	writer   *handle    // the last segment's file, held open from the first append
+	writer   *handle    // the last segment's file, held open while appends come, if writers has room
 	recent   []boundary // the last boundaries in the last segment, up to its end
 
 	start, highWatermark, end int64
@@ -148,7 +151,8 @@ func (l *Log) close(save func() error) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.failed = storageError(ErrClosed)
-	l.releaseWriter()
+	l.rewrites.Add(1)
+	l.leaveActive()
 	return err
 }
 
@@ -165,13 +169,6 @@ func (l *Log) segmentEnd(i int) int64 {
 		return l.end
 	}
 	return l.segments[i+1].base
-}
-
-func (l *Log) releaseWriter() {
-	if l.writer != nil {
-		l.writer.release()
-	}
-	l.writer, l.recent = nil, nil
 }
 
 func totalSize(segments []*segment) (bytes int64) {

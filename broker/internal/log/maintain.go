@@ -56,6 +56,9 @@ func (l *Log) maintain(c *Config, now time.Time) error {
 	if s := l.active(); c.Compact && s.size > 0 && c.tooOld(s, min(c.SegmentAge, c.MaxCompactionLag), now) {
 		err = l.roll(l.end)
 	}
+	if l.synced == l.end {
+		l.releaseWriter() // idle since the last checkpoint, which makes room for a busy log
+	}
 	sync := overdue(&l.timers.unsynced, l.synced < l.end, c.FlushInterval, now)
 	save := overdue(&l.timers.unsaved, l.currentCheckpoint() != l.saved, checkpointInterval, now) || l.saved.Indexed.Segment != l.active().base
 	l.mu.Unlock()

@@ -20,13 +20,14 @@ type Options struct {
 	TopicID [16]byte
 	Config  Config
 	Logger  *slog.Logger
+	Writers *Writers
 }
 
 // Open opens a partition's log, or creates it. It reads what was written after
 // the last checkpoint and cuts a torn tail. Other damage in what it reads is a
 // *DamageError, and is left as it is.
 func Open(o Options, now time.Time) (*Log, error) {
-	l := &Log{fs: o.FS, dir: o.Dir, logger: o.Logger, producers: newProducers(), namesUnsynced: true}
+	l := &Log{fs: o.FS, dir: o.Dir, logger: o.Logger, writers: o.Writers, producers: newProducers(), namesUnsynced: true}
 	if l.logger == nil {
 		l.logger = slog.New(slog.DiscardHandler)
 	}

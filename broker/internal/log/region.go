@@ -79,8 +79,4 @@ func (r Region) stale() error {
 }
 
 // Release gives the region up. Of all copies of a Region, exactly one is released.
-func (r Region) Release() {
-	if r.file != nil {
-		r.file.release()
-	}
-}
+func (r Region) Release() { r.file.release() }

@@ -65,6 +65,7 @@ func (l *Log) retain(c *Config, now time.Time) error {
 		}
 	}
 	l.mu.Lock()
+	l.rewrites.Add(1)
 	doomed := slices.Clone(l.segments[:n])
 	l.segments = slices.Delete(l.segments, 0, n)
 	first := l.segments[0].base

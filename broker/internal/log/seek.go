@@ -16,18 +16,25 @@ const recentBoundaries = 64
 
 func (l *Log) remember(b boundary) {
 	if len(l.recent) == 2*recentBoundaries {
-		l.recent = append(l.recent[:0], l.recent[recentBoundaries:]...)
+		l.recent = append(make([]boundary, 0, 2*recentBoundaries), l.recent[recentBoundaries:]...) // views share the old one
 	}
 	l.recent = append(l.recent, b)
+}
+
+func seekRecent(recent []boundary, offset, position int64) (boundary, bool) {
+	n := sort.Search(len(recent), func(i int) bool { return recent[i].offset > offset || recent[i].position > position })
+	if n == 0 {
+		return boundary{}, false
+	}
+	return recent[n-1], true
 }
 
 // seek returns the last boundary in s that is past neither offset nor position.
 // With position anywhere, the batch after it is the first to reach offset.
 func (l *Log) seek(s *segment, offset, position int64) (found boundary, err error) {
 	if s == l.active() {
-		n := sort.Search(len(l.recent), func(i int) bool { return l.recent[i].offset > offset || l.recent[i].position > position })
-		if n > 0 {
-			return l.recent[n-1], nil
+		if found, ok := seekRecent(l.recent, offset, position); ok {
+			return found, nil
 		}
 	}
 	err = l.withIndexes(s, func(h *handle) (err error) {
@@ -47,11 +54,19 @@ func (l *Log) withIndexes(s *segment, use func(*handle) error) error {
 	if err := use(h); !errors.Is(err, errBadIndex) {
 		return err
 	}
+	if err := l.rebuildIndexes(s, h); err != nil {
+		return err
+	}
+	return use(h)
+}
+
+func (l *Log) rebuildIndexes(s *segment, h *handle) error {
 	if err := s.rebuildIndexes(h, l.config.Load().IndexIntervalBytes); err != nil {
 		return err
 	}
+	l.rewrites.Add(1) // a read that met the files half written begins again
 	l.logger.Warn("rebuilt a segment's indexes, which did not match it", "file", s.path)
-	return use(h)
+	return nil
 }
 
 func (s *segment) seek(h *handle, offset, position int64) (boundary, error) {

@@ -46,7 +46,7 @@ type segment struct {
 	path string
 	base int64
 	size int64
-	open *handle
+	open atomic.Pointer[handle]
 
 	offsetIndex, timeIndex, txnIndex index
 
@@ -97,30 +97,46 @@ type handle struct {
 	users atomic.Int32
 }
 
+// release does nothing on a nil handle.
 func (h *handle) release() {
-	if h.users.Add(-1) == 0 {
+	if h != nil && h.users.Add(-1) == 0 {
 		_ = h.Close() // a lost write shows in Sync, not here
 	}
 }
 
-// acquire opens the segment's file, or shares the handle that is open.
-func (s *segment) acquire() (*handle, error) {
-	for s.open != nil {
-		users := s.open.users.Load()
+// share adds a user, unless the file has been closed.
+func (h *handle) share() bool {
+	for h != nil {
+		users := h.users.Load()
 		if users == 0 {
 			break
 		}
-		if s.open.users.CompareAndSwap(users, users+1) {
-			return s.open, nil
+		if h.users.CompareAndSwap(users, users+1) {
+			return true
 		}
 	}
-	f, err := s.fs.Open(s.path)
-	if err != nil {
-		return nil, err
+	return false
+}
+
+// acquire opens the segment's file, or shares the handle that is open. It needs no lock, but without
+// one the name may have passed to another file: see view.
+func (s *segment) acquire() (*handle, error) {
+	for {
+		last := s.open.Load()
+		if last.share() {
+			return last, nil
+		}
+		f, err := s.fs.Open(s.path)
+		if err != nil {
+			return nil, err
+		}
+		h := &handle{File: f}
+		h.users.Store(1)
+		if s.open.CompareAndSwap(last, h) {
+			return h, nil
+		}
+		h.release()
 	}
-	s.open = &handle{File: f}
-	s.open.users.Store(1)
-	return s.open, nil
 }
 
 func (s *segment) create() error {

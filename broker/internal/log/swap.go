@@ -124,6 +124,7 @@ func (p *pass) swap(out *segment, group []source) (decided bool, err error) {
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.rewrites.Add(1)
 	if err := l.finishSwap(base, end); err != nil {
 		return true, l.fail(err)
 	}

@@ -83,6 +83,10 @@ func (s *segment) endOfBatchAt(from boundary) (boundary, error) {
 		return from, err
 	}
 	defer h.release()
+	return s.endOfBatch(h, from)
+}
+
+func (s *segment) endOfBatch(h *handle, from boundary) (boundary, error) {
 	sc := s.scan(h, from, s.size)
 	defer sc.release()
 	sc.next()
@@ -90,8 +94,9 @@ func (s *segment) endOfBatchAt(from boundary) (boundary, error) {
 }
 
 func (l *Log) truncate(i int, to boundary, now time.Time) error {
+	l.rewrites.Add(1)
 	l.truncations.Add(1)
-	l.releaseWriter()
+	l.leaveActive()
 	if err := l.cutFiles(i, to.position); err != nil {
 		return err
 	}
@@ -148,8 +153,9 @@ func (l *Log) reset(offset int64) error {
 	if err := l.save(c); err != nil {
 		return storageError(err)
 	}
+	l.rewrites.Add(1)
 	l.truncations.Add(1)
-	l.releaseWriter()
+	l.leaveActive()
 	if err := l.removeSnapshots(func(int64) bool { return true }); err != nil {
 		return l.fail(err)
 	}

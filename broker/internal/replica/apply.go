@@ -181,7 +181,7 @@ func (m *Manager) folder(p *partition) string {
 }
 
 func (m *Manager) open(p *partition, config log.Config) {
-	l, err := log.Open(log.Options{FS: m.fs, Dir: m.folder(p), TopicID: p.topicID, Config: config, Logger: m.log}, m.now())
+	l, err := log.Open(log.Options{FS: m.fs, Dir: m.folder(p), TopicID: p.topicID, Config: config, Logger: m.log, Writers: m.writers}, m.now())
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.log, p.openErr = l, err

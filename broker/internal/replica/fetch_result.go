@@ -51,15 +51,23 @@ func (a *FetchResult) Release() {
 	}
 }
 
+// maxFilledPartitions bounds those with records in one response, since each holds a file open until it is sent.
+const maxFilledPartitions = 1000
+
 // Collect reads what the request asks for. It returns false if that is not yet worth a response, unless final.
 func (s *Session) Collect(final bool) (FetchResult, bool) {
 	s.scheduleTouched()
 	s.work = slices.DeleteFunc(s.work, func(e *entry) bool { return e.dropped })
 	result := FetchResult{SessionID: s.id, Partitions: make([]PartitionResult, len(s.work))}
-	size, urgent := 0, final || len(s.entries) == 0
+	size, filled, urgent := 0, 0, final || len(s.entries) == 0
 	for i, e := range s.work {
 		a := &result.Partitions[i]
-		s.read(e, a, s.request.maxBytes-size, size == 0)
+		room := s.request.maxBytes - size
+		if filled == maxFilledPartitions {
+			room = 0
+		}
+		s.read(e, a, room, size == 0)
+		filled += min(1, a.Records.Len())
 		size += a.Records.Len()
 		urgent = urgent || a.Err != nil || a.Diverging != nil || a.Preferred != nil || (a.more && size > 0) ||
 			(e.follows && e.sent.start >= 0 && a.Start > e.sent.start) ||

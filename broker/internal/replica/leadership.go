@@ -122,10 +122,15 @@ func (l *leadership) updateLagging(now time.Time, leaderEnd int64, absent func(i
 	}
 }
 
-// isIdle reports whether every follower is in the ISR and has everything, and no proposal is under way.
+// isIdle reports whether no proposal is under way, and every follower is in the ISR and has everything, or else is
+// out of it and fenced, which only an image changes.
 func (l *leadership) isIdle(leaderEnd int64) bool {
-	return l.proposedAt.IsZero() &&
-		!slices.ContainsFunc(l.followers, func(f progress) bool { return !f.inISR || f.lagging || f.end < leaderEnd })
+	return l.proposedAt.IsZero() && !slices.ContainsFunc(l.followers, func(f progress) bool {
+		if f.inISR {
+			return f.lagging || f.end < leaderEnd
+		}
+		return f.active || !f.lagging
+	})
 }
 
 func (l *leadership) isrSize() int {

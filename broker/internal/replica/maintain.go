@@ -3,6 +3,7 @@ package replica
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 
 	"github.com/weirmq/weir/broker/internal/log"
 	"github.com/weirmq/weir/broker/internal/meta"
@@ -14,9 +15,10 @@ func (m *Manager) Tick() []meta.ISRChange {
 	s, now := m.state.Load(), m.now()
 	away := m.followerConnections.absent(now, s.settings.maxLag)
 	absent := func(id int32) bool { return slices.Contains(away, id) }
+	tickAll := slices.ContainsFunc(away, s.image.Live)
 	changes := m.resignations(now, s)
 	for _, p := range s.partitions {
-		if len(away) == 0 && !p.needsTick.Load() {
+		if !tickAll && !p.needsTick.Load() {
 			continue
 		}
 		proposed, due := p.tick(now, absent)
@@ -38,12 +40,15 @@ func (m *Manager) Tick() []meta.ISRChange {
 // Maintain applies retention if that is due, syncs by time, saves high watermarks, and tries again what the disk
 // refused before. Calls must not overlap.
 func (m *Manager) Maintain() {
-	healed, maintain := false, (*log.Log).MaintainWithoutRetention
+	var healed atomic.Bool
+	maintain := (*log.Log).MaintainWithoutRetention
 	if m.retentionDue() {
 		maintain = (*log.Log).Maintain
 	}
-	m.eachLog(all, func(p *partition, l *log.Log) error {
-		healed = p.readsAgain(m.now()) || healed
+	job := func(p *partition, l *log.Log) error {
+		if p.readsAgain(m.now()) {
+			healed.Store(true)
+		}
 		start := l.Offsets().Start
 		err := maintain(l, m.now())
 		if l.Offsets().Start != start {
@@ -53,8 +58,11 @@ func (m *Manager) Maintain() {
 			p.announceStart()
 		}
 		return err
-	})
-	if healed || m.incomplete.Load() {
+	}
+	// Side by side, since thousands of checkpoints may fall due together, and flush.ms and retention wait behind them.
+	partitions := m.state.Load().partitions
+	m.each(len(partitions), func(i int) { m.withLog(partitions[i], job) })
+	if healed.Load() || m.incomplete.Load() {
 		m.applyMu.Lock()
 		defer m.applyMu.Unlock()
 		m.apply(m.Image(), nil)
@@ -90,20 +98,23 @@ func (m *Manager) Compact(ctx context.Context, internal bool) {
 
 func all(*partition) bool { return true }
 
-// eachLog skips logs that have not been given their topic's settings: the defaults could delete their records.
 func (m *Manager) eachLog(wanted func(*partition) bool, job func(*partition, *log.Log) error) {
 	for _, p := range m.state.Load().partitions {
-		if !wanted(p) {
-			continue
+		if wanted(p) {
+			m.withLog(p, job)
 		}
-		l := p.servingLog()
-		if l == nil {
-			continue
-		}
-		if err := job(p, l); err != nil && p.servingLog() != nil {
-			m.noisy.Warn("cannot tidy a log", "partition", p.name, "error", err)
-			m.storageFailed(p, l, err)
-		}
+	}
+}
+
+// withLog skips a log that has not been given its topic's settings: the defaults could delete its records.
+func (m *Manager) withLog(p *partition, job func(*partition, *log.Log) error) {
+	l := p.servingLog()
+	if l == nil {
+		return
+	}
+	if err := job(p, l); err != nil && p.servingLog() != nil {
+		m.noisy.Warn("cannot tidy a log", "partition", p.name, "error", err)
+		m.storageFailed(p, l, err)
 	}
 }
 

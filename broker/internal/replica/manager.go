@@ -13,7 +13,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kerr"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/weirmq/weir/broker/internal/log"
 	"github.com/weirmq/weir/broker/internal/meta"
@@ -46,6 +45,8 @@ type Options struct {
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer // may be nil
 
+	// Writers, which may be nil, bounds the files that logs keep open.
+	Writers *log.Writers
 	// Newest, which may be nil, returns the newest image that this broker has received.
 	Newest func() *meta.Image
 	// Now defaults to the system's clock.
@@ -58,6 +59,7 @@ type Options struct {
 type Manager struct {
 	id         int32
 	fs         vfs.FS
+	writers    *log.Writers
 	dir        string
 	log, noisy *slog.Logger // noisy is rate-limited
 	metrics    *metrics
@@ -105,7 +107,7 @@ func newState() *state {
 // Open recovers the logs in a folder. None of them serves before the first Apply.
 func Open(o Options) (*Manager, error) {
 	m := &Manager{
-		id: o.ID, fs: o.FS, dir: o.Dir, log: o.Logger, noisy: logx.Limited(o.Logger),
+		id: o.ID, fs: o.FS, writers: o.Writers, dir: o.Dir, log: o.Logger, noisy: logx.Limited(o.Logger),
 		newest: o.Newest, now: o.Now, spawn: o.Spawn, sequential: o.Spawn != nil,
 		failed: make(chan error, 1), observers: map[string]Observer{}, observedEpochs: map[*partition]int32{},
 	}
@@ -193,16 +195,20 @@ func (m *Manager) closeLogs() error {
 
 // each runs n jobs that wait for the disk.
 func (m *Manager) each(n int, job func(i int)) {
-	var group errgroup.Group
-	group.SetLimit(diskWorkers)
-	for i := range n {
-		if m.sequential || n == 1 {
-			job(i)
-			continue
+	var taken atomic.Int64
+	work := func() {
+		for i := int(taken.Add(1)); i <= n; i = int(taken.Add(1)) {
+			job(i - 1)
 		}
-		group.Go(func() error { job(i); return nil })
 	}
-	_ = group.Wait()
+	var others sync.WaitGroup
+	if !m.sequential {
+		for range min(n, diskWorkers) - 1 {
+			others.Go(work)
+		}
+	}
+	work()
+	others.Wait()
 }
 
 // storageFailed reports an error of a log if the disk caused it.
