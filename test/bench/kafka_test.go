@@ -111,6 +111,14 @@ func TestBrokers(t *testing.T) {
 		}
 		compare(t, m.name, m.unit, m.target, paths[0], paths[1:]...)
 	}
+	if first, rate := contenders[0], produceRate(largeBatches); first.rounds[rate] != nil {
+		var bare ceiling
+		for range kafkaRounds {
+			bare.measure(t)
+		}
+		compare(t, "the limit of sockets and files, "+largeBatches.name, rate.unit, "", series{first.name, first.rounds[rate]},
+			series{"bare, beside this client", bare.beside(contenders[len(contenders)-1])})
+	}
 }
 
 func (c *contender) measureLoad(t *testing.T, cluster *harness.Cluster, offered map[batchLimit]float64) {
@@ -158,7 +166,16 @@ func (c *contender) warm(t *testing.T, cluster *harness.Cluster) {
 }
 
 func produceRate(limit batchLimit) brokerMeasure {
-	return brokerMeasure{"produce, " + limit.name, "MB/s", "at least 2 times"}
+	target := map[batchLimit]string{smallBatches: "at least 4 times", largeBatches: "at least 3 times"}[limit]
+	return brokerMeasure{"produce, " + limit.name, "MB/s", target}
+}
+
+func brokerCPU(rate brokerMeasure, target string) brokerMeasure {
+	return brokerMeasure{rate.name + ", CPU of the brokers", "s/GB", target}
+}
+
+func clientCost(rate brokerMeasure) brokerMeasure {
+	return brokerMeasure{rate.name + ", CPU of the client", "s/GB", ""}
 }
 
 func (c *contender) measureFlood(t *testing.T, cluster *harness.Cluster, limit batchLimit) {
@@ -168,8 +185,8 @@ func (c *contender) measureFlood(t *testing.T, cluster *harness.Cluster, limit b
 	produce, consume := l.flood()
 	note := func(rate brokerMeasure, cost loadCost, cpuTarget string) {
 		c.note(rate, cost.recordsPerSecond()*loadRecordBytes/1e6)
-		c.note(brokerMeasure{rate.name + ", CPU of the brokers", "s/GB", cpuTarget}, cost.perGigabyte(cost.brokers))
-		c.note(brokerMeasure{rate.name + ", CPU of the client", "s/GB", ""}, cost.perGigabyte(cost.client))
+		c.note(brokerCPU(rate, cpuTarget), cost.perGigabyte(cost.brokers))
+		c.note(clientCost(rate), cost.perGigabyte(cost.client))
 	}
 	note(produceRate(limit), produce, "")
 	if limit == largeBatches { // the other flood leaves too little to time
