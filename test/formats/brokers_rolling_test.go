@@ -167,8 +167,13 @@ func TestRollingUpgradeOfBrokersUnderLoad(t *testing.T) {
 	stop(t, back.Process)
 	start(back, current)
 
+	const newlyLive = "cluster config max.connections=5000"
+	refused(newlyLive, "then 'weir cluster upgrade'")
 	if result := weir("cluster upgrade --yes"); !strings.Contains(result.Stdout, "has format 2.") {
 		t.Fatalf("the upgrade says: %s%s", result.Stdout, result.Stderr)
+	}
+	if result := weir(newlyLive); result.Code != 0 {
+		t.Errorf("after the upgrade: %s", result.Stderr)
 	}
 	load.awaitProgress(t)
 	stop(t, back.Process)
