@@ -35,7 +35,7 @@ ifeq ($(RACE)$(RUN),-race.)
 SKIP := -skip '^TestSim'
 endif
 
-.PHONY: docs dist deploy-check deploy-tools build run test lint typecheck schemas demo bench bench-tools interop interop-tools sim chaos fuzz clean
+.PHONY: docs manifests dist deploy-check deploy-tools build run test lint typecheck schemas demo bench bench-tools interop interop-tools sim chaos fuzz clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/weir ./cmd/weir
@@ -104,13 +104,16 @@ schemas:
 docs:
 	WEIR_WRITE_DOCS=1 go test -count 1 -run ReferenceIsCurrent ./cmd/weir/internal/cli
 
+# deploy/kubernetes comes from the chart and from `weir inject`; deploy-check fails when it is out of date.
+manifests: build deploy-tools
+	PATH="$(CURDIR)/bin:$(TOOLS)/deploy/bin:$$PATH" deploy/kubernetes/generate.sh
+
 # VERSION, PLATFORMS and DIST override what is built, and where.
 dist:
 	deploy/package/dist.sh
 
 deploy-check: deploy-tools
-	PATH="$$PATH:$(TOOLS)/deploy/bin:$(TOOLS)/deploy/python/bin" PYTHONPATH=$(TOOLS)/deploy/python \
-		go test -tags deploy -count 1 -timeout 15m -parallel 6 -run '$(RUN)' ./test/deploy
+	PATH="$(TOOLS)/deploy/bin:$$PATH" go test -tags deploy -count 1 -timeout 15m -parallel 6 -run '$(RUN)' ./test/deploy
 
 deploy-tools:
 	test/deploy/install.sh

@@ -3,16 +3,20 @@ package broker
 import (
 	"context"
 	"errors"
+	"fmt"
+	"net/http"
 	"sync/atomic"
 
 	"github.com/weirmq/weir/internal/httpapi"
 	"github.com/weirmq/weir/internal/sock"
 )
 
+var errNotServing = errors.New("the broker has not joined its cluster, or is stopping")
+
 // Run runs a broker until ctx ends, and then hands its leadership over. With a metricsAddr it serves
-// /metrics, /healthz and /readyz there, also while the broker waits for its cluster.
+// /metrics, /healthz, /readyz and /readyz/in-sync there, also while the broker waits for its cluster.
 func Run(ctx context.Context, cfg Config, metricsAddr string) error {
-	var ready atomic.Bool
+	var serving atomic.Pointer[Broker]
 	if metricsAddr != "" {
 		registry := httpapi.NewRegistry()
 		cfg.Metrics = registry
@@ -21,11 +25,12 @@ func Run(ctx context.Context, cfg Config, metricsAddr string) error {
 			return err
 		}
 		server := httpapi.NewProbes(httpapi.Options{Logger: cfg.Logger, Ready: func() error {
-			if !ready.Load() {
-				return errors.New("the broker has not joined its cluster, or is stopping")
+			if serving.Load() == nil {
+				return errNotServing
 			}
 			return nil
 		}}, registry)
+		server.Mux.HandleFunc("GET /readyz/in-sync", func(w http.ResponseWriter, r *http.Request) { respondInSync(w, r, serving.Load()) })
 		go func() { _ = server.Serve(listener) }() // it returns when the server is closed
 		defer server.Close()
 	}
@@ -37,12 +42,12 @@ func Run(ctx context.Context, cfg Config, metricsAddr string) error {
 		}
 		return err
 	}
-	ready.Store(true)
+	serving.Store(b)
 	select {
 	case err = <-b.Failed():
 	case <-ctx.Done():
 	}
-	ready.Store(false)
+	serving.Store(nil)
 	if err := b.HandOver(context.WithoutCancel(ctx)); err != nil {
 		cfg.Logger.Warn("stopping without handing leadership over", "error", err)
 	}
@@ -50,4 +55,17 @@ func Run(ctx context.Context, cfg Config, metricsAddr string) error {
 		err = closeErr
 	}
 	return err
+}
+
+// respondInSync tells a rolling update whether it may stop the next broker. b is nil while none serves.
+func respondInSync(w http.ResponseWriter, r *http.Request, b *Broker) {
+	err := errNotServing
+	if b != nil {
+		err = b.node.InSync(r.Context())
+	}
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		return
+	}
+	_, _ = fmt.Fprintln(w, "ok")
 }

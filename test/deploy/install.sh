@@ -4,7 +4,7 @@ set -euo pipefail
 tools=$(cd "$(dirname "$0")/../.." && pwd)/.tools/deploy
 mkdir -p "$tools/bin"
 cd "$tools"
-PATH=$PATH:$tools/bin:$tools/python/bin
+PATH=$PATH:$tools/bin
 
 if ! command -v promtool >/dev/null; then
 	command -v apt-get >/dev/null || { echo "make deploy-check needs promtool on the PATH" >&2; exit 1; }
@@ -14,13 +14,8 @@ if ! command -v promtool >/dev/null; then
 	dpkg-deb --fsys-tarfile prom*.deb | tar -x --strip-components 2 ./usr/bin/promtool
 	rm prom*.deb
 fi
-command -v kubernetes-validate >/dev/null ||
-	python3 -m pip install --quiet --disable-pip-version-check --root-user-action ignore --upgrade --target "$tools/python" kubernetes-validate==1.33.1
-if ! command -v kustomize >/dev/null; then
-	# Debian has none. conda-forge's build saves a minute of compiling.
-	if command -v micromamba >/dev/null && micromamba create -q -y -p "$tools/conda" -c conda-forge kustomize=5.8.1; then
-		ln -sf ../conda/bin/kustomize bin/
-	else
-		GOBIN=$tools/bin go install sigs.k8s.io/kustomize/kustomize/v5@v5.8.1
-	fi
+if ! command -v kube-apiserver >/dev/null; then
+	command -v micromamba >/dev/null || { echo "make deploy-check needs micromamba, or Kubernetes's servers, etcd and Helm on the PATH" >&2; exit 1; }
+	micromamba create -q -y -p "$tools/kubernetes" -c conda-forge kubernetes-server=1.34.3 kubernetes-client=1.34.3 kubernetes-helm=4.2.0 etcd
+	ln -sf ../kubernetes/bin/{etcd,helm,kubectl,kube-controller-manager,kube-apiserver} bin/
 fi

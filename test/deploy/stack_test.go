@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -115,105 +114,4 @@ func TestCompose(t *testing.T) {
 		}
 	}
 	s.checkPayments()
-}
-
-type probe struct {
-	Get struct{ Path, Port string } `yaml:"httpGet"`
-}
-
-type container struct {
-	Args  []string
-	Ports []struct {
-		Name   string
-		Number int `yaml:"containerPort"`
-	}
-	Mounts []struct {
-		Name string
-		Path string `yaml:"mountPath"`
-	} `yaml:"volumeMounts"`
-	Startup   *probe `yaml:"startupProbe"`
-	Liveness  *probe `yaml:"livenessProbe"`
-	Readiness *probe `yaml:"readinessProbe"`
-}
-
-type pod struct {
-	Containers []container
-	Init       []container `yaml:"initContainers"`
-	Volumes    []struct {
-		Name      string
-		ConfigMap struct{ Name string } `yaml:"configMap"`
-		Secret    *struct{}
-	}
-}
-
-// render validates a folder's manifests, and returns its pod and its ConfigMaps' files by volume.
-func render(t *testing.T, folder string) (p pod, volumes map[string]map[string]string) {
-	type object struct {
-		Metadata struct{ Name string }
-		Data     map[string]string
-		Spec     struct{ Template struct{ Spec *pod } }
-	}
-	text := tool(t, "kustomize", "build", "deploy/kubernetes/"+folder)
-	tool(t, "kubernetes-validate", "--strict", "-k", "1.31", harness.WriteFile(t, filepath.Join(t.TempDir(), "all.yaml"), text))
-	configMaps := map[string]map[string]string{}
-	for _, o := range documents[object](t, text) {
-		if o.Data != nil {
-			configMaps[o.Metadata.Name] = o.Data
-		} else if o.Spec.Template.Spec != nil {
-			p = *o.Spec.Template.Spec
-		}
-	}
-	volumes = map[string]map[string]string{}
-	for _, volume := range p.Volumes {
-		volumes[volume.Name] = configMaps[volume.ConfigMap.Name]
-		if volume.Secret != nil { // which an operator makes
-			volumes[volume.Name] = map[string]string{"store.key": strings.Repeat("5a", 32)}
-		}
-	}
-	return p, volumes
-}
-
-func (c container) files(volumes map[string]map[string]string) map[string]string {
-	files := map[string]string{}
-	for _, mount := range c.Mounts {
-		for name, content := range volumes[mount.Name] {
-			files[filepath.Join(mount.Path, name)] = content
-		}
-	}
-	return files
-}
-
-func (s *stack) checkProbes(host string, c container) {
-	ports := map[string]int{}
-	for _, port := range c.Ports {
-		ports[port.Name] = port.Number
-	}
-	for _, p := range []*probe{c.Startup, c.Liveness, c.Readiness} {
-		if p != nil {
-			s.waitProbe(fmt.Sprintf("%s:%d", host, ports[p.Get.Port]), p.Get.Path)
-		}
-	}
-}
-
-func TestKubernetes(t *testing.T) {
-	t.Parallel()
-	s := newStack(t)
-	brokers, _ := render(t, "brokers")
-	for id := 1; id <= 3; id++ {
-		line := strings.NewReplacer("$(INDEX)", strconv.Itoa(id), "$(NAMESPACE)", "shop").Replace(strings.Join(brokers.Containers[0].Args, " "))
-		harness.Start(t, s.command(fmt.Sprint("weir-", id), strings.Fields(line), nil))
-	}
-	service, volumes := render(t, "sidecar")
-	sidecar := s.command("sidecar", service.Init[0].Args, service.Init[0].files(volumes))
-	sidecar.Env = []string{"KUBERNETES_SERVICE_HOST=127.0.0.1"}
-	harness.Start(t, sidecar)
-	s.checkProbes("weir-1", brokers.Containers[0])
-	s.checkProbes("sidecar", service.Init[0])
-	s.checkPayments()
-
-	service, volumes = render(t, "redirect")
-	redirect := s.command("sidecar", append(service.Init[0].Args, "--dry-run"), service.Init[0].files(volumes))
-	if rules := harness.MustRun(t, redirect).Stdout; !strings.Contains(rules, "redirect to") {
-		t.Errorf("the init container would set:\n%s", rules)
-	}
 }

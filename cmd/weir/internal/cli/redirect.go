@@ -13,9 +13,10 @@ import (
 
 func redirectCommand() *cobra.Command {
 	var (
-		path   string
-		ports  []uint
-		dryRun bool
+		path     string
+		ports    []uint
+		dryRun   bool
+		meshUser uint32
 	)
 	apply := func(cmd *cobra.Command, script, done string) error {
 		if dryRun {
@@ -36,6 +37,7 @@ func redirectCommand() *cobra.Command {
 	}
 	cmd.PersistentFlags().StringVar(&path, "config", "proxy.yaml", "the sidecar's configuration")
 	cmd.PersistentFlags().UintSliceVar(&ports, "ports", nil, "destination ports to redirect (default: those of upstream.brokers)")
+	cmd.PersistentFlags().Uint32Var(&meshUser, "mesh-user", redirect.IstioUser, "user `ID` of a service mesh's proxy, whose connections are not redirected")
 	cmd.PersistentFlags().BoolVar(&dryRun, "dry-run", false, "print the rules and change nothing")
 	cmd.AddCommand(&cobra.Command{
 		Use:     "install",
@@ -54,7 +56,7 @@ func redirectCommand() *cobra.Command {
 				}
 				chosen = append(chosen, uint16(port))
 			}
-			rules, err := redirect.Rules(cfg, chosen)
+			rules, err := redirect.Rules(cfg, chosen, meshUser)
 			if err != nil {
 				return ui.UsageError{Err: err}
 			}

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -79,6 +80,6 @@ func prepare(cmd *cobra.Command, started *bool) {
 
 // commands returns the top-level commands. Help sorts them by name.
 func commands() []*cobra.Command {
-	return append(kafkacmd.Commands(), dlqcmd.Command(), proxyCommand(), devCommand(), brokerCommand(), redirectCommand(),
+	return append(slices.Concat(kafkacmd.Commands(), kubernetesCommands()), dlqcmd.Command(), proxyCommand(), devCommand(), brokerCommand(), redirectCommand(),
 		consoleCommand(), initCommand(), doctorCommand(), failoverCommand(), policyCommand(), storeCommand(), versionCommand())
 }

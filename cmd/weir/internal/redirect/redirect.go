@@ -20,9 +20,16 @@ import (
 // Removal deletes the table, which holds every rule. Adding it first makes that harmless if it is not there.
 const Removal = "add table inet weir\ndelete table inet weir\n"
 
+// IstioUser is the user ID that Istio reserves for its proxy.
+const IstioUser = 1337
+
 // Rules returns the script that replaces the redirection in one step. Without
 // ports, those of upstream.brokers are redirected.
-func Rules(cfg *config.Config, ports []uint16) (string, error) {
+//
+// A connection goes from the service to the sidecar, then to a mesh's proxy if there is one, and then to the broker. For the
+// first step the chain comes before a mesh's, whose priority is -100. The proxy dials the broker's port anew, without the
+// sidecar's mark, and would be sent back to the sidecar for ever: so it is let out, by meshUser or by ztunnel's mark.
+func Rules(cfg *config.Config, ports []uint16, meshUser uint32) (string, error) {
 	host, listenPort, err := yamlfile.SplitAddress(cfg.Listen)
 	if err != nil || listenPort == 0 || !slices.Contains([]string{"", "0.0.0.0", "::", "127.0.0.1", "::1", "localhost"}, host) {
 		return "", fmt.Errorf("redirected connections arrive on loopback, where listen: %s does not hear them; use a fixed port on 127.0.0.1 or 0.0.0.0", cfg.Listen)
@@ -43,12 +50,14 @@ func Rules(cfg *config.Config, ports []uint16) (string, error) {
 	}
 	return Removal + fmt.Sprintf(`table inet weir {
 	chain output {
-		type nat hook output priority -100; policy accept;
+		type nat hook output priority -110; policy accept;
 		meta priority 0:%x return comment "the sidecar's own connections"
+		meta skuid %d return comment "a mesh's proxy"
+		meta mark & 0xfff == 0x539 return comment "Istio's ambient mode"
 		tcp dport { %s } redirect to :%d
 	}
 }
-`, sock.OwnPriority, strings.Join(list, ", "), listenPort), nil
+`, sock.OwnPriority, meshUser, strings.Join(list, ", "), listenPort), nil
 }
 
 func ownerOf(cfg *config.Config, port uint16) string {

@@ -2,6 +2,7 @@
 package adminflag
 
 import (
+	"cmp"
 	"os"
 	"os/user"
 	"slices"
@@ -23,14 +24,14 @@ type Flags struct {
 	tls       auth.TLSFiles
 }
 
-// Register adds the flags to cmd and to the commands under it.
+// Register adds the flags to cmd and to the commands under it. Variables give their defaults, as in an injected container.
 func (f *Flags) Register(cmd *cobra.Command) {
 	flags := cmd.PersistentFlags()
-	flags.StringSliceVar(&f.Addresses, "admin", []string{config.Default().Admin}, "admin `address` of the sidecar: host:port, or https://host:port")
-	flags.StringVar(&f.tokenFile, "token-file", "", "`file` with the admin API's token (default: $WEIR_ADMIN_TOKEN)")
-	flags.StringVar(&f.tls.CAFile, "admin-ca-file", "", "`file` with the authority that signed the admin API's certificate")
-	flags.StringVar(&f.tls.CertFile, "admin-cert-file", "", "`file` with a client certificate for the admin API")
-	flags.StringVar(&f.tls.KeyFile, "admin-key-file", "", "`file` with that certificate's key")
+	flags.StringSliceVar(&f.Addresses, "admin", []string{cmp.Or(os.Getenv("WEIR_ADMIN"), config.Default().Admin)}, "admin `address` of the sidecar: host:port, or https://host:port")
+	flags.StringVar(&f.tokenFile, "token-file", os.Getenv("WEIR_ADMIN_TOKEN_FILE"), "`file` with the admin API's token (default: $WEIR_ADMIN_TOKEN)")
+	flags.StringVar(&f.tls.CAFile, "admin-ca-file", os.Getenv("WEIR_ADMIN_CA_FILE"), "`file` with the authority that signed the admin API's certificate")
+	flags.StringVar(&f.tls.CertFile, "admin-cert-file", os.Getenv("WEIR_ADMIN_CERT_FILE"), "`file` with a client certificate for the admin API")
+	flags.StringVar(&f.tls.KeyFile, "admin-key-file", os.Getenv("WEIR_ADMIN_KEY_FILE"), "`file` with that certificate's key")
 }
 
 // Client is for a command that works on one sidecar.
