@@ -3,14 +3,18 @@
 package chaos
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/weirmq/weir/test/harness"
 	"github.com/weirmq/weir/test/history"
@@ -23,10 +27,12 @@ type nemesis struct {
 	faults []fault
 	// leftOut names the faults that the site cannot have.
 	leftOut []string
+	quota   atomic.Int64 // the producer_byte_rate that is wanted; 0 for none
 }
 
 func newNemesis(s *system) *nemesis {
 	n := &nemesis{system: s, rand: rand.New(rand.NewPCG(s.seed, 0))}
+	n.keepQuota()
 	_, kernel := s.site.(*namespaces)
 	for _, f := range faults {
 		if f.kernel && !kernel {
@@ -198,21 +204,26 @@ func (n *nemesis) slowLink() (string, func()) {
 	return fmt.Sprintf("%v is %v further from %v, each way", b, by, others), n.slow(slices.Concat(between(b, others)), by)
 }
 
-// throttle has one broker or all ask for a pause after each write. Some pauses are longer than any retry.deadline.
+// throttle gives the producers a quota below their rate. Some pauses are longer than any retry.deadline.
 func (n *nemesis) throttle() (string, func()) {
-	b, all := n.anyBroker(), n.rand.IntN(2) == 0
-	pause := []time.Duration{50 * time.Millisecond, 400 * time.Millisecond, 2 * time.Second}[n.rand.IntN(3)]
-	n.throttler.OnProduce(func(request harness.Request) harness.Fault {
-		if all || request.Broker == b.addr {
-			return harness.Throttle(pause)
-		}
-		return harness.Pass
+	quota := int64(1 + n.rate*[]int{1, 4, 20}[n.rand.IntN(3)]/2)
+	n.quota.Store(quota)
+	return fmt.Sprintf("each broker takes %d bytes a second", quota), func() { n.quota.Store(0) }
+}
+
+// keepQuota tells the cluster the wanted quota again and again, since other faults may lose or delay a change.
+func (n *nemesis) keepQuota() {
+	admin, keeper := harness.NewAdmin(n.t, n.system), newCrew(n.t, 200*time.Millisecond)
+	n.t.Cleanup(keeper.stop)
+	keeper.repeat(func() {
+		ctx, cancel := context.WithTimeout(keeper.ctx, time.Second)
+		defer cancel()
+		quota := n.quota.Load()
+		_, _ = admin.AlterClientQuotas(ctx, []kadm.AlterClientQuotaEntry{{
+			Entity: kadm.ClientQuotaEntity{{Type: "client-id"}},
+			Ops:    []kadm.AlterClientQuotaOp{{Key: "producer_byte_rate", Value: float64(quota), Remove: quota == 0}},
+		}})
 	})
-	who := b.Name
-	if all {
-		who = "every broker"
-	}
-	return fmt.Sprintf("%s asks for pauses of %v", who, pause), func() { n.throttler.OnProduce(nil) }
 }
 
 // outage cuts the sidecars off from every broker, so that they take custody.

@@ -37,10 +37,7 @@ type system struct {
 	brokers  []*broker
 	sidecars []*harness.Sidecar
 	redis    *harness.Redis
-	// throttler stands before the second sidecar, and asks for the pauses that Weir's brokers never do.
-	// The other sidecars meet the network itself.
-	throttler *harness.Relay
-	disks     []disk // those that can be filled
+	disks    []disk // those that can be filled
 }
 
 // disk is small enough to fill.
@@ -76,11 +73,10 @@ func startSystem(t *testing.T, site site, plan plan) *system {
 
 	s.redis = harness.StartRedis(t)
 	shared := fmt.Sprintf("store: {namespace: chaos, redis: {url: '%s', lease: 2s}}", s.redis.URL)
-	s.throttler = harness.StartRelay(t, s)
 	embedded := s.newDisk(spareBytes)
 	for i, config := range []string{"data_dir: " + filepath.Join(embedded, "data"), shared, shared} {
 		options := harness.SidecarOptions{Policies: map[string]string{"chaos.yaml": policy(0)}, Config: config + "\nshutdown_grace: 1s"}
-		sidecar := harness.NewSidecar(t, []harness.Endpoint{s, s.throttler, s}[i], options)
+		sidecar := harness.NewSidecar(t, s, options)
 		sidecar.Name = fmt.Sprintf("sidecar %d", i+1)
 		sidecar.Restart()
 		s.sidecars = append(s.sidecars, sidecar)
@@ -126,6 +122,7 @@ func (s *system) startBroker(h host) {
 	command := s.place(b, []string{
 		"broker", "--id", fmt.Sprint(int(h)), "--data-dir", b.dataDir,
 		"--set", "replica.lag.time.max.ms=3000", "--set", "offsets.topic.num.partitions=4", "--set", "transaction.state.log.num.partitions=4",
+		"--set", "quota.window.num=2",
 	})
 	command.Name = h.String()
 	b.Process = harness.Start(s.t, command)
