@@ -204,7 +204,7 @@ func (n *nemesis) slowLink() (string, func()) {
 	return fmt.Sprintf("%v is %v further from %v, each way", b, by, others), n.slow(slices.Concat(between(b, others)), by)
 }
 
-// throttle gives the producers a quota below their rate. Some pauses are longer than any retry.deadline.
+// throttle gives the producers a quota below their rate.
 func (n *nemesis) throttle() (string, func()) {
 	quota := int64(1 + n.rate*[]int{1, 4, 20}[n.rand.IntN(3)]/2)
 	n.quota.Store(quota)
