@@ -59,6 +59,7 @@ type clientBatch struct {
 	forgettings int
 	// passing counts its attempts past any lane that have not ended, and passedInDoubt those that may have been written.
 	passing, passedInDoubt int
+	succeeded              bool // the primary has confirmed it, and the sidecar has sent that on
 }
 
 type simClient struct {

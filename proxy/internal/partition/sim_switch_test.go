@@ -319,6 +319,16 @@ func (f *simFleet) passOn(c *simClient, b *clientBatch, s *delivery.Submission) 
 	}
 	sidecar := f.w.sidecar
 	s.Unruled, s.PassedInDoubt = true, b.passedInDoubt > 0
+	if b.succeeded && !s.PassedInDoubt { // the stated limit: its client has missed the response, and nothing remembers the batch
+		f.w.recordResent(b)
+	}
+	respond := s.Callback
+	s.Callback = func(o delivery.Outcome) {
+		if o.Kind == delivery.Delivered && o.Offset >= 0 && f.view(sidecar).number%2 == 0 {
+			b.succeeded = true
+		}
+		respond(o)
+	}
 	diverted, _ := sidecar.owner.Diverts(s.Batch)
 	toLane := diverted || f.view(sidecar).number%2 == 1
 	ahead := slices.Index(c.queue, b)
