@@ -20,20 +20,20 @@ import (
 )
 
 const (
-	shareRecords = 200_000
+	// A round ends after floodFor, or once half of the backlog is accepted: the last partitions would leave members idle.
+	shareBacklog = 400_000
 	shareMembers = 4
 )
 
 // shareSubject is one way to consume. A fetch may pass its number of records to end with a whole batch.
 type shareSubject struct {
 	name    string
-	records int
 	options []kgo.Opt
 }
 
 var shareSubjects = []shareSubject{
-	{"500 records a fetch", shareRecords, []kgo.Opt{kgo.ShareMaxRecords(500)}}, // the Java client's default
-	{"10 records a fetch", shareRecords / 10, []kgo.Opt{kgo.ShareMaxRecords(10), kgo.ShareMaxRecordsStrict()}},
+	{"500 records a fetch", []kgo.Opt{kgo.ShareMaxRecords(500)}}, // the Java client's default
+	{"10 records a fetch", []kgo.Opt{kgo.ShareMaxRecords(10), kgo.ShareMaxRecordsStrict()}},
 }
 
 // TestShareGroups has four members accept a backlog of 16 kB batches in six partitions, from three brokers of Weir
@@ -42,7 +42,13 @@ func TestShareGroups(t *testing.T) {
 	contenders := []*contender{weirContender()}
 	_, noJava := exec.LookPath("java")
 	if _, noJars := os.Stat(harness.Path(t, ".tools", "kafka", ".installed")); noJava == nil && noJars == nil {
-		contenders = []*contender{kafkaContender(t), contenders[0]}
+		kafka := kafkaContender(t)
+		kafka.start = func(t *testing.T, brokers int) *harness.Cluster {
+			// These only make it assign partitions sooner, so that the warm-up goes into consuming.
+			set := []string{"group.share.heartbeat.interval.ms=500", "group.share.min.heartbeat.interval.ms=500", "group.share.assignment.interval.ms=0"}
+			return harness.StartKafka(t, harness.KafkaOptions{Brokers: brokers, FullSpeed: true, Set: set})
+		}
+		contenders = []*contender{kafka, contenders[0]}
 	}
 	var measured []*contender
 	for _, c := range contenders {
@@ -66,14 +72,14 @@ func TestShareGroups(t *testing.T) {
 func (c *contender) measureShareGroups(t *testing.T) {
 	l := newLoad(t, c.start(t, 3), smallBatches.bytes)
 	l.consumer.PauseFetchTopics(l.topic)
-	_, err := l.send(func(i int) bool { return i < 2*shareRecords })
+	_, err := l.send(func(i int) bool { return i < shareBacklog })
 	storageMust(t, err)
 	groups := 0
 	round := func(subject shareSubject) loadCost {
 		groups++
 		return l.consumeShared(fmt.Sprintf("%s-%d", l.topic, groups), subject)
 	}
-	for began := time.Now(); groups == 0 || time.Since(began) < c.warmUp/2; {
+	for began := time.Now(); groups == 0 || time.Since(began) < c.warmUp; {
 		for _, subject := range shareSubjects {
 			t.Logf("warming up, %s: %.0f records/s", subject.name, round(subject).recordsPerSecond())
 		}
@@ -99,7 +105,6 @@ func (l *load) consumeShared(group string, subject shareSubject) loadCost {
 	finish := sync.OnceFunc(func() { close(enough) })
 	assigned.Add(shareMembers)
 	for range shareMembers {
-		var unconfirmed atomic.Int64
 		client := harness.NewClient(l.t, l.cluster, append(subject.options, kgo.ShareGroup(group), kgo.ConsumeTopics(l.topic),
 			kgo.FetchMaxWait(100*time.Millisecond), kgo.ShareAckCallback(func(_ *kgo.Client, results kgo.ShareAckResults) {
 				if err := results.Error(); err != nil && ctx.Err() == nil {
@@ -111,10 +116,10 @@ func (l *load) consumeShared(group string, subject shareSubject) loadCost {
 			ready := sync.OnceFunc(func() { assigned.Done(); <-begin })
 			defer ready()
 			for ctx.Err() == nil {
-				unconfirmed.Add(int64(client.PollFetches(ctx).NumRecords()))
+				polled := client.PollFetches(ctx).NumRecords()
 				ready()
 				client.MarkAcks(kgo.AckAccept)
-				if client.FlushAcks(ctx) == nil && accepted.Add(unconfirmed.Swap(0)) >= int64(subject.records) {
+				if client.FlushAcks(ctx) == nil && accepted.Add(int64(polled)) >= shareBacklog/2 {
 					finish()
 				}
 			}
@@ -127,10 +132,9 @@ func (l *load) consumeShared(group string, subject shareSubject) loadCost {
 		close(begin)
 		select {
 		case <-enough:
-			return int(accepted.Load()), nil
-		case <-time.After(harness.Patience):
-			return 0, fmt.Errorf("only %d of %d records were accepted", accepted.Load(), subject.records)
+		case <-time.After(floodFor):
 		}
+		return int(accepted.Load()), nil
 	})
 }
 
