@@ -212,3 +212,23 @@ func TestShareGroupObeysACLs(t *testing.T) {
 		t.Errorf("a client's claim got %v", kerr.ErrorForCode(code))
 	}
 }
+
+func TestShareFetchCountsAgainstTheFetchQuota(t *testing.T) {
+	t.Parallel()
+	cluster := harness.StartBrokers(t, 1, harness.BrokerOptions{Set: []string{"offsets.topic.num.partitions=1"}})
+	m := joinShareGroup(t, cluster, "queue", harness.CreateTopic(t, cluster, 1), fromEarliest)
+	quota := kadm.AlterClientQuotaEntry{
+		Entity: kadm.ClientQuotaEntity{{Type: "client-id"}}, Ops: []kadm.AlterClientQuotaOp{{Key: "consumer_byte_rate", Value: 100}},
+	}
+	if altered, err := harness.NewAdmin(t, cluster).AlterClientQuotas(harness.Context(t), []kadm.AlterClientQuotaEntry{quota}); err != nil || altered[0].Err != nil {
+		t.Fatal(altered, err)
+	}
+	m.write(1000)
+	m.acquire(10, "0-9")
+	throttled := harness.Call[*kmsg.ShareFetchResponse](m.conn, &kmsg.ShareFetchRequest{
+		Version: 2, GroupID: &m.group, MemberID: &m.id, ShareSessionEpoch: m.epoch, MaxBytes: 1 << 20, MaxRecords: 10,
+	})
+	if throttled.ErrorCode != 0 || throttled.ThrottleMillis == 0 || len(throttled.Topics) > 0 {
+		t.Errorf("a fetch past the quota got %+v", throttled)
+	}
+}

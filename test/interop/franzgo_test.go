@@ -54,7 +54,9 @@ func runFranzGo(t *testing.T, pick func(all []string) []string) {
 		t.Run(route, func(t *testing.T) {
 			t.Parallel()
 			// Some of the tests subscribe to every topic, so the cluster is theirs alone.
-			var seeds harness.Endpoint = harness.StartBrokers(t, 3, harness.BrokerOptions{Set: []string{"group.initial.rebalance.delay.ms=0"}})
+			// TestShareGroupETL wants no record given up, but closes or releases more than five times in a second.
+			settings := []string{"group.initial.rebalance.delay.ms=0", "group.share.delivery.count.limit=25"}
+			var seeds harness.Endpoint = harness.StartBrokers(t, 3, harness.BrokerOptions{Set: settings})
 			var scramSeeds harness.Endpoint
 			if route == "direct" {
 				scramSeeds = harness.StartBrokers(t, 1, harness.BrokerOptions{

@@ -14,7 +14,8 @@ import (
 	"github.com/weirmq/weir/broker/internal/txn"
 )
 
-// FindCoordinator, versions 0 to 6, without share groups. The first request makes the coordinator's topic and,
+// FindCoordinator, versions 0 to 6. A share group has its state with its group coordinator, so no key is of type
+// share. The first request makes the coordinator's topic and,
 // unlike in Kafka, waits for it.
 
 // topicCreationWait is how long a request waits for the controller to make an internal topic.

@@ -90,7 +90,7 @@ func (g *group) replayShare(kind int16, key, value *kbin.Reader, deleted bool) e
 func (c *shareGroup) replayDeletion(kind int16, key *kbin.Reader) {
 	switch kind {
 	case kindShareGroup:
-		c.group.share = nil
+		c.share = nil
 	case kindShareMember:
 		delete(c.members, key.String())
 	case kindShareTopic:

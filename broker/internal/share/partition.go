@@ -158,6 +158,7 @@ func (p *partition) acknowledge(member string, acks []inflight.Acknowledgement, 
 	p.window.Expire(now, config)
 	err = p.window.Acknowledge(now, config, member, acks)
 	p.changed(config)
+	p.setTimer()
 	return p.owner, err
 }
 

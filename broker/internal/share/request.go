@@ -105,7 +105,9 @@ func (m *Manager) Serve(ctx context.Context, req *Request) Result {
 	c.byID, c.changed = map[meta.PartitionID]*PartitionResult{}, map[*partition]*change{}
 	c.result.LockDuration = c.config.LockDuration
 
+	releases := false
 	for _, p := range req.Partitions {
+		releases = releases || inflight.HasType(p.Acknowledgements, inflight.Release)
 		if req.SessionEpoch == openingEpoch {
 			c.resultFor(p.ID) // the first response names every partition
 		}
@@ -114,9 +116,14 @@ func (m *Manager) Serve(ctx context.Context, req *Request) Result {
 			result.AcknowledgeErr = cmp.Or(result.AcknowledgeErr, c.acknowledge(p))
 		}
 	}
+	failed := false
+	if releases {
+		// Meanwhile other members can take those records. This one would get them all back, and might use up their deliveries.
+		_, failed = c.commit()
+	}
 	if req.Fetch != nil && req.SessionEpoch != closingEpoch {
 		c.result.Err = s.update(req.Partitions, req.Fetch.Forgotten)
-		if c.result.Err == nil && req.Fetch.MaxRecords > 0 {
+		if c.result.Err == nil && !failed && req.Fetch.MaxRecords > 0 {
 			c.fetch()
 		}
 	}
@@ -173,7 +180,7 @@ func (c *call) acknowledge(asked Partition) *meta.Error {
 	if err := inflight.CheckAcknowledgements(asked.Acknowledgements, c.Renewing); err != nil {
 		return err
 	}
-	if c.Renewing && !c.settings.ShareRenew && inflight.Renews(asked.Acknowledgements) {
+	if c.Renewing && !c.settings.ShareRenew && inflight.HasType(asked.Acknowledgements, inflight.Renew) {
 		return meta.Errorf(kerr.InvalidRecordState, "the group may not renew locks: share.renew.acknowledge.enable is false")
 	}
 	p := m.find(c.Group, asked.ID)

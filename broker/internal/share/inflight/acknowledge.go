@@ -108,7 +108,7 @@ func (w *Window) apply(now time.Time, config Config, first, last int64, kind int
 	}
 }
 
-// Renews reports whether any of the acknowledgements renews a lock.
-func Renews(acks []Acknowledgement) bool {
-	return slices.ContainsFunc(acks, func(a Acknowledgement) bool { return slices.Contains(a.Types, Renew) })
+// HasType reports whether any offset is acknowledged with the given type.
+func HasType(acks []Acknowledgement, kind int8) bool {
+	return slices.ContainsFunc(acks, func(a Acknowledgement) bool { return slices.Contains(a.Types, kind) })
 }

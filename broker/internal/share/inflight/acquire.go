@@ -117,7 +117,7 @@ func (w *Window) reserveBatch(got *Acquisition, first, last int64, config Config
 	return true
 }
 
-// portionOf says how many records of a batch may go out together. Those that have used half of their deliveries are
+// portionOf says how many of the records that are left of a batch may go out together. Those that have used half of their deliveries are
 // suspect: they go in ever smaller portions, and the last time alone, so that one that kills its consumer does not use
 // up the deliveries of its neighbours.
 func portionOf(batch int64, deliveries, limit int16) (portion int64, suspect bool) {

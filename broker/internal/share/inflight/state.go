@@ -79,7 +79,7 @@ func (s *Stored) Update(write *Stored) (changed bool, err *kerr.Error) {
 
 // Reset starts over at an offset that an operator chose, and fences the owner.
 func (s *Stored) Reset(start int64) {
-	*s = Stored{LeaderEpoch: s.LeaderEpoch, State: State{Start: start}}
+	*s = Stored{State: State{Start: start}}
 }
 
 // AppendTo encodes s, for the log and for the way between leader and coordinator:

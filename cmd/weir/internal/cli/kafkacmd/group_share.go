@@ -14,11 +14,10 @@ import (
 
 const shareGroupType = "share"
 
-// isShareGroup asks for a list, which clusters without share groups serve too.
+// isShareGroup takes any failure for a no: the cluster may have no share groups, and other trouble shows in the next request.
 func isShareGroup(ctx context.Context, admin *kadm.Client, name string) bool {
-	// A broker that cannot list its groups may not be this one's coordinator. If it is, the next request says so.
-	groups, _ := admin.ListGroupsByType(ctx, []string{shareGroupType})
-	return groups[name].GroupType == shareGroupType
+	_, err := describeShareGroup(ctx, admin, name)
+	return err == nil || errors.Is(err, kerr.TopicAuthorizationFailed)
 }
 
 func describeShareGroup(ctx context.Context, admin *kadm.Client, name string) (*describedGroup, error) {
