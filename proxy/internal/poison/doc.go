@@ -8,6 +8,8 @@
 // The decisions are in group.go and members.go, which do no I/O. fetch.go, observe.go and observe_members.go turn
 // requests into their events, and notes.go stores the outcome.
 //
+// A share group's deliveries are counted by its broker, so none of the following applies to it: see share_deliveries.go.
+//
 // # States
 //
 // Each partition of a watched group is in one state, which its tally tells:

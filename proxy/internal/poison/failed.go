@@ -1,6 +1,7 @@
 package poison
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -24,6 +25,8 @@ type failedRecord struct {
 	codec  wire.Codec
 	// final says that it is not to be retried, whatever its rule says.
 	final bool
+	// id is that of its entry. If it is zero, a new one is made.
+	id store.EntryID
 }
 
 // trace believes a record's retry headers only in the topic to which the policy sends that origin's retries.
@@ -92,7 +95,7 @@ func (w *Watcher) retryPartition(ctx context.Context, f *failedRecord, plan *pol
 func (f *failedRecord) deadLetter() store.Entry {
 	now, batch := time.Now(), wire.NewBatch(f.codec, []wire.Record{f.record})
 	entry := store.Entry{Batch: batch, Meta: store.Meta{
-		ID: store.NewEntryID(now), State: store.Dead, Partition: f.origin.Partition, Records: 1, Bytes: int32(len(batch)),
+		ID: cmp.Or(f.id, store.NewEntryID(now)), State: store.Dead, Partition: f.origin.Partition, Records: 1, Bytes: int32(len(batch)),
 		Consumed: &store.Consumed{Group: f.origin.Group, Offset: f.origin.Offset},
 		Client:   f.ClientID, Reason: store.ReasonPoison, Error: f.Error, Time: now, Changed: now,
 		Attempts: max(f.Attempts, f.Attempts+int32(f.origin.Retries)),

@@ -184,9 +184,7 @@ func (p *partition) resumes(o offer) bool {
 }
 
 // isolates reports whether the rule lets records be served alone and set aside.
-func (p *partition) isolates() bool {
-	return p.rule.Mode == policy.Enforce && p.rule.Consumer.OnPoison == policy.DeadLetter
-}
+func (p *partition) isolates() bool { return keepsPoison(p.rule) }
 
 // limit is the number of deliveries after which the next start acts. A record's first delivery alone may overlap with
 // other partitions' records, so it is never its last.

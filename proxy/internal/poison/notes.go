@@ -27,7 +27,7 @@ const (
 	storeTimeout, storePause = 5 * time.Second, 10 * time.Second
 )
 
-// noteBody serves both kinds.
+// noteBody serves both kinds, and those of share_letters.go.
 type noteBody struct {
 	Written time.Time `json:"written"`
 	Group   *round    `json:"group,omitempty"`
@@ -37,6 +37,9 @@ type noteBody struct {
 	Partition int32  `json:"partition,omitempty"`
 	ClusterID string `json:"cluster_id,omitempty"`
 	TopicID   []byte `json:"topic_id,omitempty"`
+
+	LastDelivery bool   `json:"last_delivery,omitempty"`
+	Entry        []byte `json:"entry,omitempty"`
 }
 
 func (n noteBody) under(key string) store.Note {
@@ -256,14 +259,16 @@ func (w *Watcher) setRetryAside(ctx context.Context, g *watched, p *partition, f
 }
 
 func (w *Watcher) expireNotes(ctx context.Context) error {
-	var tx store.Tx
+	var expired []store.Note
 	err := w.eachNote(ctx, notePrefix, func(key string, n noteBody) {
-		if time.Since(n.Written) > noteLife && len(tx.Notes) < notePage {
-			tx.Notes = append(tx.Notes, store.Note{Key: key})
+		if time.Since(n.Written) > noteLife {
+			expired = append(expired, store.Note{Key: key})
 		}
 	})
-	if err != nil || len(tx.Notes) == 0 {
-		return err
+	for page := range slices.Chunk(expired, notePage) {
+		if err == nil {
+			err = w.Store.Commit(ctx, &store.Tx{Notes: page})
+		}
 	}
-	return w.Store.Commit(ctx, &tx)
+	return err
 }

@@ -35,6 +35,7 @@ type Watcher struct {
 	log     *slog.Logger
 	metrics *metrics
 	policy  atomic.Pointer[policyUse]
+	shares  *shares
 
 	mu      sync.Mutex // never held together with a watched group's
 	roster  roster
@@ -67,7 +68,7 @@ func (g *watched) wake() {
 
 // New returns a Watcher. Run keeps it tidy.
 func New(o Options) *Watcher {
-	w := &Watcher{Options: o, log: logx.Limited(o.Logger), groups: map[string]*watched{}, rejoins: rejoins{}, rights: rights{}}
+	w := &Watcher{Options: o, log: logx.Limited(o.Logger), groups: map[string]*watched{}, rejoins: rejoins{}, rights: rights{}, shares: newShares()}
 	w.roster.byClient = map[policy.Client]map[string]*membership{}
 	w.metrics = newMetrics(w)
 	if o.Metrics != nil {
@@ -76,8 +77,12 @@ func New(o Options) *Watcher {
 	return w
 }
 
-// Run forgets the clients and counts that have fallen out of use, until ctx ends.
+// Run writes share groups' copies, and forgets the clients and counts that have fallen out of use, until ctx ends.
 func (w *Watcher) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() { w.writeCopies(ctx) })
+	running.Go(func() { w.tendCopies(ctx) })
 	const sweepEvery = 60
 	ticker := time.NewTicker(time.Minute)
 	defer ticker.Stop()
@@ -103,7 +108,8 @@ func (w *Watcher) Run(ctx context.Context) {
 func Follows(api kmsg.Key) bool {
 	switch api {
 	case kmsg.Fetch, kmsg.OffsetFetch, kmsg.OffsetCommit, kmsg.TxnOffsetCommit,
-		kmsg.JoinGroup, kmsg.SyncGroup, kmsg.Heartbeat, kmsg.LeaveGroup, kmsg.ConsumerGroupHeartbeat:
+		kmsg.JoinGroup, kmsg.SyncGroup, kmsg.Heartbeat, kmsg.LeaveGroup, kmsg.ConsumerGroupHeartbeat,
+		kmsg.ShareFetch, kmsg.ShareAcknowledge:
 		return true
 	}
 	return false

@@ -62,7 +62,7 @@ func (w *Watcher) keep(ctx context.Context, f dlq.Failure, rule *policy.Rule, sk
 		failed.final, how = true, "found"
 	}
 	// A report is a message that may come twice, so it has a message ID, which counts towards the store's limit.
-	once := store.Claim{ID: hashOf("poison report", failed.origin.Group, t.ClusterID, t.Name, fmt.Sprint(t.ID, f.Partition, f.Offset)), Expires: time.Now().Add(reportMemory)}
+	once := store.Claim{ID: failureID(failed.origin.Group, scopeOf(t), store.Partition{Topic: t.Name, Index: f.Partition}, f.Offset), Expires: time.Now().Add(reportMemory)}
 	id, err := w.storeFailure(ctx, failed, store.Tx{Claims: []store.Claim{once}}, how)
 	switch {
 	case errors.As(err, new(*store.SeenError)):
@@ -71,4 +71,9 @@ func (w *Watcher) keep(ctx context.Context, f dlq.Failure, rule *policy.Rule, sk
 		return none, fmt.Errorf("cannot store the record: %w", err)
 	}
 	return id, nil
+}
+
+// failureID names a group's failure on a record, however the sidecar has learnt of it.
+func failureID(group string, scope store.Scope, at store.Partition, offset int64) store.MessageID {
+	return hashOf("poison report", group, scope.ClusterID, at.Topic, fmt.Sprint(scope.TopicID, at.Index, offset))
 }

@@ -24,10 +24,12 @@ const (
 // Options are the parts of Timers.
 type Options struct {
 	Store store.Letters
-	// InUse reports whether the policy in force has a rule that retries.
+	// InUse reports whether the policy in force has a rule that sets timers.
 	InUse func() bool
 	// Wake says that an outbox has changed.
-	Wake    func(store.OutboxKey)
+	Wake func(store.OutboxKey)
+	// GiveUp takes the copies of share groups' records that are due, and leaves none of them due.
+	GiveUp  func(context.Context, []store.Meta) error
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer
 }
@@ -105,7 +107,25 @@ func (t *Timers) fireDue(ctx context.Context) (left bool, err error) {
 	}
 }
 
-func (t *Timers) fire(ctx context.Context, due []store.Meta, now time.Time) error {
+func (t *Timers) fire(ctx context.Context, due []store.Meta, now time.Time) (err error) {
+	var retries, copies []store.Meta
+	for _, m := range due {
+		if m.IsShareCopy() {
+			copies = append(copies, m)
+		} else {
+			retries = append(retries, m)
+		}
+	}
+	if len(retries) > 0 {
+		err = t.startRetries(ctx, retries, now)
+	}
+	if len(copies) > 0 && err == nil {
+		err = t.options.GiveUp(ctx, copies)
+	}
+	return err
+}
+
+func (t *Timers) startRetries(ctx context.Context, due []store.Meta, now time.Time) error {
 	tx := store.Tx{Update: make([]store.Meta, len(due))}
 	outboxes := map[store.OutboxKey]bool{}
 	for i, m := range due {

@@ -21,7 +21,9 @@ var withheld = map[kmsg.Key]bool{
 
 // handRead caps the APIs that the sidecar interprets itself, so that a newer
 // kmsg offers clients nothing that this code has not been taught.
-var handRead = map[kmsg.Key]int16{kmsg.Produce: 13, kmsg.Fetch: 18, kmsg.Metadata: 13, kmsg.ApiVersions: 4}
+var handRead = map[kmsg.Key]int16{
+	kmsg.Produce: 13, kmsg.Fetch: 18, kmsg.Metadata: 13, kmsg.ApiVersions: 4, kmsg.ShareFetch: 2, kmsg.ShareAcknowledge: 2,
+}
 
 // newest holds, by key, the newest version that the sidecar knows, or -1.
 var newest = func() (versions [kmsg.MaxKey + 1]int16) {

@@ -56,6 +56,9 @@ func (c *conn) forward(r request, buf []byte) (size, n int, err error) {
 			return 0, 0, err
 		case r.api() != kmsg.Fetch && time.Since(now) > silenceMargin && c.cluster.Health() != nil:
 			return 0, 0, err
+		case r.api() == kmsg.ShareFetch && r.wantsResponse && time.Since(now) < silenceMargin:
+			// Even for a client that has gone, the response may hold a record's last delivery.
+			socket.SetReadDeadline(time.Now().Add(relayCheck))
 		case c.clientGone():
 			return 0, 0, errClientGone
 		default:

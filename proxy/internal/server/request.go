@@ -30,6 +30,9 @@ type request struct {
 	// later, on any goroutine. A step that wants to see that response wraps done, and must not block in it.
 	done func(produce.Result)
 
+	// acquired, if set, is told what a response to ShareFetch gives its member, before that is streamed to its end.
+	acquired func(acquiredRange)
+
 	rest          []step // those that it has yet to pass
 	wantsResponse bool   // a step above has called exchange
 }

@@ -147,6 +147,11 @@ func (s *Server) ReportFailure(ctx context.Context, failure dlq.Failure) (dlq.Re
 	return s.poison.Report(ctx, failure)
 }
 
+// GiveUp makes dead letters of the copies of share groups' records that are due.
+func (s *Server) GiveUp(ctx context.Context, due []store.Meta) error {
+	return s.poison.GiveUp(ctx, due)
+}
+
 // PartitionStatus describes a partition that is not simply healthy.
 type PartitionStatus = produce.PartitionStatus
 

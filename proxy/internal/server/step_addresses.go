@@ -16,21 +16,21 @@ import (
 const firstFetchWithEndpoints = 12
 
 // rewritten holds the APIs whose responses are always decoded, for the addresses in
-// them. Fetch is not among them: its responses stream, and are searched on the way.
+// them. Fetch and ShareFetch are not among them: their responses stream, and are searched on the way.
 var rewritten = [len(newest)]bool{
 	kmsg.Metadata: true, kmsg.FindCoordinator: true, kmsg.DescribeCluster: true, kmsg.DescribeQuorum: true,
-	kmsg.DescribeConfigs: true, kmsg.ShareFetch: true, kmsg.ShareAcknowledge: true,
+	kmsg.DescribeConfigs: true, kmsg.ShareAcknowledge: true,
 }
 
 // addressStep puts the sidecar's addresses in every response, so that no client goes round it.
 type addressStep struct{}
 
 func (addressStep) sees(api kmsg.Key) bool {
-	return rewritten[api] || api == kmsg.Fetch
+	return rewritten[api] || api == kmsg.Fetch || api == kmsg.ShareFetch
 }
 
 func (addressStep) handle(r request) (resp kmsg.Response, err error) {
-	if r.api() == kmsg.Fetch {
+	if !rewritten[r.api()] {
 		resp, err = r.next() // one that streams has its addresses blanked on the way
 	} else {
 		resp, err = r.exchange()

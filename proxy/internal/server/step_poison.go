@@ -27,6 +27,12 @@ func (s poisonStep) handle(r request) (kmsg.Response, error) {
 	if fetch, ok := req.(*kmsg.FetchRequest); ok {
 		return watcher.Fetch(ctx, r.client(), fetch, func() (kmsg.Response, error) { return r.with(fetch).exchange() })
 	}
+	if r.api() == kmsg.ShareFetch || r.api() == kmsg.ShareAcknowledge {
+		if !watcher.WatchesShareGroup(req) {
+			return r.next()
+		}
+		return watcher.Share(ctx, r.client(), req, func() (kmsg.Response, error) { return r.with(req).exchange() })
+	}
 	watcher.ObserveRequest(ctx, r.client(), req)
 	resp, err := r.exchange()
 	if err != nil {

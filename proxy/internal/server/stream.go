@@ -59,10 +59,10 @@ func (c *conn) streamResponse(r request) (kmsg.Response, error) {
 	if s.err != nil {
 		return nil, s.err
 	}
-	mayHaveEndpoints := r.api() == kmsg.Fetch && r.Version >= firstFetchWithEndpoints
+	mayHaveEndpoints := r.api() == kmsg.ShareFetch || r.api() == kmsg.Fetch && r.Version >= firstFetchWithEndpoints
 
 	if whole {
-		if mayHaveEndpoints && (s.walkFetch(r.Version, false) || s.err != nil) {
+		if mayHaveEndpoints && (s.walk(r, false) || s.err != nil) {
 			return decodeResponse(r.RequestHeader, slices.Clone(s.buf[4:4+size]))
 		}
 		return nil, c.cutShort(r, c.responses.send(s.buf[:4+size]))
@@ -73,7 +73,7 @@ func (c *conn) streamResponse(r request) (kmsg.Response, error) {
 	c.tcp.Cork(true)
 	defer c.tcp.Cork(false)
 	if mayHaveEndpoints {
-		s.walkFetch(r.Version, true)
+		s.walk(r, true)
 	} else {
 		s.pass(4 + size)
 	}
@@ -195,6 +195,13 @@ func (s *stream) passTags() {
 		s.uvarint()
 		s.pass(s.uvarint())
 	}
+}
+
+func (s *stream) walk(r request, hide bool) (endpoints bool) {
+	if r.api() == kmsg.ShareFetch {
+		return s.walkShareFetch(r.Version, hide, r.acquired)
+	}
+	return s.walkFetch(r.Version, hide)
 }
 
 // walkFetch passes a Fetch response of version 12 to 18 and reports whether it names
