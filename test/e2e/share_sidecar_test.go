@@ -46,17 +46,18 @@ func (m *shareMember) through(sidecar *harness.Sidecar) {
 func (m *shareMember) awaitLetters(sidecar *harness.Sidecar, want ...string) {
 	m.t.Helper()
 	harness.Retry(m.t, "the dead letters", func() error {
-		if delayed := sidecar.DLQ("export", "--topic", m.topic, "--state", "delayed").Lines(); len(delayed) > 0 {
-			return fmt.Errorf("still delayed: %q", delayed)
-		}
 		var got []string
-		for _, line := range sidecar.DLQ("export", "--topic", m.topic).Lines() {
+		for _, line := range harness.MustWeir(m.t, "dlq", "export", "--topic", m.topic, "--admin", sidecar.Admin).Lines() {
 			var letter struct {
 				poisonLetter
 				Attempts int
+				State    string
 			}
 			if err := json.Unmarshal([]byte(line), &letter); err != nil || letter.Group != m.group || letter.Reason != "poison" {
 				m.t.Fatal(line, err)
+			}
+			if letter.State != "dead" {
+				return fmt.Errorf("it is no dead letter: %s", line)
 			}
 			got = append(got, fmt.Sprintf("%s@%dx%d", letter.Value, letter.Offset, letter.Attempts))
 		}
@@ -84,13 +85,13 @@ func TestShareGroupsLeaveDeadLetters(t *testing.T) {
 		m.acknowledge(3, 3, kgo.AckReject)
 		harness.Eventually(t, "the lock of offset 4 to time out", func() bool {
 			m.acknowledge(5, 5, kgo.AckRenew)
-			return len(sidecar.DLQ("export", "--topic", m.topic).Lines()) >= 4
+			return len(sidecar.LogLines("gave up", m.topic, "offset=4")) > 0
 		})
 		m.acknowledge(5, 5, kgo.AckAccept)
 		m.awaitLetters(sidecar, "job-0@0x1", "job-2@2x2", "job-3@3x2", "job-4@4x2")
 
 		again := harness.CreateTopic(t, m.cluster, 1)
-		sidecar.DLQ("replay", "--topic", m.topic, "--to-topic", again)
+		harness.MustWeir(t, "dlq", "replay", "--yes", "--topic", m.topic, "--to-topic", again, "--admin", sidecar.Admin)
 		harness.CheckOnce(t, harness.WaitRecords(t, m.cluster, again, 4), []string{"job-0", "job-2", "job-3", "job-4"})
 	})
 
@@ -129,7 +130,9 @@ func TestShareRecordThatKillsItsPodsIsOneDeadLetter(t *testing.T) {
 		m.acquire(1, delivery)
 		pod.Kill()
 	}
-	m.awaitLetters(harness.StartSidecar(t, m.cluster, options), "job-0@0x2")
+	survivor := harness.StartSidecar(t, m.cluster, options)
+	survivor.WaitLog("gave up")
+	m.awaitLetters(survivor, "job-0@0x2")
 }
 
 func TestShareGroupGoesOnWhileTheStoreIsAway(t *testing.T) {

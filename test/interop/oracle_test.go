@@ -29,6 +29,10 @@ func TestOracle(t *testing.T) {
 	if err != nil || len(files) == 0 {
 		t.Fatalf("no request lists: %v", err)
 	}
+	t.Run("dead letters of a share group", func(t *testing.T) {
+		t.Parallel() // after the comparisons, which must not see its topic and group
+		javaWorkerLeavesDeadLetters(t, kafka)
+	})
 	for _, file := range files {
 		list := strings.TrimSuffix(filepath.Base(file), ".txt")
 		t.Run(list, func(t *testing.T) {

@@ -1,6 +1,7 @@
 package poison
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -80,13 +81,13 @@ func (w View) Share(ctx context.Context, client policy.Client, req kmsg.Request,
 	case *kmsg.ShareFetchResponse:
 		c.fetched(ctx, resp)
 	case *kmsg.ShareAcknowledgeResponse:
-		refused := map[place]bool{}
+		codes := map[place]int16{}
 		for _, t := range resp.Topics {
 			for _, p := range t.Partitions {
-				refused[place{id: t.TopicID, index: p.Partition}] = p.ErrorCode != 0
+				codes[place{id: t.TopicID, index: p.Partition}] = p.ErrorCode
 			}
 		}
-		c.acknowledged(ctx, resp.ErrorCode != 0, refused)
+		c.acknowledged(ctx, resp.ErrorCode, codes)
 	}
 	return resp, nil
 }
@@ -140,17 +141,17 @@ func (c *shareCall) saveAcknowledged(ctx context.Context) {
 	c.saveCopies(ctx, copies, lockDuration)
 }
 
-func (c *shareCall) acknowledged(ctx context.Context, refusedAll bool, refused map[place]bool) {
+func (c *shareCall) acknowledged(ctx context.Context, requestCode int16, codes map[place]int16) {
 	if len(c.sent) == 0 {
 		return
 	}
 	anyRefused := false
 	c.shares.mu.Lock()
 	for at, sent := range c.sent {
-		confirmed := !refusedAll && !refused[at]
-		anyRefused = anyRefused || !confirmed
+		code := cmp.Or(requestCode, codes[at])
+		anyRefused = anyRefused || code != 0
 		for _, s := range sent {
-			c.shares.acknowledged(time.Now(), s, confirmed)
+			c.shares.acknowledged(time.Now(), s, code)
 		}
 	}
 	c.shares.mu.Unlock()
@@ -162,13 +163,13 @@ func (c *shareCall) acknowledged(ctx context.Context, refusedAll bool, refused m
 }
 
 func (c *shareCall) fetched(ctx context.Context, resp *kmsg.ShareFetchResponse) {
-	refused := map[place]bool{}
+	codes := map[place]int16{}
 	for _, t := range resp.Topics {
 		for _, p := range t.Partitions {
-			refused[place{id: t.TopicID, index: p.Partition}] = p.AcknowledgeErrorCode != 0
+			codes[place{id: t.TopicID, index: p.Partition}] = p.AcknowledgeErrorCode
 		}
 	}
-	c.acknowledged(ctx, resp.ErrorCode != 0, refused)
+	c.acknowledged(ctx, resp.ErrorCode, codes)
 
 	lockDuration := time.Duration(resp.AcquisitionLockTimeoutMillis) * time.Millisecond
 	if lockDuration <= 0 {

@@ -160,7 +160,7 @@ func (w *Watcher) readLog(ctx context.Context, h holder, offset int64) (served, 
 	records, err := produce.ReadLog(ctx, cluster, t, h.partition.Index, offset)
 	log := served{bytes: records}
 	if err == nil && log.end() <= offset {
-		err = produce.ErrUnreadable
+		err = errors.New("the leader does not show the record yet")
 	}
 	return log, err
 }

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/policy"
 )
@@ -39,7 +41,7 @@ const (
 //	  a release or a rejection   is due now
 //	  an acceptance              is withdrawn, even if it is a dead letter by now
 //	the broker refuses
-//	  an acceptance              is kept again
+//	  an acceptance              is kept again, unless the leader has changed
 //	  an earlier rejection       is dropped, since the record comes again
 //
 // Only the member that the broker gave a record to changes its copy, and only while its lock may last.
@@ -85,11 +87,13 @@ type acknowledgement struct {
 	kind        int8
 }
 
-// copyKey keeps the copy of an earlier rejection apart from that of the last delivery, so that its refusal drops only its own.
+// copyKey keeps the copy of each earlier rejection apart from all others, so that its refusal drops only its own.
 type copyKey struct {
 	sharePartition
 	offset int64
-	count  int16 // 0 for the last delivery
+	// Both are zero for the last delivery.
+	count  int16
+	member string
 }
 
 // intent is what the store should hold of a record.
@@ -137,9 +141,9 @@ func (d *deliveries) change(c *recordCopy) {
 
 func keyOf(h holder, l lock, offset int64) copyKey {
 	if l.final {
-		return copyKey{h.sharePartition, offset, 0}
+		return copyKey{h.sharePartition, offset, 0, ""}
 	}
-	return copyKey{h.sharePartition, offset, l.count}
+	return copyKey{h.sharePartition, offset, l.count, h.member}
 }
 
 // keep begins the copies of a lock's records.
@@ -252,15 +256,17 @@ func (d *deliveries) acknowledgingFinal(s sentAcknowledgement) (changed []*recor
 }
 
 // acknowledged takes the broker's response. Without one nothing changes: what a member has accepted, it has handled.
-func (d *deliveries) acknowledged(now time.Time, s sentAcknowledgement, confirmed bool) {
-	if s.kind == ackRenew {
+func (d *deliveries) acknowledged(now time.Time, s sentAcknowledgement, code int16) {
+	confirmed, accepted := code == 0, s.kind == ackAccept || s.kind == ackGap
+	// A change of leader gives no record up, and the next delivery may go through a sidecar with another store.
+	moved := code == kerr.NotLeaderForPartition.Code || code == kerr.FencedLeaderEpoch.Code
+	if s.kind == ackRenew || accepted && moved {
 		return
 	}
 	if !confirmed { // the member may try again
 		d.take(s.holder, s.lock.first, s.lock.last)
 		d.locks[s.holder] = append(d.locks[s.holder], s.lock)
 	}
-	accepted := s.kind == ackAccept || s.kind == ackGap
 	for _, c := range s.copies {
 		switch {
 		case d.copies[c.copyKey] != c || c.holder != s.holder:

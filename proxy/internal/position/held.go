@@ -41,7 +41,8 @@ func (h Held) Remedy() string {
 	const reset = "`weir group reset %s --topic %s --to TIME`, with a time before the switch that it had certainly reached"
 	switch {
 	case h.Reason == ShareGroup:
-		return fmt.Sprintf("set the share group's offsets on the active cluster, then run `weir failover release --group %s`", h.Group)
+		return fmt.Sprintf("on the active cluster, run `weir group config %[1]s share.auto.offset.reset=earliest`, or by_duration:PT1H to begin an hour ago; "+
+			"then run `weir failover release --group %[1]s`", h.Group)
 	case h.Reason == UnknownPosition:
 		return fmt.Sprintf("start the consumer again from a time or from its group's offsets, without the offsets that it keeps; "+
 			"if they are right for the active cluster, run `weir failover release --client %s`", h.ClientID)

@@ -90,6 +90,7 @@ func TestNoAdvertisedResponseKeepsARealAddress(t *testing.T) {
 				if passed, found, err := walk(frame, version, 64); err != nil || !found || leaks(passed) {
 					t.Errorf("Fetch v%d streams an address: %v", version, err)
 				}
+			case key == kmsg.ShareFetch: // TestAStreamedShareFetchChangesOnlyItsAddresses has its stream
 			case key == kmsg.Produce: // the sidecar makes this response itself, and names no broker in it
 				continue
 			case !rewritten[key]:

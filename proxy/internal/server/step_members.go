@@ -20,7 +20,7 @@ type memberStep struct{ consumers *consumers }
 func (s memberStep) sees(api kmsg.Key) bool {
 	switch api {
 	case kmsg.JoinGroup, kmsg.SyncGroup, kmsg.Heartbeat, kmsg.LeaveGroup,
-		kmsg.ConsumerGroupHeartbeat, kmsg.StreamsGroupHeartbeat, kmsg.ShareGroupHeartbeat:
+		kmsg.ConsumerGroupHeartbeat, kmsg.StreamsGroupHeartbeat:
 		return s.consumers != nil
 	}
 	return false
@@ -53,11 +53,6 @@ func (s memberStep) handle(r request) (kmsg.Response, error) {
 		return g.heartbeat(req, g.member(req.Group, req.MemberID, position.Consumer), req.MemberEpoch)
 	case *kmsg.StreamsGroupHeartbeatRequest:
 		return g.heartbeat(req, g.member(req.Group, req.MemberID, position.Streams), req.MemberEpoch)
-	case *kmsg.ShareGroupHeartbeatRequest:
-		if req.MemberEpoch == 0 && g.ledger.Doubts(time.Now(), r.consumer(), req.GroupID) {
-			g.ledger.HoldShareGroup(time.Now(), r.consumer(), req.GroupID)
-			return refusal(req, kerr.CoordinatorLoadInProgress), r.conn.pause(heldJoinPace)
-		}
 	}
 	return r.next()
 }

@@ -14,6 +14,7 @@ func newSteps(s *Server) []step {
 
 		// These show clients one cluster, and see nothing without a standby.
 		withStandby{s, &standbyVersionStep{}},
+		&standbyShareStep{consumers: s.consumers}, // above oneClusterStep, since it goes by the topic IDs that clients see
 		withStandby{s, &oneClusterStep{standby: s.opts.Standby}},
 
 		// These respond in the cluster's place.
