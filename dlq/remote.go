@@ -29,6 +29,8 @@ func translate(err error) error {
 		return input.BadRequest("%s", refusal.Message)
 	case refused && refusal.Status == http.StatusUnauthorized:
 		return ErrUnauthenticated
+	case refused && refusal.Status == http.StatusRequestHeaderFieldsTooLarge:
+		return input.BadRequest("the filter is too long for one request; give at most 1,000 IDs at a time")
 	}
 	return err
 }

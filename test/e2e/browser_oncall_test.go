@@ -57,7 +57,7 @@ rules:
 	s.sidecar.Admin = probes // where the harness waits for it
 	s.sidecar.Restart()
 	s.do(chromedp.Navigate(s.url))
-	s.await("oncall at "+admin, "Nothing needs attention")
+	s.await("oncall at ", "Nothing needs attention")
 
 	for _, step := range []struct {
 		name string

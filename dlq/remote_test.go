@@ -1,0 +1,38 @@
+package dlq
+
+import (
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/weirmq/weir/internal/httpapi"
+	"github.com/weirmq/weir/internal/store"
+)
+
+func TestAThousandIDsFitARequestAndMoreGetTheRemedy(t *testing.T) {
+	api := httpapi.NewServer(httpapi.Options{Ready: func() error { return nil }})
+	api.Mux.HandleFunc("GET /api/", func(w http.ResponseWriter, _ *http.Request) { httpapi.Respond(w, struct{}{}) })
+	server := httptest.NewUnstartedServer(api.Mux)
+	server.Config.MaxHeaderBytes = api.HTTP.MaxHeaderBytes
+	server.Start()
+	defer server.Close()
+	client, err := NewClient(ClientOptions{Addresses: []string{server.URL}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer client.Close()
+
+	ids := make([]RecordID, 2000)
+	for i := range ids {
+		ids[i] = RecordID{SourceID(store.NewEntryID(time.Now())), 99_999}
+	}
+	if _, err := client.Stats(t.Context(), Filter{IDs: ids[:1000]}); err != nil {
+		t.Error(err)
+	}
+	if _, err := client.Stats(t.Context(), Filter{IDs: ids}); !errors.Is(err, ErrBadRequest) || !strings.Contains(err.Error(), "at most 1,000 IDs") {
+		t.Errorf("got %v", err)
+	}
+}
