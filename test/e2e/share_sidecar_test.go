@@ -1,13 +1,16 @@
 package e2e
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weirmq/weir/test/harness"
 )
@@ -68,6 +71,28 @@ func (m *shareMember) awaitLetters(sidecar *harness.Sidecar, want ...string) {
 	})
 }
 
+// failOnSome reads with franz-go. It rejects offset 3, releases 7 each time and 9 once, and accepts the rest.
+func (m *shareMember) failOnSome(sidecar *harness.Sidecar, records int, options ...kgo.Opt) {
+	m.t.Helper()
+	client := harness.NewClient(m.t, sidecar, append(options, kgo.ShareGroup(m.group), kgo.ConsumeTopics(m.topic))...)
+	for seen, ctx := 0, harness.Context(m.t); seen < records+2; {
+		for _, r := range client.PollFetches(ctx).Records() {
+			seen++
+			switch {
+			case r.Offset == 3:
+				r.Ack(kgo.AckReject)
+			case r.Offset == 7, r.Offset == 9 && r.DeliveryCount() == 1:
+				r.Ack(kgo.AckRelease)
+			default:
+				r.Ack(kgo.AckAccept)
+			}
+		}
+		if err := cmp.Or(client.FlushAcks(ctx), ctx.Err()); err != nil {
+			m.t.Fatal(err)
+		}
+	}
+}
+
 func TestShareGroupsLeaveDeadLetters(t *testing.T) {
 	t.Parallel()
 	sidecar := harness.StartSidecar(t, shareSidecarCluster(t), harness.SidecarOptions{Rule: keepsShareLetters})
@@ -99,23 +124,7 @@ func TestShareGroupsLeaveDeadLetters(t *testing.T) {
 		t.Parallel()
 		m := twiceOnly(t, 50)
 		m.leave()
-		client := harness.NewClient(t, sidecar, kgo.ShareGroup(m.group), kgo.ConsumeTopics(m.topic))
-		for seen, ctx := 0, harness.Context(t); seen < 52 && ctx.Err() == nil; {
-			for _, r := range client.PollFetches(ctx).Records() {
-				seen++
-				switch {
-				case r.Offset == 3:
-					r.Ack(kgo.AckReject)
-				case r.Offset == 7, r.Offset == 9 && r.DeliveryCount() == 1:
-					r.Ack(kgo.AckRelease)
-				default:
-					r.Ack(kgo.AckAccept)
-				}
-			}
-			if err := client.FlushAcks(ctx); err != nil {
-				t.Fatal(err)
-			}
-		}
+		m.failOnSome(sidecar, 50)
 		m.awaitLetters(sidecar, "job-3@3x1", "job-7@7x2")
 	})
 }
@@ -171,4 +180,41 @@ func TestShareGroupsRetryLaterOrOnlyAlert(t *testing.T) {
 	if line := sidecar.WaitLog("is on its last delivery"); !strings.Contains(line, alerted.group) || sidecar.Pending() != 0 {
 		t.Errorf("%s, with %d records in the store", line, sidecar.Pending())
 	}
+}
+
+// ann may read as the group and not see its settings, so the rule's max_deliveries stands in for the limit.
+func TestShareGroupOfAClientThatActsAsItself(t *testing.T) {
+	t.Parallel()
+	s := startACLScene(t, "offsets.topic.num.partitions=1", "group.share.delivery.count.limit=2")
+	m := &shareMember{t: t, group: "mailers", topic: s.topic}
+	ctx, admin := harness.Context(t), harness.NewClient(t, s.cluster)
+	_, err := s.admin.CreateACLs(ctx, kadm.NewACLs().Allow("User:ann").AllowHosts("*").Groups(m.group).ResourcePatternType(kadm.ACLPatternLiteral).Operations(kadm.OpRead))
+	_, alterErr := admin.Request(ctx, &kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
+		ResourceType: 32, ResourceName: m.group, Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: "share.auto.offset.reset", Value: new("earliest")}},
+	}}})
+	if err := cmp.Or(err, alterErr, admin.ProduceSync(ctx, harness.Records(s.topic, harness.Numbered("job", 10)...)...).FirstErr()); err != nil {
+		t.Fatal(err)
+	}
+	sidecar := s.sidecar(harness.SidecarOptions{Upstream: asClient, Rule: "consumer: {groups: [mailers], max_deliveries: 2, on_poison: dead_letter}"})
+	m.failOnSome(sidecar, 10, loginOf("ann", "PLAIN").Options()...)
+	m.awaitLetters(sidecar, "job-3@3x1", "job-7@7x2")
+	sidecar.WaitLog("max_deliveries stands in")
+}
+
+func TestShareGroupGoesOnWhileTheStoreIsFull(t *testing.T) {
+	t.Parallel()
+	m := twiceOnly(t, 1)
+	sidecar := harness.StartSidecar(t, m.cluster, harness.SidecarOptions{Rule: keepsShareLetters, Config: "store: {max_bytes: 1MiB}"})
+	for range 2 { // poison records may use half of the store, which is one of these
+		harness.Dial(t, m.cluster.Brokers[0].Addr).Produce(m.topic, 0, harness.PlainBatch(strings.Repeat("x", 300<<10)))
+	}
+	m.through(sidecar)
+	m.acquire(3, "0-2")
+	m.acknowledge(1, 1, kgo.AckReject)
+	sidecar.WaitLog("gave up", "offset=1")
+	m.acknowledge(2, 2, kgo.AckReject)
+	m.acknowledge(0, 0, kgo.AckAccept)
+	sidecar.WaitLog("cannot store the copies", "full")
+	sidecar.DLQ("purge", "--yes", "--topic", m.topic)
+	sidecar.WaitLog("gave up", "offset=2")
 }

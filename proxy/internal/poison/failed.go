@@ -61,14 +61,19 @@ func (w *Watcher) storeFailure(ctx context.Context, f *failedRecord, tx store.Tx
 		entry.Error = "not retried: " + store.ErrNeedsFormat2.Error() + ". " + entry.Error
 	}
 	tx.Add = []store.Entry{entry}
-	announcements, err := w.Announcer.Prepare(ctx, &tx)
+	return id, w.commitLetter(ctx, &tx, entry.Team, how)
+}
+
+// commitLetter commits a transaction that makes one dead letter, along with its announcements.
+func (w *Watcher) commitLetter(ctx context.Context, tx *store.Tx, team, how string) error {
+	announcements, err := w.Announcer.Prepare(ctx, tx)
 	if err == nil {
-		err = announcements.CommitWith(ctx, w.Store, &tx)
+		err = announcements.CommitWith(ctx, w.Store, tx)
 	}
 	if err == nil {
-		w.metrics.letters.WithLabelValues(entry.Team, how).Inc()
+		w.metrics.letters.WithLabelValues(team, how).Inc()
 	}
-	return id, err
+	return err
 }
 
 // retryPartition keeps the records of one partition together. If the topic cannot be found it chooses the partition

@@ -51,7 +51,7 @@ func (w *Watcher) note(ctx context.Context, key string) (body noteBody, found bo
 }
 
 // GiveUp turns copies that are due into dead letters, or into retries. Each change is conditional on the copy's revision, so
-// of the sidecars that share a store exactly one makes it. A copy that finds no room is due again later.
+// of the sidecars that share a store exactly one makes it. If it fails, the copy is due again later.
 func (w *Watcher) GiveUp(ctx context.Context, due []store.Meta) error {
 	var all errgroup.Group
 	all.SetLimit(lettersAtOnce)
@@ -102,6 +102,9 @@ func (w *Watcher) giveUp(ctx context.Context, m store.Meta) error {
 		tx.Notes = append(tx.Notes, noteBody{Entry: failed.id[:]}.under(key.lastDeliveryKey()))
 	}
 	id, err := w.storeFailure(ctx, failed, tx, "found")
+	if errors.Is(err, store.ErrFull) {
+		id, err = dlq.RecordID{Source: dlq.SourceID(m.ID)}, w.giveUpInPlace(ctx, m, key.failureID())
+	}
 	if errors.As(err, new(*store.SeenError)) { // it was reported, or rejected, before
 		return w.Store.Commit(ctx, &removal)
 	}
@@ -109,4 +112,11 @@ func (w *Watcher) giveUp(ctx context.Context, m store.Meta) error {
 		w.log.Warn("stored a record that a share group gave up", "group", key.group, "topic", m.Partition.Topic, "partition", m.Partition.Index, "offset", key.offset, "deliveries", m.Attempts, "id", id)
 	}
 	return err
+}
+
+// giveUpInPlace needs no room, so the record can be replayed out of a full store. It gets no retry.
+func (w *Watcher) giveUpInPlace(ctx context.Context, m store.Meta, failure store.MessageID) error {
+	m.State, m.Due, m.Changed = store.Dead, time.Time{}, time.Now()
+	tx := store.Tx{Update: []store.Meta{m}, Unclaimed: []store.MessageID{failure}, Notes: []store.Note{{Key: copyPrefix + m.ID.String()}}}
+	return w.commitLetter(ctx, &tx, m.Team, "found")
 }
