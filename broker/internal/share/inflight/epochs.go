@@ -30,7 +30,7 @@ func epochsUpTo(log []Epoch, end int64) []Epoch {
 	return epochs
 }
 
-// agreement returns the offset below which two logs hold the same records.
+// agreement returns the offset below which two logs are known to hold the same records.
 func agreement(theirs, ours []Epoch) int64 {
 	for _, their := range slices.Backward(theirs) {
 		i := slices.IndexFunc(ours, func(our Epoch) bool { return our.Number == their.Number })
@@ -38,11 +38,12 @@ func agreement(theirs, ours []Epoch) int64 {
 			return min(their.End, ours[i].End)
 		}
 	}
-	// No epoch is in both. Only what lies before the oldest of theirs, in both logs, can be the same.
-	oldest := theirs[0]
+	// No epoch is in both. That is no sign of a difference if theirs hold no record, as after retention, and lie just
+	// where ours passes over them. Otherwise the logs may have parted anywhere, and it is better to repeat than to skip.
+	oldest, end := theirs[0], theirs[len(theirs)-1].End
 	later := slices.IndexFunc(ours, func(our Epoch) bool { return our.Number > oldest.Number })
-	if later < 0 {
-		return oldest.First
+	if oldest.First == end && later >= 0 && ours[later].First == end {
+		return end
 	}
-	return min(oldest.First, ours[later].First)
+	return 0
 }

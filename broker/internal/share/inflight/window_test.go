@@ -14,17 +14,24 @@ const open = math.MaxInt64
 
 func TestRestoreKeepsWhatBothLogsHold(t *testing.T) {
 	t.Parallel()
+	many := []Epoch{{1, 0, 10}, {2, 10, 60}}
+	for i := range int64(maxEpochs) {
+		many = append(many, Epoch{int32(3 + i), 60 + i, 61 + i})
+	}
+	many[len(many)-1].End = open
 	for name, c := range map[string]struct {
 		before, after []Epoch
 		want          int64
 	}{
-		"a clean election":                  {[]Epoch{{1, 0, open}}, []Epoch{{1, 0, 90}, {2, 90, open}}, 80},
-		"a replica that trailed":            {[]Epoch{{1, 0, open}}, []Epoch{{1, 0, 30}, {2, 30, open}}, 30},
-		"a former leader's own tail":        {[]Epoch{{1, 0, 50}, {2, 50, open}}, []Epoch{{1, 0, 100}, {3, 100, open}}, 50},
-		"a tail from two leaders ago":       {[]Epoch{{1, 0, 20}, {2, 20, 50}, {3, 50, open}}, []Epoch{{1, 0, 100}, {4, 100, open}}, 20},
-		"no epoch in common":                {[]Epoch{{2, 0, open}}, []Epoch{{1, 0, 100}, {3, 100, open}}, 0},
-		"retention was ahead on the first":  {[]Epoch{{2, 80, open}}, []Epoch{{1, 0, 80}, {3, 80, open}}, 80},
-		"retention was ahead on the second": {[]Epoch{{1, 0, open}}, []Epoch{{3, 80, open}}, 80},
+		"a clean election":                      {[]Epoch{{1, 0, open}}, []Epoch{{1, 0, 90}, {2, 90, open}}, 80},
+		"a replica that trailed":                {[]Epoch{{1, 0, open}}, []Epoch{{1, 0, 30}, {2, 30, open}}, 30},
+		"a former leader's own tail":            {[]Epoch{{1, 0, 50}, {2, 50, open}}, []Epoch{{1, 0, 100}, {3, 100, open}}, 50},
+		"a tail from two leaders ago":           {[]Epoch{{1, 0, 20}, {2, 20, 50}, {3, 50, open}}, []Epoch{{1, 0, 100}, {4, 100, open}}, 20},
+		"no epoch in common":                    {[]Epoch{{2, 0, open}}, []Epoch{{1, 0, 100}, {3, 100, open}}, 0},
+		"they differ before the first's start":  {[]Epoch{{2, 60, open}}, []Epoch{{1, 0, 100}, {3, 100, open}}, 0},
+		"they differ before the last 16 epochs": {many, []Epoch{{1, 0, 100}, {30, 100, open}}, 0},
+		"retention was ahead on the first":      {[]Epoch{{2, 80, open}}, []Epoch{{1, 0, 80}, {3, 80, open}}, 80},
+		"retention was ahead on the second":     {[]Epoch{{1, 0, open}}, []Epoch{{3, 80, open}}, 80},
 	} {
 		first, _ := Restore(State{Start: 80}, c.before)
 		second, diverged := Restore(first.State(), c.after)
