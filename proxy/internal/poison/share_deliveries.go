@@ -42,7 +42,7 @@ const (
 //	  an acceptance              is withdrawn, even if it is a dead letter by now
 //	the broker refuses
 //	  an acceptance              is kept again, unless the leader has changed
-//	  an earlier rejection       is dropped, since the record comes again
+//	  an earlier rejection       is dropped, since the record comes again; but not if it may have taken effect
 //
 // Only the member that the broker gave a record to changes its copy, and only while its lock may last.
 type deliveries struct {
@@ -255,6 +255,13 @@ func (d *deliveries) acknowledgingFinal(s sentAcknowledgement) (changed []*recor
 	return changed
 }
 
+// certainRefusals are the errors with which a broker has applied nothing. After any other, such as a time-out of its
+// write or a change of leader, a rejected record may never come again.
+var certainRefusals = []int16{
+	kerr.InvalidRecordState.Code, kerr.InvalidRequest.Code, kerr.ShareSessionNotFound.Code, kerr.InvalidShareSessionEpoch.Code,
+	kerr.GroupAuthorizationFailed.Code, kerr.TopicAuthorizationFailed.Code,
+}
+
 // acknowledged takes the broker's response. Without one nothing changes: what a member has accepted, it has handled.
 func (d *deliveries) acknowledged(now time.Time, s sentAcknowledgement, code int16) {
 	confirmed, accepted := code == 0, s.kind == ackAccept || s.kind == ackGap
@@ -262,6 +269,9 @@ func (d *deliveries) acknowledged(now time.Time, s sentAcknowledgement, code int
 	moved := code == kerr.NotLeaderForPartition.Code || code == kerr.FencedLeaderEpoch.Code
 	if s.kind == ackRenew || accepted && moved {
 		return
+	}
+	if s.kind == ackReject && !s.lock.final && !confirmed && !slices.Contains(certainRefusals, code) {
+		return // as without a response
 	}
 	if !confirmed { // the member may try again
 		d.take(s.holder, s.lock.first, s.lock.last)

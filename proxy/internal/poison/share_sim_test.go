@@ -178,12 +178,15 @@ func (s *shareSim) acknowledge(m *simMember, kind int8, mayCrash bool) {
 		s.crash(m.sidecar)
 		return
 	}
-	r.inDoubt = r.inDoubt || s.storeAway && kind == ackReject && !confirmed
+	r.inDoubt = r.inDoubt || kind == ackReject && !confirmed && (s.storeAway || m.moved[offset])
 	var code int16
-	if m.moved[offset] {
+	switch {
+	case m.moved[offset]:
 		code, r.handled = kerr.NotLeaderForPartition.Code, r.handled || kind == ackAccept
-	} else if !confirmed {
+	case !confirmed:
 		code = kerr.InvalidRecordState.Code
+	case kind == ackReject && s.IntN(4) == 0: // it has taken effect, but the broker cannot say so
+		code = []int16{kerr.CoordinatorNotAvailable.Code, kerr.RequestTimedOut.Code, kerr.NotLeaderForPartition.Code}[s.IntN(3)]
 	}
 	for _, each := range sent {
 		d.acknowledged(s.now, each, code)
