@@ -158,6 +158,7 @@ func TestRollingUpgradeOfBrokersUnderLoad(t *testing.T) {
 	refused("cluster upgrade --yes", fmt.Sprintf("broker %d must first run", last.ID))
 	last.Kill()
 	start(last, current)
+	checkShareGroups(t, cluster, load.from, false)
 
 	// Until the format rises a broker can go back, even one that has been the controller.
 	back := cluster.Broker(status.Controller)
@@ -187,5 +188,6 @@ func TestRollingUpgradeOfBrokersUnderLoad(t *testing.T) {
 	if status.Format != 2 {
 		t.Errorf("after the upgrade, the status is %+v", status)
 	}
+	checkShareGroups(t, cluster, load.from, true)
 	load.check(t, cluster)
 }
