@@ -20,9 +20,11 @@ import (
 )
 
 const (
-	// A round ends after floodFor, or once half of the backlog is accepted: the last partitions would leave members idle.
+	// A round ends when its time is up, or once half of the backlog is accepted: the last partitions would leave members idle.
 	shareBacklog = 400_000
 	shareMembers = 4
+	// shareFetchWait is short because franz-go sends no acknowledgement while a fetch waits, and the backlog needs no wait.
+	shareFetchWait = 10 * time.Millisecond
 )
 
 // shareSubject is one way to consume. A fetch may pass its number of records to end with a whole batch.
@@ -37,12 +39,14 @@ var shareSubjects = []shareSubject{
 }
 
 // TestShareGroups has four members accept a backlog of 16 kB batches in six partitions, from three brokers of Weir
-// and of Apache Kafka, with their default settings. A record counts once its acknowledgement is confirmed.
+// and of Apache Kafka, with their default settings. A record counts once its acknowledgement is confirmed, and each
+// member waits for that before it polls again. So the rates follow a cluster's latency, and are not the most that it can move.
 func TestShareGroups(t *testing.T) {
 	contenders := []*contender{weirContender()}
 	_, noJava := exec.LookPath("java")
 	if _, noJars := os.Stat(harness.Path(t, ".tools", "kafka", ".installed")); noJava == nil && noJars == nil {
 		kafka := kafkaContender(t)
+		kafka.warmUp = kafka.warmUp * 2 / 5 // there is one path to compile, where TestBrokers has several
 		kafka.start = func(t *testing.T, brokers int) *harness.Cluster {
 			// These only make it assign partitions sooner, so that the warm-up goes into consuming.
 			set := []string{"group.share.heartbeat.interval.ms=500", "group.share.min.heartbeat.interval.ms=500", "group.share.assignment.interval.ms=0"}
@@ -75,26 +79,32 @@ func (c *contender) measureShareGroups(t *testing.T) {
 	_, err := l.send(func(i int) bool { return i < shareBacklog })
 	storageMust(t, err)
 	groups := 0
-	round := func(subject shareSubject) loadCost {
+	round := func(subject shareSubject, d time.Duration) loadCost {
 		groups++
-		return l.consumeShared(fmt.Sprintf("%s-%d", l.topic, groups), subject)
+		return l.consumeShared(fmt.Sprintf("%s-%d", l.topic, groups), subject, d)
 	}
+	// Few, long rounds, so that the warm-up does not go into joining.
 	for began := time.Now(); groups == 0 || time.Since(began) < c.warmUp; {
 		for _, subject := range shareSubjects {
-			t.Logf("warming up, %s: %.0f records/s", subject.name, round(subject).recordsPerSecond())
+			t.Logf("warming up, %s: %.0f records/s", subject.name, round(subject, max(c.warmUp/5, floodFor)).recordsPerSecond())
 		}
 	}
+	compiling, working := compilerCPU(t, l.cluster), clusterCPU(l.cluster)
 	for range kafkaRounds {
 		for _, subject := range shareSubjects {
-			cost, name := round(subject), "share group, "+subject.name
+			cost, name := round(subject, floodFor), "share group, "+subject.name
 			c.note(brokerMeasure{name, "records/s", "at least 1 times"}, cost.recordsPerSecond())
 			c.note(brokerMeasure{name + ", CPU of the brokers", "s/GB", ""}, cost.perGigabyte(cost.brokers))
 		}
 	}
+	if l.cluster.Kind == harness.KindKafka {
+		share := (compilerCPU(t, l.cluster) - compiling).Seconds() / (clusterCPU(l.cluster) - working).Seconds()
+		report(t, "the JIT compiler's share of Kafka's CPU, with share groups", fmt.Sprintf("%.0f%%", 100*share), "")
+	}
 }
 
 // consumeShared starts the clock once every member has had records, since Kafka takes some heartbeats to assign them.
-func (l *load) consumeShared(group string, subject shareSubject) loadCost {
+func (l *load) consumeShared(group string, subject shareSubject, d time.Duration) loadCost {
 	l.startAtEarliest(group)
 	ctx, stop := context.WithCancel(l.t.Context())
 	var (
@@ -106,7 +116,7 @@ func (l *load) consumeShared(group string, subject shareSubject) loadCost {
 	assigned.Add(shareMembers)
 	for range shareMembers {
 		client := harness.NewClient(l.t, l.cluster, append(subject.options, kgo.ShareGroup(group), kgo.ConsumeTopics(l.topic),
-			kgo.FetchMaxWait(100*time.Millisecond), kgo.ShareAckCallback(func(_ *kgo.Client, results kgo.ShareAckResults) {
+			kgo.FetchMaxWait(shareFetchWait), kgo.ShareAckCallback(func(_ *kgo.Client, results kgo.ShareAckResults) {
 				if err := results.Error(); err != nil && ctx.Err() == nil {
 					l.t.Errorf("an acknowledgement failed: %v", err)
 				}
@@ -132,7 +142,7 @@ func (l *load) consumeShared(group string, subject shareSubject) loadCost {
 		close(begin)
 		select {
 		case <-enough:
-		case <-time.After(floodFor):
+		case <-time.After(d):
 		}
 		return int(accepted.Load()), nil
 	})
