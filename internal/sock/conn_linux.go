@@ -20,6 +20,12 @@ func peek(fd uintptr) (int, syscall.Errno) {
 	return int(n), errno
 }
 
+func peerClosed(fd uintptr) bool {
+	asked := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}
+	n, _ := unix.Poll(asked, 0)
+	return n > 0 // a reset is always reported
+}
+
 // vectors is room for the kernel's view of the buffers.
 type vectors []unix.Iovec
 

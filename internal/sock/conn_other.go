@@ -24,6 +24,11 @@ func (*vectors) write(fd uintptr, bufs [][]byte) (int, syscall.Errno) {
 	return withErrno(unix.Writev(int(fd), bufs))
 }
 
+func peerClosed(fd uintptr) bool {
+	n, errno := peek(fd)
+	return n <= 0 && errno != syscall.EAGAIN && errno != syscall.EINTR
+}
+
 func withErrno(n int, err error) (int, syscall.Errno) {
 	errno, _ := errors.AsType[syscall.Errno](err)
 	return n, errno

@@ -1,7 +1,6 @@
 package sock
 
 import (
-	"crypto/tls"
 	"net"
 	"syscall"
 )
@@ -10,10 +9,7 @@ import (
 // on conn and whether its peer has gone. Waiting bytes hide a close behind them.
 // No other goroutine may be reading conn.
 func Peek(conn net.Conn) (waiting, gone bool) {
-	if secured, ok := conn.(*tls.Conn); ok {
-		conn = secured.NetConn()
-	}
-	raw := rawConn(conn)
+	raw := rawConn(bare(conn))
 	if raw == nil {
 		return false, false
 	}

@@ -54,8 +54,8 @@ func runFranzGo(t *testing.T, pick func(all []string) []string) {
 		t.Run(route, func(t *testing.T) {
 			t.Parallel()
 			// Some of the tests subscribe to every topic, so the cluster is theirs alone.
-			// TestShareGroupETL wants no record given up, but closes or releases more than five times in a second.
-			settings := []string{"group.initial.rebalance.delay.ms=0", "group.share.delivery.count.limit=25"}
+			// The delivery limit is the one that franz-go's own CI gives Kafka, for TestShareGroupETL.
+			settings := []string{"group.initial.rebalance.delay.ms=0", "group.share.delivery.count.limit=10"}
 			var seeds harness.Endpoint = harness.StartBrokers(t, 3, harness.BrokerOptions{Set: settings})
 			var scramSeeds harness.Endpoint
 			if route == "direct" {

@@ -12,6 +12,7 @@ import (
 	"github.com/weirmq/weir/broker/internal/replica"
 	"github.com/weirmq/weir/broker/internal/share"
 	"github.com/weirmq/weir/broker/internal/share/inflight"
+	"github.com/weirmq/weir/internal/sock"
 )
 
 // ShareFetch, versions 1 and 2. Transactions' markers are never acquired, where Kafka leaves them to the client.
@@ -30,6 +31,7 @@ func (s *Server) shareFetch(c *call, req *kmsg.ShareFetchRequest) error {
 	maxBytes := min(int(req.MaxBytes), int(limit), maxShareFetchBytes)
 	request.Fetch = &share.Fetch{
 		Connection:  &c.conn.shares,
+		HungUp:      func() bool { return sock.HungUp(c.conn.socket) },
 		MaxWait:     min(time.Duration(req.MaxWaitMillis)*time.Millisecond, s.limits.Idle/2),
 		MinBytes:    min(int(req.MinBytes), maxBytes),
 		MaxBytes:    maxBytes,
@@ -59,7 +61,11 @@ func (s *Server) shareFetch(c *call, req *kmsg.ShareFetchRequest) error {
 		result = s.shares.Serve(c.ctx, request)
 	}
 	defer result.Release()
-	return c.conn.writeShareFetch(c, req.Version, &result)
+	err := c.conn.writeShareFetch(c, req.Version, &result)
+	if err != nil {
+		result.Recall()
+	}
+	return err
 }
 
 func checkShareFetch(req *kmsg.ShareFetchRequest) *meta.Error {

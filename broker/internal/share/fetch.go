@@ -33,7 +33,7 @@ func (c *call) fetch() {
 			c.reserve(partitions)
 		}
 		delivered, failed := c.commit()
-		if delivered || failed || !reachable || final || c.hasErrors() {
+		if delivered || failed || c.hungUp || !reachable || final || c.hasErrors() {
 			return
 		}
 		select {
@@ -71,7 +71,7 @@ func (c *call) resolve() (partitions []*partition, open bool) {
 		}
 		partitions = append(partitions, p)
 	}
-	return partitions, !s.closed
+	return partitions, !s.closing
 }
 
 // load claims the partitions that are unloaded, and reports whether the coordinator could be asked.

@@ -269,6 +269,16 @@ func (p *partition) takeBack(d delivery, config inflight.Config) {
 	}
 }
 
+// recall undoes a delivery whose response could not be sent.
+func (p *partition) recall(member string, d delivery, config inflight.Config) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.window != nil && p.owner == d.owner {
+		p.window.Recall(member, d.Ranges)
+		p.changed(config)
+	}
+}
+
 // changed follows whatever may have freed records. The lock is held.
 func (p *partition) changed(config inflight.Config) {
 	p.unsaved = true

@@ -3,6 +3,7 @@ package share
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -35,7 +36,9 @@ type Partition struct {
 
 // Fetch is what a ShareFetch has besides. With a MaxRecords of 0 it acquires nothing.
 type Fetch struct {
-	Connection            *Connection
+	Connection *Connection
+	// HungUp reports whether the connection has been closed, which nobody reads while the fetch waits.
+	HungUp                func() bool
 	Forgotten             []meta.PartitionID
 	MaxWait               time.Duration
 	MinBytes, MaxBytes    int
@@ -49,6 +52,8 @@ type Result struct {
 	Err          *meta.Error
 	LockDuration time.Duration
 	Partitions   []*PartitionResult
+
+	recalls []func()
 }
 
 // PartitionResult is one partition's share of a Result.
@@ -67,6 +72,13 @@ func (r *Result) Release() {
 	}
 }
 
+// Recall makes the records available again, with this delivery not counted. It is for a response that was not sent whole.
+func (r *Result) Recall() {
+	for _, recall := range r.recalls {
+		recall()
+	}
+}
+
 // call is a request while it is served.
 type call struct {
 	*Request
@@ -81,6 +93,8 @@ type call struct {
 	// changes are those that the next commit has to save.
 	changes []*change
 	changed map[*partition]*change
+	// hungUp is set once the member is known to have gone.
+	hungUp bool
 }
 
 // change is what a request has done to one share-partition and may not tell yet.
@@ -213,6 +227,9 @@ func (c *call) commit() (delivered, failed bool) {
 		snapshots[i] = ch.partition.snapshot(ch.acknowledgedTo != "" || ch.delivery.Records > 0)
 	}
 	c.manager.save(c.ctx, c.Group, snapshots)
+	if slices.ContainsFunc(changes, func(ch *change) bool { return ch.delivery.Records > 0 }) {
+		c.hungUp = c.Fetch.HungUp()
+	}
 	for i, ch := range changes {
 		p, saved := ch.partition, snapshots[i]
 		failed = failed || saved != nil && saved.err != nil && saved.err != kerr.FencedStateEpoch
@@ -229,6 +246,7 @@ func (c *call) commit() (delivered, failed bool) {
 		default:
 			result := c.resultFor(p.id)
 			result.Records, result.Acquired, delivered = ch.delivery.records, ch.delivery.Ranges, true
+			c.result.recalls = append(c.result.recalls, func() { p.recall(c.Member, ch.delivery, c.config) })
 			p.reader.CountSent(result.Records.Len())
 			c.manager.metrics.delivered.Add(float64(ch.delivery.Records))
 		}
@@ -240,7 +258,7 @@ func (c *call) commit() (delivered, failed bool) {
 func (c *call) deliver(p *partition, d delivery) bool {
 	c.session.mu.Lock()
 	defer c.session.mu.Unlock()
-	return !c.session.closed && p.deliver(c.Member, d, c.config)
+	return !c.hungUp && !c.session.closing && p.deliver(c.Member, d, c.config)
 }
 
 // outcome says whether a snapshot, which may be nil, has saved what was done under an owner.

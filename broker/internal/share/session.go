@@ -34,7 +34,8 @@ type session struct {
 
 	mu      sync.Mutex
 	epoch   int32 // that of the next request
-	closed  bool  // it acquires nothing more
+	closing bool  // it acquires nothing more
+	closed  bool  // and has let go of its locks and partitions
 	entries []*entry
 	byID    map[meta.PartitionID]*entry
 	// turn is the entry that the next fetch reads first, so that no partition starves.
@@ -88,6 +89,7 @@ func (m *Manager) resume(key sessionKey, epoch int32) (*session, *meta.Error) {
 	defer s.mu.Unlock()
 	switch epoch {
 	case closingEpoch:
+		s.closing = true // or a fetch that waits would take what this request releases
 	case s.epoch:
 		s.epoch = s.epoch%math.MaxInt32 + 1
 	default:
@@ -103,7 +105,7 @@ func (m *Manager) close(s *session, release bool) {
 		s.mu.Unlock()
 		return
 	}
-	s.closed = true
+	s.closing, s.closed = true, true
 	var partitions []*partition
 	if release {
 		partitions = m.partitionsOf(s.group) // it may hold records of partitions that it has forgotten

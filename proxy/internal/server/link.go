@@ -45,6 +45,9 @@ func (c *conn) forward(r request, buf []byte) (size, n int, err error) {
 	if err := sock.Write(socket, [][]byte{binary.BigEndian.AppendUint32(nil, uint32(len(r.frame))), r.frame}); err != nil {
 		return 0, 0, err
 	}
+	if r.api() == kmsg.ShareFetch {
+		defer c.passOnHangUp()()
+	}
 	for giveUp := now.Add(patienceFor(r.RequestHeader, r.body)); n < 4; {
 		m, err := socket.Read(buf[n:])
 		n += m
@@ -70,6 +73,24 @@ func (c *conn) forward(r request, buf []byte) (size, n int, err error) {
 		return 0, 0, errBadResponse
 	}
 	return size, n, nil
+}
+
+// passOnHangUp lets the broker know at once if the client goes, until stop is called. Otherwise its ShareFetch would
+// acquire records that nobody sees, and use up their deliveries. A response that is on its way can still be read.
+func (c *conn) passOnHangUp() (stop func()) {
+	link, done := c.link.Socket, make(chan struct{})
+	c.reader.arm() // an earlier deadline may still be set
+	go func() {
+		defer close(done)
+		if c.tcp.AwaitHangUp() {
+			sock.HangUp(link)
+			c.server.log.Debug("a share group's member left while its fetch waited", "client", c.tcp.RemoteAddr().String())
+		}
+	}()
+	return func() {
+		_ = c.tcp.SetReadDeadline(longAgo) // the next read sets its own again
+		<-done
+	}
 }
 
 // patienceFor gives up on a silent broker before a consumer would, since a producer

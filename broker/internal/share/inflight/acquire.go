@@ -159,6 +159,19 @@ func (w *Window) TakeBack(ranges []Acquired) {
 	w.tidy()
 }
 
+// Recall is TakeBack for delivered records whose response did not reach the member.
+func (w *Window) Recall(member string, ranges []Acquired) {
+	for _, r := range ranges {
+		runs := w.isolate(r.First, r.Last)
+		for i := range runs {
+			if runs[i].heldBy(member) && runs[i].deliveries == r.Deliveries {
+				runs[i].condition = condition{deliveries: r.Deliveries - 1}
+			}
+		}
+	}
+	w.tidy()
+}
+
 func (w *Window) set(first, last int64, c condition) {
 	runs := w.isolate(first, last)
 	for i := range runs {

@@ -303,6 +303,9 @@ func (s *sim) fetch(l *simLeader, member string) bool {
 		case l.window != w:
 		case !saved:
 			w.TakeBack(got.Ranges)
+		case s.random.IntN(10) == 0: // the response cannot be sent
+			w.Deliver(s.now, s.config, member, got.Ranges)
+			w.Recall(member, got.Ranges)
 		default:
 			w.Deliver(s.now, s.config, member, got.Ranges)
 			for _, h := range holdings {
