@@ -213,6 +213,16 @@ func (e *Engine) TransactionBegan(state *standby.State, producerID int64) {
 	e.transactions.wrote(state, producerID, time.Now())
 }
 
+// Committing reports whether a commit may go to the active cluster, and keeps a hold from settling until passed is called.
+// The wait for the mirror leaves out open transactions, so none may commit once its grace is over.
+func (e *Engine) Committing(state *standby.State, producerID int64) (passed func(), may bool) {
+	if state.Hold != nil && !e.transactions.mayGoOn(state, producerID) {
+		return nil, false
+	}
+	e.passing.Add(1)
+	return func() { e.passing.Add(-1) }, true
+}
+
 // TransactionEnded says that a coordinator has taken a commit or an abort.
 func (e *Engine) TransactionEnded(producerID int64) {
 	e.transactions.mu.Lock()

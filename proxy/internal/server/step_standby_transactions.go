@@ -11,7 +11,7 @@ import (
 	"github.com/weirmq/weir/proxy/internal/transactional"
 )
 
-// holdPace is how long a transaction's first request waits in a hold before it is told to come again. Some clients count their tries.
+// holdPace is how long a transaction's first request, or a late commit, waits in a hold before it is told to come again. Some clients count their tries.
 const holdPace = 2 * time.Second
 
 // standbyTransactionStep keeps a transaction on the cluster where it began, and begins the next on the active one.
@@ -53,6 +53,13 @@ func (s standbyTransactionStep) handle(r request) (kmsg.Response, error) {
 	t.producer, superseded = s.engine.Producers().Find(t.key, t.shown, r.api() == kmsg.InitProducerID)
 	*t.id, current = r.conn.state.RealProducerID(t.shown.ID)
 
+	if t.commits() {
+		passed, mayCommit := s.engine.Committing(r.conn.state, t.shown.ID)
+		if !mayCommit {
+			return t.refuseInHold(), nil
+		}
+		defer passed()
+	}
 	switch init, isInit := req.(*kmsg.InitProducerIDRequest); {
 	case superseded && !current:
 		return refuseTransaction(req, kerr.ProducerFenced), nil
@@ -83,6 +90,20 @@ func producerOf(req kmsg.Request) (transactionalID string, id *int64, epoch *int
 
 func (t transactionRequest) present(who transactional.Identity) { *t.id, *t.epoch = who.ID, who.Epoch }
 
+func (t transactionRequest) commits() bool {
+	end, ok := t.req.(*kmsg.EndTxnRequest)
+	return ok && end.Commit
+}
+
+func (t transactionRequest) refuseInHold() kmsg.Response {
+	select {
+	case <-t.conn.state.Changed():
+	case <-time.After(holdPace):
+	case <-t.conn.server.stopping:
+	}
+	return refuseTransaction(t.req, kerr.ConcurrentTransactions)
+}
+
 func (t transactionRequest) initProducer(init *kmsg.InitProducerIDRequest, current bool) (kmsg.Response, error) {
 	switch {
 	case t.producer != nil:
@@ -93,6 +114,8 @@ func (t transactionRequest) initProducer(init *kmsg.InitProducerIDRequest, curre
 		if held := t.producer.Renewing(); !current {
 			t.present(held)
 		}
+	case !current && transactional.WasFenced(t.context(), t.conn.state, t.clusters(), t.key.TransactionalID, t.shown):
+		return refuseTransaction(init, kerr.ProducerFenced), nil
 	case !current:
 		t.present(transactional.None)
 	}
@@ -138,12 +161,7 @@ func (t transactionRequest) passRemembered() (kmsg.Response, error) {
 	adds := t.api() == kmsg.AddPartitionsToTxn || t.api() == kmsg.AddOffsetsToTxn
 	if adds && p.Idle() {
 		if state.Hold != nil { // begun now, it would be open at the switch
-			select {
-			case <-state.Changed():
-			case <-time.After(holdPace):
-			case <-t.conn.server.stopping:
-			}
-			return refuseTransaction(t.req, kerr.ConcurrentTransactions), nil
+			return t.refuseInHold(), nil
 		}
 		if err := t.move(); err != nil {
 			return refuseTransaction(t.req, err), nil
@@ -152,19 +170,44 @@ func (t transactionRequest) passRemembered() (kmsg.Response, error) {
 	pass, passes := p.Pass(state)
 	var resp kmsg.Response
 	var err error
-	if passes {
+	switch {
+	case passes:
+		if t.commits() {
+			p.Committing()
+		}
 		t.present(pass.As)
 		resp, err = t.pass()
-	} else {
+	case t.commits():
+		resp = t.commitLeftBehind()
+	default:
 		resp = leftBehind(t.req)
 	}
 	switch ended, isEnd := resp.(*kmsg.EndTxnResponse); {
 	case isEnd && ended.ErrorCode == 0:
-		p.Ended(pass, passes)
+		p.Ended(pass, t.commits(), passes)
 	case t.api() == kmsg.TxnOffsetCommit || added(resp):
 		p.Began(state)
 	}
 	return resp, err
+}
+
+// commitLeftBehind responds to a commit of an earlier decision's transaction. If it is the repeat of one that took effect,
+// an abort would have the client write the transaction again.
+func (t transactionRequest) commitLeftBehind() kmsg.Response {
+	switch t.producer.CommitOutcome(t.context(), t.conn.state, t.clusters()) {
+	case transactional.Committed:
+		return t.req.ResponseKind()
+	case transactional.Fenced:
+		return refuseTransaction(t.req, kerr.ProducerFenced)
+	case transactional.Unknown:
+		if t.context().Err() != nil { // another switch, or a shutdown, has cut the asking short
+			return refuseTransaction(t.req, kerr.CoordinatorNotAvailable)
+		}
+		t.conn.server.log.Warn("a commit may have taken effect on the cluster that was left, which does not respond; its client is told to abort",
+			"transactional_id", t.key.TransactionalID)
+	case transactional.NotCommitted:
+	}
+	return leftBehind(t.req)
 }
 
 func (t transactionRequest) pass() (kmsg.Response, error) {
@@ -198,7 +241,7 @@ func added(resp kmsg.Response) bool {
 // If its commit may have taken effect there, it must not be told to abort: it would write the transaction again.
 func (t transactionRequest) refuseForgotten() kmsg.Response {
 	if end, ok := t.req.(*kmsg.EndTxnRequest); ok && end.Commit {
-		switch committed, err := transactional.CommittedSince(t.context(), t.conn.cluster, end.TransactionalID, t.conn.state.Time); {
+		switch committed, err := transactional.MayHaveCommitted(t.context(), t.conn.state, t.clusters(), end.TransactionalID); {
 		case err != nil:
 			_ = t.conn.pause(outagePace) // a shutdown only ends it early
 			return refuseTransaction(end, kerr.CoordinatorNotAvailable)

@@ -52,3 +52,8 @@ func (s *State) RealProducerID(shown int64) (real int64, current bool) {
 	real, current = s.cut.real[shown]
 	return real, current
 }
+
+// FormerProducerID returns the other cluster's ID, if shown was issued under the decision before this one and was not cut.
+func (s *State) FormerProducerID(shown int64) (real int64, ok bool) {
+	return shown & producerIDMask, shown >= 0 && shown>>producerIDBits == s.Number-1
+}

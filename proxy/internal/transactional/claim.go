@@ -5,6 +5,7 @@ package transactional
 import (
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -23,12 +24,21 @@ const (
 	// A reservation is tried again at pauses that double from the first to the last.
 	firstPause = 50 * time.Millisecond
 	lastPause  = 5 * time.Second
+	// lastEpoch is the one after which a coordinator gives another producer ID.
+	lastEpoch = math.MaxInt16 - 1
 )
 
 var errCannotDescribe = errors.New("the cluster does not serve DescribeTransactions")
 
 // Clusters are the two as one principal sees them.
 type Clusters struct{ Active, Other *upstream.Cluster }
+
+func (c Clusters) of(side standby.Side, state *standby.State) *upstream.Cluster {
+	if side == state.Active() {
+		return c.Active
+	}
+	return c.Other
+}
 
 // Move gives the producer a new epoch on the active cluster, unless it writes there already. The error is
 // kerr.ProducerFenced if either cluster knows of a later instance.
@@ -38,29 +48,25 @@ func (p *Producer) Move(ctx context.Context, state *standby.State, on Clusters) 
 	}
 	p.claiming.Lock()
 	defer p.claiming.Unlock()
-	was, active := p.snapshot(), state.Active()
+	was, active, left := p.snapshot(), state.Active(), state.Active().Other()
 	switch {
 	case was.number == state.Number:
 		return false, nil
 	case was.number > state.Number:
 		return false, kerr.CoordinatorNotAvailable
+	case was.fenced:
+		return false, kerr.ProducerFenced
 	}
 	ongoing := false
-	if was.held[active.Other()] != None && on.Other.Health() == nil {
-		ctx, cancel := context.WithTimeout(ctx, leftTimeout)
-		defer cancel()
-		if there, err := describe(ctx, on.Other, p.key.TransactionalID); err == nil {
-			if was.supersededOn(active.Other(), there) {
+	if was.held[left] != None {
+		if there, err := describeLeft(ctx, on.Other, p.key.TransactionalID); err == nil {
+			if p.noteFencing(left, there) {
 				return false, kerr.ProducerFenced
 			}
-			ongoing = was.settled && there.State == "Ongoing" // begun past this sidecar
+			ongoing = !was.unsettled[left] && there.State == "Ongoing" // begun past this sidecar
 		}
 	}
-	if !was.settled {
-		was.held[was.home] = None // a time-out there raises the epoch, which would read as a later instance
-	}
-	was.held[active], err = p.claim(ctx, on.Active, was.held[active])
-	if err != nil {
+	if err := p.renew(ctx, on.Active, active); err != nil {
 		return false, err
 	}
 	p.table.mu.Lock()
@@ -68,17 +74,56 @@ func (p *Producer) Move(ctx context.Context, state *standby.State, on Clusters) 
 	if ongoing {
 		p.begin(state)
 	}
-	p.number, p.home, p.held, p.settled = state.Number, active, was.held, true
-	p.bases = map[store.Partition]int32{}
+	p.number, p.home, p.bases = state.Number, active, map[store.Partition]int32{}
 	return true, nil
 }
 
-// supersededOn reports whether a cluster has given the transactional ID to another instance.
-func (p *Producer) supersededOn(side standby.Side, there description) bool {
+// noteFencing reports whether a cluster has given the transactional ID to another instance, and remembers it.
+func (p *Producer) noteFencing(side standby.Side, there description) bool {
+	p.table.mu.Lock()
+	defer p.table.mu.Unlock()
 	held := p.held[side]
 	rise := int(there.ProducerEpoch) - int(held.Epoch)
-	ownRise := rise == 1 && side == p.home && !p.settled // by a time-out, or a request whose response was lost
-	return there.ProducerID != held.ID || rise > 0 && !ownRise
+	// By a time-out, or by an InitProducerId whose response was lost.
+	ownRise := rise == 1 && p.unsettled[side] && (abortedFor(held, there) || there.State == "Empty")
+	ownRotation := p.unsettled[side] && held.Epoch >= lastEpoch && there.State == "Empty"
+	p.fenced = p.fenced || there.ProducerID != held.ID && !ownRotation || rise > 0 && !ownRise
+	return p.fenced
+}
+
+// abortedFor reports whether a coordinator has aborted who's transaction itself, which raises the epoch by one.
+func abortedFor(who Identity, there description) bool {
+	aborted := there.State == "PrepareEpochFence" || there.State == "PrepareAbort" || there.State == "CompleteAbort"
+	return aborted && there.ProducerID == who.ID && there.ProducerEpoch == who.Epoch+1
+}
+
+// renew gets the producer a new epoch on a side where it is not writing. The caller holds p.claiming.
+func (p *Producer) renew(ctx context.Context, on *upstream.Cluster, side standby.Side) error {
+	was := p.snapshot()
+	who := was.held[side]
+	if who != None && was.unsettled[side] {
+		switch there, err := describe(ctx, on, p.key.TransactionalID); {
+		case errors.Is(err, errCannotDescribe):
+			who = None
+		case err != nil && Passing(err):
+			return err
+		case err == nil && abortedFor(who, there):
+			who.Epoch++
+		}
+	}
+	p.hold(side, who, true)
+	issued, err := p.claim(ctx, on, who)
+	if err != nil {
+		return err
+	}
+	p.hold(side, issued, false)
+	return nil
+}
+
+func (p *Producer) hold(side standby.Side, who Identity, unsettled bool) {
+	p.table.mu.Lock()
+	defer p.table.mu.Unlock()
+	p.held[side], p.unsettled[side] = who, unsettled
 }
 
 // Reserve gets the producer an identity on the cluster that is not active, which fences the earlier instances there.
@@ -108,7 +153,8 @@ func (p *Producer) Reserve(ctx context.Context, state *standby.State, on Cluster
 func (p *Producer) lacksReservation(state *standby.State) bool {
 	p.table.mu.Lock()
 	defer p.table.mu.Unlock()
-	return p.table.all[p.key] == p && p.number == state.Number && p.held[p.home.Other()] == None
+	other := p.home.Other()
+	return p.table.all[p.key] == p && !p.fenced && p.number == state.Number && (p.held[other] == None || p.unsettled[other])
 }
 
 // tryReserve first makes sure that the producer has not been fenced, unless the active cluster has just said so.
@@ -118,25 +164,27 @@ func (p *Producer) tryReserve(ctx, term context.Context, state *standby.State, o
 	if !p.lacksReservation(state) || term.Err() != nil {
 		return true
 	}
+	active := state.Active()
 	if !justIssued {
-		term, cancel := context.WithTimeout(term, claimTimeout)
-		defer cancel()
 		here, err := describe(term, on.Active, p.key.TransactionalID)
 		if err != nil {
 			return !Passing(err)
 		}
-		if now := p.snapshot(); (Identity{here.ProducerID, here.ProducerEpoch}) != now.held[now.home] {
-			return now.settled // otherwise it may be getting a new epoch
+		if p.noteFencing(active, here) {
+			return true
+		}
+		if (Identity{here.ProducerID, here.ProducerEpoch}) != p.snapshot().held[active] {
+			return false // it may be getting a new epoch
 		}
 	}
 	// A switch does not cut this short: arriving after the move, it would fence the producer itself.
-	reserved, err := p.claim(ctx, on.Other, None)
-	if err != nil {
+	if err := p.renew(ctx, on.Other, active.Other()); err != nil {
 		return !Passing(err)
 	}
-	p.table.mu.Lock()
-	defer p.table.mu.Unlock()
-	p.held[state.Active().Other()] = reserved
+	// An instance that has started meanwhile may have reserved first. This one must not gain by that.
+	if here, err := describe(term, on.Active, p.key.TransactionalID); err == nil {
+		p.noteFencing(active, here)
+	}
 	return true
 }
 
@@ -158,20 +206,11 @@ func (p *Producer) claim(ctx context.Context, on *upstream.Cluster, who Identity
 	return Identity{issued.ProducerID, issued.ProducerEpoch}, kerr.ErrorForCode(issued.ErrorCode)
 }
 
-// CommittedSince reports whether a transactional ID's last transaction began after a time, and has committed.
-func CommittedSince(ctx context.Context, on *upstream.Cluster, id string, since time.Time) (bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, claimTimeout)
-	defer cancel()
-	last, err := describe(ctx, on, id)
-	if err != nil && Passing(err) {
-		return false, err
-	}
-	return (last.State == "PrepareCommit" || last.State == "CompleteCommit") && last.StartTimestamp >= since.UnixMilli(), nil
-}
-
 type description = kmsg.DescribeTransactionsResponseTransactionState
 
 func describe(ctx context.Context, on *upstream.Cluster, id string) (description, error) {
+	ctx, cancel := context.WithTimeout(ctx, claimTimeout)
+	defer cancel()
 	serves := func(api kmsg.ApiVersionsResponseApiKey) bool { return api.ApiKey == kmsg.DescribeTransactions.Int16() }
 	if versions := on.Versions(); versions != nil && !slices.ContainsFunc(versions.ApiKeys, serves) {
 		return description{}, errCannotDescribe
@@ -185,6 +224,35 @@ func describe(ctx context.Context, on *upstream.Cluster, id string) (description
 		return description{}, errCannotDescribe
 	}
 	return states[0], kerr.ErrorForCode(states[0].ErrorCode)
+}
+
+// describeLeft does not wait long for a cluster that has been left.
+func describeLeft(ctx context.Context, on *upstream.Cluster, id string) (there description, err error) {
+	if err := on.Health(); err != nil {
+		return there, err
+	}
+	err = insist(ctx, leftTimeout, func(ctx context.Context) error {
+		there, err = describe(ctx, on, id)
+		return err
+	})
+	return there, err
+}
+
+// insist repeats a request for as long as its errors are Passing, and patience lasts.
+func insist(ctx context.Context, patience time.Duration, request func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for {
+		err := request(ctx)
+		if err == nil || !Passing(err) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(firstPause):
+		}
+	}
 }
 
 // Passing reports whether another try may end otherwise.

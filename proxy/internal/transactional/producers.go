@@ -8,6 +8,8 @@
 //   - A transaction's requests pass only under the decision under which it began. So none commits in part.
 //   - A producer is carried only if this run of the sidecar gave it its ID, and so knows whether a transaction is open.
 //   - Each move gives it a new epoch, under which each partition's sequence begins at 0.
+//   - A producer that has had an identity on a cluster presents it there, so that the coordinator can refuse it.
+//   - A client is told to abort only a transaction that has not committed, or whose cluster cannot be asked.
 package transactional
 
 import (
@@ -63,10 +65,21 @@ type Producer struct {
 
 	open      bool  // its client takes a transaction to be under way
 	openUnder int64 // the decision under which that began
-	// settled says that home has no transaction or request of it outstanding, and so will not raise its epoch unasked.
-	settled  bool
-	requests uint64 // counts them, so that a late response to EndTxn does not end the next transaction
+	commit    commitState
+	// unsettled says, by side, that a transaction or a request is outstanding there, which may have raised the epoch by one.
+	unsettled [2]bool
+	requests  uint64 // counts them, so that a late response to EndTxn does not end the next transaction
+	fenced    bool   // a cluster has shown a later instance, which counts even once that cluster is lost
 }
+
+// commitState is what is known of the commit of a producer's last transaction.
+type commitState uint8
+
+const (
+	notSent commitState = iota
+	inDoubt
+	confirmed
+)
 
 // Find returns the producer whose client has who. Otherwise superseded says whether another instance has the key.
 // An InitProducerId may be a repeat, which names the identity that it has replaced.
@@ -93,6 +106,9 @@ func (t *Producers) Issued(key Key, p *Producer, state *standby.State, asked, is
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if p == nil {
+		if earlier := t.all[key]; earlier != nil && earlier.isNewerThan(state, issued) {
+			return nil // its response has been overtaken
+		}
 		p = &Producer{table: t, key: key, timeoutMillis: timeoutMillis, claiming: &sync.Mutex{}, held: [2]Identity{None, None}}
 		t.add(p)
 	} else if state.Number < p.number {
@@ -100,8 +116,14 @@ func (t *Producers) Issued(key Key, p *Producer, state *standby.State, asked, is
 	}
 	p.shown, p.previous, p.used = Identity{state.ShowProducerID(issued.ID), issued.Epoch}, asked, time.Now()
 	p.number, p.home, p.bases = state.Number, state.Active(), nil
-	p.held[p.home], p.open, p.settled = issued, false, true
+	p.held[p.home], p.unsettled[p.home], p.open, p.commit = issued, false, false, notSent
+	p.fenced = false // the coordinator has just taken it for the latest
 	return p
+}
+
+func (p *Producer) isNewerThan(state *standby.State, issued Identity) bool {
+	held := p.held[p.home]
+	return p.number == state.Number && held.ID == issued.ID && held.Epoch > issued.Epoch
 }
 
 func (t *Producers) add(p *Producer) {
@@ -150,7 +172,7 @@ func (p *Producer) pass(state *standby.State) (Pass, bool) {
 	if p.number != state.Number || p.open && p.openUnder != state.Number {
 		return Pass{request: p.requests}, false
 	}
-	p.settled = false
+	p.unsettled[p.home] = true
 	return Pass{p.held[p.home], p.requests}, true
 }
 
@@ -158,7 +180,7 @@ func (p *Producer) pass(state *standby.State) (Pass, bool) {
 func (p *Producer) Renewing() Identity {
 	p.table.mu.Lock()
 	defer p.table.mu.Unlock()
-	p.settled = false
+	p.unsettled[p.home] = true
 	return p.held[p.home]
 }
 
@@ -170,17 +192,34 @@ func (p *Producer) Began(state *standby.State) {
 }
 
 func (p *Producer) begin(state *standby.State) {
+	p.commit = notSent
 	if !p.open {
 		p.open, p.openUnder = true, min(p.number, state.Number)
 	}
 }
 
-// Ended notes that the client has been told of a commit or an abort, by its coordinator or by the sidecar.
-func (p *Producer) Ended(pass Pass, byCoordinator bool) {
+// Committing notes that a commit is about to go to the active cluster.
+func (p *Producer) Committing() {
 	p.table.mu.Lock()
 	defer p.table.mu.Unlock()
-	if pass.request == p.requests {
-		p.open, p.settled = false, p.settled || byCoordinator
+	if p.open {
+		p.commit = inDoubt
+	}
+}
+
+// Ended notes that the client is being told of a commit or an abort, by its coordinator or by the sidecar.
+func (p *Producer) Ended(pass Pass, committed, byCoordinator bool) {
+	p.table.mu.Lock()
+	defer p.table.mu.Unlock()
+	if pass.request != p.requests {
+		return
+	}
+	p.open, p.commit = false, notSent
+	if committed {
+		p.commit = confirmed
+	}
+	if byCoordinator {
+		p.unsettled[p.home] = false
 	}
 }
 
