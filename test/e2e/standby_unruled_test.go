@@ -61,6 +61,9 @@ func TestStandbyStoresOrCountsWhatIsInDoubtWithoutCustody(t *testing.T) {
 		pod.Launch()
 		wantOutput(t, harness.Result{Code: pod.Wait(), Stdout: pod.Log()}, 2, "decision 1 moved this cluster's sidecars", "upstream.cluster_id")
 		harness.StartSidecar(t, c.Primary, harness.SidecarOptions{Upstream: "cluster_id: the-primary"}).WaitLog("has no upstream.standby")
+
+		harness.Decide(t, 1, c.Primary) // it has since been moved to, as another pair's standby
+		harness.StartSidecar(t, c.Primary, harness.SidecarOptions{})
 	})
 	t.Run("a client that keeps its versions", func(t *testing.T) {
 		rackFor := func(clientID string) *string {
@@ -77,6 +80,27 @@ func TestStandbyStoresOrCountsWhatIsInDoubtWithoutCustody(t *testing.T) {
 			t.Error("the racks are to change for the client that was refused, and for no other")
 		}
 	})
+}
+
+func TestStandbyKnowsTheResendOfASuccessWithoutARule(t *testing.T) {
+	t.Parallel()
+	c := startTwoClusters(t, "retry: {deadline: 300ms}", "free")
+	conn := harness.Dial(t, c.sidecar.Addr)
+	id, epoch := conn.InitProducerID()
+	values := harness.Numbered("value", 8)
+	send := func(from, to int32) {
+		for sequence := from; sequence < to; sequence++ {
+			harness.Retry(t, "a write", func() error {
+				return kerr.ErrorForCode(conn.Produce("free", 0, harness.IdempotentBatch(id, epoch, sequence, values[sequence])).ErrorCode)
+			})
+		}
+	}
+	send(0, 7)
+	c.decide(1)
+	send(2, 8) // its client has missed five responses
+	harness.CheckInOrder(t, harness.WaitRecords(t, c.Standby, "free", 1), values[7:])
+	harness.Eventually(t, "nothing is in doubt", func() bool { return c.sidecar.Pending() == 0 })
+	harness.CheckOnce(t, c.both("free"), values)
 }
 
 func equalRacks(a, b *string) bool { return a == b || a != nil && b != nil && *a == *b }

@@ -318,13 +318,10 @@ func (f *simFleet) passOn(c *simClient, b *clientBatch, s *delivery.Submission) 
 		return false
 	}
 	sidecar := f.w.sidecar
-	s.Unruled, s.PassedInDoubt = true, b.passedInDoubt > 0
-	if b.succeeded && !s.PassedInDoubt { // the stated limit: its client has missed the response, and nothing remembers the batch
-		f.w.recordResent(b)
-	}
-	respond := s.Callback
+	s.Unruled, s.PassedInDoubt = true, b.passedInDoubt > 0 || b.succeeded
+	respond, onPrimary := s.Callback, f.view(sidecar).number%2 == 0
 	s.Callback = func(o delivery.Outcome) {
-		if o.Kind == delivery.Delivered && o.Offset >= 0 && f.view(sidecar).number%2 == 0 {
+		if o.Kind == delivery.Delivered && o.Offset >= 0 && onPrimary {
 			b.succeeded = true
 		}
 		respond(o)

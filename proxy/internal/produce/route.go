@@ -218,7 +218,9 @@ func (p part) submission(h *host, batch wire.Batch, v *admission.Verdict, unrule
 	}
 	if h.switchover != nil {
 		s.NoCustody = unruledState || mayHold(h.cluster(), h.left(), h.partition.Topic) != nil
-		s.PassedInDoubt = v.Rule == nil && h.engine.passedDoubts.has(p.passedBatch(h.partition.Topic, batch))
+		if v.Rule == nil {
+			p.recallDoubt(h, s)
+		}
 	}
 	if v.Refusal != nil {
 		s.Refusal = new(delivery.Refusal(v.Refusal.Code, v.Refusal.Message))

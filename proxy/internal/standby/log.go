@@ -132,7 +132,9 @@ func (l *decisionLog) catchUp(ctx context.Context) error {
 }
 
 // LastDecision returns the latest decision that a cluster has as a pair's primary, or the zero one. It creates nothing.
+// A cluster that has since been moved to, as a later pair's standby, has none.
 func LastDecision(ctx context.Context, cluster *upstream.Cluster) (last Decision, err error) {
+	var movedTo time.Time // as a standby, whose numbers are another pair's
 	err = topic{cluster, DecisionsTopic}.readAll(ctx, earliestOffset, func(record *wire.Record) {
 		var e entry
 		if json.Unmarshal(record.Value, &e) != nil || e.Decision == nil {
@@ -141,7 +143,13 @@ func LastDecision(ctx context.Context, cluster *upstream.Cluster) (last Decision
 		if e.Decision.concerns([2]string{Primary: cluster.ID()}) && e.Decision.beats(&last) {
 			last = *e.Decision
 		}
+		if e.Decision.Active() == Standby && e.Decision.ClusterID == cluster.ID() && e.Decision.Time.After(movedTo) {
+			movedTo = e.Decision.Time
+		}
 	})
+	if movedTo.After(last.Time) {
+		return Decision{}, err
+	}
 	return last, err
 }
 
