@@ -26,6 +26,7 @@ func startMirrorMaker(t *testing.T, clusters map[string]*harness.Cluster, from, 
 	file, _, _ = strings.Cut(file, "```")
 	settings := []string{
 		strings.NewReplacer("kafka->weir", from+"->"+to, "kafka.consumer.", from+".consumer.").Replace(file),
+		from + "->" + to + ".topics=orders",
 		"replication.factor=1", "offset-syncs.topic.replication.factor=1", "checkpoints.topic.replication.factor=1", "heartbeats.topic.replication.factor=1",
 		"sync.group.offsets.interval.seconds=1", "emit.checkpoints.interval.seconds=1", "refresh.groups.interval.seconds=2",
 	}
@@ -39,14 +40,18 @@ func startMirrorMaker(t *testing.T, clusters map[string]*harness.Cluster, from, 
 }
 
 // TestMovingToWeirsBrokersAndBack follows the manual under a writer and a group that never stop.
+// A transactional producer, whose topic is not mirrored, leaves a transaction open on Kafka, and is carried back there.
 func TestMovingToWeirsBrokersAndBack(t *testing.T) {
 	t.Parallel()
-	const topic, partitions = "orders", 2
+	const topic, transactions, partitions = "orders", "payments", 2
 	kafka, weir := harness.StartKafka(t, harness.KafkaOptions{Set: []string{"auto.create.topics.enable=false"}}), startOwnBroker(t)
 	clusters := map[string]*harness.Cluster{"kafka": kafka, "weir": weir}
 	harness.CreateNamedTopic(t, kafka, topic, partitions, 1)
 	harness.ShiftOffsets(t, kafka, topic, 1000)
+	harness.CreateNamedTopic(t, kafka, transactions, 1, 1)
+	harness.CreateNamedTopic(t, weir, transactions, 1, 1)
 	sidecar := harness.StartSidecar(t, kafka, harness.SidecarOptions{Upstream: harness.StandbyConfig(weir)})
+	payer := startTransactor(t, javaClient, sidecar, transactions)
 
 	var mu sync.Mutex
 	var sent []string
@@ -105,14 +110,14 @@ func TestMovingToWeirsBrokersAndBack(t *testing.T) {
 	move := func(from, to, side string) {
 		mirrorMaker := startMirrorMaker(t, clusters, from, to)
 		harness.Retry(t, "a dry run to find nothing", func() error {
-			if result := sidecar.Failover("to", side, "--dry-run"); result.Code != 0 || strings.Contains(result.Stdout, "warn ") {
+			if result := sidecar.Failover("to", side, "--dry-run", "--skip-topic", transactions); result.Code != 0 || strings.Contains(result.Stdout, "warn ") {
 				time.Sleep(500 * time.Millisecond) // leaves the CPU to the JVM
 				return fmt.Errorf("%s%s", result.Stdout, result.Stderr)
 			}
 			return nil
 		})
 		began := time.Now()
-		result := sidecar.Failover("to", side, "--yes")
+		result := sidecar.Failover("to", side, "--yes", "--skip-topic", transactions)
 		if status := sidecar.FailoverStatus(); result.Code != 0 || !status.Decision.Planned || status.Sidecars[0].InDoubt > 0 {
 			t.Fatalf("%s%s%+v", result.Stdout, result.Stderr, status)
 		}
@@ -127,11 +132,20 @@ func TestMovingToWeirsBrokersAndBack(t *testing.T) {
 		offsets, _ := admin.FetchOffsets(harness.Context(t), "ledger") // its coordinator may not be ready
 		return len(offsets[topic]) == partitions
 	})
+	payer.run("begin", "before", "commit", "begin", "open")
 	move("kafka", "weir", "standby")
+	payer.run("commit", "begin", "after", "commit")
 	if _, err := admin.DeleteTopic(harness.Context(t), topic); err != nil {
 		t.Fatal(err)
 	}
 	move("weir", "kafka", "primary")
+	payer.run("begin", "back", "commit", "begin", "again", "commit")
+	if aborted := strings.Count(payer.Stdout(), "aborted"); aborted != 1 {
+		t.Errorf("%d transactions aborted, want the open one", aborted)
+	}
+	harness.Eventually(t, "the last commit", func() bool { return len(harness.ReadCommitted(t, kafka, transactions)) >= 3 })
+	harness.CheckInOrder(t, harness.ReadCommitted(t, kafka, transactions), []string{"before", "back", "again"})
+	harness.CheckInOrder(t, harness.ReadCommitted(t, weir, transactions), []string{"after"})
 	stopWriting()
 	groupCatchesUp()
 	harness.CheckInOrder(t, harness.WaitRecords(t, kafka, topic, len(sent)), sent)
