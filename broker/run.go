@@ -14,7 +14,7 @@ import (
 var errNotServing = errors.New("the broker has not joined its cluster, or is stopping")
 
 // Run runs a broker until ctx ends, and then hands its leadership over. With a metricsAddr it serves
-// /metrics, /healthz, /readyz and /readyz/in-sync there, also while the broker waits for its cluster.
+// /metrics, /healthz, /readyz, /readyz/in-sync and /may-stop there, also while the broker waits for its cluster.
 func Run(ctx context.Context, cfg Config, metricsAddr string) error {
 	var serving atomic.Pointer[Broker]
 	if metricsAddr != "" {
@@ -31,6 +31,7 @@ func Run(ctx context.Context, cfg Config, metricsAddr string) error {
 			return nil
 		}}, registry)
 		server.Mux.HandleFunc("GET /readyz/in-sync", func(w http.ResponseWriter, r *http.Request) { respondInSync(w, r, serving.Load()) })
+		server.Mux.HandleFunc("GET /may-stop", func(w http.ResponseWriter, _ *http.Request) { respondMayStop(w, serving.Load()) })
 		go func() { _ = server.Serve(listener) }() // it returns when the server is closed
 		defer server.Close()
 	}
@@ -63,6 +64,19 @@ func respondInSync(w http.ResponseWriter, r *http.Request, b *Broker) {
 	if b != nil {
 		err = b.node.InSync(r.Context())
 	}
+	respondToProbe(w, err)
+}
+
+// respondMayStop tells whoever is about to stop this broker whether to wait for the others. b is nil while none serves.
+func respondMayStop(w http.ResponseWriter, b *Broker) {
+	var err error
+	if b != nil {
+		err = b.node.MayStop()
+	}
+	respondToProbe(w, err)
+}
+
+func respondToProbe(w http.ResponseWriter, err error) {
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 		return

@@ -39,7 +39,7 @@ func (c *Config) keys(needsBrokers bool) y.Value {
 		y.Key("data_dir", "Folder for the embedded store and what the sidecar remembers. Default data/sidecar.", y.Path(&c.DataDir)),
 		y.Key("policies", "Folder with one policy file per team, or a single such file.", y.OrOff(&c.Policies, y.Path(&c.Policies))),
 		y.Key("team", "The team that this sidecar's service belongs to, whatever its client IDs.", y.Name(&c.Team)),
-		y.Key("service", "The service's name in the fleet's console. Default: team, or else the Redis namespace.", y.Name(&c.Service)),
+		y.Key("service", "The service's name in the fleet's console. Default: team, or else the Redis namespace.", y.NameUpTo(&c.Service, 127)),
 		y.Key("advertise", "Host name or IP address that clients are told to use. Default: the one that they reached.", y.OrOff(&c.Advertise, hostName(&c.Advertise))),
 		y.Key("tls", "TLS for clients, on listen and on the brokers' ports.", y.Optional(&c.TLS, (*TLS).keys)),
 		y.Key("sasl", "Makes clients authenticate.", y.Optional(&c.SASL, (*ServerSASL).keys)),

@@ -144,3 +144,27 @@ groups:
         annotations:
           summary: A broker's disk is over 85% full.
           runbook: docs/run/operations.md#weirbrokerdisknearfull
+
+      - alert: WeirRecordsWithoutSidecar
+        expr: max by (store) (weir_injector_unattended_records) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Acknowledged records wait in a store whose last pod has gone.
+          runbook: docs/run/operations.md#weirrecordswithoutsidecar
+
+      - alert: WeirRedisNearFull
+        expr: max(weir_injector_redis_memory_ratio) > 0.8
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The Redis that all namespaces share is over 80% full.
+          runbook: docs/run/operations.md#weirredisnearfull
+
+      - alert: WeirInjectorFailing
+        expr: min(weir_injector_last_pass_successful) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A policy is not handed out, or a pod lacks its sidecar or its files.
+          runbook: docs/run/operations.md#weirinjectorfailing

@@ -76,10 +76,13 @@ func inName(r rune) bool {
 }
 
 // Name reads a short name that is safe in a metric label or a storage key.
-func Name(dst *string) Value {
+func Name(dst *string) Value { return NameUpTo(dst, 63) }
+
+// NameUpTo is Name with another limit on its length.
+func NameUpTo(dst *string, length int) Value {
 	return Scalar(dst, Schema{Type: []string{"string", "integer"}}, func(text string) (string, error) {
-		if text == "" || strings.ContainsAny(text[:1], namePunctuation) || utf8.RuneCountInString(text) > 63 || strings.TrimFunc(text, inName) != "" {
-			return "", errors.New("is not a name: use up to 63 letters, digits, '.', '_' and '-', starting with a letter or digit")
+		if text == "" || strings.ContainsAny(text[:1], namePunctuation) || utf8.RuneCountInString(text) > length || strings.TrimFunc(text, inName) != "" {
+			return "", fmt.Errorf("is not a name: use up to %d letters, digits, '.', '_' and '-', starting with a letter or digit", length)
 		}
 		return text, nil
 	})

@@ -240,3 +240,18 @@ tests:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 20m
         exp_samples: [{labels: '{alertname="WeirFailoverClusterUnreachable"}', value: 1}, {labels: '{alertname="WeirClusterUnreachable"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'weir_injector_unattended_records{store="shop"}', values: 0x9 2x10}
+      - {series: 'weir_injector_redis_memory_ratio', values: 0.7x9 0.9x10}
+      - {series: 'weir_injector_last_pass_successful', values: 1x9 0x10}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 9m
+        exp_samples: []
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="WeirRecordsWithoutSidecar"}', value: 1}
+          - {labels: '{alertname="WeirRedisNearFull"}', value: 1}
+          - {labels: '{alertname="WeirInjectorFailing"}', value: 1}

@@ -40,12 +40,14 @@ func TestChart(t *testing.T) {
 	if os.Getenv("WEIR_TEST_OUTER_NETNS") == "" {
 		t.Parallel() // the run in the namespace sets variables
 	}
-	if inside, _ := harness.InNetns(t); !inside {
+	if inside, output := harness.InNetns(t); !inside {
+		t.Log(output)
 		return
 	}
 	r := &release{cluster: startCluster(t)}
 	for i, step := range []func(){
-		r.install, r.injectPods, r.checkAccess, r.checkConsole, r.losePodInOutage, r.upgrade, r.breakPolicy, r.checkFolders, r.loseRoot, r.stopWebhook,
+		r.install, r.injectPods, r.checkAccess, r.checkConsole, r.losePodInOutage, r.upgrade, r.checkFolders,
+		r.useOwnServers, r.breakPolicy, r.loseRoot, r.stopWebhook,
 	} {
 		began := time.Now()
 		step()
@@ -112,6 +114,8 @@ func (r *release) injectPods() {
 	checkout, ledger := r.create("shop", servicePod("checkout-1", "true")), r.create("books", servicePod("ledger-1", "redirect"))
 	r.checkout, r.ledger = r.run(checkout).waitReady(), r.run(ledger).waitReady()
 	r.admin("", "topic", "create", "payments.cards", "--partitions=1")
+	r.allow("namespace-shop")
+	r.allow("namespace-books")
 	r.checkout.produce("a\n")
 	// It names a real broker, in plaintext and with no password, so only its sidecar can have served it.
 	r.ledger.produce("b\n", "--bootstrap=weir-1.weir:9092")
@@ -127,7 +131,13 @@ func (r *release) injectPods() {
 		}
 	}
 	r.checkRefused("shop", servicePod("typo", "yes"), "use 'true', 'redirect' or 'false'")
+	longStore := strings.Replace(servicePod("long", "true"), `"labels"`, `"annotations": {"weir-store": "`+strings.Repeat("s", 59)+`"}, "labels"`, 1)
+	r.checkRefused("shop", longStore, "more than 63 characters")
 	r.checkRefused("default", servicePod("elsewhere", "true"), "injection.namespaces")
+}
+
+func (r *release) allow(user string) {
+	r.admin("", "cluster", "acl", "add", user, "--operation=all", "--topic=payments.", "--prefixed")
 }
 
 func (p *pod) produce(lines string, flags ...string) {
@@ -153,6 +163,9 @@ func (r *release) checkAccess() {
 	refused("no TLS", r.brokers[0].weir("", "topic", "list", "--timeout=1s"))
 	refused("no password", r.brokers[0].weir("", "topic", "list", "--timeout=1s", asAdmin[0]))
 	refused("a namespace's user grants itself the cluster", r.checkout.weir("", "cluster", "acl", "add", "namespace-shop", "--operation=all", "--cluster"))
+
+	r.admin("", "topic", "create", "bulk", "--partitions=1")
+	refused("a namespace deletes a topic that no ACL names", r.checkout.weir("", "topic", "delete", "bulk"))
 
 	r.checkout.waitWeir("", "dlq", "stats")
 	if keys := r.checkout.waitWeir("", "store", "keys"); !strings.Contains(keys, "encrypts") {
@@ -205,7 +218,7 @@ func (r *release) checkConsole() {
 		return response.StatusCode, fleet
 	}
 	harness.Retry(r.t, "the console shows both namespaces' services", func() error {
-		if _, fleet := ask(tokens["operator.token"]); fmt.Sprint(fleet.Sidecars) != "[{checkout } {ledger }]" {
+		if _, fleet := ask(tokens["operator.token"]); fmt.Sprint(fleet.Sidecars) != "[{books.ledger } {shop.checkout }]" {
 			return fmt.Errorf("it shows %v", fleet.Sidecars)
 		}
 		return nil
@@ -223,6 +236,10 @@ func (r *release) losePodInOutage() {
 	r.checkout.produce("card-4111\nd\n")
 	r.checkout.Kill()
 	await[struct{}](r.cluster, http.MethodDelete, in("shop", "pods/checkout-1"), "")
+	r.injector.WaitLog("has no sidecar", `"store":"shop"`, `"records":2`)
+	if got := r.unattended(); got != "shop 2" {
+		r.t.Errorf("the records without a sidecar: %q", got)
+	}
 	r.injector.Pause() // Redis must have kept its users by itself
 	defer r.injector.Resume()
 	r.redis.Kill()
@@ -240,6 +257,14 @@ func (r *release) losePodInOutage() {
 	r.checkTopic("a", "b", "card-4111", "d")
 }
 
+// unattended lists the injector's series of records that have no sidecar.
+func (r *release) unattended() (series string) {
+	for _, metric := range harness.Scrape(r.t, r.injector.ip+":9645")["weir_injector_unattended_records"].GetMetric() {
+		series += fmt.Sprint(metric.GetLabel()[0].GetValue(), " ", metric.GetGauge().GetValue())
+	}
+	return series
+}
+
 // upgrade has Kubernetes's own controller roll the brokers, while a throttle keeps the first of them from catching up.
 func (r *release) upgrade() {
 	const webhook = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/inject-weir"
@@ -247,8 +272,8 @@ func (r *release) upgrade() {
 		Webhooks []struct{ ClientConfig struct{ CABundle string } }
 	}
 	root, trusted := r.secret(home, "weir-root"), get[trust](r.cluster, webhook)
-	r.admin("", "topic", "create", "bulk", "--partitions=1")
 	r.admin("", "topic", "config", "bulk", "follower.replication.throttled.replicas=*")
+	await[struct{}](r.cluster, http.MethodDelete, in("books", "pods/ledger-1"), "")
 	r.injector.Pause() // so that it cannot mend what the upgrade breaks
 	r.helm("upgrade", "--reuse-values", "--set", `brokers.settings.follower\.replication\.throttled\.rate=1`,
 		"--set-file", `sidecar.policies.clicks\.yaml=deploy/policies/clickstream.yaml`)
@@ -260,6 +285,7 @@ func (r *release) upgrade() {
 	current := func(broker *pod) podObject { return get[podObject](r.cluster, in(home, "pods/"+broker.Metadata.Name)) }
 	for i, broker := range slices.Backward(r.brokers) {
 		harness.Eventually(r.t, broker.Metadata.Name+" is replaced", func() bool { return current(broker).Metadata.UID != broker.Metadata.UID })
+		broker.waitProbe(&broker.container.Lifecycle.PreStop)
 		broker.Terminate()
 		if i == 2 {
 			r.admin(bulk(), "produce", "bulk")
@@ -267,7 +293,13 @@ func (r *release) upgrade() {
 		broker.restartAs(current(broker))
 		if i == 2 {
 			broker.WaitLog("broker is ready")
-			harness.Eventually(r.t, "the new policy reaches a namespace", func() bool { return r.configMap("shop", "weir-sidecar-policies")["clicks.yaml"] != "" })
+			for _, namespace := range []string{"shop", "books"} { // the second has no pod
+				harness.Eventually(r.t, "the new policy reaches "+namespace, func() bool { return r.configMap(namespace, "weir-sidecar-policies")["clicks.yaml"] != "" })
+			}
+			hook := append(r.brokers[1].container.Lifecycle.PreStop.Exec.Command[1:], "--wait=0s")
+			if result := r.brokers[1].weir("", hook...); result.Code != 1 || !strings.Contains(result.Stderr, "need this broker") {
+				r.t.Errorf("a broker would stop while another is behind: %+v", result)
+			}
 			if broker.probe(broker.container.ReadinessProbe) == nil || current(r.brokers[1]).Metadata.UID != r.brokers[1].Metadata.UID {
 				r.t.Error("the update goes on while a broker is behind")
 			}
@@ -275,6 +307,7 @@ func (r *release) upgrade() {
 		}
 		broker.waitReady()
 	}
+	harness.Eventually(r.t, "no records are without a sidecar", func() bool { return r.unattended() == "" })
 }
 
 // bulk is more than a follower gets in the fetch before its throttle holds.
@@ -309,15 +342,11 @@ func (r *release) checkFolders() {
 		tool(r.t, "kubectl", "apply", "--namespace=plain", "--dry-run=server", "--kustomize", "deploy/kubernetes/"+folder)
 	}
 	tool(r.t, "kubectl", "apply", "--namespace=plain", "--kustomize", "deploy/kubernetes/redirect")
-	makeSecret := func(name string, files map[string]string) {
-		body, err := json.Marshal(map[string]map[string]string{"metadata": {"name": name}, "stringData": files})
-		must(r.t, err)
-		await[struct{}](r.cluster, http.MethodPost, in("plain", "secrets"), string(body))
-	}
-	makeSecret("weir-keys", map[string]string{"store.key": strings.Repeat("5a", 32)})
-	makeSecret("weir-credentials", map[string]string{"ca.crt": string(r.secret(home, "weir-brokers")["ca.crt"]), "password": "of-checkout"})
+	r.makeSecret("plain", "weir-keys", map[string]string{"store.key": strings.Repeat("5a", 32)})
+	r.makeSecret("plain", "weir-credentials", map[string]string{"ca.crt": string(r.secret(home, "weir-brokers")["ca.crt"]), "password": "of-checkout"})
 	r.brokers[0].write("/tmp", map[string][]byte{"password": []byte("of-checkout")})
 	r.admin("", "cluster", "user", "set", "checkout", "--from-file=/tmp/password")
+	r.allow("checkout")
 	redis := await[service](r.cluster, http.MethodPost, in("plain", "services"), `{"metadata": {"name": "redis"}, "spec": {"ports": [{"port": 6379}]}}`)
 	harness.IP(r.t, "address add "+redis.Spec.ClusterIP+"/16 dev pods")
 	r.start("redis-server", "--bind", redis.Spec.ClusterIP, "--protected-mode", "no", "--appendonly", "yes", "--appendfsync", "always")
@@ -325,10 +354,57 @@ func (r *release) checkFolders() {
 	r.checkTopic("a", "b", "card-4111", "d", "e")
 }
 
+func (r *release) makeSecret(namespace, name string, files map[string]string) {
+	body, err := json.Marshal(map[string]map[string]string{"metadata": {"name": name}, "stringData": files})
+	must(r.t, err)
+	await[struct{}](r.cluster, http.MethodPost, in(namespace, "secrets"), string(body))
+}
+
+// useOwnServers takes the brokers and Redis out of the chart. The brokers, which go on running, stand for a company's own.
+func (r *release) useOwnServers() {
+	r.makeSecret(home, "company", map[string]string{"ca.crt": string(r.secret(home, "weir-brokers")["ca.crt"])})
+	r.helm("upgrade", "--reuse-values", "--values", harness.WriteFile(r.t, r.path("own.yaml"), `
+brokers: {enabled: false}
+redis: {enabled: false}
+sidecar:
+  sharedSecret: company
+  config:
+    upstream:
+      brokers: [weir-1.weir.`+home+`.svc:9092]
+      tls: {ca_file: /etc/weir-keys/ca.crt}
+      sasl: {mechanism: SCRAM-SHA-512, username: '${WEIR_NAMESPACE}', password_file: /etc/weir-credentials/password}
+    store:
+      namespace: 'eu.${WEIR_STORE}'
+      redis: {url: 'redis://redis.plain.svc:6379'}
+`))
+	r.injector.Kill()
+	harness.Eventually(r.t, "an injector with the new values", func() bool {
+		for _, next := range get[struct{ Items []podObject }](r.cluster, in(home, "pods")).Items {
+			if slices.Contains(next.Spec.Containers[0].Args, "--redis=false") {
+				r.injector.restartAs(next).waitReady()
+				return true
+			}
+		}
+		return false
+	})
+	r.makeNamespace("bookings", "restricted")
+	r.makeSecret("bookings", "weir-credentials", map[string]string{"password": "of-checkout"})
+	r.admin("", "cluster", "user", "set", "bookings", "--from-file=/tmp/password")
+	r.allow("bookings")
+	// The service's name is as long as a label can be.
+	pod := strings.Replace(servicePod("desk", "true"), `"app": "desk"`, `"app": "`+strings.Repeat("d", 63)+`"`, 1)
+	r.run(r.create("bookings", pod)).waitReady().produce("f\n")
+	r.checkTopic("a", "b", "card-4111", "d", "e", "f")
+}
+
 // loseRoot checks that neither a missing root nor other keys in it take from a namespace the key to its records.
 func (r *release) loseRoot() {
 	root, before := r.secret(home, "weir-root"), r.secret("shop", "weir-sidecar-keys")
-	await[struct{}](r.cluster, http.MethodDelete, in(home, "secrets/weir-root"), "")
+	r.injector.Pause()
+	for _, name := range []string{"weir-root", "weir-brokers"} { // as when the chart's namespace is deleted
+		await[struct{}](r.cluster, http.MethodDelete, in(home, "secrets/"+name), "")
+	}
+	r.injector.Resume()
 	r.injector.WaitLog("weir-root is gone")
 	root["store.key"] = []byte(strings.Repeat("5a", 32))
 	data, err := json.Marshal(root)
@@ -355,11 +431,17 @@ func (r *release) stopWebhook() {
 func TestChartRefusesValuesThatCouldNotWork(t *testing.T) {
 	t.Parallel()
 	for set, want := range map[string]string{
-		"broker.replicas=3":                    "'broker'",
-		"brokers.replicas=2":                   "/brokers/replicas",
-		"redis.enabled=false":                  "would be lost with the pod",
-		"brokers.enabled=false":                "upstream.brokers",
-		"sidecar.config.store.persistent=true": "store.persistent",
+		"broker.replicas=3":                          "'broker'",
+		"brokers.replicas=2":                         "/brokers/replicas",
+		"redis.enabled=false":                        "would be lost with the pod",
+		"brokers.enabled=false":                      "upstream.brokers",
+		"sidecar.config.store.persistent=true":       "store.persistent",
+		"redis.maxMemory=3gb":                        "must be twice",
+		"redis.storage=5G":                           "four times",
+		"sidecar.config.store.namespace=all":         "cannot share a store",
+		"sidecar.config.store.redis=redis://own":     "set redis.enabled to false",
+		"sidecar.config.store.redis.url=redis://own": "set redis.enabled to false",
+		"sidecar.config.upstream.brokers={own:9092}": "set brokers.enabled to false",
 	} {
 		result := harness.Run(t, harness.Command{Path: harness.Need(t, "helm"), Args: []string{"template", "deploy/helm/weir", "--set", set}, Dir: harness.Path(t)})
 		if result.Code == 0 || !strings.Contains(result.Stderr, want) {

@@ -44,6 +44,7 @@ type container struct {
 	}
 	VolumeMounts                                []struct{ Name, MountPath string }
 	StartupProbe, LivenessProbe, ReadinessProbe *probe
+	Lifecycle                                   struct{ PreStop probe }
 }
 
 type volume struct {

@@ -39,9 +39,8 @@ brokers:
   # Broker settings, as name: value.
   settings:
     min.insync.replicas: 2
+    # A user may do only what an ACL allows.
     acl.enable: true
-    # A topic or group is open to every user until an ACL names it.
-    allow.everyone.if.no.acl.found: true
   storage: 100Gi
   storageClassName: ''
   # The memory limit also bounds the page cache.
@@ -55,7 +54,7 @@ redis:
   # Without it, set sidecar.config.store.redis.
   enabled: true
   image: redis:7.4
-  # For all stores together. Keep the memory limit at twice this, for Redis's rewrites.
+  # For all stores together; each may take an eighth. Redis's rewrites need twice this in memory, and four times in storage.
   maxMemory: 2gb
   storage: 20Gi
   storageClassName: ''

@@ -72,6 +72,7 @@ spec:
   template:
     metadata:
       labels: {app.kubernetes.io/name: weir-injector, sidecar.istio.io/inject: 'false'}
+      annotations: {prometheus.io/scrape: 'true', prometheus.io/port: '9645'}
     spec:
       serviceAccountName: weir-injector
       enableServiceLinks: false
@@ -95,6 +96,7 @@ spec:
             - injector
             - --namespace=$(NAMESPACE)
             - --listen=0.0.0.0:9443
+            - --metrics=0.0.0.0:9645
             - --log-format=json
           env:
             - name: NAMESPACE
@@ -102,6 +104,7 @@ spec:
                 fieldRef: {fieldPath: metadata.namespace}
           ports:
             - {name: https, containerPort: 9443}
+            - {name: metrics, containerPort: 9645}
           readinessProbe:
             httpGet: {path: /readyz, port: https, scheme: HTTPS}
             periodSeconds: 2
@@ -134,7 +137,7 @@ spec:
       annotations: {prometheus.io/scrape: 'true', prometheus.io/port: '9645'}
     spec:
       automountServiceAccountToken: false
-      terminationGracePeriodSeconds: 60
+      terminationGracePeriodSeconds: 360
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
@@ -171,7 +174,6 @@ spec:
             - --set=peer.ssl.key.location=/etc/weir-keys/tls.key
             - --set=peer.ssl.ca.location=/etc/weir-keys/ca.crt
             - "--set=acl.enable=true"
-            - "--set=allow.everyone.if.no.acl.found=true"
             - "--set=min.insync.replicas=2"
           env:
             - name: INDEX
@@ -196,6 +198,10 @@ spec:
             timeoutSeconds: 3
             successThreshold: 3
             failureThreshold: 1
+          # Kubernetes stops an update's first broker whatever the state of the others, so it serves on until they can spare it.
+          lifecycle:
+            preStop:
+              exec: {command: [/usr/bin/weir, probe, 'http://127.0.0.1:9645/may-stop', --wait=5m]}
           resources: {"limits":{"memory":"2Gi"},"requests":{"cpu":"1","memory":"2Gi"}}
           securityContext:
             allowPrivilegeEscalation: false

@@ -19,6 +19,8 @@ type View struct {
 	through dlq.SourceID
 	members []*member
 	client  *dlq.Client
+	// sharedWith is another service that uses a store of the chosen one, if there is any.
+	sharedWith string
 }
 
 // View takes the stores of one service, or of all if that is "". through is zero, or else from the Stats of an earlier View.
@@ -46,11 +48,39 @@ func (f *Fleet) View(ctx context.Context, caller Caller, service string, through
 	if service != "" && !known {
 		return nil, fmt.Errorf("%w: no sidecar belongs to the service %.100q", dlq.ErrBadRequest, service)
 	}
+	if service != "" {
+		v.sharedWith = sharesStore(s.reports, service)
+	}
 	for _, lookup := range s.unknown {
 		unknown = append(unknown, &dlq.SidecarError{Sidecar: lookup.Address, Err: lookup.Err})
 	}
 	v.client = dlq.NewClientOf(sidecars, unknown)
 	return v, nil
+}
+
+// sharesStore returns another service that uses one of this service's stores, or "".
+func sharesStore(reports []*report, service string) string {
+	own := map[string]bool{}
+	for _, r := range reports {
+		if r.serviceName() == service && r.store.ID != "" {
+			own[r.store.ID] = true
+		}
+	}
+	for _, r := range reports {
+		if own[r.store.ID] && r.service != "" && r.service != service {
+			return r.service
+		}
+	}
+	return ""
+}
+
+// checkOwnRecords refuses a job for one service that would take another's records too. A record does not name its service.
+func (v *View) checkOwnRecords(f dlq.Filter) error {
+	if v.sharedWith == "" || len(f.IDs)+len(f.Topics)+len(f.Teams)+len(f.Principals) > 0 {
+		return nil
+	}
+	return fmt.Errorf("%w: this service shares its store with %s, whose records would be taken too; choose a topic or a team as well",
+		dlq.ErrBadRequest, v.sharedWith)
 }
 
 // Stats are the fleet's. Their Through means something only to this Fleet.
@@ -143,12 +173,18 @@ func (v *View) Audit(ctx context.Context, before time.Time, limit int) (log Audi
 
 // Replay fails if a sidecar was left out, and still returns the others' figures. A dry run only warns of that.
 func (v *View) Replay(ctx context.Context, f dlq.Filter, options dlq.ReplayOptions, watch func(dlq.Progress)) (dlq.Progress, error) {
+	if err := v.checkOwnRecords(f); err != nil {
+		return dlq.Progress{}, err
+	}
 	op, err := v.client.PrepareReplay(ctx, f, options)
 	return v.run(ctx, op, err, options.DryRun, watch)
 }
 
 // Purge fails and warns as Replay does.
 func (v *View) Purge(ctx context.Context, f dlq.Filter, options dlq.PurgeOptions, watch func(dlq.Progress)) (dlq.Progress, error) {
+	if err := v.checkOwnRecords(f); err != nil {
+		return dlq.Progress{}, err
+	}
 	op, err := v.client.PreparePurge(ctx, f, options)
 	return v.run(ctx, op, err, options.DryRun, watch)
 }

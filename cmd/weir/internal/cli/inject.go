@@ -82,6 +82,7 @@ func injectorCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&cfg.Namespace, "namespace", "weir", "the chart's namespace")
 	flags.StringVar(&cfg.Listen, "listen", "127.0.0.1:9443", "host:port for the webhook, /healthz and /readyz, over TLS")
+	flags.StringVar(&cfg.Metrics, "metrics", "", "host:port for /metrics (default: none)")
 	flags.StringSliceVar(&cfg.Namespaces, "namespaces", nil, "globs for the namespaces that get sidecars (default: none)")
 	flags.StringVar(&cfg.Policies, "policies", "weir-injector-policies", "the ConfigMap with the teams' files")
 	flags.StringVar(&cfg.SharedSecret, "shared-secret", "", "a Secret whose files every sidecar gets")
@@ -92,10 +93,11 @@ func injectorCommand() *cobra.Command {
 }
 
 func probeCommand() *cobra.Command {
-	return &cobra.Command{
+	var wait time.Duration
+	cmd := &cobra.Command{
 		Use:     "probe URL",
 		Short:   "Exit with 0 if a health endpoint responds with 200",
-		Long:    "Ask a URL once, for up to 5 s. It is for a container's probes, since the image has no other program.",
+		Long:    "Ask a URL, for up to 5 s. It is for a container's probes and hooks, since the image has no other program.",
 		Example: "  weir probe http://127.0.0.1:9645/readyz",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -103,16 +105,32 @@ func probeCommand() *cobra.Command {
 			if err != nil {
 				return ui.UsageError{Err: err}
 			}
-			response, err := (&http.Client{Timeout: 5 * time.Second}).Do(request)
-			if err != nil {
-				return err
+			for deadline := time.Now().Add(wait); ; {
+				err := probe(request)
+				if err == nil || !time.Now().Before(deadline) {
+					return err
+				}
+				select {
+				case <-cmd.Context().Done():
+					return err
+				case <-time.After(time.Second):
+				}
 			}
-			defer response.Body.Close()
-			if response.StatusCode != http.StatusOK {
-				reason, _ := io.ReadAll(io.LimitReader(response.Body, 1<<10)) // the status says enough without it
-				return fmt.Errorf("%s: %s", response.Status, reason)
-			}
-			return nil
 		},
 	}
+	cmd.Flags().DurationVar(&wait, "wait", 0, "ask again each second, for this long")
+	return cmd
+}
+
+func probe(request *http.Request) error {
+	response, err := (&http.Client{Timeout: 5 * time.Second}).Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		reason, _ := io.ReadAll(io.LimitReader(response.Body, 1<<10)) // the status says enough without it
+		return fmt.Errorf("%s: %s", response.Status, reason)
+	}
+	return nil
 }

@@ -42,7 +42,7 @@ func TestEveryKindOfWorkload(t *testing.T) {
 		}
 		object := fmt.Sprintf(`{"kind": %q, %s}`, kind, body)
 		out := injected(t, object)
-		if pod := podAt(t, out, path...); !json.Valid([]byte(out)) || !pod.hasSidecar() || pod.label(Label) != "true" || !pod.Mounts(KeysName) {
+		if pod := podAt(t, out, path...); !json.Valid([]byte(out)) || !pod.HasSidecar() || pod.label(Label) != "true" || !pod.Mounts(KeysName) {
 			t.Errorf("%s became\n%s", kind, out)
 		}
 		if out := injected(t, "kind: List\nitems:\n- {kind: Service}\n- "+object+"\n- "+object); strings.Count(out, "restartPolicy: Always") != 2 {

@@ -37,7 +37,7 @@ type planner struct {
 // plan returns the edits that give a pod the sidecar. There are none for a pod that has it, or that declines it.
 func plan(pod *Pod, options Options) ([]edit, error) {
 	mode := pod.label(Label)
-	if pod.hasSidecar() || mode == "false" {
+	if pod.HasSidecar() || mode == "false" {
 		return nil, nil
 	}
 	if err := check(pod); err != nil {

@@ -76,7 +76,8 @@ func (p *Pod) containers() []container {
 	return slices.Concat(p.Spec.InitContainers, p.Spec.Containers)
 }
 
-func (p *Pod) hasSidecar() bool {
+// HasSidecar reports whether the pod has a container of the sidecar's name.
+func (p *Pod) HasSidecar() bool {
 	return slices.ContainsFunc(p.containers(), func(c container) bool { return c.Name == ContainerName })
 }
 

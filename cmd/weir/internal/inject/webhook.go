@@ -2,12 +2,16 @@ package inject
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"strings"
 )
 
 // maxReviewBytes is twice the API server's own limit on an object.
 const maxReviewBytes = 6 << 20
+
+// maxStoreName is the limit of store.namespace.
+const maxStoreName = 63
 
 type review struct {
 	APIVersion string          `json:"apiVersion"`
@@ -69,6 +73,9 @@ func (h Webhook) patch(request *reviewRequest) ([]byte, error) {
 	}
 	if err := h.CheckNamespace(request.Namespace); err != nil {
 		return nil, err
+	}
+	if own := request.Object.annotation(storeAnnotation); own != "" && len(request.Namespace+"."+own) > maxStoreName {
+		return nil, fmt.Errorf("the store's name %s.%s has more than %d characters; shorten the annotation %s", request.Namespace, own, maxStoreName, storeAnnotation)
 	}
 	type operation struct {
 		Op    string          `json:"op"`

@@ -48,7 +48,7 @@ func newAPI() (*api, error) {
 	}
 	return &api{
 		url: "https://" + net.JoinHostPort(host, os.Getenv("KUBERNETES_SERVICE_PORT")), token: token,
-		client: &http.Client{Timeout: apiTimeout, Transport: &http.Transport{TLSClientConfig: secure.Config(host)}},
+		client: &http.Client{Timeout: apiTimeout, Transport: &http.Transport{TLSClientConfig: secure.Config(host), MaxIdleConnsPerHost: namespacesAtOnce}},
 	}, nil
 }
 

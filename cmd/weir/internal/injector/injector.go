@@ -32,7 +32,8 @@ const (
 type Config struct {
 	// Namespace is the chart's.
 	Namespace string
-	Listen    string
+	// Listen is the webhook's address, and Metrics that of /metrics if it is not "".
+	Listen, Metrics string
 	// Namespaces are globs for those that get sidecars. Without any, only the chart's Secrets are kept.
 	Namespaces []string
 	Sidecar    inject.Options
@@ -68,6 +69,11 @@ type injector struct {
 	// certificate is the webhook's; nil until the API server has been told to trust it.
 	certificate atomic.Pointer[tls.Certificate]
 	written     memory
+	metrics     metrics
+	// redisRun differs for each start of Redis, which may have lost its users with its volume.
+	redisRun string
+	// unattended are the records of the stores that had no sidecar in the last pass.
+	unattended map[string]int64
 	// kafkaPasswords are those that this process has set, by user.
 	kafkaPasswords map[string]string
 }
@@ -82,7 +88,18 @@ func Run(ctx context.Context, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	in := &injector{Config: cfg, api: a, written: memory{}, kafkaPasswords: map[string]string{}}
+	defer listener.Close()
+	registry := httpapi.NewRegistry()
+	in := &injector{Config: cfg, api: a, written: memory{writes: map[string]write{}}, metrics: newMetrics(registry), kafkaPasswords: map[string]string{}}
+	if cfg.Metrics != "" {
+		scrapes, err := sock.Listen(ctx, cfg.Metrics, "--metrics")
+		if err != nil {
+			return err
+		}
+		server := httpapi.NewProbes(httpapi.Options{Logger: cfg.Logger, Ready: func() error { return nil }}, registry)
+		go func() { _ = server.Serve(scrapes) }() // it returns when the server is closed
+		defer server.Close()
+	}
 	webhook := httpapi.NewServer(httpapi.Options{
 		Logger: cfg.Logger, Ready: func() error { return nil }, // no handshake succeeds before it is
 		TLS: &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return in.certificate.Load(), nil }},
@@ -105,6 +122,11 @@ func (in *injector) repeatPasses(ctx context.Context) {
 	last := ""
 	for {
 		err := in.pass(ctx)
+		if err == nil {
+			in.metrics.passSuccessful.Set(1)
+		} else {
+			in.metrics.passSuccessful.Set(0)
+		}
 		switch {
 		case ctx.Err() != nil:
 			return
@@ -124,13 +146,13 @@ func (in *injector) repeatPasses(ctx context.Context) {
 }
 
 func (in *injector) pass(ctx context.Context) error {
-	r, err := loadRoot(ctx, in.api, in.Namespace)
+	r, err := in.loadRoot(ctx)
 	if err != nil {
 		return err
 	}
 	var problems []error
 	for name, data := range r.chartSecrets(in.Namespace) {
-		problems = append(problems, once(in.written, secretPath(in.Namespace, name), data, func() error {
+		problems = append(problems, once(&in.written, secretPath(in.Namespace, name), data, func() error {
 			return in.api.applySecret(ctx, in.Namespace, name, data)
 		}))
 	}
@@ -142,7 +164,7 @@ func (in *injector) pass(ctx context.Context) error {
 	pair := r.issue("weir-injector", []string{serviceHost("weir-injector", in.Namespace)}, server)
 	in.certificate.Store(new(must(tls.X509KeyPair(pair.certificate, pair.key))))
 	if len(in.Namespaces) > 0 {
-		problems = append(problems, in.serveFleet(ctx, r))
+		problems = append(problems, in.serveFleet(ctx, r), in.watchRedis(ctx, r))
 	}
 	return errors.Join(problems...)
 }

@@ -76,13 +76,46 @@ func TestFilesAreCheckedAsASidecarWouldLoadThem(t *testing.T) {
 	}{
 		{"", nil, true},
 		{"stor: {}", nil, false},
+		{"store: {key_file: /etc/weir-keys/store.key}", nil, true},
+		{"store: {key_file: /etc/weir-keys/stor.key}", nil, false},
 		{"", overlapping, false},
 		{"team: example\npolicies: /etc/weir-policies", overlapping, true},
 		{"", map[string]string{"a.yaml": "team: a\nrules: [{topics: x, records: {schema: registry}}]"}, false},
 	} {
 		s := sources{Config: configMap{Data: map[string]string{"proxy.yaml": "upstream: {brokers: 'a:1'}\n" + c.config}}, Policies: configMap{Data: c.policies}}
-		if err := s.check(); (err == nil) != c.loads {
+		if err := s.check(files{"store.key": {1}}); (err == nil) != c.loads {
 			t.Errorf("%+v: %v", c, err)
+		}
+	}
+}
+
+func TestASharedAuthorityJoinsWeirsOwn(t *testing.T) {
+	own := files{"ca.crt": []byte("weir"), "store.key": []byte("own")}
+	s := sources{Shared: files{"ca.crt": []byte("company"), "password": []byte("secret")}}
+	if got := fmt.Sprintf("%q", must(s.withShared(own))); got != `map["ca.crt":"weir\ncompany" "password":"secret" "store.key":"own"]` {
+		t.Errorf("got %s", got)
+	}
+	s.Shared["store.key"] = []byte("other")
+	if _, err := s.withShared(own); err == nil {
+		t.Error("a shared file took the place of a namespace's key")
+	}
+}
+
+func TestPodsThatTheWebhookNeverSawAreNamed(t *testing.T) {
+	const sidecar = `"initContainers": [{"name": "weir"}], "volumes": [{"configMap": {"name": "weir-sidecar-config"}}]`
+	cfg := Config{Namespaces: []string{"shop"}}
+	for _, c := range []struct{ namespace, spec, want string }{
+		{"shop", sidecar, "<nil>"},
+		{"shop", "", "shop/a has the label weir-inject and no sidecar"},
+		{"books", sidecar, "books/a gets no files"},
+		{"books", `"initContainers": [{"name": "weir"}]`, "<nil>"},
+	} {
+		var p pod
+		if err := json.Unmarshal(fmt.Appendf(nil, `{"metadata": {"name": "a", "namespace": %q}, "spec": {%s}}`, c.namespace, c.spec), &p); err != nil {
+			t.Fatal(err)
+		}
+		if got := fmt.Sprint(cfg.checkPods([]pod{p})); !strings.Contains(got, c.want) {
+			t.Errorf("%+v: %s", c, got)
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"maps"
+	"sync"
 	"time"
 )
 
@@ -11,7 +12,10 @@ import (
 const rewriteInterval = 5 * time.Minute
 
 // memory knows what was written lately, so that a pass over an unchanged fleet writes nothing.
-type memory map[string]write
+type memory struct {
+	mu     sync.Mutex
+	writes map[string]write
+}
 
 type write struct {
 	digest [sha256.Size]byte
@@ -23,15 +27,20 @@ func digestOf[T any](contents T) [sha256.Size]byte {
 }
 
 // once calls do, unless it has lately succeeded for the same key and contents.
-func once[T any](m memory, key string, contents T, do func() error) error {
+func once[T any](m *memory, key string, contents T, do func() error) error {
 	digest := digestOf(contents)
-	if last := m[key]; last.digest == digest && time.Since(last.at) < rewriteInterval {
+	m.mu.Lock()
+	last := m.writes[key]
+	m.mu.Unlock()
+	if last.digest == digest && time.Since(last.at) < rewriteInterval {
 		return nil
 	}
 	if err := do(); err != nil {
 		return err
 	}
-	maps.DeleteFunc(m, func(_ string, w write) bool { return time.Since(w.at) >= rewriteInterval })
-	m[key] = write{digest, time.Now()}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	maps.DeleteFunc(m.writes, func(_ string, w write) bool { return time.Since(w.at) >= rewriteInterval })
+	m.writes[key] = write{digest, time.Now()}
 	return nil
 }

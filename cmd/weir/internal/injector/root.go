@@ -41,10 +41,11 @@ type root struct {
 }
 
 // loadRoot makes the Secret if there is none. It is made here and not by Helm, so no upgrade or new rendering can replace it.
-func loadRoot(ctx context.Context, a *api, namespace string) (*root, error) {
+func (in *injector) loadRoot(ctx context.Context) (*root, error) {
+	a, namespace := in.api, in.Namespace
 	stored, err := get[secret](ctx, a, secretPath(namespace, rootName))
 	if errors.Is(err, errNotFound) {
-		stored, err = createRoot(ctx, a, namespace)
+		stored, err = in.createRoot(ctx)
 	}
 	if errors.Is(err, errConflict) { // another replica was first
 		stored, err = get[secret](ctx, a, secretPath(namespace, rootName))
@@ -60,16 +61,30 @@ func loadRoot(ctx context.Context, a *api, namespace string) (*root, error) {
 }
 
 // createRoot refuses where there was one before, since a new one would lock every sidecar out.
-func createRoot(ctx context.Context, a *api, namespace string) (secret, error) {
-	_, err := get[secret](ctx, a, secretPath(namespace, brokersSecret))
-	if err == nil {
-		err = fmt.Errorf("the Secret %s is gone; restore it from your copy, or delete %s too to start with new keys", rootName, brokersSecret)
-	}
-	if !errors.Is(err, errNotFound) {
+func (in *injector) createRoot(ctx context.Context) (secret, error) {
+	existed, err := in.rootExisted(ctx)
+	if err != nil {
 		return secret{}, err
 	}
+	if existed {
+		return secret{}, fmt.Errorf("the Secret %s is gone; apply your copy, or give up all stored records with "+
+			"'kubectl delete secret,configmap --all-namespaces -l app.kubernetes.io/managed-by=weir-injector'", rootName)
+	}
 	created := secret{newHeader("v1", "Secret", rootName), newRootFiles()}
-	return created, send(ctx, a, http.MethodPost, collectionPath(namespace, "secrets"), "application/json", created)
+	return created, send(ctx, in.api, http.MethodPost, collectionPath(in.Namespace, "secrets"), "application/json", created)
+}
+
+// rootExisted looks beyond the chart's namespace too, since that may have been deleted as a whole.
+func (in *injector) rootExisted(ctx context.Context) (bool, error) {
+	_, err := get[secret](ctx, in.api, secretPath(in.Namespace, brokersSecret))
+	if !errors.Is(err, errNotFound) {
+		return true, err
+	}
+	if len(in.Namespaces) == 0 {
+		return false, nil
+	}
+	supplied, err := in.suppliedNamespaces(ctx)
+	return len(supplied) > 0, err
 }
 
 func newRootFiles() files {

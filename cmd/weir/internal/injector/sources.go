@@ -8,6 +8,8 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 
 	"github.com/weirmq/weir/cmd/weir/internal/inject"
 	"github.com/weirmq/weir/config"
@@ -28,11 +30,11 @@ type sources struct {
 // goodSources returns the chart's files if a sidecar can start on them, and otherwise the last that were so, with the
 // reason. A new pod has no last good policy of its own, so one typing error would keep every service's pods from starting.
 // The chart's own namespace keeps the last good files.
-func (in *injector) goodSources(ctx context.Context) (good *sources, problem error) {
+func (in *injector) goodSources(ctx context.Context, r *root) (good *sources, problem error) {
 	newest, err := in.readSources(ctx, configName, in.Policies)
 	if err == nil {
-		err = once(in.written, "good sources", newest, func() error {
-			if err := newest.check(); err != nil {
+		err = once(&in.written, "good sources", newest, func() error {
+			if err := newest.check(r.sidecarKeys(in.Namespace, "")); err != nil {
 				return fmt.Errorf("the sidecars' new files are not handed out: %w", err)
 			}
 			return in.applyConfigMaps(ctx, in.Namespace, newest)
@@ -66,8 +68,35 @@ func (in *injector) readSources(ctx context.Context, config, policies string) (s
 	return s, nil
 }
 
-// check loads the files as a sidecar would. The chart gives this process a sidecar's variables for that.
-func (s *sources) check() error {
+// withShared adds the shared Secret's files to a namespace's own. Most tools call an authority ca.crt, so both are put in that.
+func (s *sources) withShared(own files) (files, error) {
+	keys := maps.Clone(own)
+	for _, name := range slices.Sorted(maps.Keys(s.Shared)) {
+		switch {
+		case name == "ca.crt":
+			keys[name] = slices.Concat(own[name], []byte("\n"), s.Shared[name])
+		case own[name] != nil:
+			return nil, fmt.Errorf("sidecar.sharedSecret has %s, which is the name of a file of Weir's own; rename it", name)
+		default:
+			keys[name] = s.Shared[name]
+		}
+	}
+	return keys, nil
+}
+
+var keyFile = regexp.MustCompile(`/etc/weir-keys/([\w.-]+)([^$\w.-]|$)`)
+
+// check loads the files as a sidecar with the given keys would. The chart gives this process a sidecar's variables for that.
+func (s *sources) check(own files) error {
+	keys, err := s.withShared(own)
+	if err != nil {
+		return err
+	}
+	for _, named := range keyFile.FindAllStringSubmatch(s.Config.Data["proxy.yaml"], -1) {
+		if _, exists := keys[named[1]]; !exists {
+			return fmt.Errorf("proxy.yaml names /etc/weir-keys/%s; add that file to the Secret in sidecar.sharedSecret", named[1])
+		}
+	}
 	dir := filepath.Join(os.TempDir(), "weir-sidecar") // the same each time, and so is an error
 	defer os.RemoveAll(dir)
 	if err := cmp.Or(s.Config.writeTo(dir), s.Policies.writeTo(filepath.Join(dir, "policies"))); err != nil {

@@ -17,8 +17,8 @@ import (
 	"github.com/weirmq/weir/internal/kafka/auth"
 )
 
-// usersTimeout is the most that brokers or a Redis which are down add to a pass. The next pass goes on from there.
-const usersTimeout = 3 * time.Second
+// serverTimeout is the most that a step of a pass waits for brokers or a Redis which are down. The next pass goes on from there.
+const serverTimeout = 3 * time.Second
 
 // makeUsers gives each namespace its users, at whichever of the two the chart runs.
 func (in *injector) makeUsers(ctx context.Context, r *root, namespaces []string) error {
@@ -26,9 +26,9 @@ func (in *injector) makeUsers(ctx context.Context, r *root, namespaces []string)
 		if !runs || len(namespaces) == 0 {
 			return nil
 		}
-		ctx, cancel := context.WithTimeout(ctx, usersTimeout)
+		ctx, cancel := context.WithTimeout(ctx, serverTimeout)
 		defer cancel()
-		err := once(in.written, "users at "+server, fmt.Sprint(namespaces, string(r.seed)), func() error { return makeUsers(ctx, r, namespaces) })
+		err := once(&in.written, "users at "+server, fmt.Sprint(namespaces, string(r.seed), in.redisRun), func() error { return makeUsers(ctx, r, namespaces) })
 		if err != nil {
 			return fmt.Errorf("making users at %s: %w", server, err)
 		}
@@ -54,7 +54,7 @@ func (in *injector) makeKafkaUsers(ctx context.Context, r *root, namespaces []st
 	}
 	defer kafka.Close()
 	admin := kadm.NewClient(kafka)
-	// The chart leaves a resource without ACLs open. This one closes the cluster itself, and so its users and ACLs.
+	// This keeps users and ACLs to the administrator, even where the settings leave a resource without ACLs open.
 	closed, err := admin.CreateACLs(ctx, kadm.NewACLs().Clusters().Allow("User:admin").AllowHosts().Operations(kadm.OpAll))
 	if err != nil {
 		return err
@@ -68,7 +68,16 @@ func (in *injector) makeKafkaUsers(ctx context.Context, r *root, namespaces []st
 	if err != nil {
 		return err
 	}
+	// After a restart every password is set again, which must not keep a new namespace waiting.
+	var missing, existing []string
 	for _, namespace := range namespaces {
+		if _, exists := present[userOf(namespace)]; exists {
+			existing = append(existing, namespace)
+		} else {
+			missing = append(missing, namespace)
+		}
+	}
+	for _, namespace := range append(missing, existing...) {
 		user := kadm.UpsertSCRAM{User: userOf(namespace), Mechanism: kadm.ScramSha256, Iterations: auth.Iterations, Password: string(r.kafkaPassword(namespace))}
 		if _, exists := present[user.User]; exists && in.kafkaPasswords[user.User] == user.Password {
 			continue
@@ -82,12 +91,17 @@ func (in *injector) makeKafkaUsers(ctx context.Context, r *root, namespaces []st
 	return nil
 }
 
-// makeRedisUsers gives each namespace a user that reaches its own stores alone.
-func (in *injector) makeRedisUsers(ctx context.Context, r *root, namespaces []string) error {
-	store := redis.NewClient(&redis.Options{
+// dialRedis returns a client of the chart's Redis, as its administrator.
+func (in *injector) dialRedis(r *root) *redis.Client {
+	return redis.NewClient(&redis.Options{
 		Addr: serviceHost("weir-redis", in.Namespace) + ":6379", TLSConfig: r.clientTLS(), Password: string(r.password(redisAdmin)),
 		ContextTimeoutEnabled: true,
 	})
+}
+
+// makeRedisUsers gives each namespace a user that reaches its own stores alone.
+func (in *injector) makeRedisUsers(ctx context.Context, r *root, namespaces []string) error {
+	store := in.dialRedis(r)
 	defer store.Close()
 	_, err := store.Pipelined(ctx, func(commands redis.Pipeliner) error {
 		for _, namespace := range namespaces {

@@ -63,3 +63,10 @@ securityContext:
 - podSelector:
     matchLabels: {app.kubernetes.io/name: weir-injector}
 {{- end }}
+
+{{/* The bytes in a quantity of Kubernetes's, or in a maxmemory of Redis's. */}}
+{{- define "weir.bytes" -}}
+{{- $units := dict "" 1 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 "mb" 1048576 "gb" 1073741824 -}}
+{{- $unit := regexFind "[A-Za-z]*$" (toString .) -}}
+{{- mulf (trimSuffix $unit (toString .)) (get $units $unit) | int64 -}}
+{{- end }}

@@ -16,7 +16,7 @@ spec:
       annotations: {prometheus.io/scrape: 'true', prometheus.io/port: '9645'}
     spec:
       automountServiceAccountToken: false
-      terminationGracePeriodSeconds: 60
+      terminationGracePeriodSeconds: 360
       {{- include "weir.pod" (list . .Values.brokers) | nindent 6 }}
       affinity:
         podAntiAffinity:
@@ -70,6 +70,10 @@ spec:
             timeoutSeconds: 3
             successThreshold: 3
             failureThreshold: 1
+          # Kubernetes stops an update's first broker whatever the state of the others, so it serves on until they can spare it.
+          lifecycle:
+            preStop:
+              exec: {command: [/usr/bin/weir, probe, 'http://127.0.0.1:9645/may-stop', --wait=5m]}
           {{- include "weir.container" .Values.brokers | nindent 10 }}
           volumeMounts:
             - {name: data, mountPath: /var/lib/weir}

@@ -9,6 +9,7 @@ spec:
   template:
     metadata:
       labels: {{ include "weir.podLabels" "weir-injector" }}
+      annotations: {prometheus.io/scrape: 'true', prometheus.io/port: '9645'}
     spec:
       serviceAccountName: weir-injector
       {{- include "weir.pod" (list . $injection) | nindent 6 }}
@@ -25,6 +26,7 @@ spec:
             - injector
             - --namespace=$(NAMESPACE)
             - --listen=0.0.0.0:9443
+            - --metrics=0.0.0.0:9645
             - --log-format=json
             {{- if $injection.enabled }}
             - {{ print "--namespaces=" (join "," $injection.namespaces) | quote }}
@@ -46,6 +48,7 @@ spec:
             {{- end }}
           ports:
             - {name: https, containerPort: 9443}
+            - {name: metrics, containerPort: 9645}
           readinessProbe:
             httpGet: {path: /readyz, port: https, scheme: HTTPS}
             periodSeconds: 2

@@ -1,4 +1,13 @@
 {{- if and .Values.injection.enabled .Values.redis.enabled }}
+{{- $maxMemory := include "weir.bytes" .Values.redis.maxMemory | int64 }}
+{{- with dig "limits" "memory" "" .Values.redis.resources }}
+{{- if lt (include "weir.bytes" . | int64) (mul 2 $maxMemory) }}
+{{- fail "redis.resources.limits.memory must be twice redis.maxMemory: Redis would be killed as it fills, and again as it loads the records" }}
+{{- end }}
+{{- end }}
+{{- if lt (include "weir.bytes" .Values.redis.storage | int64) (mul 4 $maxMemory) }}
+{{- fail "redis.storage must be four times redis.maxMemory: Redis exits when it cannot write its log" }}
+{{- end }}
 # Where injected sidecars keep what they have acknowledged, so that it outlives their pods.
 apiVersion: apps/v1
 kind: StatefulSet

@@ -1,5 +1,6 @@
 {{- define "weir.proxyDefaults" -}}
-service: ${WEIR_SERVICE}
+# Many namespaces have a service called api, and the console replays and purges by this name.
+service: ${WEIR_NAMESPACE}.${WEIR_SERVICE}
 listen: 127.0.0.1:9092
 metrics: 0.0.0.0:9645
 data_dir: /var/lib/weir/data
@@ -19,9 +20,11 @@ upstream:
 {{- end }}
 store:
   namespace: ${WEIR_STORE}
-  max_bytes: 1GiB
   key_file: /etc/weir-keys/store.key
-  {{- if .Values.redis.enabled }}
+  {{- if not .Values.redis.enabled }}
+  max_bytes: 1GiB
+  {{- else }}
+  max_bytes: {{ div (include "weir.bytes" .Values.redis.maxMemory) 8192 }}KiB
   redis:
     url: rediss://weir-redis.{{ .Release.Namespace }}.svc:6379
     username: namespace-${WEIR_NAMESPACE}
@@ -39,10 +42,21 @@ store:
 {{- if not $config.store.redis }}
 {{- fail "without redis.enabled, sidecar.config.store.redis must name your Redis: records in a pod's own folder would be lost with the pod" }}
 {{- end }}
+{{- if and .Values.brokers.enabled (dig "upstream" "brokers" "" $sidecar.config) }}
+{{- fail "sidecar.config.upstream.brokers names a cluster of yours; set brokers.enabled to false, or it gets the credentials for the chart's" }}
+{{- end }}
+{{- $redis := dig "store" "redis" dict $sidecar.config }}
+{{- if and .Values.redis.enabled (or (kindIs "string" $redis) (hasKey $redis "url")) }}
+{{- fail "sidecar.config.store.redis names a Redis of yours; set redis.enabled to false, or it gets the credentials for the chart's" }}
+{{- end }}
+{{- $store := toString $config.store.namespace }}
+{{- if or (not (contains "${WEIR_STORE}" $store)) (and .Values.redis.enabled (ne $store "${WEIR_STORE}")) }}
+{{- fail "sidecar.config.store.namespace must contain ${WEIR_STORE}, and with the chart's Redis nothing else: namespaces have different keys, and cannot share a store" }}
+{{- end }}
 {{- if $config.store.persistent }}
 {{- fail "sidecar.config.store.persistent is not true of an injected pod, whose folder is lost with it; take it out" }}
 {{- end }}
-{{- range list "listen" "admin" "metrics" "data_dir" "shutdown_grace" }}
+{{- range list "listen" "admin" "metrics" "data_dir" "policies" "shutdown_grace" }}
 {{- if hasKey $sidecar.config . }}
 {{- fail (printf "the injected container depends on %s as the chart sets it; take it out of sidecar.config" .) }}
 {{- end }}

@@ -34,6 +34,7 @@ kind: PodDisruptionBudget
 metadata: {name: weir-injector}
 spec:
   maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow # injectors that cannot start must not stop a drain
   selector:
     matchLabels: {app.kubernetes.io/name: weir-injector}
 ---
@@ -45,6 +46,7 @@ rules:
   - {apiGroups: [''], resources: [pods], verbs: [list]}
   - {apiGroups: [''], resources: [secrets], verbs: [get, create, patch], resourceNames: [weir-sidecar-keys]}
   - {apiGroups: [''], resources: [configmaps], verbs: [create, patch], resourceNames: [weir-sidecar-config, weir-sidecar-policies, weir-sidecar-env]}
+  - {apiGroups: [''], resources: [configmaps], verbs: [list], resourceNames: [weir-sidecar-env]}
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [get, patch], resourceNames: [inject-weir]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
