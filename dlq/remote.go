@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -25,6 +26,8 @@ type remote struct{ api *httpapi.Client }
 func translate(err error) error {
 	refusal, refused := errors.AsType[*httpapi.Error](err)
 	switch {
+	case refused && refusal.Status == http.StatusBadRequest && strings.HasPrefix(refusal.Message, "there is no parameter "):
+		return input.BadRequest("it runs an older release, in which %s; upgrade it, or use that release's command or console", refusal.Message)
 	case refused && refusal.Status == http.StatusBadRequest:
 		return input.BadRequest("%s", refusal.Message)
 	case refused && refusal.Status == http.StatusUnauthorized:

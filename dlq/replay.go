@@ -35,11 +35,12 @@ type ReplayOptions struct {
 	Timeout time.Duration
 }
 
-// Query spells the options as the admin API reads them.
+// Query spells the options as the admin API reads them. It always has skip_checks: a sidecar that does not know that
+// parameter would send records that break their rule or replace newer values, and refuses the request instead.
 func (o *ReplayOptions) Query() url.Values {
-	q := url.Values{}
+	q := url.Values{"skip_checks": {strconv.FormatBool(o.SkipChecks)}}
 	flags := map[string]bool{
-		"to_source": o.ToSource, "include_in_doubt": o.IncludeInDoubt, "overwrite_newer": o.OverwriteNewer, "skip_checks": o.SkipChecks,
+		"to_source": o.ToSource, "include_in_doubt": o.IncludeInDoubt, "overwrite_newer": o.OverwriteNewer,
 		"new_timestamp": o.NewTimestamp, "keep_timestamp": o.KeepTimestamp, "dry_run": o.DryRun,
 	}
 	for name, set := range flags {
