@@ -14,7 +14,28 @@ const (
 	growthSamples = 7
 )
 
-// growth follows what a store holds besides its history, which gives way when room is short.
+// filling follows the two ways in which a store comes to refuse records.
+type filling struct {
+	all growth // what it holds besides its history, which gives way when room is short
+	bad growth // what may take only half of it
+}
+
+// add measures the room up to where a topic that holds much is refused, which is before the limit.
+func (f *filling) add(now time.Time, usage store.Usage, history int64) {
+	held := usage.Used - history
+	f.all.add(growthSample{time: now, held: held, room: usage.Uncrowded() - held})
+	f.bad.add(growthSample{time: now, held: usage.Bad, room: usage.Limit/2 - usage.Bad})
+}
+
+func (f *filling) fullIn() *int64 {
+	all, bad := f.all.fullIn(), f.bad.fullIn()
+	if all == nil || bad != nil && *bad < *all {
+		return bad
+	}
+	return all
+}
+
+// growth has the recent samples of one amount.
 type growth struct {
 	mu      sync.Mutex
 	samples []growthSample // oldest first
@@ -35,6 +56,9 @@ func (g *growth) add(sample growthSample) {
 func (g *growth) fullIn() *int64 {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if n := len(g.samples); n > 0 && g.samples[n-1].room <= 0 {
+		return new(int64(0)) // it has stopped growing because it is full
+	}
 	if len(g.samples) < 2 {
 		return nil
 	}
@@ -49,7 +73,7 @@ func (g *growth) fullIn() *int64 {
 	if to.held == from.held {
 		return nil
 	}
-	seconds := float64(max(to.room, 0)) / float64(to.held-from.held) * to.time.Sub(from.time).Seconds()
+	seconds := float64(to.room) / float64(to.held-from.held) * to.time.Sub(from.time).Seconds()
 	return new(int64(min(seconds, 1e12)))
 }
 
@@ -59,13 +83,13 @@ func (mgr *Manager) followGrowth(ctx context.Context) {
 		usage, errUsage := mgr.store.Usage(ctx)
 		groups, errGroups := mgr.store.Groups(ctx)
 		if errUsage == nil && errGroups == nil { // Info reports a store that fails
-			held := usage.Used
+			var history int64
 			for _, g := range groups {
 				if g.State == store.Replayed {
-					held -= g.Bytes + g.Entries*store.EntryOverhead
+					history += g.Bytes + g.Entries*store.EntryOverhead
 				}
 			}
-			mgr.growth.add(growthSample{time: time.Now(), held: held, room: usage.Limit - held})
+			mgr.filling.add(time.Now(), usage, history)
 		}
 		select {
 		case <-ctx.Done():

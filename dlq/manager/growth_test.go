@@ -3,6 +3,8 @@ package manager
 import (
 	"testing"
 	"time"
+
+	"github.com/weirmq/weir/internal/store"
 )
 
 func TestGrowthGoesByThePresentPace(t *testing.T) {
@@ -30,6 +32,27 @@ func TestGrowthGoesByThePresentPace(t *testing.T) {
 		}
 		if got != c.want {
 			t.Errorf("%s: full in %d s, want %d", name, got, c.want)
+		}
+	}
+}
+
+func TestAStoreIsFullWhenItFirstRefuses(t *testing.T) {
+	for name, c := range map[string]struct {
+		before, now store.Usage // 10 s apart
+		want        int64
+	}{
+		"an eighth is kept for other topics": {store.Usage{Limit: 800}, store.Usage{Limit: 800, Used: 100}, 60},
+		"the disk is smaller":                {store.Usage{Limit: 1 << 30, DiskLimit: 800}, store.Usage{Limit: 1 << 30, DiskLimit: 800, Used: 100}, 60},
+		"invalid records get half":           {store.Usage{Limit: 800}, store.Usage{Limit: 800, Used: 100, Bad: 100}, 30},
+		"it no longer grows":                 {store.Usage{Limit: 1 << 30, DiskLimit: 800, Used: 750}, store.Usage{Limit: 1 << 30, DiskLimit: 800, Used: 750}, 0},
+	} {
+		var f filling
+		f.add(time.Unix(0, 0), c.before, 0)
+		f.add(time.Unix(10, 0), c.now, 0)
+		if got := f.fullIn(); got == nil {
+			t.Errorf("%s: it is never full", name)
+		} else if *got != c.want {
+			t.Errorf("%s: full in %d s, want %d", name, *got, c.want)
 		}
 	}
 }

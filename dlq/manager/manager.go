@@ -58,7 +58,7 @@ type Manager struct {
 	log       *slog.Logger
 	actor     Actor
 	looks     recentLooks
-	growth    growth
+	filling   filling
 	ownID     string
 	forget    func(context.Context, store.Letters) error
 	erased    atomic.Bool // no purge is known to wait for its erasure
@@ -89,7 +89,7 @@ func (mgr *Manager) Info(ctx context.Context) (dlq.StoreInfo, error) {
 	backlogs, err := mgr.store.Outboxes(ctx)
 	backlogs = slices.DeleteFunc(backlogs, func(b store.Backlog) bool { return b.Behind && b.Records+b.ParkedRecords == 0 }) // another sidecar's to drain
 	info := dlq.StoreInfo{ID: id, UsedBytes: usage.Used, LimitBytes: usage.Limit, Outboxes: make([]dlq.OutboxInfo, len(backlogs))}
-	info.FullInSeconds = mgr.growth.fullIn()
+	info.FullInSeconds = mgr.filling.fullIn()
 	obstacle := func(store.OutboxKey) string { return "" }
 	if mgr.delivery != nil {
 		obstacle = mgr.delivery.Obstacles()

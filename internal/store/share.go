@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 )
@@ -34,6 +35,12 @@ func (tx *Tx) Shares() (shares []Share) {
 
 // Crowded reports whether a transaction that Grows has to pass CheckShare.
 func (u Usage) Crowded(in Intake) bool { return u.Used+in.Cost > u.Limit-u.Limit/ShareDivisor }
+
+// Uncrowded is the Used up to which any topic may add records.
+func (u Usage) Uncrowded() int64 {
+	limit := cmp.Or(u.DiskLimit, u.Limit)
+	return limit - limit/ShareDivisor
+}
 
 // CheckShare returns an error that wraps ErrFull if a share whose entries have this Cost may not grow in a crowded store.
 func (u Usage) CheckShare(share Share, held int64) error {

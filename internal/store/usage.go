@@ -13,6 +13,8 @@ type Usage struct {
 	Limit int64
 	Used  int64 // the Cost of all entries, and ClaimCost for each message ID
 	Bad   int64 // the Cost of the entries that are Bad
+	// DiskLimit is what Used would be with the store's disk full. It is 0 if that is not known, or not below Limit.
+	DiskLimit int64
 }
 
 // Cost is what the entry counts towards the limit.

@@ -94,12 +94,13 @@ func differsFromFiles(s *Sidecar, wanted func(team string) (string, error)) stri
 }
 
 func differsFromNewest(s *Sidecar, policies, baselines versions) string {
-	if newest := baselines.newest(func(*Sidecar) bool { return true }); newest != s.BaselineHash {
-		return "others have the baseline " + cmp.Or(newest, "removed")
+	// A new service that lacks the baseline's file is the odd one out, however new its files are.
+	if newest := baselines.newest(func(other *Sidecar) bool { return other.BaselineHash != "" }); newest != s.BaselineHash {
+		return "others have the baseline " + newest
 	}
 	shareTeams := func(other *Sidecar) bool {
 		inCommon := slices.ContainsFunc(other.Teams, func(team string) bool { return slices.Contains(s.Teams, team) })
-		return other.Team == s.Team && other.BaselineHash == s.BaselineHash && (inCommon || len(s.Teams) == 0 || len(other.Teams) == 0)
+		return other.Team == s.Team && other.BaselineHash == s.BaselineHash && (inCommon || len(s.Teams)+len(other.Teams) == 0)
 	}
 	if newest := policies.newest(shareTeams); newest != s.Hash {
 		return "others have " + newest
@@ -125,8 +126,12 @@ func (vs *versions) add(hash string, s *Sidecar) {
 	}
 }
 
+// newest is "" if there is none.
 func (vs versions) newest(among func(*Sidecar) bool) string {
 	peers := slices.DeleteFunc(slices.Clone(vs), func(v version) bool { return !among(v.first) })
+	if len(peers) == 0 {
+		return ""
+	}
 	return slices.MaxFunc(peers, func(a, b version) int { return a.first.ChangedAt.Compare(b.first.ChangedAt) }).hash
 }
 

@@ -24,6 +24,10 @@ func TestStale(t *testing.T) {
 			on("a", "", "h1", "", 1, "", "pay"), on("b", "", "h2", "", 2, "", "web"), on("c", "", "h3", "", 3, "", "ads", "web")}, []string{"b policy"}},
 		"the baseline is compared across teams": {[]Sidecar{
 			on("a", "pay", "h1", "", 1, ""), on("b", "web", "h2", "b1", 2, "")}, []string{"a policy"}},
+		"a new service without the baseline makes no other old": {[]Sidecar{
+			on("a", "pay", "h1", "b1", 1, ""), on("b", "web", "h2", "", 2, "")}, []string{"b policy"}},
+		"nor does one without a team's file": {[]Sidecar{
+			on("a", "", "h1", "b1", 1, "", "pay"), on("b", "", "h2", "b1", 2, ""), on("c", "", "h3", "b1", 3, "", "web")}, nil},
 		"releases go by their numbers": {[]Sidecar{
 			on("a", "", "h", "", 1, "v1.9.0"), on("b", "", "h", "", 1, "1.10.0"), on("c", "", "h", "", 1, "devel"), on("d", "", "h", "", 1, "v1.10.0-rc.1"),
 			{Address: "e"}, {Address: "f", Error: "refused"}}, []string{"a release", "d release", "e release"}},

@@ -179,10 +179,11 @@ func TestFleetConsoleKeepsRolesMasksAndCounts(t *testing.T) {
 		}
 	})
 
-	t.Run("a stopped replay has true figures", func(t *testing.T) {
+	t.Run("a stopped replay has true figures, and is safe to repeat", func(t *testing.T) {
 		c, slow := fleetConsole{t, c.url, c.client}, harness.CreateTopic(t, cluster, 1)
+		var values []string
 		for _, sidecar := range []*harness.Sidecar{guarded, open} {
-			fleetSetAside(t, sidecar, slow, harness.Numbered(sidecar.Admin, 200)...)
+			values = append(values, fleetSetAside(t, sidecar, slow, harness.Numbered(sidecar.Admin, 200)...)...)
 		}
 		r, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, c.url+"/api/v1/dlq/replay?skip_checks=true&rate=10&topic="+slow, nil)
 		r.Header.Set("Authorization", "Bearer "+fleetOperator)
@@ -204,6 +205,26 @@ func TestFleetConsoleKeepsRolesMasksAndCounts(t *testing.T) {
 		if sent := int64(len(harness.ReadTopic(t, cluster, slow))); !line.Stopped || line.Done != sent || line.Left != left || sent+left != 400 {
 			t.Errorf("%d records are in the topic and %d left, after %+v", sent, left, line)
 		}
+
+		// A tab that is closed hangs up. The job is then run again at once.
+		r, _ = http.NewRequestWithContext(t.Context(), http.MethodPost, r.URL.String(), nil)
+		r.Header.Set("Authorization", "Bearer "+fleetOperator)
+		closed, err := c.client.Do(r)
+		if err != nil {
+			t.Fatal(err)
+		}
+		line = dlq.ProgressLine{}
+		for lines := json.NewDecoder(closed.Body); line.Done < 4; {
+			if err := lines.Decode(&line); err != nil {
+				t.Fatal(err)
+			}
+		}
+		closed.Body.Close()
+		harness.Eventually(t, "all are replayed", func() bool {
+			c.call(fleetOperator, "POST /api/v1/dlq/replay?skip_checks=true&topic="+slow, 200)
+			return fleetGet[dlq.Stats](c, fleetOperator, "GET /api/v1/dlq/stats?topic="+slow).Total.Records == 0
+		})
+		harness.CheckOnce(t, harness.ReadTopic(t, cluster, slow), values)
 	})
 }
 
@@ -253,9 +274,18 @@ func TestBrowserShowsAndReplaysAFleet(t *testing.T) {
 	b.press("Dead letters", kb.Enter)
 	b.await("This page lacks what is stored at checkout/", "2 records")
 	b.inspect("fleet-letters")
-	b.press(browserGet(b, chromedp.Evaluate[string](`document.querySelector('a.mono').innerText`)), kb.Enter)
+	id := browserGet(b, chromedp.Evaluate[string](`document.querySelector('a.mono').innerText`))
+	b.press(id, kb.Enter)
 	b.press("Mend", kb.Enter)
 	b.await("lacks the header")
+	b.press("Add a header", kb.Enter+"absent")
+	b.await("It passes its rule")
+	b.press("Save and replay", kb.Enter)
+	b.await("their topic cannot be checked") // its cluster is down
+	b.press("Cancel", kb.Enter)
+	if mended := fleetGet[dlq.Record](c, fleetOperator, "GET /api/v1/dlq/records/"+id); len(mended.Headers) != 1 {
+		t.Errorf("the mend has not reached its sidecar: %+v", mended)
+	}
 
 	b.press("Overview", kb.Enter)
 	b.press("search", kb.Enter)
@@ -264,4 +294,16 @@ func TestBrowserShowsAndReplaysAFleet(t *testing.T) {
 	b.do(chromedp.Click(`a[href^="sidecars/"]`))
 	b.await("← Fleet", "search/", "The outbox holds 1 record")
 	b.inspect("fleet-sidecar")
+}
+
+func TestFleetConsoleShowsTheActiveCluster(t *testing.T) {
+	t.Parallel()
+	clusters := startTwoClusters(t, "on_exhausted: spool")
+	c := startFleetConsole(t, "--admin", clusters.sidecar.Admin)
+	for number, active := range []string{"primary", "standby"} {
+		if number > 0 {
+			clusters.decide(number)
+		}
+		harness.Eventually(t, "the "+active+" is shown", func() bool { return strings.Contains(c.call("", "GET /api/v1/fleet", 200), `"active":"`+active+`"`) })
+	}
 }

@@ -207,6 +207,9 @@ func (s *Store) Usage(ctx context.Context) (usage store.Usage, err error) {
 		usage = readUsage(tx, s.limit)
 		return nil
 	})
+	if free, _, unknown := DiskSpace(s.dir); unknown == nil && free < usage.Limit-usage.Used {
+		usage.DiskLimit = max(usage.Used+free, 1)
+	}
 	return usage, err
 }
 

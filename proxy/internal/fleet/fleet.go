@@ -100,8 +100,8 @@ func (f *Fleet) lookUp() {
 
 func (f *Fleet) follow(client *httpapi.Client) *sidecar {
 	ctx, forget := context.WithCancel(f.ctx)
-	s := &sidecar{api: client, timeout: f.options.Timeout, forget: forget}
-	f.running.Go(func() { s.keepProbing(ctx, f.options.Logger) })
+	s := &sidecar{api: client, timeout: f.options.Timeout, log: f.options.Logger, forget: forget}
+	f.running.Go(func() { s.keepProbing(ctx) })
 	return s
 }
 

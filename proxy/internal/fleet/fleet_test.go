@@ -76,8 +76,8 @@ func TestASilentSidecarIsNamedAndThenNotAsked(t *testing.T) {
 		t.Errorf("as it freezes: %+v", stats)
 	}
 	sidecars, _ := f.members()
-	for sidecars[1].state().silence == nil {
-		time.Sleep(10 * time.Millisecond)
+	if sidecars[1].state().silence == nil {
+		t.Error("the next page would wait for it too")
 	}
 	asked := b.withToken.Load()
 	f.Changed()

@@ -31,7 +31,7 @@ type member struct {
 }
 
 func (m *member) Info(context.Context) (dlq.StoreInfo, error) {
-	if err := cmp.Or(m.err, m.storeErr); err != nil {
+	if err := cmp.Or(m.err, m.storeErr, m.sidecar.state().silence); err != nil {
 		return dlq.StoreInfo{}, err
 	}
 	if _, counted := m.bounds[m.store.ID]; m.bounds != nil && !counted {

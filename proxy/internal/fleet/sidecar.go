@@ -22,6 +22,7 @@ const probeEvery = 3 * time.Second
 type sidecar struct {
 	api     *httpapi.Client
 	timeout time.Duration
+	log     *slog.Logger
 	forget  func() // ends its probes
 
 	readingPolicy atomic.Bool
@@ -60,28 +61,32 @@ func (s *sidecar) setPolicy(policy *describedPolicy) {
 	s.known.policy = policy
 }
 
-func (s *sidecar) keepProbing(ctx context.Context, log *slog.Logger) {
+func (s *sidecar) keepProbing(ctx context.Context) {
 	for {
 		began := time.Now().UTC()
 		err := s.probe(ctx, s.timeout)
 		if ctx.Err() != nil {
 			return
 		}
-		s.mu.Lock()
-		changed := (err == nil) != (s.known.silence == nil)
-		s.known.silence = err
-		if changed {
-			s.known.silentSince = began
-		}
-		s.mu.Unlock()
-		if changed && err != nil {
-			log.Warn("a sidecar does not respond", "address", s.api.Address(), "error", err)
-		} else if changed {
-			log.Info("a sidecar responds again", "address", s.api.Address())
-		}
+		s.probed(began, err)
 		if !sleep(ctx, probeEvery/2+rand.N(probeEvery)) { // spread out, so that no page meets all probes at once
 			return
 		}
+	}
+}
+
+func (s *sidecar) probed(began time.Time, err error) {
+	s.mu.Lock()
+	changed := (err == nil) != (s.known.silence == nil)
+	s.known.silence = err
+	if changed {
+		s.known.silentSince = began
+	}
+	s.mu.Unlock()
+	if changed && err != nil {
+		s.log.Warn("a sidecar does not respond", "address", s.api.Address(), "error", err)
+	} else if changed {
+		s.log.Info("a sidecar responds again", "address", s.api.Address())
 	}
 }
 
@@ -109,7 +114,9 @@ func whileThere[T any](ctx context.Context, s *sidecar, timeout time.Duration, c
 	defer cancel(nil)
 	go func() {
 		for sleep(watched, timeout/3) {
-			if err := s.probe(watched, timeout); err != nil {
+			began := time.Now().UTC()
+			if err := s.probe(watched, timeout); err != nil && watched.Err() == nil {
+				s.probed(began, err) // so that the next page does not wait too
 				cancel(err)
 			}
 		}

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -68,7 +69,11 @@ func auditFleet(ctx context.Context, fleet *httpapi.Fleet, topic string) *report
 func getWithin[T any](ctx context.Context, timeout time.Duration, client *httpapi.Client, path string, out *T) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	return client.Get(ctx, path, nil, out)
+	err := client.Get(ctx, path, nil, out)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("no response in %s", timeout)
+	}
+	return err
 }
 
 // hashesOfFiles returns what report.Stale takes: the hash that these files give a sidecar with a team.

@@ -42,7 +42,7 @@
 /** @typedef {{topic?: string, team?: string, reason?: string, records: number, in_outbox: number, in_doubt: number, delayed?: number, bytes: number, oldest?: string}} StatsRow */
 /** @typedef {{rows: StatsRow[], total: StatsRow, through?: string, missing?: Missing[]}} Stats */
 /** @typedef {{topic: string, partition: number, records: number, bytes: number, obstacle?: string}} Outbox */
-/** @typedef {{used_bytes: number, limit_bytes: number, outboxes: Outbox[]}} Store */
+/** @typedef {{used_bytes: number, limit_bytes: number, full_in_seconds?: number, outboxes: Outbox[]}} Store */
 /** @typedef {{topic: string, why: string, records: number}} Cause */
 /** @typedef {{total: number, done: number, left: number, purged?: number, causes?: Cause[], remaining?: string[], warnings?: string[], job?: string, finished: boolean, stopped?: boolean, error?: string}} Progress */
 /** @typedef {{id?: string, time: string, actor: string, action: string, request: Record<string, string[]>, outcome: string, error?: string, topics?: string[], records?: string[], more_records?: boolean, sidecar?: string}} AuditEntry */
@@ -67,7 +67,7 @@
 /** @typedef {{client_id: string, principal?: string, topic: string, team?: string, acks_asked: string, acks_got: string, idempotent: boolean, transactional: boolean, last_seen: string, records: number}} Client */
 /** @typedef {{source: string, settings: {key: string, value: string, origin: string, overrides?: string}[]}} Rule */
 /** @typedef {{name: string, rules: Rule[]}} Team */
-/** @typedef {{applies: Team | null, observed?: Team, state?: string}} Explanation */
+/** @typedef {{applies: Team | null, observed?: Team, state?: string, spools_upgraded?: boolean, records_skipped?: string[]}} Explanation */
 /** @typedef {{path: string, hash?: string, baseline_hash?: string, baselines?: Rule[] | null, loaded_at: string, warnings: string[] | null, errors: string[] | null, teams: {name: string, file: string, clients: string, rules: Rule[]}[]}} Policy */
 
 export class ApiError extends Error {

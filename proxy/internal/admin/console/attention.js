@@ -62,11 +62,12 @@ function ofCluster({cluster: {error, brokers, leaderless_partitions: leaderless,
 }
 
 /** @param {api.Store} store @param {api.Status} status @returns {MaybeProblem[]} */
-function ofStore({outboxes, used_bytes: used, limit_bytes: limit}, status) {
+function ofStore({outboxes, used_bytes: used, limit_bytes: limit, full_in_seconds: left = Infinity}, status) {
   const held = outboxes.filter(outbox => outbox.obstacle || status.cluster.error), records = held.reduce((sum, outbox) => sum + outbox.records, 0);
   const obstacles = distinct(held.map(outbox => outbox.obstacle));
   return [
-    limit > 0 && used >= 0.8 * limit && problem('bad', `The store is ${number(Math.floor(100 * used / limit))}% full`, undefined,
+    limit > 0 && (used >= 0.8 * limit || left === 0) && problem('bad', `The store is ${number(Math.floor(100 * used / limit))}% full`,
+      left === 0 ? 'It already refuses some records: its disk is short of room, or a topic or the invalid records have used up their share.' : undefined,
       'A full store takes no more records. Replay or purge dead letters, or raise ', command('store.max_bytes'), '.'),
     records > 0 && problem('warn', `The outbox holds ${count(records)} of ${few(distinct(held.map(outbox => outbox.topic)))}`,
       obstacles.length > 0 ? `Held up by: ${few(obstacles, 2)}` : undefined, 'They are delivered by themselves, in order, once that is mended. Keep this sidecar’s store until then.')];

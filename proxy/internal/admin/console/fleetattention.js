@@ -59,7 +59,7 @@ function ofStores(sidecars, stores) {
   const describe = store => `${store.service} is ${percentFull(store)}% full${fullIn(store) ? ` with ${fullIn(store)} left` : ''}`;
   return [
     short.length > 0 && problem('bad', `${count(short.length, 'store')} will soon be full`, few(short.map(describe)),
-      'A full store takes no more records. End the outage, replay or purge dead letters, or raise ', command('store.max_bytes'), '.'),
+      'A full store takes no more records. End the outage, replay or purge dead letters, or raise ', command('store.max_bytes'), ' and the room on its disk.'),
     unread.length > 0 && problem('bad', `The store cannot be read at ${services(unread)}`, causes(unread, s => s.store_error),
       'Its records may be missing from these figures. Look at Redis, or at the disk of the data folder.'),
     refusing.length > 0 && problem('bad', `The store takes no new records at ${services(refusing)}`, causes(refusing, s => s.custody_refused))];
