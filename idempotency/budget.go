@@ -37,6 +37,8 @@ func (l *Lane) fateWithoutVerdict(b *batch, flight *delivery.Flight, condition C
 	switch {
 	case action == policy.RetryLater && b.Unheard && !leaving:
 		return ruling{} // its client cannot be told to retry, so the lane does
+	case r.cause.ShortOfReplicas() && l.hasLastResort(b) && !b.leaderRefused && !leaving && (action != policy.Drop || !condition.Gated):
+		return ruling{} // for the replicas, and then for the leader alone
 	case r.spent, condition.Open && !out:
 		return exhaust(r, action, flight)
 	case mayBeRefused(b, flight) && !condition.Gated && (!leaving || !out):

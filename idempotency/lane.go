@@ -102,6 +102,7 @@ type Lane struct {
 	proof     delivery.Proof
 	lookedFor *delivery.Flight // the log has not shown it since its last attempt
 	probe     probe
+	shortage  shortage
 
 	saved     *store.Lane // as in the store; nil if it has none for this epoch
 	refreshAt time.Time   // no refresh of saved is tried before this
@@ -153,6 +154,8 @@ type batch struct {
 	parts  []*batch // that were merged into it; they end with its response
 	absent bool     // a search since its last attempt has shown that it is not in the log
 	alone  bool     // it is not to be merged
+
+	leaderRefused bool // it was short of replicas even with acks=1, so no last resort is left
 }
 
 func (b *batch) end() int32 { return wire.AddSequence(b.sequence, b.Batch.Count()) }
@@ -238,6 +241,9 @@ func (l *Lane) Diverted(epoch int16) bool {
 
 // Hurry makes all waiting batches leave now.
 func (l *Lane) Hurry() {
+	if l.hurryToLeader() {
+		return
+	}
 	now := l.host.Now()
 	for _, b := range l.queue {
 		b.Hasten(now)

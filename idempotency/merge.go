@@ -53,7 +53,8 @@ func (l *Lane) mergeRoom(first *batch) int {
 func hasIdentity(b *batch) bool { return b.flight != nil }
 
 func mergeable(first, b *batch, now time.Time) bool {
-	return b.Client == first.Client && b.Rule == first.Rule && b.Acks == first.Acks && b.Batch.Attributes()&^wire.AttrCodec == 0 &&
+	return b.Client == first.Client && b.Rule == first.Rule && b.Acks == first.Acks && b.Upgraded == first.Upgraded &&
+		b.Batch.Attributes()&^wire.AttrCodec == 0 &&
 		!b.alone && b.parts == nil && b.attempts == 0 && b.Callback != nil && b.Refusal == nil && !needsSifting(b.Submission) &&
 		delivery.Forgettable(b.Batch, now) == delivery.Forgettable(first.Batch, now)
 }

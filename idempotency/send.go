@@ -6,6 +6,7 @@ import (
 	"github.com/weirmq/weir/idempotency/delivery"
 	"github.com/weirmq/weir/internal/kafka/wire"
 	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/policy"
 )
 
 // send starts attempts for the oldest batches, as far as the window allows.
@@ -86,18 +87,30 @@ func (l *Lane) start(b *batch, oldest bool) {
 	l.gathering.moved = began
 	flight.Start()
 	l.lookedFor, b.absent = nil, false
-	l.host.Send(attempt(b.Submission, id), func(o delivery.Outcome) {
+	a, leaderAlone := attempt(b.Submission, id), l.goesToLeaderAlone(b, began)
+	if leaderAlone {
+		a.Acks = int16(policy.AcksLeader)
+	}
+	allReplicas := a.Acks == int16(policy.AcksAll)
+	l.host.Send(a, func(o delivery.Outcome) {
 		// By now b may have left the lane, or taken another identity.
 		flight.Finish(o, oldest)
 		now := l.host.Now()
 		left := l.host.Switchover().Elsewhere(id.Scope)
 		l.proof.Learn(id.Producer, o.Kind == delivery.Delivered && !forgettable && !left, now)
 		l.gathering.ended(began, now, o)
+		if allReplicas && !left {
+			l.shortage.learn(o, now)
+		}
+		if leaderAlone && o.Kind == delivery.Delivered && b.Batch != nil {
+			l.host.Emit(eventFor(delivery.RecordsOnLeaderAlone, b.Submission))
+		}
 		if b.flight == flight && !left && o.Kind != delivery.Delivered && (oldest || o.Kind != delivery.OutOfSequence) {
 			// A first sequence error is the identity's fault, and the next identity mends it at once.
 			stale := !o.Kind.Retriable() && b.last.Kind != o.Kind
 			b.last = o
-			if oldest && !stale {
+			b.leaderRefused = b.leaderRefused || leaderAlone && o.ShortOfReplicas()
+			if oldest && !stale && (leaderAlone || !o.ShortOfReplicas() || !l.goesToLeaderAlone(b, now)) {
 				l.backOff(b)
 			}
 		}

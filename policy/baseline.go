@@ -19,7 +19,7 @@ type Baseline struct {
 }
 
 // floorRule is what a baseline's demands are laid on where no team enforces a rule. Nobody has asked for custody there, so a
-// success means what it does without the sidecar: that each record is in the log. That is also what state needs.
+// success means what it does without the sidecar: that each record is in the log. That is also what state needs. But see Spooling.
 func floorRule(team string, mode Mode) *Rule {
 	rule := DefaultRule(team)
 	rule.Mode, rule.Acks, rule.OnExhausted = mode, AcksNone, RetryLater
@@ -105,6 +105,34 @@ func (r *Rule) Author() string {
 // those without doubling a record.
 func (r *Rule) Passes(acks Acks) bool {
 	return r.BaselineOnly && !acks.WeakerThan(r.Acks) && !r.hasChecks()
+}
+
+// Spooling returns what a baseline alone becomes for a client that it upgrades to acks=all, or else nil. Below
+// min.insync.replicas such a client could write before, and must not get errors now. The caller makes sure that the store
+// is durable, and that the writes are not state.
+func (r *Rule) Spooling(acks Acks) *Rule {
+	if acks == AcksAll {
+		return nil
+	}
+	return r.forState.spooling
+}
+
+func (r *Rule) deriveSpooling() {
+	if r.BaselineOnly && r.Mode == Enforce && r.Acks == AcksAll {
+		spooling := *r
+		spooling.OnExhausted, spooling.ForState = Spool, false
+		r.forState.spooling = &spooling
+	}
+}
+
+// SkipsRecords returns the baselines that cover a topic, and whose records do not reach it since it is named as a framework's.
+func (s *Set) SkipsRecords(topic string) (skipping []*Baseline) {
+	for _, b := range s.baselines {
+		if b.Rule.Records.Any() && b.covers(topic) && !b.checksRecordsOf(topic) {
+			skipping = append(skipping, b)
+		}
+	}
+	return skipping
 }
 
 func (r *Rule) hasChecks() bool {

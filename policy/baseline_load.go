@@ -56,7 +56,8 @@ var (
 )
 
 // mayBeBaseline reports whether a file that does not load may be meant as a baseline, and so must not be passed over.
-// A file that is empty, unreadable or garbled says nothing itself. Then only the last good policy can clear it.
+// A file that is empty, unreadable or garbled says nothing itself. Only the last good policy or its name can then tell, and
+// without either it is passed over: one team's slip must not keep every new pod of the company from starting.
 func mayBeBaseline(file string, last *Copy) bool {
 	text, _ := yamlfile.ReadText(file)
 	switch {
@@ -65,7 +66,7 @@ func mayBeBaseline(file string, last *Copy) bool {
 	case teamKey.MatchString(text):
 		return baselineKey.MatchString(text)
 	}
-	return last == nil || baselineWord.MatchString(filepath.Base(file)+"\n"+text)
+	return baselineWord.MatchString(filepath.Base(file) + "\n" + text)
 }
 
 // findRulesBelowBaselines warns where a team asks for less than it will get. A key that it leaves out asks for nothing.

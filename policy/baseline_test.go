@@ -2,8 +2,10 @@ package policy
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 )
 
@@ -166,4 +168,25 @@ func TestHashGoesByMeaning(t *testing.T) {
 			t.Errorf("%s: %v became %v, and %v became %v", c.text, all, nowAll, pinned, nowPinned)
 		}
 	}
+}
+
+func TestRaisedRulesAreMadeAndSharedConcurrently(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "baseline.yaml")
+	if err := os.WriteFile(file, []byte("baseline: [{topics: '*', acks: all}, {topics: 'a*', records: {require_key: true}}]"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	set, err := Load(file, Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var deciding sync.WaitGroup
+	for i := range 16 {
+		deciding.Go(func() {
+			rule := set.Decide(Client{}, []string{"a", "b"}[i%2]).Spooling(AcksLeader)
+			if rule.Acks != AcksAll || rule.Records.RequireKey != (i%2 == 0) {
+				t.Errorf("got %+v", rule.Settings())
+			}
+		})
+	}
+	deciding.Wait()
 }

@@ -83,7 +83,7 @@ type Rule struct {
 	// StateCustody treats state like any other records. ForState marks a rule that For has derived for state.
 	StateCustody, ForState bool
 
-	// BaselineOnly marks a rule that baselines have made without a team's. It takes no custody.
+	// BaselineOnly marks a rule that baselines have made without a team's. It takes no custody, except as Spooling says.
 	BaselineOnly bool
 	// Observed is what mode: observe reports on while this rule is enforced, or nil. See Set.Raise.
 	Observed *Rule

@@ -67,6 +67,7 @@ func isStreamsTopic(topic string) bool {
 type stateRules struct {
 	compacted, framework *Rule
 	rejectingDenied      *Rule // nil if the rule does so itself
+	spooling             *Rule // see Spooling
 }
 
 func (r *Rule) deriveStateRules() {
@@ -78,6 +79,7 @@ func (r *Rule) deriveStateRules() {
 	r.forState = stateRules{compacted: &compacted, framework: &framework}
 	compacted.deriveRejectingDenied()
 	r.deriveRejectingDenied()
+	r.deriveSpooling()
 }
 
 func (r *Rule) deriveRejectingDenied() {

@@ -17,11 +17,15 @@ import (
 // CheckDurability refuses to acknowledge records into a store that dies with the pod.
 func CheckDurability(cfg *config.Config, set *policy.Set) error {
 	rule := set.FirstRule((*policy.Rule).TakesCustody)
-	if !inKubernetes() || rule == nil || cfg.Store.Redis != nil || cfg.Store.Persistent {
+	if rule == nil || storeLasts(cfg) {
 		return nil
 	}
 	return fmt.Errorf("%s: this rule stores records, which would be lost with this Kubernetes pod; "+
 		"set store.redis, or put data_dir on a volume that outlives the pod and set store.persistent: true", rule.Source())
+}
+
+func storeLasts(cfg *config.Config) bool {
+	return !inKubernetes() || cfg.Store.Redis != nil || cfg.Store.Persistent
 }
 
 // CheckAdminAccess reads the admin API's tokens and certificates.

@@ -240,7 +240,7 @@ func (s *Sidecar) startServer(ctx context.Context) (err error) {
 	})
 	s.server, err = server.New(server.Options{
 		Config: s.cfg, Listener: s.clients, Cluster: s.cluster, Store: s.store, Announcer: announcer, Policies: s.reloader.Policies(),
-		Standby: s.standby, OnHeld: s.announceHeld, Schemas: s.schemas,
+		Standby: s.standby, OnHeld: s.announceHeld, Schemas: s.schemas, StoreLasts: storeLasts(s.cfg),
 		Principals: s.principals, Replays: s.replays, TLS: s.security.tls, SASL: s.security.sasl, Logger: s.log, Metrics: s.serverMetrics,
 	})
 	if err != nil {

@@ -121,7 +121,8 @@ const (
 	OutboxStalled
 	RecordsLate // drained when their topic's retention was mostly over
 	StoreFailed
-	RecordsOnBoth // go to the active cluster, although the one that was left may have them
+	RecordsOnBoth        // go to the active cluster, although the one that was left may have them
+	RecordsOnLeaderAlone // delivered with acks=1, as a last resort
 )
 
 // Stored is the event for an entry that was just written.

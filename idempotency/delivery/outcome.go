@@ -77,6 +77,11 @@ func (o *Outcome) Failed() bool { return o.Kind.Retriable() && !o.Slow }
 // Violation reports whether the outcome is POLICY_VIOLATION, which may be a throttle or a refusal.
 func (o *Outcome) Violation() bool { return o.Code == kerr.PolicyViolation.Code }
 
+// ShortOfReplicas reports whether the partition is below min.insync.replicas, which fails only acks=all.
+func (o *Outcome) ShortOfReplicas() bool {
+	return o.Code == kerr.NotEnoughReplicas.Code || o.Code == kerr.NotEnoughReplicasAfterAppend.Code
+}
+
 // Success is the outcome of a batch at this offset, or at NoOffset.
 func Success(offset int64) Outcome {
 	return Outcome{Kind: Delivered, Offset: offset, AppendTime: -1, LogStart: -1}

@@ -16,6 +16,8 @@ type Submission struct {
 	Client string
 	Rule   *policy.Rule
 	Acks   int16
+	// Upgraded says that Acks is all, and that the client asked for less.
+	Upgraded bool
 	// Principal is who sent the batch, also where the lane serves several under one credential.
 	Principal string
 	// NoCustody says that its principal may have nothing stored, or that it has no rule and may be state.

@@ -83,6 +83,11 @@ type Explanation struct {
 	BaselineOnly bool `json:"baseline_only,omitempty"`
 	// Observed is under mode: observe while Applies is enforced.
 	Observed *Team `json:"observed,omitempty"`
+	// SpoolsUpgraded says that the baseline alone spools for a client that asks for less than acks=all, if the store is
+	// durable and the topic is not compacted.
+	SpoolsUpgraded bool `json:"spools_upgraded,omitempty"`
+	// RecordsSkipped are the places of baselines whose records do not reach the topic, since it is named as a framework's.
+	RecordsSkipped []string `json:"records_skipped,omitempty"`
 	// State says why the writes are not taken into custody. The rule in Applies then has the values for state.
 	State policy.State `json:"state,omitempty"`
 	// CompactionUnknown says why it is not known whether the topic is compacted, if that would change the rule.
@@ -109,6 +114,10 @@ func Explain(set *policy.Set, client policy.Client, topic string, cluster Cluste
 		return e
 	}
 	e.Applies, e.BaselineOnly = new(describeTeam(set, own, rule)), rule.BaselineOnly
+	e.SpoolsUpgraded = rule.Spooling(policy.AcksLeader) != nil && policy.StateOf(client.ID, topic, false) == policy.NoState
+	for _, b := range set.SkipsRecords(topic) {
+		e.RecordsSkipped = append(e.RecordsSkipped, b.Rule.Source())
+	}
 	e.explainState(rule, cluster)
 	if rule.Observed != nil {
 		e.Observed = new(describeTeam(set, own, rule.Observed))

@@ -2,9 +2,13 @@ package e2e
 
 import (
 	"errors"
+	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -73,6 +77,15 @@ func TestBaseline(t *testing.T) {
 		}
 	})
 
+	t.Run("explain says where records are not checked", func(t *testing.T) {
+		file := harness.WriteFile(t, filepath.Join(t.TempDir(), "company.yaml"),
+			"baseline: {topics: '*', acks: all, require: {replication_factor: 3}, mask: card, records: {require_key: true}}")
+		out := harness.MustWeir(t, "policy", "explain", "--policies", file, "--topic", "a-b-changelog").Stdout
+		if strings.Count(out, "baseline "+file) != 5 || !strings.Contains(out, "does not check these records") || strings.Contains(out, "spool") {
+			t.Error(out) // topics, mode, acks, require and mask
+		}
+	})
+
 	t.Run("an audit names the sidecar that lags", func(t *testing.T) {
 		web := harness.StartSidecar(t, cluster, harness.SidecarOptions{Config: "team: web", Policies: files})
 		audit := func(flags ...string) (ofPay, ofWeb string, result harness.Result) {
@@ -105,4 +118,63 @@ func TestBaseline(t *testing.T) {
 			t.Errorf("with one gone: %+v", result)
 		}
 	})
+}
+
+// Without the sidecar, the leader would take all of these.
+func TestAnUpgradeLosesNothingBelowTheMinimumISR(t *testing.T) {
+	t.Parallel()
+	cluster := harness.SharedBroker(t)
+	relay := harness.StartRelay(t, cluster)
+	relay.Delay(20 * time.Millisecond)
+	var healed atomic.Bool
+	relay.OnProduce(func(r harness.Request) harness.Fault {
+		if r.Produce.Acks == -1 && !healed.Load() {
+			return harness.Refuse(kerr.NotEnoughReplicas)
+		}
+		return harness.Pass
+	})
+	topic := func() string { return harness.CreateTopic(t, cluster, 1) }
+	unheard, heard, rejecting, fast, stopped := topic(), topic(), topic(), topic(), topic()
+	state := topic() + "-store-changelog"
+	harness.CreateNamedTopic(t, cluster, state, 1, 1)
+	options := harness.SidecarOptions{Policies: map[string]string{
+		"company.yaml": "baseline: {topics: '*', acks: all}",
+		"pay.yaml": "team: pay\nrules:\n- {topics: " + rejecting + ", on_exhausted: reject}\n- {topics: " + fast + ", preset: fast}\n" +
+			"- {topics: " + stopped + ", on_exhausted: retry_later}",
+	}}
+	sidecar, stopping := harness.StartSidecar(t, relay, options), harness.StartSidecar(t, relay, options)
+	values := harness.Numbered("v", 50)
+	var sending sync.WaitGroup
+	send := func(to *harness.Sidecar, topic, acks string) {
+		producer := harness.Sarama.Producer(t, to, harness.ProducerOptions{Acks: acks, NoRetries: true})
+		sending.Go(func() {
+			for _, ack := range producer.Send(harness.Records(topic, values...)...) {
+				if ack.Err != nil {
+					t.Errorf("%s: %v", topic, ack.Err)
+				}
+			}
+		})
+	}
+	send(stopping, stopped, "0")
+	sending.Wait()
+	for topic, acks := range map[string]string{unheard: "0", heard: "1", rejecting: "0", fast: "1", state: "0"} {
+		send(sidecar, topic, acks)
+	}
+	stopping.Terminate()
+	sending.Wait()
+	await := func(topics ...string) {
+		for _, topic := range topics {
+			harness.Eventually(t, topic+" has its records", func() bool { return len(harness.ReadTopic(t, cluster, topic)) >= len(values) })
+			harness.CheckInOrder(t, harness.ReadTopic(t, cluster, topic), values)
+		}
+	}
+	await(stopped, fast, rejecting, state)
+	sidecar.WaitLog("written to the leader alone")
+
+	// What can be spooled keeps to the floor.
+	harness.Eventually(t, "both are spooled", func() bool { return len(exportedRecords(t, sidecar, "--state", "outbox")) == 2*len(values) })
+	sidecar.Kill()
+	healed.Store(true)
+	sidecar.Restart()
+	await(unheard, heard)
 }

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"testing"
 
+	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/policy"
 )
 
@@ -47,5 +48,26 @@ func TestABaselineChecksTransactionsAndReplays(t *testing.T) {
 	}
 	if check := RecordCheck(f.opts.Policies.Load(), nil, "gone", "app", "t"); check == nil || check(&keyless) == nil {
 		t.Error("a replay gets past the baseline")
+	}
+}
+
+func TestABaselineSpoolsOnlyWhereThatIsSafe(t *testing.T) {
+	for name, c := range map[string]struct {
+		prepare func(*fixture)
+		spools  bool
+	}{
+		"a durable store":         {func(*fixture) {}, true},
+		"a volatile one":          {func(f *fixture) { f.opts.Durable = func() bool { return false } }, false},
+		"a compacted topic":       {func(f *fixture) { f.settings.CleanupPolicy = "compact" }, false},
+		"one that may be as well": {func(f *fixture) { f.unread = upstream.ErrSettingsDenied }, false},
+	} {
+		f := gateUnder(t, "acks: all, max_record_bytes: 1MiB")
+		f.opts.Durable = func() bool { return true }
+		c.prepare(f)
+		for acks, want := range map[int16]bool{0: c.spools, 1: c.spools, -1: false} {
+			if rule := f.check(acks, valid).Rule; rule.TakesCustody() != want || rule.ForState == want {
+				t.Errorf("%s, acks=%d: on_exhausted is %s", name, acks, rule.OnExhausted)
+			}
+		}
 	}
 }

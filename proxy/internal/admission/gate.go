@@ -27,11 +27,13 @@ type Options struct {
 	Settings func(principal, topic string) (upstream.Settings, error)
 	// Compacted is upstream.Cluster's Compacted. If it is nil, no topic is compacted.
 	Compacted func(principal, topic string) (bool, error)
-	Schemas   *schema.Registry      // nil: none
-	Context   context.Context       // its end ends Await; nil: none
-	Logger    *slog.Logger          // nil: none
-	Metrics   prometheus.Registerer // nil: none
-	Now       func() time.Time      // nil: time.Now
+	// Durable reports whether the store would keep what it took now. If it is nil, it never would.
+	Durable func() bool
+	Schemas *schema.Registry      // nil: none
+	Context context.Context       // its end ends Await; nil: none
+	Logger  *slog.Logger          // nil: none
+	Metrics prometheus.Registerer // nil: none
+	Now     func() time.Time      // nil: time.Now
 }
 
 // Verdict is what becomes of a batch.

@@ -11,8 +11,11 @@ import (
 
 // ruleForBatch returns the arrival's rule as it applies to this batch, which may be state.
 func (g *Gate) ruleForBatch(a *arrival) *policy.Rule {
-	if a.rule == nil || a.rule.StateCustody || a.rule.BaselineOnly || a.batch.Transactional() {
+	if a.rule == nil || a.rule.StateCustody || a.batch.Transactional() {
 		return a.rule
+	}
+	if a.rule.BaselineOnly {
+		return g.baselineForBatch(a)
 	}
 	if state := policy.StateOf(a.client.ID, a.topic, false); state != policy.NoState {
 		return a.rule.For(state)
@@ -32,6 +35,18 @@ func (g *Gate) ruleForBatch(a *arrival) *policy.Rule {
 		g.logAbout(a, slog.LevelWarn, "cannot tell whether the topic is compacted, and takes it not to be; if it is, set on_exhausted: retry_later", "error", err)
 	}
 	return a.rule
+}
+
+// baselineForBatch spools only where that is known to be safe, since no team has asked for custody.
+func (g *Gate) baselineForBatch(a *arrival) *policy.Rule {
+	spooling := a.rule.Spooling(a.acks)
+	if spooling == nil || g.opts.Durable == nil || !g.opts.Durable() || policy.StateOf(a.client.ID, a.topic, false) != policy.NoState {
+		return a.rule
+	}
+	if compacted, err := g.opts.Compacted(a.client.Principal, a.topic); compacted || err != nil {
+		return a.rule
+	}
+	return spooling
 }
 
 // allKeyed reports whether a compacted topic could take the batch.

@@ -184,6 +184,7 @@ func (c *simClient) submit(b *clientBatch, answer *delivery.Outcome) {
 		Batch: batch, Client: strconv.Itoa(c.number % 3), Principal: w.sender, Rule: rule, Acks: -1,
 		Arrived: w.now, LeaveBy: w.now.Add(rule.Retry.Deadline + 300*time.Millisecond), RespondBy: w.now.Add(rule.Retry.Deadline + 500*time.Millisecond),
 	}
+	s.Upgraded = c.habit == plain && (c.unheard || c.number%2 == 0)
 	if c.unheard {
 		s.Unheard, s.LeaveBy, s.RespondBy = true, delivery.Never, delivery.Never
 	}

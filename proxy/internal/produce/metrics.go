@@ -156,6 +156,8 @@ func (e *Engine) emit(p store.Partition, event delivery.Event) {
 		e.onBoth.Add(int64(event.Records))
 		e.log.Warn("records may be on both clusters: the one that was left gave no response, and they cannot wait for it",
 			"topic", p.Topic, "partition", p.Index, "team", event.Team, "client", event.Client, "records", event.Records)
+	case delivery.RecordsOnLeaderAlone:
+		warn("the partition is below min.insync.replicas, so records that acks=all would lose are written to the leader alone")
 	case delivery.OutboxStalled:
 		warn("the outbox cannot deliver, and keeps trying")
 	case delivery.StoreFailed:

@@ -213,6 +213,7 @@ func (p part) submission(h *host, batch wire.Batch, v *admission.Verdict, unrule
 	if !batch.Idempotent() {
 		s.BatchLimit = h.cluster().KnownBatchLimit(h.partition.Topic)
 	}
+	s.Upgraded = v.Acks == -1 && p.Acks != -1
 	if v.Rule == nil {
 		s.Rule, s.Acks, s.Unruled = unruled, -1, true
 	}

@@ -44,6 +44,7 @@ type Options struct {
 	Standby    *standby.Switch   // nil: none
 	Principals *principal.Registry
 	Store      store.Store
+	StoreLasts bool // it outlives this sidecar's pod, if there is one
 	Announcer  *announce.Announcer
 	Policies   *policy.Holder
 	Replays    *manager.ReplayGuard
@@ -105,6 +106,7 @@ func New(opts Options) (*Server, error) {
 			return s.clusterWith(principal, topic).TopicSettings(topic)
 		},
 		Compacted: func(principal, topic string) (bool, error) { return s.clusterWith(principal, topic).Compacted(topic) },
+		Durable:   func() bool { return opts.StoreLasts && opts.Store.Refusal() == nil },
 		Policies:  opts.Policies, Schemas: opts.Schemas, Context: s.ctx, Logger: opts.Logger, Metrics: opts.Metrics,
 	})
 	s.poison = poison.New(poison.Options{

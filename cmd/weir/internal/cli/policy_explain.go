@@ -122,7 +122,7 @@ func printExplanation(w io.Writer, e report.Explanation) error {
 	} else {
 		for _, rule := range e.Applies.Rules {
 			if e.BaselineOnly {
-				fmt.Fprintf(w, "The baseline at %s applies alone. It takes no records into custody.\n\n", ui.Printable(rule.Source))
+				fmt.Fprintf(w, "The baseline at %s applies alone.\n\n", ui.Printable(rule.Source))
 			} else {
 				fmt.Fprintf(w, "Team %s (%s), rule at %s\n\n", ui.Printable(e.Applies.Name), ui.Printable(e.Applies.Clients), ui.Printable(rule.Source))
 			}
@@ -134,6 +134,13 @@ func printExplanation(w io.Writer, e report.Explanation) error {
 			}
 		}
 		explainState(w, e)
+		if e.SpoolsUpgraded {
+			fmt.Fprintln(w, "\nA client that asks for less than acks=all gets on_exhausted: spool, if the store is durable and the topic is not compacted.")
+		}
+		for _, source := range e.RecordsSkipped {
+			fmt.Fprintf(w, "\nThe baseline at %s does not check these records, since the topic is named as a framework's own. Name it in that baseline's topics to have them checked.\n",
+				ui.Printable(source))
+		}
 	}
 	if e.Observed != nil {
 		for _, rule := range e.Observed.Rules {

@@ -58,11 +58,13 @@ function explainForm(query, go) {
 }
 
 /** @param {api.Explanation} explanation */
-function explained({applies, observed, state}) {
+function explained({applies, observed, state, spools_upgraded, records_skipped = []}) {
   /** @param {api.Team | undefined} team @param {string} title */
   const cards = (team, title) => team?.rules.map(rule => ruleCard(rule, `${title}: ${team.name ? `team ${team.name}` : 'the baseline alone'}`)) ?? [];
   if (!applies) return notice('', 'No rule applies, so these writes pass through unchanged.');
   return box('stack', state && notice('', `These writes are state (${state}), and are not taken into custody.`),
+    !!spools_upgraded && notice('', 'A client that asks for less than acks=all gets on_exhausted: spool, if the store is durable and the topic is not compacted.'),
+    ...records_skipped.map(source => notice('warn', `The baseline at ${withoutFolders(source)} does not check these records, since the topic is named as a framework’s own.`)),
     box('columns top', ...cards(applies, 'In force'), ...cards(observed, 'Observed')));
 }
 
