@@ -68,7 +68,7 @@ func TestTopicsBadRequestsGetKafkasCodeAndTheCause(t *testing.T) {
 		{topic, existing, "min.cleanable.dirty.ratio", "1.5", kerr.InvalidConfig, "at most 1"},
 		{topic, name, "retention.ms", "1", kerr.UnknownTopicOrPartition, "does not exist"},
 		{broker, "", "num.io.threads", "8", kerr.InvalidConfig, "unknown broker config"},
-		{broker, "", "max.connections", "8", kerr.InvalidRequest, "cannot be changed while running"},
+		{broker, "", "queued.max.request.bytes", "268435456", kerr.InvalidRequest, "cannot be changed while running"},
 		{broker, "1", "min.insync.replicas", "2", kerr.InvalidRequest, "one value for the whole cluster"},
 		{broker, "9", "log.retention.ms", "1", kerr.BrokerIDNotRegistered, "broker 9"},
 	} {
