@@ -305,7 +305,12 @@ func TestGuardEndsSessionsAndSlowHandshakes(t *testing.T) {
 	broker.WaitLog("frame announces 65536 bytes")
 
 	// Neither asking what is served nor having signed in once keeps a connection open.
-	chatty, lapsed := harness.Dial(t, broker.Addr), guardDial(t, broker, "admin")
+	var lapsed *harness.Conn
+	harness.Retry(t, "signing in within the period", func() error {
+		lapsed = harness.Dial(t, broker.Addr)
+		return lapsed.Authenticate("PLAIN", "\x00admin\x00"+guardPassword)
+	})
+	chatty := harness.Dial(t, broker.Addr)
 	harness.Eventually(t, "both to be closed, while a client that signs in again goes on", func() bool {
 		harness.MustSend(t, producer, topic, "x")
 		_, asked := chatty.Try(&kmsg.ApiVersionsRequest{})

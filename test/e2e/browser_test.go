@@ -71,7 +71,10 @@ func browserGet[T any](b browser, action chromedp.Action[T]) T {
 func (b browser) await(texts ...string) {
 	b.Helper()
 	harness.Retry(b.T, "the page shows some text", func() error {
-		page := browserGet(b, chromedp.Evaluate[string](`document.body.innerText`))
+		page, err := chromedp.Run(b.ctx, chromedp.Evaluate[string](`document.body?.innerText ?? ''`))
+		if err != nil { // one page is giving way to the next
+			return err
+		}
 		for _, text := range texts {
 			if !strings.Contains(page, text) {
 				return fmt.Errorf("%q is not in:\n%s", text, page)

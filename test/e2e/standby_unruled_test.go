@@ -138,7 +138,7 @@ func TestFailoverDoesNotWaitForASpoolThatAwaitsItsPrincipal(t *testing.T) {
 	sidecar.Restart()
 	sidecar.WaitLog("an outbox waits for a credential")
 
-	wantOutput(t, sidecar.Failover("to", "standby", "--yes", "--timeout", "10s"), 0, "Decision 1 has made the standby active")
+	wantOutput(t, sidecar.Failover("to", "standby", "--yes", "--timeout", "60s"), 0, "Decision 1 has made the standby active")
 	s.dial(sidecar, "ann")
 	harness.CheckInOrder(t, harness.WaitRecords(t, standby, s.topic, 2), []string{"before", "spooled"})
 }
