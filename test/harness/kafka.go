@@ -43,12 +43,23 @@ func needKafka(t testing.TB) string {
 // Java returns the command that runs a main class from Kafka's jars.
 func Java(t testing.TB, class string, args ...string) Command {
 	t.Helper()
-	return java(t, quickJVM, class, args)
+	return java(quickKafkaJVM(t), needKafka(t), class, args)
 }
 
-func java(t testing.TB, jvm []string, class string, args []string) Command {
+// Connect is [Java] with the jars of Connect and MirrorMaker.
+func Connect(t testing.TB, class string, args ...string) Command {
 	t.Helper()
-	common := []string{"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", needKafka(t), class}
+	needKafka(t)
+	return java(quickJVM, Path(t, ".tools", "connect", "*"), class, args)
+}
+
+// quickKafkaJVM adds the archive of Kafka's classes that test/interop/install.sh makes. Without it the JVM only starts slower.
+func quickKafkaJVM(t testing.TB) []string {
+	return slices.Concat(quickJVM, []string{"-XX:SharedArchiveFile=" + Path(t, ".tools", "classes", "kafka.jsa")})
+}
+
+func java(jvm []string, classPath, class string, args []string) Command {
+	common := []string{"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", classPath, class}
 	return Command{Name: class, Path: "java", Args: slices.Concat(jvm, common, args)}
 }
 
@@ -63,7 +74,7 @@ func StartKafka(t testing.TB, options KafkaOptions) *Cluster {
 		voters = append(voters, fmt.Sprintf("%d@%s", b.ID, b.PeerAddr))
 		c.Brokers = append(c.Brokers, b)
 	}
-	jvm := quickJVM
+	jvm := quickKafkaJVM(t)
 	if options.FullSpeed {
 		jvm = fullSpeedJVM
 	}
@@ -71,7 +82,7 @@ func StartKafka(t testing.TB, options KafkaOptions) *Cluster {
 		settings := append(kafkaSettings(b, FreeAddr(t), voters, cmp.Or(options.Protocol, "PLAINTEXT")), options.Set...)
 		file := WriteFile(t, filepath.Join(filepath.Dir(b.DataDir), "server.properties"), strings.Join(settings, "\n"))
 		MustRun(t, Java(t, "kafka.tools.StorageTool", "format", "--cluster-id", "d2Vpci10ZXN0LWNsdXN0ZQ", "--config", file))
-		command := java(t, slices.Concat(jvm, options.JVM), "kafka.Kafka", []string{file})
+		command := java(slices.Concat(jvm, options.JVM), needKafka(t), "kafka.Kafka", []string{file})
 		command.Name = fmt.Sprintf("kafka %d", b.ID)
 		b.Process = newProcess(t, command, func() error { return listsBrokers(b.Addr, 1, options.ClientOptions) })
 	}

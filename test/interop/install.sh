@@ -36,6 +36,15 @@ install_connect() { copy_jars "$here/java/connect.pom.xml" "$1"; }
 
 install_java() { javac -Xlint:all,-path -cp "$tools/kafka/*" -d "$1" "$here"/java/*.java; }
 
+# The JVM maps an archive of classes that are parsed and verified already. It serves these jars and this JVM alone.
+install_classes() {
+	mkdir "$1/rehearsal"
+	java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:DumpLoadedClassList="$1/list" -Dorg.slf4j.simpleLogger.defaultLogLevel=error \
+		-cp "$tools/kafka/*:$tools/java" Rehearsal "$1/rehearsal" >/dev/null
+	rm -r "$1/rehearsal"
+	java -Xshare:dump -XX:+UseSerialGC -XX:SharedClassListFile="$1/list" -XX:SharedArchiveFile="$1/kafka.jsa" -cp "$tools/kafka/*" >"$1/log"
+}
+
 install_python() {
 	python3 -m pip install --quiet --disable-pip-version-check --root-user-action ignore \
 		--target "$1" --requirement "$here/python/requirements.txt"
@@ -50,5 +59,6 @@ once kafka "$here/java/pom.xml"
 [[ ${1-} == kafka ]] && exit
 once connect "$here/java/connect.pom.xml"
 once java "$here"/java/*
+once classes "$here/java/pom.xml" "$here/java/Rehearsal.java" <(java -version 2>&1)
 once python "$here/python/requirements.txt"
 once node "$here/node/package.json"

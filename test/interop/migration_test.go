@@ -36,7 +36,7 @@ func startMirrorMaker(t *testing.T, clusters map[string]*harness.Cluster, from, 
 			settings = append(settings, name+"."+setting)
 		}
 	}
-	return harness.Start(t, connectCommand(t, "org.apache.kafka.connect.mirror.MirrorMaker", propertiesFile(t, settings...), "--clusters", to))
+	return harness.Start(t, harness.Connect(t, "org.apache.kafka.connect.mirror.MirrorMaker", propertiesFile(t, settings...), "--clusters", to))
 }
 
 // TestMovingToWeirsBrokersAndBack follows the manual under a writer and a group that never stop.

@@ -12,6 +12,7 @@ import (
 )
 
 func TestPoisonRecordOfAJavaConsumerIsSetAside(t *testing.T) {
+	t.Parallel()
 	for _, compression := range []string{"", "lz4"} {
 		t.Run("codec="+compression, func(t *testing.T) {
 			t.Parallel()

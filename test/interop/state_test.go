@@ -122,13 +122,6 @@ var workerSettings = []string{
 	"offset.storage.replication.factor=1", "status.storage.replication.factor=1", "config.storage.replication.factor=1",
 }
 
-// connectCommand is harness.Java with the jars of Connect and MirrorMaker.
-func connectCommand(t *testing.T, class string, args ...string) harness.Command {
-	command := harness.Java(t, class, args...)
-	command.Args[slices.Index(command.Args, "-cp")+1] = harness.Path(t, ".tools", "connect", "*")
-	return command
-}
-
 func propertiesFile(t *testing.T, lines ...string) string {
 	return harness.WriteFile(t, filepath.Join(t.TempDir(), "worker.properties"), strings.Join(lines, "\n"))
 }
@@ -152,7 +145,7 @@ func TestConnectSourceSkipsNothingThroughAnOutage(t *testing.T) {
 	var rest string
 	worker := func(bootstrap string) harness.Command {
 		rest = "http://" + harness.FreeAddr(t)
-		return connectCommand(t, "org.apache.kafka.connect.cli.ConnectDistributed", propertiesFile(t, append([]string{
+		return harness.Connect(t, "org.apache.kafka.connect.cli.ConnectDistributed", propertiesFile(t, append([]string{
 			"bootstrap.servers=" + bootstrap, "listeners=" + rest, "group.id=workers",
 			"offset.storage.topic=positions", "config.storage.topic=connectors", "status.storage.topic=health",
 			"key.converter=org.apache.kafka.connect.storage.StringConverter", "value.converter=org.apache.kafka.connect.storage.StringConverter",
@@ -216,7 +209,7 @@ func TestMirrorMakerSyncsTrueOffsetsThroughAnOutage(t *testing.T) {
 		for _, setting := range workerSettings {
 			settings = append(settings, "west."+setting)
 		}
-		return connectCommand(t, "org.apache.kafka.connect.mirror.MirrorMaker", propertiesFile(t, settings...), "--clusters", "west")
+		return harness.Connect(t, "org.apache.kafka.connect.mirror.MirrorMaker", propertiesFile(t, settings...), "--clusters", "west")
 	}
 	// A sync's value is an offset in the source, and that of the same record in the target.
 	offsetsOf := func(sync *kgo.Record) (source, target int64) {

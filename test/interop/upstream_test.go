@@ -18,7 +18,6 @@ import (
 
 // TestSidecarSuiteAgainstApacheKafka runs each end-to-end test that takes any upstream.
 func TestSidecarSuiteAgainstApacheKafka(t *testing.T) {
-	t.Parallel()
 	tests := testsReaching(t, harness.Path(t, "test", "e2e"), "EachUpstream")
 	if len(tests) == 0 {
 		t.Fatal("no end-to-end test calls harness.EachUpstream")
@@ -27,6 +26,7 @@ func TestSidecarSuiteAgainstApacheKafka(t *testing.T) {
 		Name: "the end-to-end suite", Path: "go", Dir: harness.Path(t), Env: []string{"WEIR_TEST_UPSTREAM=kafka"},
 		Args: []string{"test", "-v", "-count=1", "-parallel=6", "-timeout=9m", "-run", "^(" + strings.Join(tests, "|") + ")$", "./test/e2e"},
 	})
+	t.Parallel() // only now, so that the longest test does not wait for its turn
 	suite.WaitFor(10 * time.Minute)
 	checkPassed(t, suite, tests)
 }
