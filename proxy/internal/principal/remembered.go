@@ -18,10 +18,8 @@ import (
 
 const (
 	recordFormat = 1
-	// hashIterations is about fifty times what Kafka spends on the same passwords.
-	hashIterations = 200_000
-	maxHashes      = 16
-	storeTimeout   = 2 * time.Second
+	maxHashes    = 16
+	storeTimeout = 2 * time.Second
 )
 
 // record is what the store keeps of a principal, as JSON under "principal:" and its ID. In Redis the namespace shares it.
