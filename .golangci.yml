@@ -26,6 +26,8 @@ linters:
         - (net.Conn).SetDeadline
         - (net.Conn).SetReadDeadline
         - (net.Conn).SetWriteDeadline
+    govet:
+      enable: [hostport, waitgroup] # with these it has all of go vet's analyzers
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -44,16 +44,17 @@ run: build
 	bin/weir dev
 
 # End-to-end tests mostly wait, so they start first, and more of them run at once than there are cores.
+# The race detector would sleep for a second at the end of each package.
 test:
-	go test $(RACE) $(SKIP) -timeout 15m -parallel 6 -run '$(RUN)' ./test/e2e ./...
+	$(if $(RACE),CGO_ENABLED=1 GORACE=atexit_sleep_ms=0) go test $(RACE) $(SKIP) -timeout 15m -parallel 6 -run '$(RUN)' ./test/e2e ./...
 ifdef SKIP
 	go test -run '^TestSim' $(SIMULATED)
 endif
 
+# golangci-lint runs the analyzers of go vet too.
 lint: $(GOLANGCI)
 	@unformatted=$$(gofmt -l $$(git ls-files -co --exclude-standard '*.go')); \
 	if [ -n "$$unformatted" ]; then echo "run gofmt -w on:"; echo "$$unformatted"; exit 1; fi
-	go vet -tags bench,chaos,deploy,interop ./...
 	$(GOLANGCI) run ./...
 
 typecheck: $(TSC)

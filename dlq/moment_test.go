@@ -1,10 +1,12 @@
-package dlq
+package dlq_test
 
 import (
 	"net/url"
 	"slices"
 	"testing"
 	"time"
+
+	"github.com/weirmq/weir/dlq"
 )
 
 func TestFilterReadsTimesAsPeopleTypeThem(t *testing.T) {
@@ -17,7 +19,7 @@ func TestFilterReadsTimesAsPeopleTypeThem(t *testing.T) {
 		"3 days ago": "2026-12-27T00:10:00+01:00", "1d 10 min": "2026-12-29T00:00:00+01:00", "0": "2026-12-30T00:10:00+01:00",
 		"2026-02-31": "", "24:30": "", "2": "", "2 months": "", "3M": "", "ago": "", "99999999d": "", "1 2h": "",
 	} {
-		f, err := ParseFilter(url.Values{"since": {typed}}, now)
+		f, err := dlq.ParseFilter(url.Values{"since": {typed}}, now)
 		if got := f.Since.Format(time.RFC3339Nano); (err != nil) != (want == "") || err == nil && got != want {
 			t.Errorf("%q is read as %s (%v), want %q", typed, got, err, want)
 		}
@@ -25,11 +27,11 @@ func TestFilterReadsTimesAsPeopleTypeThem(t *testing.T) {
 }
 
 func TestFilterSplitsListsButNotNamesThatMayHaveCommas(t *testing.T) {
-	f, err := ParseFilter(url.Values{"topic": {"a, b", "c"}, "principal": {"CN=a,O=b"}}, time.Now())
+	f, err := dlq.ParseFilter(url.Values{"topic": {"a, b", "c"}, "principal": {"CN=a,O=b"}}, time.Now())
 	if err != nil || !slices.Equal(f.Topics, []string{"a", "b", "c"}) || len(f.Principals) != 1 {
 		t.Errorf("got %+v, %v", f, err)
 	}
-	if _, err := ParseFilter(url.Values{"topic": {"a,"}}, time.Now()); err == nil {
+	if _, err := dlq.ParseFilter(url.Values{"topic": {"a,"}}, time.Now()); err == nil {
 		t.Error("an empty item is taken")
 	}
 }

@@ -1,4 +1,4 @@
-package dlq
+package dlq_test
 
 import (
 	"errors"
@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weirmq/weir/dlq"
 	"github.com/weirmq/weir/internal/httpapi"
 	"github.com/weirmq/weir/internal/store"
 )
@@ -19,20 +20,20 @@ func TestAThousandIDsFitARequestAndMoreGetTheRemedy(t *testing.T) {
 	server.Config.MaxHeaderBytes = api.HTTP.MaxHeaderBytes
 	server.Start()
 	defer server.Close()
-	client, err := NewClient(ClientOptions{Addresses: []string{server.URL}})
+	client, err := dlq.NewClient(dlq.ClientOptions{Addresses: []string{server.URL}})
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer client.Close()
 
-	ids := make([]RecordID, 2000)
+	ids := make([]dlq.RecordID, 2000)
 	for i := range ids {
-		ids[i] = RecordID{SourceID(store.NewEntryID(time.Now())), 99_999}
+		ids[i] = dlq.RecordID{Source: dlq.SourceID(store.NewEntryID(time.Now())), Ordinal: 99_999}
 	}
-	if _, err := client.Stats(t.Context(), Filter{IDs: ids[:1000]}); err != nil {
+	if _, err := client.Stats(t.Context(), dlq.Filter{IDs: ids[:1000]}); err != nil {
 		t.Error(err)
 	}
-	if _, err := client.Stats(t.Context(), Filter{IDs: ids}); !errors.Is(err, ErrBadRequest) || !strings.Contains(err.Error(), "at most 1,000 IDs") {
+	if _, err := client.Stats(t.Context(), dlq.Filter{IDs: ids}); !errors.Is(err, dlq.ErrBadRequest) || !strings.Contains(err.Error(), "at most 1,000 IDs") {
 		t.Errorf("got %v", err)
 	}
 }
