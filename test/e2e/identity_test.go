@@ -81,7 +81,7 @@ func (s *aclScene) withdraw(user string, operation kadm.ACLOperation) {
 }
 
 func (s *aclScene) sidecar(options harness.SidecarOptions) *harness.Sidecar {
-	options.Rule = strings.TrimSpace(options.Rule + "\n" + outageRule)
+	options.Rule = strings.TrimSpace(options.Rule + "\n" + outageAttemptsRule)
 	return harness.StartSidecar(s.t, s.relay, options)
 }
 

@@ -105,7 +105,7 @@ func (s *tokenScene) dial(sidecar *harness.Sidecar, token string) *harness.Conn 
 
 func (s *tokenScene) sidecar() *harness.Sidecar {
 	return harness.StartSidecar(s.t, s.relay, harness.SidecarOptions{
-		Upstream: "sasl: {mechanism: OAUTHBEARER, as_client: true}", Config: "sasl: {oauth: {issuer: '" + s.issuer.URL + "'}}", Rule: outageRule,
+		Upstream: "sasl: {mechanism: OAUTHBEARER, as_client: true}", Config: "sasl: {oauth: {issuer: '" + s.issuer.URL + "'}}", Rule: outageAttemptsRule,
 	})
 }
 
@@ -148,7 +148,7 @@ func TestIdentityAnExpiredTokenIsAnOutage(t *testing.T) {
 	s := startTokenScene(t)
 	file := doorFile(t, s.issue(s.claims("sidecar", time.Hour)))
 	own := harness.StartSidecar(t, s.relay, harness.SidecarOptions{
-		Upstream: "sasl: {mechanism: OAUTHBEARER, extensions: {logicalCluster: lkc-1}, token_file: '" + file + "'}", Rule: outageRule,
+		Upstream: "sasl: {mechanism: OAUTHBEARER, extensions: {logicalCluster: lkc-1}, token_file: '" + file + "'}", Rule: outageAttemptsRule,
 	})
 	checkProduce(t, harness.Dial(t, own.Addr), s.topic, "own", nil)
 	harness.WriteFile(t, file, s.issue(s.claims("sidecar", -time.Second)))

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weirmq/weir/test/harness"
 )
@@ -164,28 +165,42 @@ func TestRedisStaleReplicaBringsNoDeliveredRecordBack(t *testing.T) {
 
 func TestRedisCommitThatNoReplicaConfirmsWaitsForItsDelivery(t *testing.T) {
 	t.Parallel()
+	harness.Eventually(t, "the record's commit is the first that goes unconfirmed", func() bool { return redisHoldsACommit(t) })
+}
+
+// redisHoldsACommit returns false if a write in the background found the fault first, so that the record was refused unstored.
+func redisHoldsACommit(t *testing.T) bool {
 	primary := harness.StartRedis(t)
 	primary.StartReplica()
 	// The replica looks healthy, and so the commit is applied. Only then does it turn out that WAIT confirms nothing.
 	s := newRedisScene(t).start(redisConfig(primary.URL, "lease: 5s"))
 	s.relay.Down()
 	s.mustPay()
-	primary.Do("acl", "setuser", "default", "-wait")
 	conn, request := harness.Dial(t, s.sidecar.Addr), harness.ProduceRequest(s.topic, 0, -1, harness.PlainBatch("held"))
+	primary.Do("acl", "setuser", "default", "-wait")
+	var code int16
 	written := make(chan int, 1)
 	go func() {
 		defer close(written)
-		if _, err := conn.Try(request); err == nil {
+		if response, err := conn.Try(request); err == nil {
+			code = response.(*kmsg.ProduceResponse).Topics[0].Partitions[0].ErrorCode
 			written <- len(harness.ReadTopic(t, s.cluster, s.topic))
 		}
 	}()
 	s.sidecar.WaitLog("nothing new is taken into custody", "did not reach 1 replicas")
+	s.relay.Up()
+	n := <-written
+	if code != 0 {
+		s.drain() // finds no trace of it
+		return false
+	}
 	s.acked = append(s.acked, "held")
 	s.drain()
-	if n := <-written; n != len(s.acked) {
+	if n != len(s.acked) {
 		t.Errorf("when its client got a response, the topic had %d of %d records", n, len(s.acked))
 	}
 	s.mustPay()
+	return true
 }
 
 func TestRedisUnderSentinelIgnoresAReplicaOfPriorityZero(t *testing.T) {

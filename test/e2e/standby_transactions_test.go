@@ -162,6 +162,12 @@ func TestStandbyKeepsFencedProducersFenced(t *testing.T) {
 	txnWaitCommitted(t, c.sides[1], "fenced-once-carried", "carried", "successor", "last")
 
 	c.relay.Up()
+	for _, sidecar := range c.sidecars {
+		harness.Eventually(t, "the sidecar reaches the primary again", func() bool {
+			const atStart = 2 // once for each cluster
+			return len(sidecar.LogLines("the cluster is reachable")) >= atStart+len(sidecar.LogLines("the cluster is unreachable"))
+		})
+	}
 	c.decide(2)
 	for _, id := range ids {
 		txnRun(t, successor[id], true, harness.Records(id, "back")...)

@@ -129,6 +129,7 @@ func TestFailoverDoesNotWaitForASpoolThatAwaitsItsPrincipal(t *testing.T) {
 	harness.Retry(t, "a first write", func() error {
 		return kerr.ErrorForCode(ann.Produce(s.topic, 0, harness.PlainBatch("before")).ErrorCode)
 	})
+	harness.Eventually(t, "no write is in doubt, which a switch would wait for", func() bool { return sidecar.Pending() == 0 })
 	s.relay.Down()
 	sidecar.WaitLog("the cluster is unreachable")
 	ann.Produce(s.topic, 0, harness.PlainBatch("spooled"))
