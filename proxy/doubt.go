@@ -13,7 +13,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/weirmq/weir/dlq"
 	"github.com/weirmq/weir/dlq/manager"
@@ -32,6 +35,8 @@ const (
 	// lookAgainAfter follows a look that a cluster did not let finish.
 	lookAgainAfter = 2 * time.Second
 	lettersAtOnce  = 256
+	// outboxesAtOnce are searched for side by side, since a look takes several round trips and a switch may leave one for each producer and partition.
+	outboxesAtOnce = 16
 )
 
 // recordsInDoubt counts the dead letters that a switch has left in doubt.
@@ -54,14 +59,14 @@ type sentBatch struct {
 type doubtSettler struct {
 	*Sidecar
 	records *manager.Manager
-	missed  map[sentBatch]time.Time // when a first look did not find it
+	missed  sync.Map // the time.Time at which a first look did not find a sentBatch
 	// replayed has the letters that this run has tried to send. What stays is an operator's.
 	replayed map[store.EntryID]bool
 }
 
 // settleDoubts runs until ctx ends.
 func (s *Sidecar) settleDoubts(ctx context.Context, records *manager.Manager) {
-	d := doubtSettler{s, records, map[sentBatch]time.Time{}, map[store.EntryID]bool{}}
+	d := doubtSettler{Sidecar: s, records: records, replayed: map[store.EntryID]bool{}}
 	log := logx.Limited(s.log)
 	for {
 		pause := doubtPoll
@@ -92,7 +97,7 @@ func (d *doubtSettler) round(ctx context.Context) error {
 		return err
 	}
 	var inDoubt int64
-	var order []sentBatch
+	outboxes := map[store.OutboxKey][]sentBatch{}
 	var cleared []store.Meta
 	batches := map[sentBatch][]store.Meta{}
 	for _, m := range letters {
@@ -105,25 +110,34 @@ func (d *doubtSettler) round(ctx context.Context) error {
 		if m.InDoubt && m.Identity != nil {
 			batch := sentBatch{m.Partition, *m.Identity}
 			if batches[batch] == nil {
-				order = append(order, batch)
+				outboxes[m.OutboxKey()] = append(outboxes[m.OutboxKey()], batch)
 			}
 			batches[batch] = append(batches[batch], m)
 		}
 	}
 	d.inDoubt.Store(inDoubt)
 	if len(batches) == 0 {
-		clear(d.missed)
+		d.missed.Clear()
 	}
-	var failure error
-	failed := map[store.OutboxKey]bool{}
-	for _, batch := range order {
-		if outbox := batches[batch][0].OutboxKey(); !failed[outbox] {
-			if err := d.settle(ctx, batch, batches[batch]); err != nil {
-				failed[outbox], failure = true, err
-			}
-		}
-	}
+	failure := settleEach(outboxes, func(batch sentBatch) error { return d.settle(ctx, batch, batches[batch]) })
 	return errors.Join(failure, d.replay(ctx, cleared))
+}
+
+// settleEach takes the batches of an outbox in their order, up to its first failure.
+func settleEach(outboxes map[store.OutboxKey][]sentBatch, settle func(sentBatch) error) error {
+	var searches errgroup.Group
+	searches.SetLimit(outboxesAtOnce)
+	for _, batches := range outboxes {
+		searches.Go(func() error {
+			for _, batch := range batches {
+				if err := settle(batch); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	return searches.Wait()
 }
 
 // letters lists the marked dead letters, oldest first within a topic.
@@ -155,11 +169,11 @@ func (d *doubtSettler) letters(ctx context.Context) (letters []store.Meta, err e
 func (d *doubtSettler) settle(ctx context.Context, batch sentBatch, letters []store.Meta) error {
 	side := slices.IndexFunc(standby.Sides[:], func(side standby.Side) bool { return d.standby.Cluster(side).ID() == letters[0].Cluster })
 	if side < 0 || d.standby.Trouble(standby.Side(side)) != nil {
-		delete(d.missed, batch)
+		d.missed.Delete(batch)
 		return nil
 	}
-	missed, missedBefore := d.missed[batch]
-	if missedBefore && time.Since(missed) < absentFor {
+	missed, missedBefore := d.missed.Load(batch)
+	if missedBefore && time.Since(missed.(time.Time)) < absentFor {
 		return nil
 	}
 	entries, err := d.store.Entries(ctx, []store.EntryID{letters[0].ID})
@@ -169,12 +183,12 @@ func (d *doubtSettler) settle(ctx context.Context, batch sentBatch, letters []st
 	clusters, release := d.principals.HoldBoth(letters[0].OutboxKey().Principal)
 	defer release()
 	seen := produce.LookFor(ctx, clusters[side], &entries[0])
-	delete(d.missed, batch)
+	d.missed.Delete(batch)
 	switch {
 	case seen.Result == search.Unreachable:
 		return fmt.Errorf("looking in partition %d of %s on the %s cluster: %s", batch.partition.Index, batch.partition.Topic, standby.Side(side), seen.Why)
 	case seen.Result == search.Absent && !missedBefore:
-		d.missed[batch] = time.Now()
+		d.missed.Store(batch, time.Now())
 		return nil
 	}
 	var tx store.Tx
