@@ -3,6 +3,7 @@ package proxy
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"net/url"
 	"path/filepath"
@@ -95,7 +96,11 @@ func (s *Sidecar) failoverTarget(to standby.Side) failover.Target {
 	traffic, _ := s.server.Traffic()
 	written := map[string][]string{}
 	for _, t := range traffic {
-		written[t.Principal] = append(written[t.Principal], t.Topic)
+		// A client that has only tried to write loses nothing by a switch, and must not stand in its way.
+		err := s.principals.On(to.Other(), t.Principal).MayHold(t.Topic)
+		if !errors.Is(err, upstream.ErrWriteDenied) && !errors.Is(err, upstream.ErrWriteUnknown) {
+			written[t.Principal] = append(written[t.Principal], t.Topic)
+		}
 	}
 	for name, topics := range written {
 		if cluster := s.principals.On(to, name); cluster.MissingCredential() == nil {

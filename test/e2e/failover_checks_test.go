@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 
 	"github.com/weirmq/weir/test/harness"
@@ -79,6 +80,8 @@ func TestFailoverChecksPermissions(t *testing.T) {
 	login := "sasl: " + strings.Replace(credentialOf("eve"), "}", ", as_client: true}", 1)
 	sidecar := harness.StartSidecar(t, primary.cluster, harness.SidecarOptions{Upstream: login + "\n" + harness.StandbyConfig(standby.cluster, login)})
 	checkProduce(t, primary.dial(sidecar, "ann"), primary.topic, "a", nil)
+	// What neither cluster allows stops no switch.
+	checkProduce(t, primary.dial(sidecar, "bob"), primary.topic, "b", kerr.TopicAuthorizationFailed)
 
 	wantOutput(t, sidecar.Failover("to", "standby", "--dry-run"), 1, "fail  standby permissions: ann may not write to "+primary.topic)
 	standby.allow("ann", kadm.OpWrite)
