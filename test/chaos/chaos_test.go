@@ -1,7 +1,7 @@
 //go:build chaos && linux
 
-// Package chaos runs real brokers, sidecars, Redis and clients under random faults,
-// in namespaces of its own or behind relays on loopback, and checks the history.
+// Package chaos upgrades real brokers and sidecars from the first release under load, turns every feature on, and runs them
+// under random faults and switches, in namespaces of its own or behind relays on loopback. Then it checks the history.
 // `make chaos` runs it.
 package chaos
 
@@ -15,6 +15,7 @@ func TestMain(m *testing.M) { harness.Main(m) }
 
 func TestChaos(t *testing.T) {
 	harness.Need(t, "redis-server")
+	harness.ReleasedBinary(t) // built here, where modules can be fetched
 	plan := readPlan(t)
 	site := chooseSite(t)
 	if site == nil {
@@ -22,18 +23,20 @@ func TestChaos(t *testing.T) {
 	}
 
 	s := startSystem(t, site, plan)
-	load, levels, nemesis := startLoad(s), watchLevels(s), newNemesis(s)
-	v := &verdict{system: s, load: load, leftOut: nemesis.leftOut, levels: levels}
+	load := startLoad(s)
+	nemesis := newNemesis(load)
+	v := &verdict{system: s, load: load, nemesis: nemesis, levels: newLevels(s)}
 	defer v.write() // also when a client or the cluster is stuck, which is when the logs matter most
+	nemesis.upgrade()
+	nemesis.turnOn()
+	v.levels.watch()
 	v.began = s.history.Elapsed()
-	v.faults = nemesis.run()
+	nemesis.run()
 	v.ended = s.history.Elapsed()
 	s.waitWhole()
 	load.awaitProgress()
-	levels.sampler.stop()
-	load.producers.stop()
-	s.replay(true)
-	load.consumers.stop()
+	v.levels.sampler.stop()
+	load.finish()
 	s.recordEnd()
 	v.judge()
 }

@@ -7,44 +7,23 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/weirmq/weir/dlq"
 	"github.com/weirmq/weir/test/harness"
 	"github.com/weirmq/weir/test/history"
 )
 
-// replay sends every dead letter back. In mid-fault that may fail; at the end it must not.
-func (s *system) replay(final bool) {
-	for _, sidecar := range s.sidecars[:2] { // the third shares the second's store
-		args := []string{"dlq", "replay", "--all", "--yes", "--admin", sidecar.Admin}
-		if !final {
-			harness.StartWeir(s.t, args...)
-			continue
-		}
-		harness.Retry(s.t, "the replay of "+sidecar.Name, func() error {
-			harness.Weir(s.t, args...)
-			for _, record := range s.pending(sidecar) {
-				if !record.InDoubt {
-					return fmt.Errorf("%s is still pending: %s", record.Value, record.Error)
-				}
-			}
-			return nil
-		})
-	}
-}
+// stores returns a sidecar of each store.
+func (s *system) stores() []*sidecar { return s.sidecars[:2] }
 
-type pendingRecord struct {
-	Topic, Value, Error string
-	Partition           int32
-	InDoubt             bool `json:"in_doubt"`
-}
-
-func (s *system) pending(sidecar *harness.Sidecar) (records []pendingRecord) {
-	for _, line := range sidecar.DLQ("export").Lines() {
-		var record pendingRecord
+func (s *system) export(own *sidecar, filter ...string) (records []dlq.Record) {
+	for _, line := range own.DLQ(append([]string{"export"}, filter...)...).Lines() {
+		var record dlq.Record
 		if err := json.Unmarshal([]byte(line), &record); err != nil {
 			s.t.Fatal(err)
 		}
@@ -53,14 +32,77 @@ func (s *system) pending(sidecar *harness.Sidecar) (records []pendingRecord) {
 	return records
 }
 
-// recordEnd adds what the topics, the stores and the groups hold now.
-func (s *system) recordEnd() {
-	for _, sidecar := range s.sidecars[:2] {
-		for _, record := range s.pending(sidecar) {
-			s.history.Add(history.Event{Kind: history.Stored, Topic: record.Topic, Partition: record.Partition, Value: record.Value})
+// hope is [harness.Retry] for a wait after whose failure the history is still worth checking.
+func (s *system) hope(what string, try func() error) {
+	err := try()
+	for deadline := time.Now().Add(harness.Patience); err != nil && time.Now().Before(deadline); err = try() {
+		time.Sleep(200 * time.Millisecond)
+	}
+	if err != nil {
+		s.t.Errorf("gave up waiting for %s: %v", what, err)
+	}
+}
+
+// finish stops the producers, empties the stores, and stops the consumers once they have had everything.
+func (l *load) finish() {
+	l.producers.stop()
+	l.reporting.Lock()
+	for _, own := range l.stores() {
+		l.hope("the store of "+own.Name+" to keep only invalid records", func() error {
+			harness.Weir(l.t, "dlq", "replay", "--all", "--yes", "--admin", own.Admin)
+			for _, record := range l.export(own, "--state", "dead,outbox,delayed") {
+				if record.Reason != "invalid" {
+					return fmt.Errorf("%s is pending: %+v", text(record.Value), record.Details)
+				}
+			}
+			return nil
+		})
+	}
+	l.catchUp()
+	l.actor("closer").closePartitions()
+	l.hope("the groups to have every record", l.unread.check)
+	l.consumers.stop()
+	for group, topics := range subscriptions {
+		for _, topic := range topics {
+			for partition := range l.partitions(topic) {
+				l.history.Add(history.Event{Kind: history.Finished, Group: group, Topic: topic, Partition: partition})
+			}
 		}
 	}
-	admin := harness.NewAdmin(s.t, s)
+}
+
+func (s *system) catchUp() {
+	for side, mirror := range s.mirrors {
+		s.awaitTransactions(side)
+		mirror.CatchUp()
+	}
+}
+
+// closePartitions writes a last record to each, for the groups to reach.
+func (a *actor) closePartitions() {
+	var records []*kgo.Record
+	for _, topic := range topics {
+		for partition := range a.partitions(topic) {
+			if topic == keyedTopic {
+				continue
+			}
+			r := a.record(history.Event{Topic: topic, Partition: partition})
+			for group, subscribed := range subscriptions {
+				if slices.Contains(subscribed, topic) {
+					a.unread.add(group, text(r.Value))
+				}
+			}
+			if topic == typedTopic {
+				frame(r, a.register(), 0)
+			}
+			records = append(records, r)
+		}
+	}
+	a.sender(harness.FranzIdempotent, 2, harness.ProducerOptions{})(records...)
+}
+
+func (s *system) awaitTransactions(side int) {
+	admin := harness.NewAdmin(s.t, s.asAdmin(side))
 	harness.Retry(s.t, "every transaction to end", func() error {
 		stable, errStable := admin.ListCommittedOffsets(harness.Context(s.t), txnTopic)
 		ends, err := admin.ListEndOffsets(harness.Context(s.t), txnTopic)
@@ -72,14 +114,31 @@ func (s *system) recordEnd() {
 		})
 		return err
 	})
-	for _, topic := range topics {
-		s.recordLog(admin, topic)
+}
+
+// recordEnd adds what the topics, the stores and the groups hold now.
+func (s *system) recordEnd() {
+	note := func(kind history.Kind, records []dlq.Record) {
+		for _, r := range records {
+			s.history.Add(history.Event{Kind: kind, Topic: cmp.Or(r.SentTo, r.Topic), Partition: r.Partition, Value: text(r.Value)})
+		}
 	}
+	for _, own := range s.stores() {
+		note(history.Stored, s.export(own))
+		note(history.Buried, s.export(own, "--state", "replayed", "--reason", "in_doubt")) // a switch has made them late
+	}
+	s.catchUp()
+	for side := range s.clusters {
+		for _, topic := range topics {
+			s.recordLog(side, topic)
+		}
+	}
+	admin := harness.NewAdmin(s.t, s.asAdmin(primary))
 	committed, err := admin.FetchOffsets(harness.Context(s.t), franzGroup)
 	if err = cmp.Or(err, committed.Error()); err != nil {
 		s.t.Fatal(err)
 	}
-	for _, topic := range topics {
+	for _, topic := range subscriptions[franzGroup] {
 		for partition := range s.partitions(topic) {
 			at, _ := committed.Lookup(topic, partition)
 			s.history.Add(history.Event{Kind: history.Resting, Group: franzGroup, Topic: topic, Partition: partition, Offset: at.At})
@@ -88,20 +147,24 @@ func (s *system) recordEnd() {
 }
 
 // recordLog reads a topic up to its last stable offsets, and holds one fetch at a time.
-func (s *system) recordLog(admin *kadm.Client, topic string) {
-	var ends kadm.ListedOffsets
+func (s *system) recordLog(side int, topic string) {
+	admin := harness.NewAdmin(s.t, s.asAdmin(side))
+	defer admin.Close()
+	var starts, ends kadm.ListedOffsets
 	harness.Retry(s.t, "the offsets of "+topic, func() (err error) {
-		ends, err = admin.ListCommittedOffsets(harness.Context(s.t), topic)
-		return cmp.Or(err, ends.Error())
+		if starts, err = admin.ListStartOffsets(harness.Context(s.t), topic); err == nil {
+			ends, err = admin.ListCommittedOffsets(harness.Context(s.t), topic)
+		}
+		return cmp.Or(err, starts.Error(), ends.Error())
 	})
 	unread := map[int32]bool{}
 	ends.Each(func(end kadm.ListedOffset) {
-		if end.Offset > 0 {
+		if end.Offset > starts[topic][end.Partition].Offset {
 			unread[end.Partition] = true
 		}
 	})
 	// Markers are kept so that the last offset is seen even where it is one.
-	client := harness.NewClient(s.t, s, kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(),
+	client := harness.NewClient(s.t, s.asAdmin(side), kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(),
 		kgo.FetchMaxBytes(1<<20), kgo.FetchMaxWait(100*time.Millisecond))
 	defer client.Close()
 	for len(unread) > 0 {
@@ -113,7 +176,9 @@ func (s *system) recordLog(admin *kadm.Client, topic string) {
 		}
 		for r := range fetches.RecordsAll() {
 			if !r.Attrs.IsControl() {
-				s.history.Add(history.Event{Kind: history.Logged, Topic: topic, Partition: r.Partition, Offset: r.Offset, Value: string(r.Value)})
+				s.history.Add(history.Event{
+					Kind: history.Logged, Cluster: sideNames[side], Topic: topic, Partition: r.Partition, Offset: r.Offset, Value: text(r.Value), Copy: harness.IsCopy(r),
+				})
 			}
 			if r.Offset >= ends[topic][r.Partition].Offset-1 {
 				delete(unread, r.Partition)

@@ -3,9 +3,11 @@
 package chaos
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -23,16 +25,19 @@ import (
 // nemesis does the harm. It never kills the last broker or the last sidecar, so that a leak in either has time to show.
 type nemesis struct {
 	*system
+	load   *load
 	rand   *rand.Rand
 	faults []fault
 	// leftOut names the faults that the site cannot have.
-	leftOut []string
-	quota   atomic.Int64 // the producer_byte_rate that is wanted; 0 for none
+	leftOut  []string
+	counts   map[string]int // by name
+	quota    atomic.Int64   // the producer_byte_rate that is wanted; 0 for one that is never reached
+	decision int64          // the latest that the fleet has agreed on
 }
 
-func newNemesis(s *system) *nemesis {
-	n := &nemesis{system: s, rand: rand.New(rand.NewPCG(s.seed, 0))}
-	n.keepQuota()
+func newNemesis(l *load) *nemesis {
+	s := l.system
+	n := &nemesis{system: s, load: l, rand: rand.New(rand.NewPCG(s.seed, 0)), counts: map[string]int{}}
 	_, kernel := s.site.(*namespaces)
 	for _, f := range faults {
 		if f.kernel && !kernel {
@@ -64,6 +69,8 @@ var faults = []fault{
 	{name: "reload", begin: (*nemesis).reload},
 	{name: "move", begin: (*nemesis).move},
 	{name: "kill redis", begin: (*nemesis).killRedis},
+	{name: "redis failover", alone: true, begin: (*nemesis).failOverRedis},
+	{name: "no registry", begin: (*nemesis).registryAway},
 	{name: "replay", begin: (*nemesis).replayNow},
 	{name: "freeze", begin: (*nemesis).freeze},
 	{name: "outage", begin: (*nemesis).outage},
@@ -71,49 +78,79 @@ var faults = []fault{
 	{name: "rolling restart", alone: true, begin: (*nemesis).rollingRestart},
 }
 
-// run deals the faults like cards, so that even a short run has most kinds, up to three at a time.
-func (n *nemesis) run() (counts map[string]int) {
-	counts = map[string]int{}
-	var deck []int
-	for end := time.Now().Add(n.duration); time.Now().Before(end) && !n.t.Failed(); n.pause(500 * time.Millisecond) {
-		var cures []func()
-		for range 1 + n.rand.IntN(3) {
-			if len(deck) == 0 {
-				if len(cures) > 0 {
-					break // a new deck could deal the same fault twice
-				}
-				deck = n.rand.Perm(len(n.faults))
-			}
-			f := n.faults[deck[0]]
-			if f.alone && len(cures) > 0 {
-				break
-			}
-			deck = deck[1:]
-			counts[f.name]++
-			what, heal := f.begin(n)
-			n.history.Add(history.Event{Kind: history.Fault, Actor: f.name, Value: what})
-			n.t.Logf("%s %s: %s", time.Now().Format(time.TimeOnly), f.name, what)
-			cures = append(cures, func() {
-				heal()
-				n.history.Add(history.Event{Kind: history.Cure, Actor: f.name})
-			})
-			if f.alone {
-				break
-			}
-			n.pause(200 * time.Millisecond)
-		}
-		n.pause(1500 * time.Millisecond)
-		for _, cure := range slices.Backward(cures) {
-			cure()
+// deck deals the numbers below its size like cards, so that even a short run has many kinds.
+type deck struct {
+	size int
+	left []int
+}
+
+func (d *deck) top(random *rand.Rand) int {
+	if len(d.left) == 0 {
+		d.left = random.Perm(d.size)
+	}
+	return d.left[0]
+}
+
+func (d *deck) take() { d.left = d.left[1:] }
+
+// run has a switch after every other round of faults, and ends on the primary.
+func (n *nemesis) run() {
+	faultDeck, moveDeck := &deck{size: len(n.faults)}, &deck{size: len(moves)}
+	for step, end := 0, time.Now().Add(n.duration); time.Now().Before(end) && !n.t.Failed(); step++ {
+		if step%3 == 1 {
+			n.switchOver(moves[moveDeck.top(n.rand)])
+			moveDeck.take()
+		} else {
+			n.round(faultDeck)
+			n.pause(300 * time.Millisecond)
 		}
 	}
-	return counts
+	if n.active() == standby {
+		n.switchOver(moves[0])
+	}
+}
+
+// round has up to three faults at a time.
+func (n *nemesis) round(d *deck) {
+	for i := range 1 + n.rand.IntN(3) {
+		if i > 0 && len(d.left) == 0 {
+			break // a new deck could deal the same fault twice
+		}
+		f := n.faults[d.top(n.rand)]
+		if f.alone && i > 0 {
+			break
+		}
+		d.take()
+		what, heal := f.begin(n)
+		defer n.note(f.name, what)()
+		defer heal()
+		if f.alone {
+			break
+		}
+		n.pause(200 * time.Millisecond)
+	}
+	n.pause(1500 * time.Millisecond)
+}
+
+// note records the beginning of a fault, and returns what records its end.
+func (n *nemesis) note(name, what string) func() {
+	n.counts[name]++
+	n.history.Add(history.Event{Kind: history.Fault, Actor: name, Value: what})
+	n.t.Logf("%s (%v) %s: %s", time.Now().Format(time.TimeOnly), n.history.Elapsed().Round(100*time.Millisecond), name, what)
+	return func() { n.history.Add(history.Event{Kind: history.Cure, Actor: name}) }
 }
 
 // pause lets between one and three times d pass. It is how long a fault lasts, and waits for nothing.
 func (n *nemesis) pause(d time.Duration) { time.Sleep(d + time.Duration(n.rand.Int64N(int64(2*d)))) }
 
-func (n *nemesis) anyBroker() *broker { return n.brokers[n.rand.IntN(brokerCount)] }
+// anyBroker prefers the active cluster.
+func (n *nemesis) anyBroker() *broker {
+	brokers := n.clusters[n.active()]
+	if n.rand.IntN(3) == 0 {
+		brokers = n.clusters[1-n.active()]
+	}
+	return brokers[n.rand.IntN(len(brokers))]
+}
 
 func revive(processes ...*harness.Process) func() {
 	return func() {
@@ -128,9 +165,13 @@ func revive(processes ...*harness.Process) func() {
 func (n *nemesis) killBroker() (string, func()) {
 	var names []string
 	var killed []*harness.Process
-	for _, i := range n.rand.Perm(brokerCount - 1)[:1+n.rand.IntN(5)/2] {
-		n.brokers[i].Kill()
-		names, killed = append(names, n.brokers[i].Name), append(killed, n.brokers[i].Process)
+	brokers := n.clusters[standby]
+	if n.anyBroker().host != standbyHost {
+		brokers = n.clusters[primary][:brokerCount-1]
+	}
+	for _, i := range n.rand.Perm(len(brokers))[:min(len(brokers), 1+n.rand.IntN(5)/2)] {
+		brokers[i].Kill()
+		names, killed = append(names, brokers[i].Name), append(killed, brokers[i].Process)
 	}
 	return strings.Join(names, ", "), revive(killed...)
 }
@@ -144,8 +185,23 @@ func (n *nemesis) killSidecar() (string, func()) {
 }
 
 func (n *nemesis) killRedis() (string, func()) {
-	n.redis.Kill()
-	return n.redis.Name, revive(n.redis.Process)
+	server := []*harness.Redis{n.redis.primary, n.redis.replica}[n.rand.IntN(2)]
+	server.Kill()
+	return server.Name, revive(server.Process)
+}
+
+// failOverRedis comes in an outage, so that there are commits to lose. It waits for the replica first, as the promise does.
+func (n *nemesis) failOverRedis() (string, func()) {
+	n.redis.waitWhole()
+	defer n.reset(waysTo(n.clusters[n.active()]))()
+	n.pause(time.Second)
+	n.redis.failOver()
+	return "to " + n.redis.primary.Name, revive(n.redis.replica.Process)
+}
+
+func (n *nemesis) registryAway() (string, func()) {
+	n.registry.Status.Store(http.StatusServiceUnavailable)
+	return "it responds with 503", func() { n.registry.Status.Store(0) }
 }
 
 func (n *nemesis) freeze() (string, func()) {
@@ -180,11 +236,22 @@ func between(one host, others []host) (in, out []way) {
 	return in, out
 }
 
+// waysTo lead from the clients, the sidecars and the mirror to a cluster.
+func waysTo(c cluster) (ways []way) {
+	for _, b := range c {
+		ways = append(ways, way{clients, b.host})
+	}
+	return ways
+}
+
 // partition cuts a broker off from everyone, the other brokers, the clients or one broker, in one direction or both.
 func (n *nemesis) partition() (string, func()) {
 	b := n.anyBroker().host
 	brokers := hostsBut(1, b)
 	others := [][]host{hostsBut(clients, b), brokers, {clients}, {brokers[n.rand.IntN(len(brokers))]}}[n.rand.IntN(4)]
+	if b == standbyHost {
+		others = []host{clients}
+	}
 	in, out := between(b, others)
 	i := n.rand.IntN(3)
 	return fmt.Sprintf("%v %s %v", b, []string{"is cut off from", "hears nothing from", "is not heard by"}[i], others),
@@ -206,29 +273,36 @@ func (n *nemesis) slowLink() (string, func()) {
 
 // throttle gives the producers a quota below their rate.
 func (n *nemesis) throttle() (string, func()) {
-	quota := int64(1 + n.rate*[]int{1, 4, 20}[n.rand.IntN(3)]/2)
+	quota := int64(1 + n.rate*[]int{1, 4, 20}[n.rand.IntN(3)]/4)
 	n.quota.Store(quota)
-	return fmt.Sprintf("each broker takes %d bytes a second", quota), func() { n.quota.Store(0) }
+	return fmt.Sprintf("each broker takes %d bytes a second from each user", quota), func() { n.quota.Store(0) }
 }
 
-// keepQuota tells the cluster the wanted quota again and again, since other faults may lose or delay a change.
+// keepQuota tells the clusters the wanted quota again and again, since other faults may lose or delay a change.
 func (n *nemesis) keepQuota() {
-	admin, keeper := harness.NewAdmin(n.t, n.system), newCrew(n.t, 200*time.Millisecond)
+	const ample = 100 << 20
+	keeper := newCrew(n.t, 300*time.Millisecond)
+	for side := range n.clusters {
+		admin := harness.NewAdmin(n.t, n.asAdmin(side))
+		keeper.repeat(func() {
+			ctx, cancel := context.WithTimeout(keeper.ctx, time.Second)
+			defer cancel()
+			var entries []kadm.AlterClientQuotaEntry
+			for _, user := range clientUsers {
+				entries = append(entries, kadm.AlterClientQuotaEntry{
+					Entity: kadm.ClientQuotaEntity{{Type: "user", Name: &user}},
+					Ops:    []kadm.AlterClientQuotaOp{{Key: "producer_byte_rate", Value: float64(cmp.Or(n.quota.Load(), ample))}},
+				})
+			}
+			_, _ = admin.AlterClientQuotas(ctx, entries)
+		})
+	}
 	n.t.Cleanup(keeper.stop)
-	keeper.repeat(func() {
-		ctx, cancel := context.WithTimeout(keeper.ctx, time.Second)
-		defer cancel()
-		quota := n.quota.Load()
-		_, _ = admin.AlterClientQuotas(ctx, []kadm.AlterClientQuotaEntry{{
-			Entity: kadm.ClientQuotaEntity{{Type: "client-id"}},
-			Ops:    []kadm.AlterClientQuotaOp{{Key: "producer_byte_rate", Value: float64(quota), Remove: quota == 0}},
-		}})
-	})
 }
 
 // outage cuts the sidecars off from every broker, so that they take custody.
 func (n *nemesis) outage() (string, func()) {
-	_, out := between(clients, hostsBut(1, clients))
+	out := waysTo(n.brokers())
 	if n.rand.IntN(2) == 0 {
 		return "silent", n.silence(out)
 	}
@@ -263,13 +337,12 @@ func (n *nemesis) reload() (string, func()) {
 		if variant == 3 {
 			sidecar.WritePolicy("broken.yaml", "team: [")
 		}
-		sidecar.WritePolicy("chaos.yaml", policy(variant))
+		sidecar.WritePolicy("chaos.yaml", policy(everythingOn, variant))
 	}
 	return fmt.Sprintf("variant %d", variant), func() {
 		for _, sidecar := range n.sidecars {
 			_ = os.Remove(filepath.Join(sidecar.PolicyDir, "broken.yaml"))
 		}
-		revive(n.sidecars[0].Process, n.sidecars[1].Process)() // one that started on the broken file has refused it
 	}
 }
 
@@ -279,18 +352,20 @@ func (n *nemesis) move() (string, func()) {
 		"topic", "move", topic, "--no-wait", "--timeout", "5s",
 		"--partition", fmt.Sprint(n.rand.Int32N(n.partitions(topic))), "--to", fmt.Sprintf("%d,%d,%d", to[0]+1, to[1]+1, to[2]+1),
 	}
-	return strings.Join(args[2:], " "), n.weir(args...).Kill
+	return strings.Join(args[2:], " "), harness.StartWeir(n.t, n.against(primary, args...)...).Kill
 }
 
 func (n *nemesis) replayNow() (string, func()) {
-	n.replay(false)
+	for _, own := range n.stores() {
+		harness.StartWeir(n.t, "dlq", "replay", "--all", "--yes", "--admin", own.Admin)
+	}
 	return "all", func() {}
 }
 
 // wipe waits for a whole cluster before and after, since the brokers' promise needs a replica that was in sync to keep its data.
 func (n *nemesis) wipe() (string, func()) {
 	n.waitWhole()
-	b := n.brokers[n.rand.IntN(brokerCount-1)]
+	b := n.clusters[primary][n.rand.IntN(brokerCount-1)]
 	b.Kill()
 	if err := os.RemoveAll(b.dataDir); err != nil {
 		n.t.Fatal(err)
@@ -303,7 +378,7 @@ func (n *nemesis) wipe() (string, func()) {
 
 func (n *nemesis) rollingRestart() (string, func()) {
 	return "three brokers and two sidecars", func() {
-		for _, b := range n.brokers[:brokerCount-1] {
+		for _, b := range n.clusters[primary][:brokerCount-1] {
 			n.waitWhole()
 			b.Terminate()
 			b.Launch()

@@ -36,24 +36,28 @@ type level struct {
 	samples []point
 }
 
-// levels samples the broker and the sidecar that are never killed.
+// levels samples the broker and the sidecar that are never killed after their upgrade.
 type levels struct {
 	*system
 	sampler *crew
 	all     []*level // may be read once sampler has stopped
 }
 
-func watchLevels(s *system) *levels {
+func newLevels(s *system) *levels {
 	l := &levels{system: s, sampler: newCrew(s.t, time.Second)}
-	broker, sidecar := s.brokers[len(s.brokers)-1], s.sidecars[len(s.sidecars)-1]
+	broker, sidecar := s.clusters[primary][brokerCount-1], s.sidecars[2]
 	for _, g := range gauges {
 		l.all = append(l.all, &level{gauge: g, process: broker.Name}, &level{gauge: g, process: sidecar.Name})
 	}
+	return l
+}
+
+func (l *levels) watch() {
+	broker, sidecar := l.clusters[primary][brokerCount-1], l.sidecars[2]
 	l.sampler.repeat(func() {
 		l.sample(broker.Name, broker.metrics)
 		l.sample(sidecar.Name, sidecar.Admin)
 	})
-	return l
 }
 
 // sample skips a process that a fault keeps from answering.
@@ -92,9 +96,9 @@ func (l *level) judge() (description string, ok bool) {
 		slices.Sort(values)
 		return values[len(values)/4]
 	}
-	early, late := floor(1), floor(3)
+	early, late := max(floor(1), l.samples[0].value), floor(3) // the second quarter may have been spent on the standby
 	limit := 1.25*early + l.headroom
-	return fmt.Sprintf("%s, %s: %.0f in the second quarter, %.0f in the last, at most %.0f", l.process, l.title, early, late, limit), late <= limit
+	return fmt.Sprintf("%s, %s: %.0f early on, %.0f in the last, at most %.0f", l.process, l.title, early, late, limit), late <= limit
 }
 
 func TestLevelsTellALeakFromAFault(t *testing.T) {

@@ -12,7 +12,7 @@ const clientRoundTrip, brokerRoundTrip = 10 * time.Millisecond, 2 * time.Millise
 
 // delays says how long each way takes. Both sites delay in the test's process, since many kernels lack netem.
 type delays struct {
-	extra [brokerCount + 1][brokerCount + 1]atomic.Int64
+	extra [standbyHost + 1][standbyHost + 1]atomic.Int64
 }
 
 // arrival is when something that sets out now comes to the end of w.

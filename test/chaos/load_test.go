@@ -3,9 +3,11 @@
 package chaos
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -35,7 +37,13 @@ type load struct {
 	*system
 	producers, consumers *crew
 	tally                tally
-	successes            map[string]*atomic.Int64 // by actor; not written to once the clients run
+	actors               []*actor            // only the test's goroutine uses the list
+	steady               map[*sidecar]*actor // one at each
+	// silent is the producer with acks=0, whose success is that a record of its is read.
+	silent *actor
+	unread unread
+	// reporting is held during a report of a failure, and for good once the producers have stopped.
+	reporting sync.Mutex
 }
 
 // crew is loops that stop together.
@@ -72,44 +80,80 @@ type actor struct {
 	name      string
 	number    int // makes its values unique
 	sent      int
-	succeeded *atomic.Int64
+	succeeded atomic.Int64
+	login     harness.Login
 }
 
 func (l *load) actor(name string) *actor {
-	l.successes[name] = new(atomic.Int64)
-	return &actor{load: l, name: name, number: len(l.successes), succeeded: l.successes[name]}
+	a := &actor{load: l, name: name, number: len(l.actors) + 1, login: login(clientUsers[len(l.actors)/2%len(clientUsers)])}
+	l.actors = append(l.actors, a)
+	return a
 }
 
+func (a *actor) via(sidecar int) harness.Endpoint {
+	return harness.Secured{Endpoint: a.sidecars[sidecar], Login: a.login}
+}
+
+// startLoad starts the clients that the first release serves too.
 func startLoad(s *system) *load {
-	l := &load{system: s, producers: newCrew(s.t, pace), consumers: newCrew(s.t, pace), successes: map[string]*atomic.Int64{}}
+	l := &load{system: s, producers: newCrew(s.t, pace), consumers: newCrew(s.t, pace), steady: map[*sidecar]*actor{}}
 	kinds := []harness.Client{harness.FranzIdempotent, harness.Sarama, harness.Franz}
 	for i := range s.steadyProducers() {
 		client, sidecar := kinds[i/len(s.sidecars)%len(kinds)], i%len(s.sidecars)
-		l.actor(fmt.Sprintf("%s-%d@%d", client, i, sidecar+1)).produceSteadily(client, sidecar)
+		a := l.actor(fmt.Sprintf("%s-%d@%d", client, i, sidecar+1))
+		l.steady[s.sidecars[sidecar]] = cmp.Or(l.steady[s.sidecars[sidecar]], a)
+		a.produceSteadily(client, sidecar)
 	}
 	for sidecar := range 2 {
 		l.actor(fmt.Sprintf("%s@%d", harness.SaramaIdempotent, sidecar+1)).produceSingly(harness.SaramaIdempotent, sidecar)
 	}
+	l.silent = l.actor("acks=0@1,3")
+	l.silent.produceSilently(0, 2)
 	l.actor("repeater@1").produceRepeats(0)
 	l.actor("repeater@2,3").produceRepeats(1, 2)
-	l.actor("visitor").visit(s.sidecars[2])
-	l.actor("franz-go-txn").transactWithFranz(s.sidecars[0])
-	l.actor("sarama-txn").transactWithSarama(s.sidecars[1])
-	l.actor("franz-go-reader@1").consumeWithFranz(s.sidecars[0])
-	l.actor("franz-go-reader").consumeWithFranz(s)
-	l.actor("sarama-reader@3").consumeWithSarama(s.sidecars[2])
-	l.actor("sarama-reader").consumeWithSarama(s)
+	l.actor("visitor").visit(2)
+	l.actor("franz-go-txn").transactWithFranz(0)
+	l.actor("sarama-txn").transactWithSarama(1)
+	l.actor("franz-go-reader-1").consumeWithFranz(franzGroup, 0, nil)
+	l.actor("franz-go-reader-2").consumeWithFranz(franzGroup, 1, nil)
+	l.actor("sarama-reader-1").consumeWithSarama(0)
+	l.actor("sarama-reader-3").consumeWithSarama(2)
 	return l
 }
 
 // awaitProgress demands that every client gets something done once the faults are over.
-func (l *load) awaitProgress() {
-	before := map[string]int64{}
-	for name, successes := range l.successes {
-		before[name] = successes.Load()
+func (l *load) awaitProgress() { l.await(l.actors) }
+
+// awaitDelivery waits until these sidecars have delivered records while their clients waited.
+func (l *load) awaitDelivery(sidecars ...*sidecar) {
+	var actors []*actor
+	for _, own := range sidecars {
+		actors = append(actors, l.steady[own])
 	}
-	for name, successes := range l.successes {
-		harness.Eventually(l.t, name+" to make progress", func() bool { return successes.Load() > before[name] })
+	l.await(actors)
+}
+
+func (l *load) await(actors []*actor) {
+	began, before := time.Now(), map[*actor]int64{}
+	for _, a := range actors {
+		before[a] = a.succeeded.Load()
+	}
+	var last []string
+	harness.Retry(l.t, "clients to make progress", func() error {
+		var stuck []string
+		for _, a := range actors {
+			if a.succeeded.Load() == before[a] {
+				stuck = append(stuck, a.name)
+			}
+		}
+		if len(stuck) == 0 {
+			return nil
+		}
+		last = stuck
+		return fmt.Errorf("%v make none", stuck)
+	})
+	if took := time.Since(began); took > 3*time.Second {
+		l.t.Logf("%v went on after %v", last, took.Round(100*time.Millisecond))
 	}
 }
 
@@ -119,6 +163,9 @@ func (a *actor) record(send history.Event) *kgo.Record {
 	send.Kind, send.Actor, send.Value = history.Send, a.name, fmt.Sprintf("%d-%d", a.number, a.sent)
 	a.history.Add(send)
 	r := &kgo.Record{Topic: send.Topic, Partition: send.Partition, Value: []byte(send.Value), Timestamp: time.Now()}
+	if send.Key != "" {
+		r.Key = []byte(send.Key)
+	}
 	if send.MessageID != "" {
 		r.Headers = []kgo.RecordHeader{{Key: idHeader, Value: []byte(send.MessageID)}}
 	}
@@ -129,17 +176,24 @@ func (a *actor) anyRecord(topic, txn string) *kgo.Record {
 	return a.record(history.Event{Topic: topic, Partition: rand.Int32N(a.partitions(topic)), Txn: txn})
 }
 
+func (a *actor) note(kind history.Kind, r *kgo.Record) {
+	a.history.Add(history.Event{Kind: kind, Actor: a.name, Topic: r.Topic, Partition: r.Partition, Value: text(r.Value)})
+}
+
 func (a *actor) acknowledge(r *kgo.Record, offset int64) {
-	a.history.Add(history.Event{Kind: history.Ack, Topic: r.Topic, Partition: r.Partition, Offset: offset, Value: string(r.Value)})
+	a.history.Add(history.Event{Kind: history.Ack, Topic: r.Topic, Partition: r.Partition, Offset: offset, Value: text(r.Value)})
 	a.tally.add(a.history.Elapsed(), time.Since(r.Timestamp), offset < 0)
 }
 
 // sender writes without retries of the client's own unless it is idempotent, since those would be its duplicates and not Weir's.
 func (a *actor) sender(client harness.Client, sidecar int, options harness.ProducerOptions) func(...*kgo.Record) {
-	options.ClientID, options.NoRetries = "chaos", !client.Idempotent
+	options.ClientID, options.Login, options.NoRetries = "chaos", a.login, !client.Idempotent
 	producer := client.Producer(a.t, a.sidecars[sidecar], options)
 	return func(records ...*kgo.Record) {
 		for i, ack := range producer.Send(records...) {
+			if ack.Err != nil && client == harness.FranzIdempotent && !a.t.Failed() {
+				a.t.Errorf("%s, which retries whatever can be retried, failed to write %q to %s: %v", a.name, text(records[i].Value), records[i].Topic, ack.Err)
+			}
 			a.heard(records[i], ack, sidecar > 0)
 		}
 	}
@@ -176,6 +230,19 @@ func (a *actor) produceSingly(client harness.Client, sidecar int) {
 	a.producers.repeat(func() { send(a.record(history.Event{Topic: topics[rand.IntN(2)], Partition: rand.Int32N(3)})) })
 }
 
+// produceSilently has acks=0. Its records may be lost with a sidecar, but never doubled.
+func (a *actor) produceSilently(sidecars ...int) {
+	var producers []harness.Producer
+	for _, sidecar := range sidecars {
+		producers = append(producers, harness.Franz.Producer(a.t, a.sidecars[sidecar], harness.ProducerOptions{Acks: "0", Login: a.login, NoRetries: true}))
+	}
+	a.producers.repeat(func() {
+		for _, producer := range producers {
+			producer.Send(a.anyRecord(spoolTopic, ""), a.anyRecord(lettersTopic, ""))
+		}
+	})
+}
+
 // produceRepeats sends most message IDs several times, to any partition, through sidecars that share a store.
 func (a *actor) produceRepeats(sidecars ...int) {
 	var senders []func(...*kgo.Record)
@@ -200,14 +267,20 @@ func (a *actor) heard(r *kgo.Record, ack harness.Ack, adoptable bool) {
 	if !ack.InCustody() {
 		a.succeeded.Add(1)
 	} else if r.Topic == lettersTopic || adoptable { // a replay, or an adopted spool, comes later
-		a.history.Add(history.Event{Kind: history.Buried, Topic: r.Topic, Partition: r.Partition, Value: string(r.Value)})
+		a.note(history.Buried, r)
 	}
 }
 
+// newClient is for clients that come and go, which the harness would keep until the end.
+func (a *actor) newClient(sidecar int, options ...kgo.Opt) (*kgo.Client, error) {
+	return kgo.NewClient(append(slices.Concat(options, a.login.Options()),
+		kgo.SeedBrokers(a.sidecars[sidecar].Addr), kgo.MetadataMinAge(200*time.Millisecond), kgo.RecordPartitioner(kgo.ManualPartitioner()))...)
+}
+
 // visit is a new idempotent client for each record, so that whatever a connection or a producer leaks adds up.
-func (a *actor) visit(via harness.Endpoint) {
+func (a *actor) visit(sidecar int) {
 	a.producers.repeat(func() {
-		client, err := kgo.NewClient(kgo.SeedBrokers(via.Bootstrap()...), kgo.MetadataMinAge(200*time.Millisecond), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+		client, err := a.newClient(sidecar)
 		if err != nil {
 			a.t.Error(err)
 			return
@@ -251,10 +324,9 @@ func (a *actor) transact(begin func() error, send func(*kgo.Record) (int64, erro
 	return true
 }
 
-func (a *actor) transactWithFranz(via harness.Endpoint) {
+func (a *actor) transactWithFranz(sidecar int) {
 	a.producers.repeat(func() {
-		client, err := kgo.NewClient(kgo.SeedBrokers(via.Bootstrap()...), kgo.MetadataMinAge(200*time.Millisecond),
-			kgo.TransactionalID(a.name), kgo.TransactionTimeout(10*time.Second), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+		client, err := a.newClient(sidecar, kgo.TransactionalID(a.name), kgo.TransactionTimeout(10*time.Second))
 		if err != nil {
 			a.t.Error(err)
 			return
@@ -272,21 +344,22 @@ func (a *actor) transactWithFranz(via harness.Endpoint) {
 	})
 }
 
-func saramaConfig() *sarama.Config {
+func (a *actor) saramaConfig() *sarama.Config {
 	config := sarama.NewConfig()
-	config.Version = sarama.V3_6_0_0
+	config.Version, config.ClientID = sarama.V3_6_0_0, a.name
+	a.login.Configure(config)
 	config.Net.DialTimeout, config.Net.ReadTimeout = 3*time.Second, 15*time.Second
 	return config
 }
 
-func (a *actor) transactWithSarama(via harness.Endpoint) {
-	config := saramaConfig()
+func (a *actor) transactWithSarama(sidecar int) {
+	config := a.saramaConfig()
 	config.Net.MaxOpenRequests = 1
 	config.Producer.Idempotent, config.Producer.RequiredAcks, config.Producer.Return.Successes = true, sarama.WaitForAll, true
 	config.Producer.Partitioner = sarama.NewManualPartitioner
 	config.Producer.Transaction.ID, config.Producer.Transaction.Timeout = a.name, 10*time.Second
 	a.producers.repeat(func() {
-		producer, err := sarama.NewSyncProducer(via.Bootstrap(), config)
+		producer, err := sarama.NewSyncProducer(a.sidecars[sidecar].Bootstrap(), config)
 		if err != nil {
 			return
 		}

@@ -77,9 +77,11 @@ func (n *namespaces) place(b *broker, args []string) harness.Command {
 	n.enter[b.host] = fmt.Sprintf("--net=/proc/%d/task/%d/ns/net", os.Getpid(), own.Thread)
 	own.Do(func() { n.attach(n.t, b.host) })
 	b.addr, b.metrics = ip(b.host)+":9092", ip(b.host)+":9645"
-	args = append(args, "--listen", b.addr, "--metrics", b.metrics, "--peer-listen", ip(b.host)+":9093",
-		"--peers", fmt.Sprintf("1=%s:9093,2=%s:9093,3=%s:9093", ip(1), ip(2), ip(3)), "--set", "allow.unauthenticated=true")
-	return harness.Command{Path: "nsenter", Args: append([]string{n.enter[b.host], harness.Binary(n.t)}, args...)}
+	args = append(args, "--listen", b.addr, "--metrics", b.metrics, "--set", "allow.unauthenticated=true")
+	if b.host != standbyHost {
+		args = append(args, "--peer-listen", ip(b.host)+":9093", "--peers", fmt.Sprintf("1=%s:9093,2=%s:9093,3=%s:9093", ip(1), ip(2), ip(3)))
+	}
+	return harness.Command{Path: "nsenter", Args: append([]string{n.enter[b.host], b.binary}, args...)}
 }
 
 func (n *namespaces) newDisk(size int64) string {

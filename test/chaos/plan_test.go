@@ -39,7 +39,7 @@ func readPlan(t *testing.T) plan {
 func (p plan) steadyProducers() int { return max(9, p.rate/100) }
 
 func (p plan) partitions(topic string) int32 {
-	if topic == txnTopic || topic == dedupeTopic {
+	if topic != spoolTopic && topic != lettersTopic {
 		return 3
 	}
 	return int32(max(3, p.rate/200))

@@ -45,6 +45,12 @@ func newRelays(t *testing.T) *relays {
 
 // place gives every broker a vote, since only --peers can tell each broker another address for the same peer.
 func (r *relays) place(b *broker, args []string) harness.Command {
+	listen := harness.FreeAddr(r.t)
+	b.addr, b.metrics = r.listen(way{clients, b.host}, listen), harness.FreeAddr(r.t)
+	args = append(args, "--listen", listen, "--advertise", b.addr, "--metrics", b.metrics)
+	if b.host == standbyHost {
+		return harness.Command{Path: b.binary, Args: args}
+	}
 	var peers []string
 	for h := host(1); h <= brokerCount; h++ {
 		addr := r.peerAddrs[h]
@@ -53,10 +59,7 @@ func (r *relays) place(b *broker, args []string) harness.Command {
 		}
 		peers = append(peers, fmt.Sprintf("%d=%s", h, addr))
 	}
-	listen := harness.FreeAddr(r.t)
-	b.addr, b.metrics = r.listen(way{clients, b.host}, listen), harness.FreeAddr(r.t)
-	return harness.Command{Path: harness.Binary(r.t), Args: append(args,
-		"--listen", listen, "--advertise", b.addr, "--metrics", b.metrics, "--peer-listen", r.peerAddrs[b.host], "--peers", strings.Join(peers, ","))}
+	return harness.Command{Path: b.binary, Args: append(args, "--peer-listen", r.peerAddrs[b.host], "--peers", strings.Join(peers, ","))}
 }
 
 func (r *relays) newDisk(int64) string { return r.t.TempDir() }

@@ -28,7 +28,7 @@ func ip(h host) string { return fmt.Sprintf("10.77.0.%d", firstAddress+h) }
 // Unlike a TCP relay it leaves handshakes, resets and retransmission to the two ends.
 type router struct {
 	delays
-	queues [brokerCount + 1][brokerCount + 1]chan transit // by sender and receiver
+	queues [standbyHost + 1][standbyHost + 1]chan transit // by sender and receiver
 }
 
 func newRouter() *router {
@@ -81,7 +81,7 @@ func (r *router) collect(from host, device *os.File) {
 			return
 		}
 		to := host(packet[lastOfDestination]) - firstAddress
-		if version := packet[0] >> 4; version != 4 || to < clients || to > brokerCount {
+		if version := packet[0] >> 4; version != 4 || to < clients || to > standbyHost {
 			continue
 		}
 		select {

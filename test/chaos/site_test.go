@@ -15,11 +15,17 @@ import (
 // host is a broker's ID, or clients for where clients, sidecars and Redis are.
 type host int
 
-const clients host = 0
+const (
+	clients     host = 0
+	standbyHost host = brokerCount + 1 // the standby's only broker
+)
 
 func (h host) String() string {
 	if h == clients {
 		return "the clients"
+	}
+	if h == standbyHost {
+		return "the standby"
 	}
 	return fmt.Sprintf("broker %d", h)
 }
@@ -29,7 +35,7 @@ type way struct{ from, to host }
 
 // site is the network and the disks that a run stands on. Its faults return their cures.
 type site interface {
-	// place sets b's addresses, and returns how to start it there, given the rest of its arguments.
+	// place sets b's addresses, and returns how to start its binary there, given the rest of its arguments.
 	place(b *broker, args []string) harness.Command
 	// newDisk returns an empty folder, which holds this much if the site can fill disks.
 	newDisk(bytes int64) string

@@ -11,6 +11,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/weirmq/weir/internal/schema/schematest"
 	"github.com/weirmq/weir/test/harness"
 	"github.com/weirmq/weir/test/history"
 )
@@ -22,22 +25,40 @@ const (
 	spareBytes = 256 << 20
 
 	spoolTopic, lettersTopic, txnTopic, dedupeTopic = "spooled", "lettered", "transacted", "deduplicated"
+	bareTopic, keyedTopic, typedTopic, retryTopic   = "bare", "keyed", "typed", "retried"
 
 	idHeader = "message-id"
+
+	adminUser, sidecarUser, readingUser = "admin", "sidecar", "reader"
+
+	primary, standby = 0, 1
 )
 
-var topics = []string{spoolTopic, lettersTopic, txnTopic, dedupeTopic}
+var (
+	topics    = []string{spoolTopic, lettersTopic, txnTopic, dedupeTopic, bareTopic, keyedTopic, typedTopic, retryTopic}
+	sideNames = [2]string{"primary", "standby"}
+	// clientUsers may do anything with topics, groups and transactions.
+	clientUsers = []string{"payments", "orders", "refunds"}
+)
 
-// system is everything under test. The first sidecar has an embedded store; the others share Redis.
+func login(user string) harness.Login {
+	return harness.Login{Mechanism: "PLAIN", User: user, Password: user + "-password"}
+}
+
+// system is everything under test.
 type system struct {
 	site
 	plan
 	t        *testing.T
 	history  *history.Recorder
-	brokers  []*broker
-	sidecars []*harness.Sidecar
-	redis    *harness.Redis
+	clusters [2]cluster
+	mirrors  [2]*harness.Mirror // from each cluster, once the standby is in use
+	sidecars []*sidecar
+	redis    *redisPair
+	registry *schematest.Registry
 	disks    []disk // those that can be filled
+
+	usersFile, passwordFile, keyFile string
 }
 
 // disk is small enough to fill.
@@ -52,37 +73,83 @@ type broker struct {
 	*harness.Process
 	host                   host
 	addr, metrics, dataDir string
+	binary                 string // a link
 }
 
-func (s *system) Bootstrap() (addrs []string) {
-	for _, b := range s.brokers {
+func (b *broker) install(t *testing.T, binary string) {
+	_ = os.Remove(b.binary)
+	if err := os.Symlink(binary, b.binary); err != nil {
+		t.Fatal(err)
+	}
+}
+
+type cluster []*broker
+
+func (c cluster) Bootstrap() (addrs []string) {
+	for _, b := range c {
 		addrs = append(addrs, b.addr)
 	}
 	return addrs
 }
 
+func (s *system) brokers() cluster { return slices.Concat(s.clusters[:]...) }
+
+func (s *system) asAdmin(side int) harness.Endpoint {
+	return harness.Secured{Endpoint: s.clusters[side], Login: login(adminUser)}
+}
+
+// against completes the arguments of a command that goes to a cluster.
+func (s *system) against(side int, args ...string) []string {
+	return append(args, "--bootstrap", strings.Join(s.clusters[side].Bootstrap(), ","), "--mechanism", "PLAIN", "--user", adminUser, "--password-file", s.passwordFile)
+}
+
+// startSystem starts the primary and the sidecars on the first release.
 func startSystem(t *testing.T, site site, plan plan) *system {
-	s := &system{site: site, plan: plan, t: t, history: newHistory(t, plan.dir)}
-	for h := host(1); h <= brokerCount; h++ {
+	s := &system{site: site, plan: plan, t: t, history: newHistory(t, plan.dir), registry: schematest.Start(t)}
+	var users string
+	for _, user := range append([]string{adminUser, sidecarUser, readingUser}, clientUsers...) {
+		users += user + ":" + login(user).Password + "\n"
+	}
+	dir := t.TempDir()
+	s.usersFile = harness.WriteFile(t, filepath.Join(dir, "users"), users)
+	s.passwordFile = harness.WriteFile(t, filepath.Join(dir, "password"), login(adminUser).Password)
+	s.keyFile = harness.WriteFile(t, filepath.Join(dir, "store.key"), strings.Repeat("5a", 32))
+
+	for h := host(1); h <= standbyHost; h++ {
 		s.startBroker(h)
 	}
+	s.redis = startRedis(t)
 	s.waitWhole()
+	for side := range s.clusters {
+		s.grant(side)
+		harness.CreateNamedTopic(t, s.asAdmin(side), keyedTopic, s.partitions(keyedTopic), -1,
+			"cleanup.policy=compact", "segment.bytes=2048", "min.cleanable.dirty.ratio=0.1", "min.compaction.lag.ms=15000")
+	}
 	for _, topic := range topics {
-		harness.CreateNamedTopic(t, s, topic, s.partitions(topic), 3, "segment.bytes=1048576")
+		if topic != keyedTopic {
+			harness.CreateNamedTopic(t, s.asAdmin(primary), topic, s.partitions(topic), 3, "segment.bytes=1048576")
+		}
 	}
-
-	s.redis = harness.StartRedis(t)
-	shared := fmt.Sprintf("store: {namespace: chaos, redis: {url: '%s', lease: 2s}}", s.redis.URL)
-	embedded := s.newDisk(spareBytes)
-	for i, config := range []string{"data_dir: " + filepath.Join(embedded, "data"), shared, shared} {
-		options := harness.SidecarOptions{Policies: map[string]string{"chaos.yaml": policy(0)}, Config: config + "\nshutdown_grace: 1s"}
-		sidecar := harness.NewSidecar(t, s, options)
-		sidecar.Name = fmt.Sprintf("sidecar %d", i+1)
-		sidecar.Restart()
-		s.sidecars = append(s.sidecars, sidecar)
-	}
-	s.disks = append(s.disks, disk{embedded, spareBytes, s.sidecars[0].Process})
+	s.startSidecars()
 	return s
+}
+
+func (s *system) grant(side int) {
+	admin := harness.NewAdmin(s.t, s.asAdmin(side))
+	defer admin.Close()
+	for _, acls := range []*kadm.ACLBuilder{
+		kadm.NewACLs().Allow(slices.Clone(clientUsers)...).Groups("*").TransactionalIDs("*").Operations(kadm.OpAll),
+		kadm.NewACLs().Allow(readingUser).Operations(kadm.OpRead, kadm.OpDescribeConfigs),
+	} {
+		acls.Topics("*").AllowHosts("*").ResourcePatternType(kadm.ACLPatternLiteral).PrefixUser()
+		created, err := admin.CreateACLs(harness.Context(s.t), acls)
+		for _, acl := range created {
+			err = cmp.Or(err, acl.Err)
+		}
+		if err != nil {
+			s.t.Fatal(err)
+		}
+	}
 }
 
 // newHistory keeps its file beside the results, since the folder for temporary files may be in memory.
@@ -99,16 +166,8 @@ func newHistory(t *testing.T, dir string) *history.Recorder {
 	return recorder
 }
 
-// policy returns one of a few policies that all keep the same promises.
-func policy(variant int) string {
-	retry := fmt.Sprintf("retry: {attempts: %d, backoff: 50ms, deadline: %dms}", 10-3*(variant%3), 1500-500*(variant%3))
-	return fmt.Sprintf(`team: chaos
-rules:
-  - {topics: [%[2]s], on_exhausted: spool, %[1]s}
-  - {topics: [%[3]s], on_exhausted: spool, dedupe: {header: %[4]s}, %[1]s}
-  - {topics: ['*'], on_exhausted: dead_letter, %[1]s}
-`, retry, spoolTopic, dedupeTopic, idHeader)
-}
+// newSettings are those of a broker that the first release lacks.
+var newSettings = []string{"--set", "quota.window.num=2"}
 
 func (s *system) startBroker(h host) {
 	// Disks that can be filled are in memory, so a long run has only one for a broker.
@@ -118,15 +177,24 @@ func (s *system) startBroker(h host) {
 	if fillable {
 		own.dir = s.newDisk(own.bytes)
 	}
-	b := &broker{host: h, dataDir: filepath.Join(own.dir, "data")}
+	b := &broker{host: h, dataDir: filepath.Join(own.dir, "data"), binary: filepath.Join(s.t.TempDir(), "weir")}
+	side, id, binary := primary, int(h), harness.ReleasedBinary(s.t)
+	if h == standbyHost {
+		side, id, binary = standby, 1, harness.Binary(s.t)
+	}
+	b.install(s.t, binary)
 	command := s.place(b, []string{
-		"broker", "--id", fmt.Sprint(int(h)), "--data-dir", b.dataDir,
+		"broker", "--id", fmt.Sprint(id), "--data-dir", b.dataDir,
 		"--set", "replica.lag.time.max.ms=3000", "--set", "offsets.topic.num.partitions=4", "--set", "transaction.state.log.num.partitions=4",
-		"--set", "quota.window.num=2",
+		"--set", "sasl.enabled.mechanisms=PLAIN", "--set", "sasl.users.location=" + s.usersFile,
+		"--set", "acl.enable=true", "--set", "super.users=User:" + adminUser + ";User:" + sidecarUser, "--set", "log.cleaner.backoff.ms=2000",
 	})
 	command.Name = h.String()
+	if side == standby {
+		command.Args = append(command.Args, newSettings...)
+	}
 	b.Process = harness.Start(s.t, command)
-	s.brokers = append(s.brokers, b)
+	s.clusters[side] = append(s.clusters[side], b)
 	if fillable {
 		own.owner = b.Process
 		s.disks = append(s.disks, own)
@@ -134,8 +202,8 @@ func (s *system) startBroker(h host) {
 }
 
 func (s *system) processes() []*harness.Process {
-	all := []*harness.Process{s.redis.Process}
-	for _, b := range s.brokers {
+	all := []*harness.Process{s.redis.primary.Process, s.redis.replica.Process}
+	for _, b := range s.brokers() {
 		all = append(all, b.Process)
 	}
 	for _, sidecar := range s.sidecars {
@@ -146,19 +214,23 @@ func (s *system) processes() []*harness.Process {
 
 // waitWhole waits until every broker says that all brokers are there and all replicas in sync.
 func (s *system) waitWhole() {
-	for _, b := range s.brokers {
-		client := harness.NewAdmin(s.t, harness.Addr(b.addr))
+	for _, b := range s.brokers() {
+		brokers, replicas := brokerCount, 3
+		if b.host == standbyHost {
+			brokers, replicas = 1, 1
+		}
+		client := harness.NewAdmin(s.t, harness.Addr(b.addr), login(adminUser).Options()...)
 		harness.Retry(s.t, "the cluster to be whole", func() error {
 			if !b.Running() {
 				s.t.Fatalf("%s has exited", b.Name)
 			}
 			metadata, err := client.Metadata(harness.Context(s.t))
-			if err == nil && len(metadata.Brokers) < brokerCount {
+			if err == nil && len(metadata.Brokers) < brokers {
 				err = fmt.Errorf("%d brokers are listed", len(metadata.Brokers))
 			}
 			for _, topic := range metadata.Topics {
 				for _, p := range topic.Partitions {
-					if p.Leader < 0 || len(p.Replicas) != 3 || slices.ContainsFunc(p.Replicas, func(id int32) bool { return !slices.Contains(p.ISR, id) }) {
+					if p.Leader < 0 || len(p.Replicas) != replicas || slices.ContainsFunc(p.Replicas, func(id int32) bool { return !slices.Contains(p.ISR, id) }) {
 						err = cmp.Or(err, fmt.Errorf("%s/%d has leader %d, and %v of %v in sync", p.Topic, p.Partition, p.Leader, p.ISR, p.Replicas))
 					}
 				}
@@ -167,8 +239,4 @@ func (s *system) waitWhole() {
 		})
 		client.Close()
 	}
-}
-
-func (s *system) weir(args ...string) *harness.Process {
-	return harness.StartWeir(s.t, append(args, "--bootstrap", strings.Join(s.Bootstrap(), ","))...)
 }

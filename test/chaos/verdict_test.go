@@ -24,8 +24,7 @@ type verdict struct {
 	*system
 	load         *load
 	began, ended time.Duration // of the faults
-	faults       map[string]int
-	leftOut      []string
+	nemesis      *nemesis
 	levels       *levels
 
 	judged   bool
@@ -80,12 +79,12 @@ func (v *verdict) describe() (lines []string) {
 		outcome = fmt.Sprintf("FAILED: %d breaches", v.total)
 	}
 	site := "network namespaces, with every kind of fault"
-	if len(v.leftOut) > 0 {
-		site = "relays on loopback, which leave out: " + strings.Join(v.leftOut, ", ")
+	if len(v.nemesis.leftOut) > 0 {
+		site = "relays on loopback, which leave out: " + strings.Join(v.nemesis.leftOut, ", ")
 	}
 	var faults []string
-	for _, name := range slices.Sorted(maps.Keys(v.faults)) {
-		faults = append(faults, fmt.Sprint(name, " ", v.faults[name]))
+	for _, name := range slices.Sorted(maps.Keys(v.nemesis.counts)) {
+		faults = append(faults, fmt.Sprint(name, " ", v.nemesis.counts[name]))
 	}
 	count, all := v.history.Count, v.load.tally.between(0, v.load.tally.length())
 	from, to := v.began.Round(time.Second), v.ended.Round(time.Second)
@@ -95,10 +94,12 @@ func (v *verdict) describe() (lines []string) {
 		"faults: " + strings.Join(faults, ", "),
 		fmt.Sprintf("rate: %.0f records a second acknowledged while the faults went on, of %d offered by %d producers to %d partitions",
 			float64(v.load.tally.between(from, to).total())/max(1, (to-from).Seconds()), v.rate, v.steadyProducers(), 2*v.partitions(spoolTopic)),
-		fmt.Sprintf("records: %d sent, %d acknowledged (%d from custody), %d in the log, %d left in doubt",
+		fmt.Sprintf("records: %d sent, %d acknowledged (%d from custody), %d in the two clusters' logs, %d left in a store",
 			count(history.Send), all.total(), all.custody, count(history.Logged), count(history.Stored)),
 		fmt.Sprintf("transactions: %d committed, %d aborted; consumers: %d reads, %d commits",
 			count(history.Commit), count(history.Abort), count(history.Read), count(history.Accept)),
+		fmt.Sprintf("%d decisions; %d records accepted by the share group; %d reads of records with acks=0",
+			v.nemesis.decision, count(history.Acquired), v.load.silent.succeeded.Load()),
 	}, v.findings...)
 }
 

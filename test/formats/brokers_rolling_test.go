@@ -109,7 +109,7 @@ func (p *pipeline) check(t *testing.T, cluster *harness.Cluster) {
 
 func TestRollingUpgradeOfBrokersUnderLoad(t *testing.T) {
 	t.Parallel()
-	released, current := releasedBinary(t), harness.Binary(t)
+	released, current := harness.ReleasedBinary(t), harness.Binary(t)
 	cluster := harness.NewBrokers(t, 3, harness.BrokerOptions{Set: []string{
 		"group.initial.rebalance.delay.ms=0", "offsets.topic.num.partitions=1", "transaction.state.log.num.partitions=1",
 	}})

@@ -15,6 +15,9 @@ import (
 	"github.com/weirmq/weir/test/harness"
 )
 
+// firstSet was written by the first release.
+const firstSet fixtures = "testdata/1"
+
 // crowdLanes is enough for a migration to take many commits.
 const crowdLanes = 20_000
 
@@ -143,7 +146,7 @@ func TestMigrationSurvivesKills(t *testing.T) {
 
 func TestFirstReleaseRefusesAMigratedStoreUntouched(t *testing.T) {
 	t.Parallel()
-	released := releasedBinary(t)
+	released := harness.ReleasedBinary(t)
 	sidecar := newSidecar(t, harness.Addr(harness.FreeAddr(t)), smallStore)
 	firstSet.unpack(t, sidecarArchive).writeTo(t, sidecar.DataDir)
 	sidecar.Restart()

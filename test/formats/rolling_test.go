@@ -59,7 +59,7 @@ func (s *service) want() (values []string) {
 
 func TestRollingUpgradeOnRedisUnderLoadAndThroughAnOutage(t *testing.T) {
 	t.Parallel()
-	released, cluster, redis := releasedBinary(t), harness.StartBrokers(t, 1, harness.BrokerOptions{}), harness.StartRedis(t)
+	released, cluster, redis := harness.ReleasedBinary(t), harness.StartBrokers(t, 1, harness.BrokerOptions{}), harness.StartRedis(t)
 	relay := harness.StartRelay(t, cluster)
 	pod := func(binary string) *harness.Sidecar {
 		sidecar := harness.NewSidecar(t, relay, harness.SidecarOptions{

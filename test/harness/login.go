@@ -20,6 +20,12 @@ type Login struct {
 	User, Password string
 }
 
+// Secured is an [Endpoint] to which [NewClient] logs in.
+type Secured struct {
+	Endpoint
+	Login
+}
+
 // Options returns the login for franz-go.
 func (l Login) Options() (options []kgo.Opt) {
 	if l.TLS != nil {

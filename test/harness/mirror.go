@@ -28,6 +28,8 @@ type MirrorOptions struct {
 	Shift int
 	// Groups picks those whose offsets are translated; nil picks all.
 	Groups func(group string) bool
+	// Compressed has the copies written with zstd, which not every client can read.
+	Compressed bool
 }
 
 // Mirror copies topics from one cluster to another, as MirrorMaker 2 does. A committed record is produced anew, so it
@@ -45,9 +47,47 @@ type Mirror struct {
 
 // mirrored is what a Mirror has read of one partition.
 type mirrored struct {
-	next     int64           // on the source
-	first    int64           // the target's first offset
-	sourceOf map[int64]int64 // by the target's offset
+	next  int64 // on the source
+	first int64 // the target's first offset
+	// copies are the records that this mirror has written, and originals those that it has met as copies from the target.
+	copies, originals spans
+}
+
+// span is records that follow each other on both clusters.
+type span struct{ source, target, length int64 }
+
+// spans ascend on both clusters.
+type spans []span
+
+func (s *spans) add(source, target int64) {
+	if n := len(*s); n > 0 {
+		if last := &(*s)[n-1]; last.source+last.length == source && last.target+last.length == target {
+			last.length++
+			return
+		}
+	}
+	*s = append(*s, span{source, target, 1})
+}
+
+// readBelow returns a target's offset below which a group at committed has read every record.
+func (p *mirrored) readBelow(committed int64) int64 {
+	offset := p.first
+	for _, s := range p.originals {
+		if s.source < committed {
+			offset = s.target + min(s.length, committed-s.source)
+		}
+	}
+	for _, s := range p.copies {
+		read := s.target + max(0, min(s.length, committed-s.source))
+		switch {
+		case s.target > offset: // what lies between may be an original that is not read
+			return offset
+		case read < s.target+s.length:
+			return read
+		}
+		offset = max(offset, read)
+	}
+	return offset
 }
 
 // IsCopy reports whether a Mirror wrote a record.
@@ -83,7 +123,7 @@ func StartMirror(t testing.TB, from, to Endpoint, options MirrorOptions) *Mirror
 		firsts, err := offsets(ctx, target.ListStartOffsets, topic)
 		must(t, err)
 		for index := range int32(len(starts)) {
-			p := &mirrored{next: starts[index].Offset, first: firsts[index].Offset, sourceOf: map[int64]int64{}}
+			p := &mirrored{next: starts[index].Offset, first: firsts[index].Offset}
 			m.partitions[topic] = append(m.partitions[topic], p)
 		}
 	}
@@ -130,8 +170,11 @@ func (m *Mirror) Start() {
 	}
 	source := NewClient(m.t, m.from, kgo.ConsumePartitions(unread), kgo.KeepControlRecords(),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxWait(mirrorSyncEvery))
-	uncompressed := kgo.ProducerBatchCompression(kgo.NoCompression()) // which every client can read
-	target := NewClient(m.t, m.to, kgo.RecordPartitioner(kgo.ManualPartitioner()), uncompressed)
+	codec := kgo.NoCompression()
+	if m.options.Compressed {
+		codec = kgo.ZstdCompression()
+	}
+	target := NewClient(m.t, m.to, kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(codec), kgo.UnknownTopicRetries(-1))
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() {
@@ -205,9 +248,9 @@ func (m *Mirror) copy(ctx context.Context, target *kgo.Client, records []*kgo.Re
 		p := m.partitions[r.Topic][r.Partition]
 		p.next = r.Offset + 1
 		if original, ok := originalOffset(r); ok {
-			p.sourceOf[original] = r.Offset
+			p.originals.add(r.Offset, original)
 		} else if copied := copies[r]; copied != nil {
-			p.sourceOf[copied.Offset] = r.Offset
+			p.copies.add(r.Offset, copied.Offset)
 		}
 	}
 	return true
@@ -254,9 +297,5 @@ func (m *Mirror) translate(topic string, index int32, committed int64) (offset i
 		return 0, false
 	}
 	p := m.partitions[topic][index]
-	for offset = p.first; ; offset++ {
-		if source, ok := p.sourceOf[offset]; !ok || source >= committed {
-			return max(p.first, offset-mirrorEarly), true
-		}
-	}
+	return max(p.first, p.readBelow(committed)-mirrorEarly), true
 }

@@ -28,6 +28,9 @@ func NewClient(t testing.TB, to Endpoint, options ...kgo.Opt) *kgo.Client {
 	if cluster, ok := to.(*Cluster); ok {
 		defaults = append(defaults, cluster.options.ClientOptions...)
 	}
+	if secured, ok := to.(Secured); ok {
+		defaults = append(defaults, secured.Options()...)
+	}
 	client, err := kgo.NewClient(append(defaults, options...)...)
 	must(t, err)
 	t.Cleanup(client.Close)

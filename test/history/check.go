@@ -24,6 +24,8 @@ const (
 	WentBack      Flaw = "a consumer goes back"
 	AbortedRead   Flaw = "an aborted record was read"
 	Torn          Flaw = "a transaction is only partly in the log"
+	StaleKey      Flaw = "a key does not have its last value"
+	Unread        Flaw = "a group is never handed a record"
 	OffsetLost    Flaw = "a committed offset is lost"
 )
 
@@ -54,8 +56,28 @@ func (p partition) compare(other partition) int {
 type write struct {
 	send, ack, fail *Event
 	order           int
-	logged          []*Event
-	noted           []Kind // Buried, Dropped, Erased, Resent and Stored
+	logged          []*Event // without a mirror's copies
+	mirrored        []*Event
+	noted           []Kind // Buried, Dropped, Erased, Resent, Unstorable and Stored
+	handed          uint64 // a bit for each group that has read it
+}
+
+// find returns the record in a log that a client's event is about: the one at its offset, or else any that it could mean.
+func (w *write) find(e *Event) *Event {
+	candidates := w.logged
+	if e.Copy {
+		candidates = w.mirrored
+	}
+	if len(candidates) == 0 {
+		return nil
+	}
+	return candidates[max(0, slices.IndexFunc(candidates, func(logged *Event) bool { return logged.Offset == e.Offset }))]
+}
+
+// log is one partition on one cluster.
+type log struct {
+	partition
+	cluster string
 }
 
 func (w *write) was(kinds ...Kind) bool {
@@ -75,14 +97,16 @@ type checker struct {
 	ends       map[string]Kind   // by transaction
 	visible    map[string]bool   // transactions with a record in the log
 	identified map[string]copies // by message ID
+	groups     []string
+	switches   switches
 	absent     []absence
 	breaches   []Breach
 
 	// The present part.
 	events []Event
 	writes map[string]*write
-	sends  []*write               // in the order of sending
-	logs   map[partition][]*Event // Logged, by offset
+	sends  []*write         // in the order of sending
+	logs   map[log][]*Event // Logged, by offset
 }
 
 // absence is an acknowledged write that is not in the log. Whether that is a breach may depend on a later part.
@@ -110,11 +134,12 @@ func inOrderOfTime(breaches []Breach) []Breach {
 
 // checkPart lets the caller reuse events afterwards.
 func (c *checker) checkPart(events []Event) {
-	c.events, c.writes, c.sends, c.logs = events, map[string]*write{}, nil, map[partition][]*Event{}
+	c.events, c.writes, c.sends, c.logs = events, map[string]*write{}, nil, map[log][]*Event{}
 	c.gather()
 	c.checkWrites()
 	c.checkSightings()
 	c.checkOrder()
+	c.checkKeys()
 	c.checkConsumers()
 }
 
@@ -142,14 +167,21 @@ func (c *checker) gather() {
 			c.write(e.Value).ack = e
 		case Fail:
 			c.write(e.Value).fail = e
-		case Buried, Dropped, Erased, Resent, Stored:
+		case Buried, Dropped, Erased, Resent, Unstorable, Stored:
 			w := c.write(e.Value)
 			w.noted = append(w.noted, e.Kind)
 		case Commit, Abort:
 			c.ends[e.Txn] = e.Kind
+		case Switching, Forced, Switched:
+			c.switches.add(e)
 		case Logged:
-			w := c.write(e.Value)
-			w.logged, c.logs[e.partition()] = append(w.logged, e), append(c.logs[e.partition()], e)
+			w, in := c.write(e.Value), log{e.partition(), e.Cluster}
+			c.logs[in] = append(c.logs[in], e)
+			if e.Copy {
+				w.mirrored = append(w.mirrored, e)
+			} else {
+				w.logged = append(w.logged, e)
+			}
 		}
 	}
 	for _, log := range c.logs {
@@ -165,7 +197,9 @@ func (c *checker) checkWrites() {
 		if !w.was(Resent) {
 			for _, e := range w.logged {
 				if first := w.logged[0]; first.Cluster != e.Cluster {
-					c.report(OnBoth, e, "it is on the %s and on the %s", first.Cluster, e.Cluster)
+					if !w.was(Unstorable) || !c.switches.forcedBetween(send, w.ack) {
+						c.report(OnBoth, e, "it is on the %s and on the %s", first.Cluster, e.Cluster)
+					}
 				} else if all.written {
 					c.report(Duplicate, e, "it is at offset %d too", all.first)
 				} else {
@@ -187,6 +221,7 @@ func (c *checker) checkWrites() {
 		case len(w.logged) > 0 && w.fail != nil:
 			c.report(FailedWritten, w.logged[0], "its producer was told: %s", w.fail.Error)
 		case w.ack == nil || all.logged || all.excused || send.Txn != "" && c.ends[send.Txn] == Abort:
+		case send.Key != "": // compaction may have taken it, and checkKeys decides
 		case send.Txn == "" && send.MessageID == "":
 			c.judge(absence{*send, *w.ack, all})
 		default:
@@ -223,27 +258,30 @@ func (c *checker) judge(a absence) {
 // checkSightings looks at every occasion on which somebody learnt what an offset holds.
 func (c *checker) checkSightings() {
 	type place struct {
-		partition
-		cluster string
-		offset  int64
+		log
+		offset int64
 	}
 	holders := map[place]string{}
 	for i := range c.events {
 		e := &c.events[i]
-		if e.Kind != Read && e.Kind != Logged && e.Kind != Stored && (e.Kind != Ack || e.Offset < 0) {
+		read := e.Kind == Read || e.Kind == Acquired
+		if !read && (e.Kind != Logged || e.Copy) && e.Kind != Stored && (e.Kind != Ack || e.Offset < 0) {
 			continue
 		}
 		w := c.writes[e.Value]
-		if w == nil || w.send == nil || (e.Kind == Read || e.Kind == Logged) && w.send.partition() != e.partition() {
+		if w == nil || w.send == nil || (read || e.Kind == Logged) && w.send.partition() != e.partition() {
 			c.report(Unsent, e, "no such value was sent to this partition")
 			continue
 		}
 		if e.Kind == Stored || e.Kind != Logged && w.was(Erased) {
 			continue
 		}
-		at := place{w.send.partition(), e.Cluster, e.Offset}
-		if e.Kind != Logged && len(w.logged) > 0 { // clients do not see which cluster an offset is of
-			at.cluster = w.logged[0].Cluster
+		at, logged := place{log{w.send.partition(), e.Cluster}, e.Offset}, w.find(e)
+		if e.Kind == Ack && (w.send.Key != "" || logged == nil) && len(c.switches) > 0 {
+			continue // nothing shows which cluster its offset is of
+		}
+		if e.Kind != Logged && logged != nil {
+			at.cluster = logged.Cluster
 		}
 		if holder, known := holders[at]; known && holder != e.Value {
 			c.report(Forked, e, "it also held %q", holder)
@@ -252,10 +290,10 @@ func (c *checker) checkSightings() {
 		switch {
 		case e.Kind != Ack && w.send.Txn != "" && c.ends[w.send.Txn] == Abort:
 			c.report(AbortedRead, e, "%s was aborted", w.send.Txn)
-		case e.Kind == Read && len(w.logged) == 0:
+		case read && logged == nil:
 			c.report(Lost, e, "it was read, and is no longer in the log")
-		case len(w.logged) == 1 && w.logged[0].Offset != e.Offset:
-			c.report(Forked, e, "the log has it at offset %d", w.logged[0].Offset)
+		case len(w.logged) == 1 && logged != nil && logged.Offset != e.Offset:
+			c.report(Forked, e, "the log has it at offset %d", logged.Offset)
 		}
 	}
 }
@@ -263,14 +301,13 @@ func (c *checker) checkSightings() {
 // checkOrder leaves out writes that were not acknowledged, since a late request may land at any time.
 func (c *checker) checkOrder() {
 	for _, log := range c.logs {
-		type stream struct{ actor, cluster string }
-		latest := map[stream]*write{}
+		latest := map[string]*write{} // by actor
 		for _, e := range log {
 			w := c.writes[e.Value]
-			if w.send == nil || w.ack == nil || w.was(Buried, Erased, Resent) || e != w.logged[0] {
+			if e.Copy || w.send == nil || w.ack == nil || w.was(Buried, Erased, Resent) || e != w.logged[0] {
 				continue
 			}
-			from := stream{w.send.Actor, e.Cluster}
+			from := w.send.Actor
 			if before := latest[from]; before != nil && before.order > w.order {
 				c.report(Reordered, e, "%s sent it before %q", w.send.Actor, before.send.Value)
 			}

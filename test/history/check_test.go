@@ -5,13 +5,14 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 )
 
 // parse reads events such as "send a; ack a 0; read a 0 by=c2". Everything is in one group, and in partition 0 unless it says "in=1".
 func parse(script string) (events []Event) {
 	for line := range strings.SplitSeq(script, ";") {
 		words := strings.Fields(line)
-		e := Event{Kind: Kind(words[0]), Actor: "only", Group: "group", Topic: "topic"}
+		e := Event{At: time.Duration(len(events)), Kind: Kind(words[0]), Actor: "only", Group: "group", Topic: "topic"}
 		for _, word := range words[1:] {
 			offset, err := strconv.ParseInt(word, 10, 64)
 			switch name, value, _ := strings.Cut(word, "="); {
@@ -21,6 +22,10 @@ func parse(script string) (events []Event) {
 				e.Partition = int32(value[0] - '0')
 			case name == "on":
 				e.Cluster = value
+			case name == "key":
+				e.Key = value
+			case name == "copy":
+				e.Copy = true
 			case name == "txn":
 				e.Txn = value
 			case name == "id":
@@ -31,7 +36,7 @@ func parse(script string) (events []Event) {
 				e.Value = word
 			}
 		}
-		if e.Kind == Commit || e.Kind == Abort {
+		if slices.Contains([]Kind{Commit, Abort, Switching, Forced, Switched}, e.Kind) {
 			e.Topic = ""
 		}
 		events = append(events, e)
@@ -41,7 +46,34 @@ func parse(script string) (events []Event) {
 
 func TestCheck(t *testing.T) {
 	const two = "send a; send b; ack a 0; ack b 1; logged a 0; logged b 1"
+	const planned, forced = "; switching; switched", "; switching; forced; switched"
+	const mirrored = "send a; send b; send c; ack b 1; logged a 0 on=p; logged b 1 on=p; logged c 2 on=p; logged a 5 on=s copy; logged b 6 on=s copy; logged c 7 on=s copy"
+	const older, newer = "send a key=k; ack a 0", "; send b key=k; ack b 1"
+	const crossed = "; logged a 0 on=p; logged b 1 on=p copy; logged b 1 on=s; logged a 2 on=s copy"
 	for script, want := range map[string][]Flaw{
+		mirrored + "; read a 0; offer 1; accept 1" + planned + "; assign; read b 6 copy; read c 7 copy; finished": nil,
+		mirrored + "; read a 0; read b 1; offer 2; accept 2" + planned + planned + "; assign; read a 0":           nil,
+		mirrored + "; read a 0; offer 1" + planned + "; assign; read c 7 copy":                                    {Skipped},
+		mirrored + "; read a 0" + planned + "; read c 7 copy":                                                     {Skipped},
+		mirrored + "; read a 0; read b 1" + planned + "; read a 5 copy; read c 7 copy":                            {Skipped},
+		mirrored + planned + "; read a 5 copy; read b 6 copy; read a 5 copy":                                      {WentBack},
+		mirrored + planned + "; read a 5 copy; offer 6; accept 6; assign; read a 5 copy":                          {OffsetLost},
+		mirrored + planned + "; read a 4 copy":                                                                    {Forked},
+		mirrored + "; acquired c 2; acquired a 0" + planned + "; acquired b 6 copy; acquired c 7 copy; finished":  nil,
+		mirrored + "; acquired c 2; acquired a 0; finished":                                                       {Unread},
+
+		"send a; unstorable a" + forced + "; ack a 7; logged a 0 on=p; logged a 7 on=s":  nil,
+		"send a; unstorable a" + planned + "; ack a 7; logged a 0 on=p; logged a 7 on=s": {OnBoth},
+		"send a; unstorable a; ack a 0" + forced + "; logged a 0 on=p; logged a 7 on=s":  {OnBoth},
+
+		older + newer + "; logged b 1":       nil,
+		older + "; send b key=k; logged b 1": nil,
+		older + forced + newer + crossed:     nil,
+		older + planned + newer + crossed:    {StaleKey},
+		older + newer + "; logged a 0":       {StaleKey},
+		older + newer:                        {StaleKey},
+		"send a key=k; ack a -5; send b key=k by=other; ack b 0; logged b 0; logged a 1": {StaleKey},
+
 		"send a; send b; ack a 5; ack b 0; logged a 5 on=primary; logged b 0 on=standby": nil,
 		"send a; send b; ack a 0; ack b 0; logged a 0 on=primary; logged b 0 on=standby": nil,
 		"send a; ack a -5; logged a 0 on=primary; logged a 7 on=standby":                 {OnBoth},

@@ -16,6 +16,7 @@ const (
 	// Send: Actor begins to write Value to Topic and Partition, in transaction Txn if
 	// any. Values are unique, and an actor's sends are recorded in their order. Sends
 	// with the same MessageID are copies, of which exactly one belongs in the log.
+	// One with a Key goes to a compacted topic, and begins after that key's last send has ended.
 	Send Kind = "send"
 	// Ack: the write of Value succeeded, at Offset, or in custody if that is negative.
 	Ack Kind = "ack"
@@ -35,12 +36,22 @@ const (
 	Erased Kind = "erased"
 	// Resent: Value's producer sent it again in a way that cannot be recognised, so it may be in the log twice.
 	Resent Kind = "resent"
+	// Unstorable: Value gets no custody when it is in doubt at a forced switch, and may then be on both clusters.
+	Unstorable Kind = "unstorable"
+
+	// Switching and Switched: a move to the other cluster begins, and every sidecar has followed.
+	// Forced, between the two: it was not planned, so the mirror may bring older records after newer ones.
+	Switching Kind = "switching"
+	Forced    Kind = "forced"
+	Switched  Kind = "switched"
 
 	// Assign: Actor, a member of Group, has been given Topic and Partition, and resumes at
 	// its group's committed offset. Record it before that offset is fetched.
 	Assign Kind = "assign"
 	// Read: Actor, in Group if any, was handed Value at Offset of Topic and Partition, under read_committed.
 	Read Kind = "read"
+	// Acquired is Read for a member of a share group, which gets records in any order and may get them again.
+	Acquired Kind = "acquired"
 	// Offer: Actor begins to commit Offset for Group. Accept: that succeeded.
 	Offer  Kind = "offer"
 	Accept Kind = "accept"
@@ -50,6 +61,8 @@ const (
 	Logged  Kind = "logged"
 	Stored  Kind = "stored"
 	Resting Kind = "resting"
+	// Finished: Group has had time to read all of Topic and Partition.
+	Finished Kind = "finished"
 
 	// Fault: harm of the kind Actor was done to the system, which Value describes.
 	// Cure: that harm has ended. The checker ignores both.
@@ -64,11 +77,14 @@ type Event struct {
 	Actor string        `json:"actor,omitempty"`
 	Group string        `json:"group,omitempty"`
 	Txn   string        `json:"txn,omitempty"`
-	// Cluster says where a Logged value is, if there are two. A mirror's copies are not recorded, so each value belongs in one.
-	Cluster   string `json:"cluster,omitempty"`
+	// Cluster says where a Logged value is, if there are two. Clients cannot tell.
+	Cluster string `json:"cluster,omitempty"`
+	// Copy says that a mirror wrote the record that is Logged, Read or Acquired.
+	Copy      bool   `json:"copy,omitempty"`
 	Topic     string `json:"topic,omitempty"`
 	Partition int32  `json:"partition,omitempty"`
 	Offset    int64  `json:"offset,omitempty"`
+	Key       string `json:"key,omitempty"`
 	Value     string `json:"value,omitempty"`
 	MessageID string `json:"message_id,omitempty"`
 	Error     string `json:"error,omitempty"`

@@ -16,19 +16,20 @@ import (
 const (
 	// blockBytes is how much of a partition's events stays in memory before it is compressed and written.
 	blockBytes = 64 << 10
-	// keptBreaches bounds the memory of a check in which everything is wrong.
-	keptBreaches = 1000
+	// keptBreaches of each flaw bound the memory of a check in which everything is wrong.
+	keptBreaches = 100
 )
 
 // Recorder keeps a history that is too long for memory. It is safe for concurrent use.
 //
 // Events that name a topic go to a file, in blocks of one partition each, and are checked one partition
 // at a time. So every event about a value must name the value's topic and partition. The others, which
-// are the ends of transactions and the faults, stay in memory.
+// are the ends of transactions, the switches and the faults, stay in memory.
 type Recorder struct {
 	began time.Time
 
 	mu         sync.Mutex
+	latest     time.Duration // no two events have the same time, so it orders those of different parts
 	general    []Event
 	partitions map[partition]*recording
 	counts     map[Kind]int
@@ -68,7 +69,8 @@ func (r *Recorder) Elapsed() time.Duration { return time.Since(r.began) }
 func (r *Recorder) Add(e Event) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	e.At = r.Elapsed()
+	r.latest = max(r.latest+time.Microsecond, r.Elapsed().Truncate(time.Microsecond))
+	e.At = r.latest
 	r.counts[e.Kind]++
 	if e.Topic == "" {
 		r.general = append(r.general, e)
@@ -138,7 +140,7 @@ func (r *Recorder) read(from partition, room []Event) ([]Event, error) {
 	return decodeEvents(events, p.tail, from), nil
 }
 
-// Check is [Check] for the recorded history. It returns the earliest breaches, and the number of all.
+// Check is [Check] for the recorded history. It returns the earliest breaches of each flaw, and the number of all.
 func (r *Recorder) Check() (earliest []Breach, total int, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -146,7 +148,11 @@ func (r *Recorder) Check() (earliest []Breach, total int, err error) {
 	collect := func() {
 		total += len(c.breaches)
 		earliest = inOrderOfTime(append(earliest, c.breaches...))
-		earliest = slices.Clone(earliest[:min(len(earliest), keptBreaches)])
+		kept := map[Flaw]int{}
+		earliest = slices.Clone(slices.DeleteFunc(earliest, func(b Breach) bool {
+			kept[b.Flaw]++
+			return kept[b.Flaw] > keptBreaches
+		}))
 		c.breaches = nil
 	}
 	c.checkPart(r.general)
@@ -164,14 +170,19 @@ func (r *Recorder) Check() (earliest []Breach, total int, err error) {
 }
 
 // texts lists the fields of text that a block holds. The topic is the same throughout a block.
-func (e *Event) texts() [8]*string {
-	return [...]*string{(*string)(&e.Kind), &e.Actor, &e.Group, &e.Txn, &e.Cluster, &e.Value, &e.MessageID, &e.Error}
+func (e *Event) texts() [9]*string {
+	return [...]*string{(*string)(&e.Kind), &e.Actor, &e.Group, &e.Txn, &e.Cluster, &e.Key, &e.Value, &e.MessageID, &e.Error}
 }
 
-// appendEvent writes the time in microseconds, the offset, and each text after its length.
+// appendEvent writes the time in microseconds, the offset, whether it is a copy, and each text after its length.
 func appendEvent(to []byte, e *Event) []byte {
 	to = binary.AppendVarint(to, e.At.Microseconds())
 	to = binary.AppendVarint(to, e.Offset)
+	var copied int64
+	if e.Copy {
+		copied = 1
+	}
+	to = binary.AppendVarint(to, copied)
 	for _, text := range e.texts() {
 		to = binary.AppendVarint(to, int64(len(*text)))
 		to = append(to, *text...)
@@ -191,6 +202,7 @@ func decodeEvents(to []Event, encoded []byte, of partition) []Event {
 		e := Event{Topic: of.topic, Partition: of.index}
 		e.At = time.Duration(number()) * time.Microsecond
 		e.Offset = number()
+		e.Copy = number() == 1
 		for _, text := range e.texts() {
 			size := int(number())
 			*text = all[at : at+size]

@@ -1,4 +1,4 @@
-package formats
+package harness
 
 import (
 	"os"
@@ -7,24 +7,18 @@ import (
 	"strings"
 	"sync"
 	"testing"
-
-	"github.com/weirmq/weir/test/harness"
 )
 
-// firstRelease is the commit whose binary wrote firstSet.
-const (
-	firstRelease          = "bdce0ac25ea2fdb91f8e0db77d7b8c4b02c82d02"
-	firstSet     fixtures = "testdata/1"
-)
+const firstRelease = "bdce0ac25ea2fdb91f8e0db77d7b8c4b02c82d02"
 
 var buildingRelease sync.Mutex
 
-// releasedBinary builds the first release from the repository's history, once, and keeps it in .tools.
-func releasedBinary(t *testing.T) string {
+// ReleasedBinary builds the first release from the repository's history, once, and keeps it in .tools.
+func ReleasedBinary(t testing.TB) string {
 	t.Helper()
 	buildingRelease.Lock()
 	defer buildingRelease.Unlock()
-	root := harness.Path(t)
+	root := Path(t)
 	binary := filepath.Join(root, ".tools", "releases", firstRelease, "weir")
 	if _, err := os.Stat(binary); err == nil {
 		return binary
@@ -43,6 +37,9 @@ func releasedBinary(t *testing.T) string {
 	} {
 		step := exec.Command(args[0], args[1:]...)
 		step.Dir = source
+		if raceEnabled {
+			step.Env = append(os.Environ(), "CGO_ENABLED=0") // so that it shares compiled packages with every other build that has no race detector
+		}
 		if output, err := step.CombinedOutput(); err != nil {
 			t.Fatalf("%s: %v\n%s", strings.Join(args, " "), err, output)
 		}
