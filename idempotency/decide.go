@@ -46,6 +46,12 @@ func (l *Lane) decide(now time.Time) (decided bool) {
 		case reject:
 			l.reject(r.cause)
 		default:
+			// Stored now, it would stand ahead of a batch that it has overtaken. That one's sequence error would make the client send both again.
+			if l.position == unconfirmed {
+				l.giveBack(delivery.TryAgain("an earlier batch may have to go first"))
+				l.position = queried
+				return true
+			}
 			if now.Before(l.storeRetryAt) {
 				l.host.WakeAt(l.storeRetryAt)
 				return decided

@@ -40,12 +40,16 @@ func (l *Lane) classify(s *delivery.Submission) bool {
 		return true
 	}
 	sequence := s.Batch.BaseSequence()
-	if l.position == unconfirmed && wire.SequenceDistance(l.mark, sequence) < 0 { // the first batch had overtaken this one
+	oldest := l.position == queried && wire.SequenceDistance(l.mark, sequence) <= 0
+	if (l.position == unconfirmed || oldest) && wire.SequenceDistance(l.mark, sequence) < 0 { // the first batch had overtaken this one
 		l.abandon(delivery.TryAgain("an earlier batch has to go first"))
 		l.load()
 	}
 	if l.position == unseen && (l.saved == nil || wire.SequenceDistance(l.mark, sequence) >= 0) {
 		l.join(sequence)
+	}
+	if oldest && l.position != unseen {
+		l.position = following
 	}
 	switch {
 	case wire.SequenceDistance(l.mark, sequence) < 0:

@@ -119,6 +119,8 @@ const (
 	unseen
 	// unconfirmed: the first batch was not the one expected, and an earlier one may still be on its way.
 	unconfirmed
+	// queried: no broker could confirm that batch, so it was given back. A client resends its oldest batch first.
+	queried
 	// unread: the store may have a record of the lane, and no batch is looked at until that is known.
 	unread
 )
