@@ -13,7 +13,7 @@ func TestAFleetNamesTheFirstReleaseAndLeavesItsRecordsAlone(t *testing.T) {
 	cluster := harness.StartFake(t)
 	topic := harness.CreateTopic(t, cluster, 1)
 	old := harness.NewSidecar(t, cluster, harness.SidecarOptions{Rule: "records: {require_key: true}\non_invalid: dead_letter"})
-	old.Path = releasedBinary(t)
+	old.Path = harness.ReleasedBinary(t)
 	old.Restart()
 	harness.MustSend(t, harness.Franz.Producer(t, old, harness.ProducerOptions{}), topic, "keyless")
 
