@@ -51,13 +51,13 @@ ifdef SKIP
 	go test -run '^TestSim' $(SIMULATED)
 endif
 
-# golangci-lint runs the analyzers of go vet too.
 lint: $(GOLANGCI)
 	@unformatted=$$(gofmt -l $$(git ls-files -co --exclude-standard '*.go')); \
 	if [ -n "$$unformatted" ]; then echo "run gofmt -w on:"; echo "$$unformatted"; exit 1; fi
 	$(GOLANGCI) run ./...
 
 typecheck: $(TSC)
+	go vet -tags bench,chaos,deploy,interop ./...
 	@for project in $(TSCONFIG); do echo "tsc -p $$project"; $(TSC) --noEmit -p $$project || exit 1; done
 
 demo: build
