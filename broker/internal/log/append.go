@@ -153,6 +153,9 @@ func (l *Log) write(batches []byte, c *Config, now time.Time) (rest []byte, err 
 	if err := l.writeBytes(s, batches[:n]); err != nil {
 		return nil, err
 	}
+	if l.writer == nil && s.unwatched == nil {
+		s.unwatched = &boundary{l.end, s.size}
+	}
 	if s.size == 0 {
 		s.firstWrite = now
 	}

@@ -103,22 +103,29 @@ func List(fsys vfs.FS, root string) ([]Found, error) {
 
 // Remove deletes the folder of a log that is not open. A crash leaves all of it or none.
 func Remove(fsys vfs.FS, dir string) error {
-	// The longest topic name leaves a file name no room for the suffix.
-	const keptBytes = 200
-	root, name := filepath.Split(filepath.Clean(dir))
-	gone := filepath.Join(root, name[max(0, len(name)-keptBytes):]+removedSuffix)
-	if err := fsys.Remove(gone); err != nil {
-		return err
-	}
-	if err := fsys.Rename(dir, gone); errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	if err := fsys.SyncDir(filepath.Dir(gone)); err != nil {
+	gone, err := SetAside(fsys, dir, "")
+	if err != nil {
 		return err
 	}
 	return fsys.Remove(gone)
+}
+
+// SetAside is the first step of Remove. It durably gives the folder a name that begins with prefix, and returns
+// its path. If the caller does not remove that, the next List does.
+func SetAside(fsys vfs.FS, dir, prefix string) (gone string, err error) {
+	// The longest topic name leaves a file name no room for prefix and suffix.
+	const keptBytes = 200
+	root, name := filepath.Split(filepath.Clean(dir))
+	gone = filepath.Join(root, prefix+name[max(0, len(name)-keptBytes):]+removedSuffix)
+	if err := fsys.Remove(gone); err != nil {
+		return "", err
+	}
+	if err := fsys.Rename(dir, gone); errors.Is(err, fs.ErrNotExist) {
+		return gone, nil
+	} else if err != nil {
+		return "", err
+	}
+	return gone, fsys.SyncDir(filepath.Dir(gone))
 }
 
 // WriteCleanMark records that every log under root was closed without an error.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/weirmq/weir/broker/internal/vfs"
 )
@@ -103,4 +104,60 @@ func TestOnlySoManyLogsKeepAFileOpen(t *testing.T) {
 	same(t, "the open files once the first is idle", [2]int{first.mem.OpenFiles(), second.mem.OpenFiles()}, [2]int{0, 1})
 	second.restart()
 	second.wantRecords(ToEnd, "0:=b 1:=c")
+}
+
+// The system forgets that it failed to write a file's pages if it drops the file from memory before anybody asks.
+func TestSyncFindsWhatWasLostWhileTheFileWasClosed(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.writers = NewWriters(0)
+	f.put("a", "cut")
+	f.ok(f.Truncate(1, f.now))
+	f.put("b")
+	f.ok(f.Sync())
+	f.put("c", "d")
+	f.tamper(f.active().path, func(data []byte) []byte {
+		clear(data[len(data)-4:])
+		return data
+	})
+	if err := f.Sync(); err == nil || f.Err() == nil || f.Offsets().Synced != 2 {
+		t.Errorf("the sync returned %v, and vouches for the offsets below %d", err, f.Offsets().Synced)
+	}
+}
+
+func TestSearchByTimeWaitsForTheDiskWithoutTheLock(t *testing.T) {
+	t.Parallel()
+	for name, change := range map[string]func(*fixture){
+		"appends":    func(f *fixture) { f.fill(20) },
+		"compaction": (*fixture).clean,
+		"retention":  func(f *fixture) { f.ok(f.AdvanceStart(12, f.now)) },
+	} {
+		for step, interrupted := 1, true; interrupted; step++ {
+			f := newFixture(t, compacted)
+			f.fill(30)
+			f.now = f.now.Add(time.Second)
+			f.put("late=first")
+			f.fill(30)
+			f.ok(f.Close())
+			disk := &interruptedFS{FS: f.mem}
+			var err error
+			f.Log, err = Open(Options{FS: disk, Dir: testDir, TopicID: testTopicID, Config: f.config}, f.now)
+			f.ok(err)
+			disk.countdown, disk.interrupt = step, func() {
+				if !f.mu.TryLock() {
+					t.Errorf("the lock is held at step %d", step)
+					return
+				}
+				f.mu.Unlock()
+				change(f)
+			}
+			stamp, found, err := f.MaxTimestamp()
+			interrupted, disk.countdown = disk.countdown <= 0, 0
+			if err != nil || !found || stamp.Offset != 30 || t.Failed() {
+				t.Fatalf("%s at step %d: got %+v, %v and %v", name, step, stamp, found, err)
+			}
+			f.ok(f.Close())
+			same(t, "the files left open", f.mem.OpenFiles(), 0)
+		}
+	}
 }

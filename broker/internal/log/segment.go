@@ -64,6 +64,9 @@ type segment struct {
 	freshFrom int64
 	checked   struct{ from, to int64 }
 
+	// unwatched, unless nil, is where the unsynced batches begin that were written while the file was not kept open.
+	unwatched *boundary
+
 	reported bool // damage in it has been logged
 }
 
@@ -174,6 +177,9 @@ func (s *segment) cut(size int64) error {
 		return err
 	}
 	s.size, s.freshFrom, s.checked.to = size, min(s.freshFrom, size), min(s.checked.to, size)
+	if s.unwatched != nil && s.unwatched.position >= size {
+		s.unwatched = nil
+	}
 	return h.Sync()
 }
 

@@ -53,6 +53,23 @@ func TestDeletedSegmentsWaitOutTheirDelay(t *testing.T) {
 	same(t, "the start", f.Offsets().Start, 24)
 }
 
+func TestCompactedSegmentsWaitOutTheirDelay(t *testing.T) {
+	f := newFixture(t, compacted, func(c *Config) { c.FileDeleteDelay = time.Minute })
+	f.fill(24)
+	f.clean()
+	same(t, "files that wait", len(f.files(deletedSuffix)), 2)
+	f.now = f.now.Add(30 * time.Second)
+	f.fill(1)
+	f.clean()
+	later := len(f.files(deletedSuffix)) - 2
+	f.ok(f.Maintain(f.now.Add(30 * time.Second)))
+	if left := len(f.files(deletedSuffix)); left == 0 || left != later {
+		t.Errorf("%d files are left, and the second pass replaced %d", left, later)
+	}
+	f.killAndRestart()
+	f.wantRecords(ToEnd, "24:key=value 0024")
+}
+
 func TestCompressionLevelsAndTheDecompressedLimit(t *testing.T) {
 	var text strings.Builder
 	for i := range 20_000 {

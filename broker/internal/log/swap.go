@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/weirmq/weir/broker/internal/vfs"
 	"github.com/weirmq/weir/internal/kafka/wire"
@@ -125,6 +126,11 @@ func (p *pass) swap(out *segment, group []source) (decided bool, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.rewrites.Add(1)
+	for _, src := range group {
+		if err := l.setAside(src.segment, p.config, time.UnixMilli(p.now)); err != nil {
+			return true, l.fail(err)
+		}
+	}
 	if err := l.finishSwap(base, end); err != nil {
 		return true, l.fail(err)
 	}

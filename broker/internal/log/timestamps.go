@@ -1,6 +1,8 @@
 package log
 
 import (
+	"errors"
+
 	"github.com/weirmq/weir/internal/kafka/wire"
 )
 
@@ -13,17 +15,26 @@ type Stamp struct {
 // OffsetForTime returns the first record whose timestamp is at least timestamp.
 // It may lie past the high watermark.
 func (l *Log) OffsetForTime(timestamp int64) (Stamp, bool, error) {
-	for base := int64(noOffset); ; {
-		found, start, err := l.nextSegmentReaching(timestamp, base)
-		if err != nil || found.segment == nil {
-			return Stamp{}, false, storageError(err)
+	var v view
+	for from, rebuilt := int64(0), false; ; {
+		if err := l.lookByTime(&v, timestamp, from); err != nil || v.source == nil {
+			return Stamp{}, false, err
 		}
-		stamp, ok, err := found.firstAtOrAfter(timestamp, start)
-		found.file.release()
-		if ok || err != nil {
-			return stamp, ok, storageError(err)
+		stamp, found, err := v.findTime(timestamp)
+		switch {
+		case !l.keepMeasures(&v):
+			rebuilt = false
+			continue
+		case errors.Is(err, errBadIndex) && !rebuilt:
+			rebuilt, err = l.mendIndexes(&v)
+			if err == nil {
+				continue
+			}
 		}
-		base = found.segment.base
+		if found || err != nil || v.end == v.offsets.End {
+			return stamp, found, storageError(err)
+		}
+		from, rebuilt = v.end, false
 	}
 }
 
@@ -37,47 +48,68 @@ func (l *Log) MaxTimestamp() (Stamp, bool, error) {
 }
 
 func (l *Log) largestTimestamp() (int64, error) {
+	// A search that passes every segment measures them without the lock.
+	if _, _, err := l.OffsetForTime(anywhere); err != nil {
+		return noTimestamp, err
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	largest := int64(noTimestamp)
-	if l.failed != nil {
-		return largest, l.failed
-	}
 	for _, s := range l.segments[l.segmentAt(l.start):] {
-		if err := l.measure(s); err != nil {
-			return largest, err
-		}
 		largest = max(largest, s.maxTime)
 	}
 	return largest, nil
 }
 
-// nextSegmentReaching returns the part worth reading of the first segment after
-// base that has a timestamp so large, and the log's start.
-func (l *Log) nextSegmentReaching(timestamp, base int64) (found stretch, start int64, err error) {
+// lookByTime takes a view of the first segment from an offset on that may have a timestamp so large.
+func (l *Log) lookByTime(v *view, timestamp, from int64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.failed != nil {
-		return found, 0, l.failed
+	*v = view{offsets: l.offsets(), rewrites: l.rewrites.Load()}
+	for i := l.segmentAt(max(from, l.start)); i < len(l.segments); i++ {
+		if s := l.segments[i]; !s.measured || s.maxTime >= timestamp {
+			v.source, v.end = s, l.segmentEnd(i)
+			v.segment = segment{
+				path: s.path, base: s.base, size: s.size, offsetIndex: s.offsetIndex, timeIndex: s.timeIndex,
+				measured: s.measured, maxTime: s.maxTime,
+			}
+			break
+		}
 	}
-	for _, s := range l.segments[l.segmentAt(max(base, l.start)):] {
-		if err := l.measure(s); err != nil {
-			return found, 0, err
-		}
-		if s.base <= base || s.maxTime < timestamp {
-			continue
-		}
-		found = stretch{segment: s, to: boundary{position: s.size}}
-		err = l.withIndexes(s, func(h *handle) (err error) {
-			found.from, err = s.seekTime(h, timestamp)
-			return err
-		})
-		if err == nil {
-			found.file, err = s.acquire()
-		}
-		break
+	return l.failed
+}
+
+func (v *view) findTime(timestamp int64) (stamp Stamp, found bool, err error) {
+	s := &v.segment
+	h, err := v.source.acquire()
+	if err != nil {
+		return stamp, false, err
 	}
-	return found, l.start, err
+	defer h.release()
+	if !s.measured {
+		err = s.measure(h)
+	}
+	if err != nil || s.maxTime < timestamp {
+		return stamp, false, err
+	}
+	from, err := s.seekTime(h, timestamp)
+	if err != nil {
+		return stamp, false, err
+	}
+	return stretch{segment: s, file: h, from: from, to: boundary{position: s.size}}.firstAtOrAfter(timestamp, v.offsets.Start)
+}
+
+// keepMeasures reports whether a view still holds, and if so keeps what it has measured. Only a closed segment lacks that.
+func (l *Log) keepMeasures(v *view) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.rewrites.Load() != v.rewrites {
+		return false
+	}
+	if s, seen := v.source, &v.segment; seen.measured && !s.measured {
+		s.measured, s.maxTime, s.maxTimeOffset, s.indexedAt = true, seen.maxTime, seen.maxTimeOffset, seen.indexedAt
+	}
+	return true
 }
 
 func (st stretch) firstAtOrAfter(timestamp, start int64) (stamp Stamp, found bool, err error) {

@@ -216,7 +216,7 @@ func (m *Manager) remove(gone []*partition) {
 		if p.log != nil {
 			p.log.Discard()
 		}
-		if err := log.Remove(m.fs, m.folder(p)); err != nil {
+		if err := m.removeFolder(p); err != nil {
 			m.metrics.storageErrors.Inc()
 			m.noisy.Error("cannot remove a log", "partition", p.name, "error", err)
 			return

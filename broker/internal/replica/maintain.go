@@ -62,6 +62,7 @@ func (m *Manager) Maintain() {
 	// Side by side, since thousands of checkpoints may fall due together, and flush.ms and retention wait behind them.
 	partitions := m.state.Load().partitions
 	m.each(len(partitions), func(i int) { m.withLog(partitions[i], job) })
+	m.removeDueFolders()
 	if healed.Load() || m.incomplete.Load() {
 		m.applyMu.Lock()
 		defer m.applyMu.Unlock()

@@ -74,6 +74,7 @@ type Manager struct {
 	state               atomic.Pointer[state]
 	sessions            atomic.Uint32
 	followerConnections followerConnections
+	removed             removedFolders
 	// resigning is set while a partition may have a resignation to propose.
 	resigning atomic.Bool
 	retainAt  time.Time // the next check of retention; Maintain owns it

@@ -127,7 +127,7 @@ func (p *partition) knownWatermark(now time.Time) int64 {
 // The leader would go on sending it consumers for records that only the leader still has. The lock is held.
 func (p *partition) announceStart() {
 	s := p.manager.state.Load()
-	if f := s.fetcherOf(p.leader); f != nil && s.settings.rack != "" {
+	if f := s.fetcherOf(p.leader); f != nil && s.settings.rack != "" && s.image.ReadsFromFollowers(p.name.Topic) {
 		f.Reset()
 	}
 }

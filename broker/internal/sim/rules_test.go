@@ -3,6 +3,7 @@ package sim
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -294,6 +295,23 @@ func TestRule11TopicMadeAgainInheritsNothing(t *testing.T) {
 	}
 	if w := one.write("new"); w.BaseOffset != 0 {
 		t.Fatalf("the first record is at offset %d", w.BaseOffset)
+	}
+}
+
+func TestFolderOfADeletedTopicWaitsOutItsDelay(t *testing.T) {
+	c, one, two, three := trio(t, "file.delete.delay.ms=60000")
+	commitUnannounced(one, "old", two, three)
+	c.command(decide.Command{DeleteTopics: []meta.UUID{c.image.Topics[topic].ID}})
+	c.createTopic([][]int32{{1, 2, 3}})
+	c.spread()
+	one.wantStored()
+	for _, folders := range []int{2, 1} {
+		c.pass(59 * time.Second)
+		one.manager.Maintain()
+		entries, err := one.fs.List(dataDir)
+		if err != nil || len(entries) != folders {
+			t.Fatalf("the data folder holds %v, want %d folders: %v", entries, folders, err)
+		}
 	}
 }
 
