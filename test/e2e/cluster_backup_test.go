@@ -127,3 +127,34 @@ func TestClusterIsRestoredFromCopiesOfItsFolders(t *testing.T) {
 	cluster.Start()
 	check(want)
 }
+
+func TestProducersAndASpoolOutliveARestore(t *testing.T) {
+	t.Parallel()
+	cluster := harness.StartBrokers(t, 1, harness.BrokerOptions{})
+	broker := cluster.Broker(1)
+	s := startCustodyStack(t, cluster, harness.SidecarOptions{Rule: custodySpoolRule})
+	broker.Terminate()
+	restore := backupFolder(t, broker)
+	cluster.Start()
+	survivor, _ := harness.Dial(t, broker.Addr).InitProducerID()
+	cluster.Kill()
+	cluster.Start() // which raises the leader epoch past any that the copy will have
+	conn := harness.Dial(t, s.Addr)
+	s.mustProduce(conn, harness.PlainBatch("after the copy"))
+	s.waitDrained()
+	s.relay.Down()
+	s.mustProduce(conn, harness.PlainBatch("spooled"))
+
+	cluster.Kill()
+	restore()
+	cluster.Start()
+	direct := harness.Dial(t, broker.Addr)
+	newcomer, _ := direct.InitProducerID()
+	s.mustProduce(direct, harness.IdempotentBatch(newcomer, 0, 0, "newcomer"))
+	s.mustProduce(direct, harness.IdempotentBatch(survivor, 0, 0, "survivor"))
+	s.relay.Up()
+	s.waitDrained()
+	s.mustProduce(harness.Dial(t, s.Addr), harness.PlainBatch("later"))
+	s.waitDrained()
+	s.checkInOrder("newcomer", "survivor", "spooled", "later")
+}

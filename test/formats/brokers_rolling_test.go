@@ -161,10 +161,17 @@ func TestRollingUpgradeOfBrokersUnderLoad(t *testing.T) {
 	checkShareGroups(t, cluster, load.from, false)
 
 	// Until the format rises a broker can go back, even one that has been the controller.
-	back := cluster.Broker(status.Controller)
+	back, lone := cluster.Broker(status.Controller), "lone"
+	for _, line := range []string{"topic create lone --replicas 1", fmt.Sprint("topic move lone --partition 0 --to ", back.ID)} {
+		if result := weir(line); result.Code != 0 {
+			t.Fatalf("%s: %s", line, result.Stderr)
+		}
+	}
+	harness.MustSend(t, harness.FranzIdempotent.Producer(t, cluster, harness.ProducerOptions{}), lone, "the only copy")
 	stop(t, back.Process)
 	refused("cluster upgrade --yes", fmt.Sprintf("broker %d must first run", back.ID))
 	start(back, released)
+	harness.CheckInOrder(t, harness.ReadTopic(t, cluster, lone), []string{"the only copy"})
 	stop(t, back.Process)
 	start(back, current)
 

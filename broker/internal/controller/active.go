@@ -145,8 +145,10 @@ func (o *activeController) command(ctx context.Context, c command) (response com
 		return commandResponse{Outcome: decide.On(o.state()).Run(c.Command)}, nil
 	case c.Register != nil:
 		return o.register(c.Register)
-	case c.AlterISR != nil || c.ProducerIDs:
+	case c.AlterISR != nil:
 		patience = 0
+	case c.ProducerIDs:
+		c.LeastProducerID, patience = decide.LeastProducerID(time.Now()), 0
 	case c.Stop != nil:
 		c.Stop.Acknowledged, patience = o.acknowledged(), stopApplyTimeout
 	case c.Elect != nil && c.Elect.Unclean:

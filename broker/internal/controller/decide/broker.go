@@ -41,8 +41,12 @@ type Register struct {
 }
 
 // Restored reports a folder that was copied before the broker's last run, and so lacks what that run acknowledged.
+// The first release knows neither tickets nor LastEpoch, and drops both from a folder, so a broker that has gone back to it shows nothing.
 func (r *Register) Restored(last *meta.Broker) bool {
-	return last.Ticket != meta.UUID{} && last.Ticket != r.Broker.Ticket && r.LastEpoch < last.Epoch
+	if r.Broker.Knows() < meta.Format2 || last.Ticket == (meta.UUID{}) {
+		return false
+	}
+	return last.Ticket != r.Broker.Ticket && max(r.LastEpoch, r.CleanEpoch) < last.Epoch
 }
 
 func (d *Draft) register(request *Register) (epoch int64, refusal *meta.Error) {

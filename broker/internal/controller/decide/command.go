@@ -1,6 +1,8 @@
 package decide
 
 import (
+	"time"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/weirmq/weir/broker/internal/meta"
@@ -9,6 +11,14 @@ import (
 // ProducerIDBlock is how many producer IDs a broker is given at a time.
 const ProducerIDBlock = 1000
 
+// LeastProducerID returns where a block of producer IDs starts at the earliest. A cluster that is restored from a copy
+// has forgotten the blocks that came after it, and under a reused ID a new batch would be taken for a duplicate.
+// So IDs follow the clock, faster than they are used up, and below the 2^50 that a standby has room for until 2109.
+func LeastProducerID(now time.Time) int64 {
+	const perMillisecond = 256
+	return now.UnixMilli() * perMillisecond
+}
+
 // Command is a request to the controller. Exactly one of its kinds is set.
 type Command struct {
 	// From brokers.
@@ -16,6 +26,8 @@ type Command struct {
 	Stop        *Stop     `json:"stop,omitempty"`
 	AlterISR    *AlterISR `json:"alter_isr,omitempty"`
 	ProducerIDs bool      `json:"producer_ids,omitempty"`
+	// LeastProducerID is the controller's to set, with ProducerIDs.
+	LeastProducerID int64 `json:"-"`
 
 	// From operators.
 	CreateTopics []meta.NewTopic `json:"create_topics,omitempty"`
@@ -71,7 +83,7 @@ func (d *Draft) Run(c *Command) Outcome {
 	case c.AlterISR != nil:
 		o.Errors = each(c.AlterISR.Changes, func(change meta.ISRChange) *meta.Error { return d.alterISR(c.AlterISR.Leader, change) })
 	case c.ProducerIDs:
-		o.FirstProducerID = d.img.NextProducerID
+		o.FirstProducerID = max(d.img.NextProducerID, c.LeastProducerID)
 		d.delta.NextProducerID = o.FirstProducerID + ProducerIDBlock
 	case c.CreateTopics != nil:
 		o.Created, o.Errors = d.createTopics(c.CreateTopics)

@@ -66,7 +66,12 @@ func TestOnlyACopyFromBeforeTheLastRunCountsAsRestored(t *testing.T) {
 		"a folder that is newer than the Image":  {last, Register{LastEpoch: 30}, false},
 		"an earlier copy":                        {last, Register{LastEpoch: 10, Broker: meta.Broker{Ticket: meta.NewUUID()}}, true},
 		"a copy that the first release has made": {last, Register{}, true},
+		"a folder that the first release opened": {last, Register{CleanEpoch: 20}, false},
 	} {
+		if c.request.Restored(c.last) {
+			t.Errorf("%s: a broker that went back to the first release counts as restored", name)
+		}
+		c.request.Broker.Format = meta.LatestFormat
 		if got := c.request.Restored(c.last); got != c.restored {
 			t.Errorf("%s: got %v", name, got)
 		}
