@@ -60,6 +60,10 @@ func TestConsumersReadInTheirRackAndOutliveItsBroker(t *testing.T) {
 		}
 		return all
 	}
+	if !round("by default", leader) {
+		t.Fatal("consumers left the leader before anybody asked for that")
+	}
+	clusterRun(t, cluster, "cluster config replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector")
 	harness.Eventually(t, "consumers to read from the follower", func() bool { return round("first", follower) })
 	for range 5 {
 		if !round("later", follower) {

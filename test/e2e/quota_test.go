@@ -153,6 +153,43 @@ func TestQuotas(t *testing.T) {
 	})
 }
 
+func TestOneAddressCannotTakeEveryConnection(t *testing.T) {
+	t.Parallel()
+	cluster := harness.StartBrokers(t, 1, harness.BrokerOptions{
+		Set: []string{"max.connections.per.ip=1000", "max.connections.per.ip.overrides=[::1]:7, 127.0.0.1:20"},
+	})
+	admin := harness.NewAdmin(t, cluster)
+	if _, err := admin.AlterBrokerConfigs(harness.Context(t), nil, 1); err != nil { // which opens its connections
+		t.Fatal(err)
+	}
+	var held []*harness.Conn
+	connects := func() bool {
+		conn := harness.Dial(t, cluster.Broker(1).Addr)
+		_, err := conn.Try(&kmsg.ApiVersionsRequest{})
+		if err == nil {
+			held = append(held, conn)
+		}
+		return err == nil
+	}
+	for connects() {
+		if len(held) > 20 {
+			t.Fatal("more than 20 connections were served")
+		}
+	}
+	held[0].Close()
+	harness.Eventually(t, "a closed connection makes room", connects)
+
+	for value, valid := range map[string]bool{"": true, "broker.example:5": false} {
+		altered, err := admin.AlterBrokerConfigs(harness.Context(t), []kadm.AlterConfig{{Name: "max.connections.per.ip.overrides", Value: &value}}, 1)
+		if err != nil || (altered[0].Err == nil) != valid {
+			t.Fatalf("setting %q: %+v, %v", value, altered, err)
+		}
+	}
+	if !connects() {
+		t.Error("the limit outlives its override")
+	}
+}
+
 func TestQuotasNeedTheClustersConfigsPermissions(t *testing.T) {
 	t.Parallel()
 	admin := harness.NewAdmin(t, harness.StartBrokers(t, 1, harness.BrokerOptions{Set: []string{"acl.enable=true"}}))

@@ -17,7 +17,7 @@ func TestJavaReadsInItsRackUnderAQuotaFromKafkasTool(t *testing.T) {
 	t.Parallel()
 	metrics := map[int32]string{}
 	cluster := harness.StartBrokers(t, 3, harness.BrokerOptions{
-		Set: []string{"group.initial.rebalance.delay.ms=0", "quota.window.num=2"},
+		Set: []string{"group.initial.rebalance.delay.ms=0", "quota.window.num=2", "replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector"},
 		Args: func(id int32) []string {
 			metrics[id] = harness.FreeAddr(t)
 			return []string{"--rack", fmt.Sprint("zone-", id), "--metrics", metrics[id]}

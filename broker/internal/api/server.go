@@ -92,6 +92,8 @@ type Server struct {
 	mu sync.Mutex
 	// A client's connection may be evicted until it has authenticated and sent a request. A broker's never is.
 	conns sock.ConnSet[*connection]
+	// byAddress counts the clients' connections.
+	byAddress map[string]int32
 }
 
 // NewServer returns a server that is not yet listening.
@@ -110,6 +112,7 @@ func NewServer(o Options) *Server {
 		limits:       o.Limits,
 		log:          logx.Limited(o.Logger),
 		metrics:      newMetrics(o.Metrics),
+		byAddress:    map[string]int32{},
 	}
 	s.budget, s.tls, s.sasl, s.fileUsers = wire.NewBudget(o.Limits.BufferedBytes), o.Security.TLS, s.newSASL(o.Security), o.Security.Users
 	s.ledger, s.held = quota.NewLedger(o.Limits.QuotaBurst), make(chan struct{}, maxHeldConnections)
@@ -150,7 +153,7 @@ func (s *Server) startConnection(socket net.Conn) {
 		return
 	}
 	c := newConnection(s, socket)
-	if c.peer == noPeer && s.overConnectionRate(c) {
+	if c.peer == noPeer && (s.overAddressLimit(c) || s.overConnectionRate(c)) {
 		return
 	}
 	limit := int(s.controller.Image().Config.MaxConnections)
@@ -167,13 +170,42 @@ func (s *Server) startConnection(socket net.Conn) {
 		s.log.Warn("closed a silent connection to make room: max.connections is reached", "client", victim.host, "limit", limit)
 	}
 	s.metrics.connections.Inc()
+	s.countByAddress(c, 1)
 	s.running.Go(func() {
 		c.serve()
 		s.metrics.connections.Dec()
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.conns.Remove(c)
+		s.countByAddress(c, -1)
 	})
+}
+
+// overAddressLimit refuses a client's connection if its address has all that it may. The lock is held.
+func (s *Server) overAddressLimit(c *connection) bool {
+	config := s.controller.Image().Config
+	limit, overridden := config.MaxConnectionsByIP[c.host]
+	if !overridden {
+		limit = config.MaxConnectionsPerIP
+	}
+	if s.byAddress[c.host] < limit {
+		return false
+	}
+	s.metrics.dropped.WithLabelValues("too_many").Inc()
+	s.log.Warn("refused a connection: its address has reached max.connections.per.ip", "client", c.host, "limit", limit)
+	_ = c.closer.Close()
+	return true
+}
+
+// countByAddress leaves out other brokers. The lock is held.
+func (s *Server) countByAddress(c *connection, change int32) {
+	if c.peer != noPeer {
+		return
+	}
+	s.byAddress[c.host] += change
+	if s.byAddress[c.host] == 0 {
+		delete(s.byAddress, c.host)
+	}
 }
 
 // protect exempts a connection from eviction.

@@ -40,7 +40,7 @@ type TopicConfig struct {
 	SegmentAge         time.Duration `key:"segment.ms" broker:"log.roll.ms" def:"604800000" min:"1" doc:"Age at which a new segment starts."`
 	SegmentJitter      time.Duration `key:"segment.jitter.ms" broker:"log.roll.jitter.ms" def:"0" min:"0" format:"2" doc:"Most by which a segment starts sooner than segment.ms says, so that partitions do not roll together."`
 	SegmentIndexBytes  int32         `key:"segment.index.bytes" broker:"log.index.size.max.bytes" def:"10485760" min:"4" format:"2" doc:"Size of an index at which a new segment starts."`
-	FileDeleteDelay    time.Duration `key:"file.delete.delay.ms" broker:"log.segment.delete.delay.ms" def:"0" min:"0" format:"2" doc:"How long a segment that retention or DeleteRecords took stays on disk as *.deleted, unless the broker restarts."`
+	FileDeleteDelay    time.Duration `key:"file.delete.delay.ms" broker:"log.segment.delete.delay.ms" def:"0" min:"0" format:"2" doc:"How long a deleted or compacted segment, or the folder of a removed replica, stays on disk, unless the broker restarts."`
 	IndexIntervalBytes int32         `key:"index.interval.bytes" broker:"log.index.interval.bytes" def:"4096" min:"0" doc:"Bytes of log between two index entries."`
 	FlushMessages      int64         `key:"flush.messages" broker:"log.flush.interval.messages" def:"9223372036854775807" min:"1" doc:"Records between two syncs; 1 syncs before acknowledging."`
 	FlushInterval      time.Duration `key:"flush.ms" broker:"log.flush.interval.ms" def:"9223372036854775807" min:"0" doc:"Longest time between a write and its sync."`
@@ -93,7 +93,7 @@ type BrokerConfig struct {
 	ReplicaFetchWaitMax          time.Duration `key:"replica.fetch.wait.max.ms" def:"500" min:"1" max:"60000" doc:"How long a follower's fetch waits for records; at most a quarter of replica.lag.time.max.ms is used."`
 	ReplicaFetchMaxBytes         int32         `key:"replica.fetch.max.bytes" def:"1048576" min:"1" doc:"Bytes that a follower fetches of one partition at a time."`
 	ReplicaFetchResponseMaxBytes int32         `key:"replica.fetch.response.max.bytes" def:"10485760" min:"1" doc:"Bytes that a follower fetches at a time."`
-	ReplicaSelector              string        `key:"replica.selector.class" live:"cluster" format:"2" def:"org.apache.kafka.common.replica.RackAwareReplicaSelector" oneof:"org.apache.kafka.common.replica.RackAwareReplicaSelector,none" doc:"Sends a consumer that names its rack to a follower there; with none, only leaders serve."`
+	ReplicaSelector              string        `key:"replica.selector.class" live:"cluster" format:"2" def:"none" oneof:"org.apache.kafka.common.replica.RackAwareReplicaSelector,none" doc:"Sends a consumer that names its rack to a follower there; with none, only leaders serve."`
 	LeaderThrottledRate          int64         `key:"leader.replication.throttled.rate" live:"broker" def:"9223372036854775807" min:"1" doc:"Bytes a second that throttled replicas send."`
 	FollowerThrottledRate        int64         `key:"follower.replication.throttled.rate" live:"broker" def:"9223372036854775807" min:"1" doc:"Bytes a second that throttled replicas fetch."`
 
@@ -103,6 +103,8 @@ type BrokerConfig struct {
 	HandshakeTimeout      time.Duration `key:"connection.handshake.timeout.ms" def:"10000" min:"100" max:"3600000" doc:"Time for a client's TLS and SASL together."`
 	QueuedRequestBytes    int64         `key:"queued.max.request.bytes" def:"268435456" min:"1048576" doc:"Bytes of clients' requests held in memory, past which no more are read."`
 	MaxConnections        int32         `key:"max.connections" live:"broker" format:"2" def:"10000" min:"1" doc:"Client connections open at once. Lowering it closes none."`
+	MaxConnectionsPerIP   int32         `key:"max.connections.per.ip" live:"broker" format:"2" def:"2147483647" min:"1" doc:"The same for one IP address."`
+	MaxConnectionsByIP    AddressLimits `key:"max.connections.per.ip.overrides" live:"broker" format:"2" def:"" doc:"Addresses with another limit, such as 10.0.0.7:500,[::1]:20."`
 
 	// Quotas.
 	QuotaWindows       int32 `key:"quota.window.num" def:"11" min:"2" max:"3600" doc:"A client may save up its quota for one window fewer than this."`

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/netip"
 	"reflect"
 	"slices"
 	"strconv"
@@ -255,6 +256,23 @@ func (t *ThrottledReplicas) setList(items []string) error {
 			return errors.New("it must be a list such as 0:1,0:2 (partition:broker), or * alone")
 		}
 		t.listed[[2]int32{int32(partition), int32(broker)}] = true
+	}
+	return nil
+}
+
+// AddressLimits holds a number for each of some IP addresses, which are spelled as a socket reports them.
+type AddressLimits map[string]int32
+
+func (l *AddressLimits) setList(items []string) error {
+	*l = AddressLimits{}
+	for _, item := range items {
+		colon := strings.LastIndexByte(item, ':')
+		address, err1 := netip.ParseAddr(strings.Trim(item[:max(colon, 0)], "[] "))
+		limit, err2 := strconv.ParseUint(strings.TrimSpace(item[colon+1:]), 10, 31)
+		if err1 != nil || err2 != nil {
+			return errors.New("it must be a list such as 10.0.0.7:500,[::1]:20 (address:count); names are not looked up")
+		}
+		(*l)[address.Unmap().String()] = int32(limit)
 	}
 	return nil
 }

@@ -32,10 +32,13 @@ type Ledger struct {
 	burst time.Duration
 	seed  maphash.Seed
 
-	mu      sync.Mutex
-	buckets map[bucketKey]*bucket
-	sweptAt time.Time
+	mu sync.Mutex
+	// Addresses have room of their own, or made-up client IDs could make all of them share one bucket.
+	clients, addresses buckets
+	sweptAt            time.Time
 }
+
+type buckets map[bucketKey]*bucket
 
 // bucketKey has the names that a default stands for as a hash, since a client ID may be 32 KiB long.
 type bucketKey struct {
@@ -51,7 +54,7 @@ type bucket struct {
 
 // NewLedger returns a Ledger whose clients may save up burst's worth of their quotas.
 func NewLedger(burst time.Duration) *Ledger {
-	return &Ledger{burst: burst, seed: maphash.MakeSeed(), buckets: map[bucketKey]*bucket{}}
+	return &Ledger{burst: burst, seed: maphash.MakeSeed(), clients: buckets{}, addresses: buckets{}}
 }
 
 // Charge counts bytes, or under RequestPercentage nanoseconds, and returns how long the client's debt takes to pay off.
@@ -78,7 +81,7 @@ func (l *Ledger) Charge(quotas meta.Quotas, key meta.QuotaKey, client Client, am
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.bucket(own, shared, limit, now).Take(amount, now)
+	return l.bucket(l.clients, own, shared, limit, now).Take(amount, now)
 }
 
 // Connect counts a new connection and returns 0, or returns how long it is until the address may make one.
@@ -94,7 +97,7 @@ func (l *Ledger) Connect(quotas meta.Quotas, ip string, now time.Time) time.Dura
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	b := l.bucket(own, shared, limit, now)
+	b := l.bucket(l.addresses, own, shared, limit, now)
 	debt := b.Take(0, now)
 	if debt == 0 {
 		b.Take(1, now)
@@ -103,14 +106,16 @@ func (l *Ledger) Connect(quotas meta.Quotas, ip string, now time.Time) time.Dura
 }
 
 // bucket returns the bucket for own, or for shared if there is no room. The lock is held.
-func (l *Ledger) bucket(own, shared bucketKey, limit float64, now time.Time) *bucket {
+func (l *Ledger) bucket(in buckets, own, shared bucketKey, limit float64, now time.Time) *bucket {
 	if now.Sub(l.sweptAt) > sweepEvery {
 		l.sweptAt = now
-		maps.DeleteFunc(l.buckets, func(_ bucketKey, b *bucket) bool { return b.Full(now) })
+		full := func(_ bucketKey, b *bucket) bool { return b.Full(now) }
+		maps.DeleteFunc(l.clients, full)
+		maps.DeleteFunc(l.addresses, full)
 	}
-	b := l.buckets[own]
-	if b == nil && len(l.buckets) >= maxBuckets {
-		own, b = shared, l.buckets[shared]
+	b := in[own]
+	if b == nil && len(in) >= maxBuckets {
+		own, b = shared, in[shared]
 	}
 	// A changed quota starts afresh: what was within a high one would be a debt of hours under a low one.
 	rate := int64(min(max(limit, 1), math.MaxInt64/2))
@@ -120,7 +125,7 @@ func (l *Ledger) bucket(own, shared bucketKey, limit float64, now time.Time) *bu
 			b.MaxDebt = l.burst // its pauses are cut short, so its debt could grow without end
 		}
 		b.SetRate(rate)
-		l.buckets[own] = b
+		in[own] = b
 	}
 	return b
 }
@@ -129,5 +134,5 @@ func (l *Ledger) bucket(own, shared bucketKey, limit float64, now time.Time) *bu
 func (l *Ledger) Len() int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return len(l.buckets)
+	return len(l.clients) + len(l.addresses)
 }

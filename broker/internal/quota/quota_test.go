@@ -85,6 +85,12 @@ func TestMadeUpClientIDsTakeBoundedMemoryAndNothingFromOtherUsers(t *testing.T) 
 	if pause := l.Charge(quotas, produced, Client{"bob", "new"}, 100, start); pause != 0 {
 		t.Errorf("another user pauses for %v", pause)
 	}
+	perAddress := meta.Quotas{{IP: anyone}: {meta.ConnectionCreationRate: 5}}
+	for i := range 20 {
+		if pause := l.Connect(perAddress, "10.0.0."+strconv.Itoa(i), start); pause != 0 {
+			t.Fatalf("an address pauses for %v before its first connection", pause)
+		}
+	}
 	if l.Charge(quotas, produced, Client{"bob", "new"}, 100, start.Add(time.Minute)); l.Len() != 2 {
 		t.Errorf("%d buckets are left, where one is in debt and one in use", l.Len())
 	}

@@ -57,7 +57,10 @@ type node struct {
 
 func newCluster(t *testing.T, brokers int, settings ...string) *cluster {
 	t.Helper()
-	static, err := meta.ParseStatic(values(append([]string{fmt.Sprint("replica.lag.time.max.ms=", maxLag.Milliseconds())}, settings...)))
+	common := []string{
+		fmt.Sprint("replica.lag.time.max.ms=", maxLag.Milliseconds()), "replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector",
+	}
+	static, err := meta.ParseStatic(values(append(common, settings...)))
 	if err != nil {
 		t.Fatal(err)
 	}
