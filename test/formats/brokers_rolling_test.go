@@ -172,6 +172,9 @@ func TestRollingUpgradeOfBrokersUnderLoad(t *testing.T) {
 	refused("cluster upgrade --yes", fmt.Sprintf("broker %d must first run", back.ID))
 	start(back, released)
 	harness.CheckInOrder(t, harness.ReadTopic(t, cluster, lone), []string{"the only copy"})
+	if _, err := harness.NewAdmin(t, cluster).DeleteTopic(harness.Context(t), lone); err != nil { // its broker is wiped below
+		t.Fatal(err)
+	}
 	stop(t, back.Process)
 	start(back, current)
 
