@@ -58,7 +58,7 @@ func authenticate(t *testing.T, session *Session, login Login) (time.Duration, e
 }
 
 func TestOnlyTheRightPasswordAuthenticates(t *testing.T) {
-	server := newServer(t, write(t, "", "\ufeff# users\r\npay: old:pw\r\n\r\npay:new\r\na=b,c:x\r\n"))
+	server := newServer(t, write(t, "", "\ufeff# users\r\npay: old:pw\r\n\r\npay:new\ra=b,c:x\r\n"))
 	for _, mechanism := range server.Mechanisms {
 		for _, c := range []struct {
 			user, password string

@@ -103,7 +103,7 @@ type userTable struct {
 
 func parseUsers(text string) (*userTable, error) {
 	t := &userTable{passwords: map[string][]string{}, derived: map[[2]string][]Credential{}}
-	for i, line := range strings.Split(text, "\n") {
+	for i, line := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n") {
 		line = strings.TrimSpace(line)
 		if line == "" || line[0] == '#' {
 			continue
