@@ -229,5 +229,18 @@ func (c *Cluster) LeaderAbsence(topic string, partition int32) Absence {
 	return leader
 }
 
+// LeaderRefuses reports whether a partition's leader, or its last one, refuses connections and serves none. It never waits.
+func (c *Cluster) LeaderRefuses(topic string, partition int32) bool {
+	if c.reach.absent.Load() == 0 {
+		return false
+	}
+	t, known := c.Topic(topic)
+	if !known || partition < 0 || int(partition) >= len(t.Partitions) {
+		return false
+	}
+	leader := c.BrokerAbsence(t.Partitions[partition].LastLeader)
+	return !leader.Since.IsZero() && !leader.Silent && !leader.serving
+}
+
 // Returned receives when a broker, or the cluster, can be reached again. It is for one reader.
 func (c *Cluster) Returned() <-chan struct{} { return c.reach.returned }

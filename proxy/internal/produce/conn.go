@@ -32,6 +32,9 @@ type Conn struct {
 	// lane would take the batch behind that one for the start of the stream.
 	turnedAway map[stream]*delivery.Hold
 
+	hadRule  bool
+	passedTo atomic.Pointer[destination] // nil unless the connection is to end when that leader goes
+
 	passed      passed
 	passedUnder int64     // the decision under which passed was last waited for
 	waitedUntil time.Time // when the last wait for a switch was to be given up

@@ -82,6 +82,11 @@ func (p part) route(topic *upstream.Topic, records []byte) {
 	}
 	p.slowDown(verdict.Throttle)
 	where := store.OutboxKey{Partition: store.Partition{Topic: topic.Name, Index: p.out.Partition}, Principal: p.conn.Owner}
+	if verdict.Rule != nil {
+		p.conn.usedRule()
+	} else if !batch.Idempotent() {
+		p.awaitLeader(topic.Name)
+	}
 	if verdict.Rule == nil && !batch.Transactional() {
 		topic = p.awaitSwitch(topic)
 		if topic == nil {

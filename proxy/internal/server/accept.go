@@ -22,7 +22,7 @@ func (c *conn) open() error {
 	c.authenticateBy = time.Now().Add(opts.Config.Limits.HandshakeTimeout)
 	c.session = opts.SASL.NewSession()
 	c.session.Admit = c.admit
-	c.producer.Cluster = c.cluster
+	c.producer.Cluster, c.producer.Follow, c.producer.Stopping = c.cluster, c.follow, c.server.stopping
 	if c.broker == upstream.AnyBroker {
 		if meant, redirected := sock.OriginalDestination(c.tcp.TCPConn); redirected && !c.server.isOwn(meant) {
 			ctx, cancel := context.WithDeadline(c.server.ctx, c.authenticateBy)

@@ -19,8 +19,7 @@ const lastRequestWait = 100 * time.Millisecond
 func (s *Server) Drain(ctx context.Context) error {
 	conns := s.stop()
 	for _, c := range conns {
-		c.reader.stopped.Store(true)
-		_ = c.tcp.SetReadDeadline(longAgo)
+		c.stopReading()
 	}
 	// Only producers are worth waiting for: a relayed request may wait at its broker for minutes.
 	return s.engine.Drain(ctx, func() bool {

@@ -29,9 +29,7 @@ func (c *conn) follow() {
 	was := c.state
 	c.state = c.server.opts.Standby.State()
 	c.producer.State = c.state
-	if was == nil {
-		c.producer.Follow, c.producer.Stopping = c.follow, c.server.stopping
-	} else if was.Number == c.state.Number {
+	if was != nil && was.Number == c.state.Number {
 		return
 	}
 	c.dropLink()

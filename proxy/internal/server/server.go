@@ -131,6 +131,7 @@ func New(opts Options) (*Server, error) {
 	}
 	s.paths = newPaths(newSteps(s))
 	s.running.Go(func() { s.poison.Run(s.ctx) })
+	s.running.Go(s.hangUpForDeadBrokers)
 	close(s.serving)
 	return s, nil
 }

@@ -37,13 +37,36 @@ func (outageStep) handle(r request) (kmsg.Response, error) {
 			return nil, err
 		}
 	}
-	resp = unavailable(req)
+	resp = c.standInCoordinator(req)
+	if resp == nil {
+		resp = unavailable(req)
+	}
 	if resp == nil {
 		return nil, fault{"no_broker", fmt.Errorf("relaying %s: %w", r.api().Name(), cause)}
 	}
 	c.server.metrics.ownResponses.WithLabelValues("unavailable").Inc()
 	c.server.noisy.Debug("responded for a broker that cannot be reached", "api", r.api().Name(), "broker", c.broker, "error", cause)
 	return resp, nil
+}
+
+// kafkajsFindCoordinator is the newest version that kafkajs knows.
+const kafkajsFindCoordinator = 2
+
+// standInCoordinator names some broker as a group's coordinator to kafkajs, and returns nil for other requests. Its consumer stops
+// for good after ten seconds of errors from FindCoordinator, but restarts after errors from a coordinator. If the guess
+// is wrong, that broker says so once it is back.
+func (c *conn) standInCoordinator(req kmsg.Request) kmsg.Response {
+	const group = 0
+	find, ok := req.(*kmsg.FindCoordinatorRequest)
+	if !ok || find.Version != kafkajsFindCoordinator || find.CoordinatorType != group {
+		return nil
+	}
+	for _, b := range c.cluster.Brokers() {
+		if b.Live {
+			return &kmsg.FindCoordinatorResponse{Version: find.Version, NodeID: b.ID, Host: b.Host, Port: b.Port}
+		}
+	}
+	return nil
 }
 
 // unavailable returns the retriable error that stands in for the response of a broker
