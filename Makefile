@@ -35,7 +35,7 @@ ifeq ($(RACE)$(RUN),-race.)
 SKIP := -skip '^TestSim'
 endif
 
-.PHONY: docs manifests dist deploy-check deploy-tools build run test lint typecheck schemas demo bench bench-tools interop interop-tools sim chaos fuzz clean
+.PHONY: docs manifests dist deploy-check deploy-tools build run test lint typecheck schemas demo bench bench-tools defaults interop interop-tools sim chaos fuzz clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/weir ./cmd/weir
@@ -79,6 +79,9 @@ bench-tools:
 
 interop: interop-tools
 	go test -tags interop -count 1 -timeout 15m -parallel 4 -run '$(RUN)' ./test/interop
+
+defaults: interop-tools
+	WEIR_TEST_DEFAULTS=all go test -tags interop -count 1 -v -run '^TestDefaults' ./test/interop
 
 interop-tools:
 	test/interop/install.sh

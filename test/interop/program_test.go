@@ -27,6 +27,11 @@ import (
 //
 // prints each record's key, for good.
 //
+//	offer
+//
+// reads lines of "BOOTSTRAP TOPIC NAME=VALUE,... VALUE...", and sends the values without waiting, with one producer
+// of those settings for each topic. It prints "TOPIC VALUE ok" or "TOPIC VALUE failed WHY" when it knows.
+//
 //	transact BOOTSTRAP TOPIC
 //
 // is for Java and librdkafka. It reads lines, and prints "done" after each: "begin", "commit", or a value to send.

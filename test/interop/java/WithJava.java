@@ -4,6 +4,7 @@ import java.io.BufferedReader;
 import java.io.FileReader;
 import java.io.IOException;
 import java.io.InputStreamReader;
+import java.io.StringReader;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.HashMap;
@@ -12,6 +13,8 @@ import java.util.Map;
 import java.util.Objects;
 import java.util.Properties;
 import java.util.StringJoiner;
+import java.util.concurrent.Executor;
+import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
@@ -29,6 +32,7 @@ public final class WithJava {
     public static void main(String[] args) throws Exception {
         switch (args[0]) {
             case "produce" -> produce(args[1], args[2]);
+            case "offer" -> offer();
             case "follow" -> follow(args[1], args[2], args[3], args[4], args[5]);
             case "transact" -> transact(args[1], args[2]);
             default -> consume(args[1], args[2], args[3], Integer.parseInt(args[4]), args[5]);
@@ -69,6 +73,26 @@ public final class WithJava {
             System.out.println("sent");
         }
         producers.values().forEach(KafkaProducer::close);
+    }
+
+    private static void offer() throws IOException {
+        Map<String, Executor> threads = new HashMap<>();
+        Map<String, KafkaProducer<String, String>> producers = new HashMap<>();
+        var input = new BufferedReader(new InputStreamReader(System.in, UTF_8));
+        for (String line; (line = input.readLine()) != null; ) {
+            var words = List.of(line.split(" "));
+            var topic = words.get(1);
+            var settings = settings(words.get(0));
+            settings.load(new StringReader(words.get(2).replace(',', '\n')));
+            var producer = producers.computeIfAbsent(
+                topic, key -> new KafkaProducer<>(settings, new StringSerializer(), new StringSerializer()));
+            for (var value : words.subList(3, words.size())) {
+                // A send blocks while its producer has no metadata, which must not hold up the others.
+                threads.computeIfAbsent(topic, key -> Executors.newSingleThreadExecutor()).execute(() -> producer.send(
+                    new ProducerRecord<>(topic, value),
+                    (metadata, error) -> System.out.println(topic + " " + value + (error == null ? " ok" : " failed " + error))));
+            }
+        }
     }
 
     private static void consume(String bootstrap, String topic, String group, int count, String protocol) throws IOException {

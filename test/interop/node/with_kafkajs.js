@@ -3,11 +3,8 @@ const readline = require('node:readline')
 const { CompressionTypes, Kafka, logLevel } = require('kafkajs')
 
 const [command, bootstrap, topic, groupId, count] = process.argv.slice(2)
-const kafka = new Kafka({
-  brokers: [bootstrap],
-  logLevel: logLevel.WARN,
-  logCreator: () => (entry) => console.error(JSON.stringify(entry.log)),
-})
+const logging = { logLevel: logLevel.WARN, logCreator: () => (entry) => console.error(JSON.stringify(entry.log)) }
+const kafka = new Kafka({ brokers: [bootstrap], ...logging })
 
 async function produce() {
   const decode = (field) => (field === 'NULL' ? null : field)
@@ -23,6 +20,25 @@ async function produce() {
     console.log('sent')
   }
   await producer.disconnect()
+}
+
+async function offer() {
+  const producers = new Map()
+  for await (const line of readline.createInterface({ input: process.stdin })) {
+    const [broker, topic, settings, ...values] = line.split(' ')
+    const pairs = settings.split(',').filter(Boolean).map((setting) => setting.split('='))
+    const { acks, timeout, requestTimeout, retries } = Object.fromEntries(pairs.map(([name, value]) => [name, Number(value)]))
+    if (!producers.has(topic)) {
+      const retry = retries === undefined ? undefined : { retries }
+      const producer = new Kafka({ brokers: [broker], requestTimeout, ...logging }).producer({ retry })
+      producers.set(topic, producer.connect().then(() => producer))
+    }
+    const report = (outcome) => values.forEach((value) => console.log(topic, value, outcome))
+    producers
+      .get(topic)
+      .then((producer) => producer.send({ topic, acks, timeout, messages: values.map((value) => ({ value })) }))
+      .then(() => report('ok'), (error) => report(`failed ${error.message}`))
+  }
 }
 
 async function consume() {
@@ -51,7 +67,7 @@ async function follow() {
   await consumer.run({ eachMessage: async ({ message }) => console.log(`${message.key}`) })
 }
 
-;({ produce, consume, follow })[command]().catch((error) => {
+;({ produce, offer, consume, follow })[command]().catch((error) => {
   console.error(error)
   process.exit(1)
 })

@@ -2,10 +2,11 @@
 
 import functools
 import sys
+import threading
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
 
-from lines import record_line, requests
+from lines import offers, print_outcome, record_line, requests
 
 
 def produce(bootstrap: str, topic: str) -> None:
@@ -26,6 +27,23 @@ def produce(bootstrap: str, topic: str) -> None:
         if errors:
             raise KafkaException(errors[0])
         print("sent", flush=True)
+
+
+def offer() -> None:
+    def poll(producer: Producer) -> None:
+        while True:
+            producer.poll(1)
+
+    def delivered(error: KafkaError | None, message: Message) -> None:
+        print_outcome(message.topic(), message.value().decode(), error)
+
+    producers: dict[str, Producer] = {}
+    for bootstrap, topic, settings, values in offers():
+        if topic not in producers:
+            producers[topic] = Producer({"bootstrap.servers": bootstrap, **settings})
+            threading.Thread(target=poll, args=[producers[topic]], daemon=True).start()
+        for value in values:
+            producers[topic].produce(topic, value=value, on_delivery=delivered)
 
 
 def consume(bootstrap: str, topic: str, group: str, count: str, protocol: str) -> None:
@@ -72,4 +90,4 @@ def transact(bootstrap: str, topic: str) -> None:
         print("done", flush=True)
 
 
-{"produce": produce, "consume": consume, "follow": follow, "transact": transact}[sys.argv[1]](*sys.argv[2:])
+{"produce": produce, "offer": offer, "consume": consume, "follow": follow, "transact": transact}[sys.argv[1]](*sys.argv[2:])

@@ -6,7 +6,7 @@ import sys
 
 from kafka import KafkaConsumer, KafkaProducer
 
-from lines import record_line, requests
+from lines import offers, print_outcome, record_line, requests
 
 
 def produce(bootstrap: str, topic: str) -> None:
@@ -19,6 +19,18 @@ def produce(bootstrap: str, topic: str) -> None:
         for future in [producer(codec).send(topic, key=key, value=value, headers=headers) for key, value in records]:
             future.get()
         print("sent", flush=True)
+
+
+def offer() -> None:
+    producers: dict[str, KafkaProducer] = {}
+    for bootstrap, topic, settings, values in offers():
+        if topic not in producers:
+            producers[topic] = KafkaProducer(bootstrap_servers=bootstrap, **settings)
+        for value in values:
+            report = functools.partial(print_outcome, topic, value)
+            future = producers[topic].send(topic, value=value.encode())
+            future.add_callback(lambda _, report=report: report(None))
+            future.add_errback(report)
 
 
 def consume(bootstrap: str, topic: str, group: str, count: str, _protocol: str) -> None:
@@ -34,4 +46,4 @@ def follow(bootstrap: str, topic: str, group: str, _protocol: str, _instance: st
         print(message.key.decode(), flush=True)
 
 
-{"produce": produce, "consume": consume, "follow": follow}[sys.argv[1]](*sys.argv[2:])
+{"produce": produce, "offer": offer, "consume": consume, "follow": follow}[sys.argv[1]](*sys.argv[2:])
