@@ -345,6 +345,7 @@ func TestRecoveryBringsBackAClusterThatLostItsMajority(t *testing.T) {
 func FuzzDelta(f *testing.F) {
 	f.Add([]byte("\x01" + `{"version":1,"topics":{"AAAAAAAAAAAAAAAAAAAAAQ":{"name":"t","partitions":{"0":{"replicas":[1]}}}},"settings":{"cluster":{"num.partitions":"x"}}}`))
 	f.Add([]byte("\x01" + `{"full":true,"brokers":{"1":null},"users":{"a":null},"added_acls":[{"type":"TOPIC","prefixed":true}]}`))
+	f.Add(append([]byte{byte(meta.LatestFormat)}, `{"version":1,"format":2,"quotas":[{"entity":{},"values":{"producer_byte_rate":1}}]}`...))
 	f.Fuzz(func(t *testing.T, raw []byte) {
 		d, err := decodeDelta(raw)
 		if err != nil {

@@ -50,3 +50,22 @@ func TestAStreamedShareFetchChangesOnlyItsAddresses(t *testing.T) {
 		}
 	}
 }
+
+// FuzzWalkShareFetch checks that a frame keeps its size, and every byte if it has no addresses.
+func FuzzWalkShareFetch(f *testing.F) {
+	partition := kmsg.ShareFetchResponseTopicPartition{Records: []byte("batch"), AcquiredRecords: make([]kmsg.ShareFetchResponseTopicPartitionAcquiredRecord, 2)}
+	seed := &kmsg.ShareFetchResponse{Version: 1, Topics: []kmsg.ShareFetchResponseTopic{{Partitions: []kmsg.ShareFetchResponseTopicPartition{partition}}}}
+	f.Add(wire.AppendResponse(nil, 1, seed))
+	seed.NodeEndpoints = []kmsg.ShareFetchResponseNodeEndpoint{{Host: realHost}}
+	f.Add(wire.AppendResponse(nil, 1, seed))
+	f.Fuzz(func(t *testing.T, frame []byte) {
+		var passed bytes.Buffer
+		ranges := 0
+		s := stream{src: bytes.NewReader(frame), dst: &passed, buf: make([]byte, 16), unread: len(frame)}
+		found := s.walkShareFetch(seed.Version, true, func(acquiredRange) { ranges++ })
+		s.flush()
+		if ranges > len(frame)/16 || s.err == nil && (passed.Len() != len(frame) || !found && !bytes.Equal(passed.Bytes(), frame)) {
+			t.Fatalf("%x became %x, with %d ranges", frame, passed.Bytes(), ranges)
+		}
+	})
+}
