@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/weirmq/weir/internal/jsondoc"
 )
 
 // cursor is a path of which the first names have matched.
@@ -15,6 +17,10 @@ type cursor struct {
 }
 
 func (c cursor) ended() bool { return c.matched == len(c.path) }
+
+func (c cursor) equals(other cursor) bool {
+	return c.matched == other.matched && &c.path[0] == &other.path[0]
+}
 
 // expectsObject reports whether the path says that an object is here. After a * it says no such thing.
 func (c cursor) expectsObject() bool { return c.matched == 0 || c.path[c.matched-1] != anyName }
@@ -113,8 +119,11 @@ func (w *walker) object(cursors []cursor) {
 	for w.more() {
 		name, _ := w.token().(string)
 		var inside []cursor
+		if name == jsondoc.UnionValue { // it is no field, so a path need not name it
+			inside = slices.Clone(cursors)
+		}
 		for _, c := range cursors {
-			if c, matches := c.enter(name); matches {
+			if c, matches := c.enter(name); matches && !slices.ContainsFunc(inside, c.equals) {
 				inside = append(inside, c)
 			}
 		}
@@ -128,8 +137,7 @@ func (w *walker) array(cursors []cursor) {
 	inside := slices.Clone(cursors)
 	for _, c := range cursors {
 		next := cursor{c.path, c.matched + 1}
-		known := func(other cursor) bool { return other.matched == next.matched && &other.path[0] == &next.path[0] }
-		if name := c.path[c.matched]; (name == anyName || strings.Trim(name, "0123456789") == "") && !slices.ContainsFunc(inside, known) {
+		if name := c.path[c.matched]; (name == anyName || strings.Trim(name, "0123456789") == "") && !slices.ContainsFunc(inside, next.equals) {
 			inside = append(inside, next)
 		}
 	}
