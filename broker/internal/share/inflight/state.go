@@ -8,6 +8,7 @@ package inflight
 import (
 	"encoding/binary"
 	"errors"
+	"math"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -127,6 +128,9 @@ func Decode(encoded []byte) (*Stored, error) {
 		r.Done, r.Deliveries = deliveries < 0, int16(max(deliveries, 0))
 		if r.First < next || r.Last < r.First {
 			return nil, errors.New("a share-partition's ranges are out of order")
+		}
+		if deliveries > math.MaxInt16 || r.Last == math.MaxInt64 {
+			return nil, errors.New("a share-partition's delivery count or offset is out of range")
 		}
 		s.Ranges = append(s.Ranges, r)
 		next = r.Last + 1
