@@ -22,11 +22,11 @@ func Unattended(ctx context.Context, server *goredis.Client) (map[string]int64, 
 	records := map[string]int64{}
 	var problems []error
 	keys := server.Scan(ctx, 0, prefix+"*"+suffix, readEntries).Iterator()
-	for keys.Next(ctx) {
-		namespace := strings.TrimSuffix(strings.TrimPrefix(keys.Val(), prefix), suffix)
+	for key := range keys.Vals(ctx) {
+		namespace := strings.TrimSuffix(strings.TrimPrefix(key, prefix), suffix)
 		leases, err := server.ZCount(ctx, prefix+namespace+"}:leases", strconv.FormatInt(now.UnixMilli(), 10), "+inf").Result()
 		if err == nil && leases == 0 {
-			records[namespace], err = countRecords(ctx, server, keys.Val())
+			records[namespace], err = countRecords(ctx, server, key)
 		}
 		if err != nil {
 			problems = append(problems, fmt.Errorf("the store %q: %w", namespace, err))
@@ -45,7 +45,7 @@ func countRecords(ctx context.Context, server *goredis.Client, boxesKey string) 
 	}
 	backlogs, err := decodeBacklogs(boxes)
 	for _, backlog := range backlogs {
-		records += int64(backlog.Records)
+		records += backlog.Records
 	}
 	return records, err
 }
