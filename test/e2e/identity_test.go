@@ -551,8 +551,8 @@ func TestIdentityASpoolFollowsItsPrincipalInOrder(t *testing.T) {
 				if left, err := both.Drain(t.Context(), time.Millisecond); left.InOutbox != 1 || err == nil {
 					t.Errorf("two sidecars count one parked record as %d: %v", left.InOutbox, err)
 				}
-				if awaited := holder.Metrics().Sum("weir_principals_awaited"); awaited != 1 {
-					t.Errorf("%v principals are awaited, want 1", awaited)
+				for _, sidecar := range []*harness.Sidecar{holder, third} {
+					harness.Eventually(t, "one principal is awaited", func() bool { return sidecar.Metrics().Sum("weir_principals_awaited") == 1 })
 				}
 			}
 			if response := s.dial(third, "ann").Produce(s.topic, 0, harness.PlainBatch("second")); response.ErrorCode != 0 {

@@ -175,7 +175,7 @@ func (e *Engine) Status() []PartitionStatus {
 	var list []PartitionStatus
 	e.each(func(h *host) {
 		s := PartitionStatus{h.partition, h.principal, h.breaker.name(), h.owner.Trouble(), h.owner.Waiting(), h.owner.Backlog()}
-		if s.Breaker != breakerClosed || s.Trouble != "" || !h.owner.Idle() {
+		if s.Breaker != breakerClosed || s.Trouble != "" || s.Backlog.Behind || !h.owner.Idle() {
 			list = append(list, s)
 		}
 	})
