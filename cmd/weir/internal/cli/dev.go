@@ -122,7 +122,7 @@ func devOutageCommand() *cobra.Command {
 		Short: "Stop the brokers of a running weir dev for a while",
 		Long: "Stop the brokers of a running weir dev. The command returns once they are down, and they come\n" +
 			"back by themselves. Asking again during an outage replaces its end.",
-		Example: "  weir dev outage 30s\n  weir dev outage 10s --wait && weir dlq replay --all --yes",
+		Example: "  weir dev outage 30s\n  weir dev outage 10s --wait && weir dlq drain",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			duration, err := time.ParseDuration(args[0])

@@ -63,7 +63,7 @@ func (f *dlqFlags) withFilter(cmd *cobra.Command) *cobra.Command {
 	flags.StringArrayVar(f.lists["team"], "team", nil, "only these `teams`")
 	flags.StringArrayVar(f.lists["principal"], "principal", nil, "only records of this `principal`; repeat it for several")
 	flags.StringArrayVar(f.lists["reason"], "reason", nil, "only these `reasons`: "+strings.Join(dlq.Reasons(), ", "))
-	flags.StringArrayVar(f.lists["state"], "state", nil, "only these `states`: dead, outbox (the default is both), replayed, or for export and verify delivered")
+	flags.StringArrayVar(f.lists["state"], "state", nil, "only these `states`: dead, outbox, delayed (the default is these three), replayed, or for export and verify delivered")
 	flags.StringVar(f.singles["key"], "key", "", "only records with exactly this `key`")
 	flags.StringVar(&f.keyBase64, "key-base64", "", "like --key, for a binary `key`")
 	flags.StringArrayVar(f.lists["header"], "header", nil, "only records with this header, as `NAME=VALUE`; repeat it for several")
