@@ -28,7 +28,7 @@ type clientBatch struct {
 	open map[store.Identity]int
 }
 
-// laneModel is an idempotent client that resends until it hears of success, and checks the rules of docs/change/custody.md.
+// laneModel is an idempotent client that resends until it hears of success, and checks the rules in doc.go.
 type laneModel struct {
 	*heldHost
 	t       *rapid.T
