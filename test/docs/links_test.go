@@ -65,7 +65,7 @@ func TestNamedFoldersTargetsAndTestsExist(t *testing.T) {
 				exists = err == nil
 			} else if found := target.FindStringSubmatch(span); found != nil {
 				exists = strings.Contains(makefile, "\n"+found[1]+":")
-			} else if found := test.FindStringSubmatch(span); found != nil && p.path != "docs/look-up/compatibility.md" { // that names franz-go's
+			} else if found := test.FindStringSubmatch(span); found != nil {
 				exists = strings.Contains(tests, "func "+found[1])
 			}
 			if !exists {

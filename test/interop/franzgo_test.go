@@ -16,8 +16,12 @@ import (
 )
 
 // franzGoLeftOut names a test that skips itself, and one that passes only by chance.
-// docs/look-up/compatibility.md gives the reasons.
-var franzGoLeftOut = []string{"TestIssueProduceBrokerTooOldFailsRecords", "Test848RegexBrokerResolves"}
+var franzGoLeftOut = []string{
+	// It skips itself where Produce is advertised from version 0, which Weir does, like Kafka 4, for older librdkafka.
+	"TestIssueProduceBrokerTooOldFailsRecords",
+	// It has a race of its own: __consumer_offsets can take the place of one of the two topics that it waits for.
+	"Test848RegexBrokerResolves",
+}
 
 var franzGoETL = []string{"TestGroupETL", "TestTxnEtl", "TestShareGroupETL"}
 

@@ -20,7 +20,7 @@ import (
 
 // TestOracle sends the requests in testdata/oracle to Apache Kafka and to a
 // Weir broker, and compares every field of the answers. The differences must be
-// exactly those that docs/look-up/compatibility.md lists.
+// exactly those that testdata/oracle/differences.md lists.
 func TestOracle(t *testing.T) {
 	t.Parallel()
 	kafka := harness.StartKafka(t, harness.KafkaOptions{})
@@ -55,7 +55,7 @@ func TestOracle(t *testing.T) {
 			}
 			for _, d := range documented {
 				if !d.seen {
-					t.Errorf("docs/look-up/compatibility.md lists a difference that is gone: %s", d.row)
+					t.Errorf("testdata/oracle/differences.md lists a difference that is gone: %s", d.row)
 				}
 			}
 		})
@@ -88,14 +88,14 @@ type difference struct {
 	seen bool
 }
 
-// documentedDifferences reads the manual's rows of the form
+// documentedDifferences reads the rows of the form
 //
 //	| `list: step` | `part of a field's path`, ... | `Kafka's value` | `Weir's value` | why |
 //
 // in which * stands for any text.
 func documentedDifferences(t *testing.T, list string) []*difference {
 	t.Helper()
-	manual, err := os.ReadFile(harness.Path(t, "docs", "look-up", "compatibility.md"))
+	tables, err := os.ReadFile("testdata/oracle/differences.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -103,7 +103,7 @@ func documentedDifferences(t *testing.T, list string) []*difference {
 		return strings.ReplaceAll(regexp.QuoteMeta(strings.Trim(cell, "` ")), `\*`, ".*")
 	}
 	var differences []*difference
-	for line := range strings.Lines(string(manual)) {
+	for line := range strings.Lines(string(tables)) {
 		row, ours := strings.CutPrefix(line, "| `"+list+": ")
 		if !ours {
 			continue

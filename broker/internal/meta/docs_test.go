@@ -10,7 +10,10 @@ import (
 
 var update = flag.Bool("update", false, "rewrite the tables in docs/look-up/broker-settings.md")
 
-const settingsPage = "../../../docs/look-up/broker-settings.md"
+const (
+	settingsPage         = "../../../docs/look-up/broker-settings.md"
+	onlyForTieredStorage = "As in Kafka, no effect without tiered storage."
+)
 
 func settingCells(s *Setting) (fallback, allowed string) {
 	switch {
@@ -33,7 +36,12 @@ func settingCells(s *Setting) (fallback, allowed string) {
 func settingTables() string {
 	var page strings.Builder
 	page.WriteString("## Topics\n\n| Setting | Its default on brokers | Default | Values | Meaning |\n|---|---|---|---|---|\n")
+	var tiered []string
 	for _, s := range TopicSettings {
+		if s.Doc == onlyForTieredStorage {
+			tiered = append(tiered, "`"+s.Key+"`")
+			continue
+		}
 		inherits := ""
 		if s.Inherits != nil {
 			inherits = "`" + s.Inherits.Key + "`"
@@ -44,18 +52,21 @@ func settingTables() string {
 		fallback, allowed := settingCells(s)
 		fmt.Fprintf(&page, "| `%s` | %s | %s | %s | %s |\n", s.Key, inherits, fallback, allowed, s.Doc)
 	}
+	fmt.Fprintf(&page, "\nThese are taken too, and as in Kafka have no effect without tiered storage: %s.\n", strings.Join(tiered, ", "))
 	page.WriteString("\n## Groups\n\n| Setting | Its default on brokers | Default | Values | Meaning |\n|---|---|---|---|---|\n")
+	listed := map[string]bool{}
 	for _, s := range GroupSettings {
 		inherits := ""
 		if s.Inherits != nil {
 			inherits = "`" + s.Inherits.Key + "`"
+			listed[s.Inherits.Key] = s.Inherits.Scope == AtStart
 		}
 		fallback, allowed := settingCells(s)
 		fmt.Fprintf(&page, "| `%s` | %s | %s | %s | %s |\n", s.Key, inherits, fallback, allowed, s.Doc)
 	}
 	page.WriteString("\n## Brokers\n\n| Setting | Live | Default | Values | Meaning |\n|---|---|---|---|---|\n")
 	for _, s := range BrokerSettings {
-		if fallback, allowed := settingCells(s); !s.forTopic {
+		if fallback, allowed := settingCells(s); !s.forTopic && !listed[s.Key] {
 			fmt.Fprintf(&page, "| `%s` | %s | %s | %s | %s |\n", s.Key, s.Scope, fallback, allowed, s.Doc)
 		}
 	}
