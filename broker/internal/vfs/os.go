@@ -4,6 +4,8 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -30,10 +32,15 @@ func (osFS) Remove(name string) error         { return os.RemoveAll(name) }
 func (osFS) MkdirAll(dir string) error        { return os.MkdirAll(dir, 0o700) }
 
 func (osFS) List(dir string) ([]Entry, error) {
-	found, err := os.ReadDir(dir)
+	var found []fs.DirEntry
+	err := withFolder(dir, func(folder *os.File) (err error) {
+		found, err = folder.ReadDir(-1)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
+	slices.SortFunc(found, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
 	entries := make([]Entry, 0, len(found))
 	for _, e := range found {
 		info, err := e.Info()
@@ -48,13 +55,7 @@ func (osFS) List(dir string) ([]Entry, error) {
 	return entries, nil
 }
 
-func (osFS) SyncDir(dir string) error {
-	f, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
-}
+func (osFS) SyncDir(dir string) error { return withFolder(dir, (*os.File).Sync) }
 
 func (osFS) Usage(dir string) (total, free int64, err error) {
 	var st unix.Statfs_t
