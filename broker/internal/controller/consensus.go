@@ -72,6 +72,9 @@ func openConsensus(n *Node) (_ *consensus, err error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := c.store.checkCurrent(n.folder.get().Epoch); err != nil {
+		return nil, errors.Join(err, c.store.Close())
+	}
 	terms := termStore{c.store, func(err error) {
 		n.fail(fmt.Errorf("cannot write to %s: %w; check the disk and its free space", c.store.dir, err))
 		n.network.Close()

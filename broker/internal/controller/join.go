@@ -110,7 +110,9 @@ func (n *Node) register(ctx context.Context) error {
 		if response.Refusal == nil {
 			n.epoch.Store(response.BrokerEpoch)
 			n.link.get().interrupt()
-			n.folder.markRegistered(response.BrokerEpoch)
+			if n.consensus.store.markRegistered(response.BrokerEpoch) == nil { // otherwise the ticket stays, and vouches for the folder
+				n.folder.markRegistered(response.BrokerEpoch)
+			}
 			n.log.Info("registered with the controller", "epoch", response.BrokerEpoch, "controller", n.Controller())
 			return nil
 		}

@@ -342,6 +342,36 @@ func TestRecoveryBringsBackAClusterThatLostItsMajority(t *testing.T) {
 	}
 }
 
+func TestControllerFolderFromAnEarlierRunIsRefusedWithARemedy(t *testing.T) {
+	t.Parallel()
+	for voters, remedy := range map[int32]func(dir string) error{
+		3: func(dir string) error { return os.RemoveAll(filepath.Join(dir, raftDir)) },
+		1: func(dir string) error {
+			_, err := Recover(dir, slog.New(slog.DiscardHandler))
+			return err
+		},
+	} {
+		g := newGroup(t, voters)
+		g.start(peerIDs(g.peers)...)
+		g.create(1, "early")
+		g.stop(1)
+		dir, copied := filepath.Join(g.dirs[1], raftDir), filepath.Join(t.TempDir(), raftDir)
+		must(t, os.CopyFS(copied, os.DirFS(dir)))
+		g.start(1)
+		g.stop(1)
+		must(t, errors.Join(os.RemoveAll(dir), os.Rename(copied, dir)))
+
+		if _, err := g.open(1); err == nil || !strings.Contains(err.Error(), "older than the rest") {
+			t.Fatalf("with %d voters: got %v", voters, err)
+		}
+		must(t, remedy(g.dirs[1]))
+		g.start(1)
+		if g.nodes[1].Image().Topics["early"] == nil {
+			t.Fatalf("with %d voters: the topic is gone", voters)
+		}
+	}
+}
+
 func FuzzDelta(f *testing.F) {
 	f.Add([]byte("\x01" + `{"version":1,"topics":{"AAAAAAAAAAAAAAAAAAAAAQ":{"name":"t","partitions":{"0":{"replicas":[1]}}}},"settings":{"cluster":{"num.partitions":"x"}}}`))
 	f.Add([]byte("\x01" + `{"full":true,"brokers":{"1":null},"users":{"a":null},"added_acls":[{"type":"TOPIC","prefixed":true}]}`))

@@ -39,6 +39,9 @@ func Recover(dir string, log *slog.Logger) (*meta.Image, error) {
 	state.image.set(meta.Empty(id.Broker, nil))
 	_, transport := raft.NewInmemTransport(server(id.Broker).Address)
 	err = raft.RecoverCluster(config, state, files, files, files.snapshots, transport, raft.Configuration{Servers: []raft.Server{server(id.Broker)}})
+	if err == nil {
+		err = files.markRegistered(id.Epoch) // a salvaged Image makes up for what an older store has missed
+	}
 	err = errors.Join(err, files.Close())
 	if err != nil {
 		return nil, fmt.Errorf("cannot recover from %s, which must be a voter's folder: %w", dir, err)

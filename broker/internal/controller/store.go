@@ -98,6 +98,24 @@ func (s *store) checkWhole() error {
 	return nil
 }
 
+// epochKey is where Raft's file keeps the epoch of the last run that registered. It is written before the identity's.
+const epochKey = "BrokerEpoch"
+
+func (s *store) markRegistered(epoch int64) error {
+	return s.SetUint64([]byte(epochKey), uint64(epoch))
+}
+
+// checkCurrent refuses a store that was copied before the run of the given epoch. A voter would have forgotten its
+// votes, and a lone broker would delete the topics made since. A store that no run has marked shows nothing.
+func (s *store) checkCurrent(epoch int64) error {
+	marked, err := s.GetUint64([]byte(epochKey))
+	if err != nil || int64(marked) >= epoch {
+		return nil
+	}
+	return fmt.Errorf("%s is older than the rest of the data folder: if there are other voters, delete it so that the broker rejoins as with a new disk; "+
+		"otherwise restore the whole data folder from one copy, or see 'weir cluster recover --help'", s.dir)
+}
+
 // checkSnapshotFormats refuses a later release's snapshot, which Raft would pass over for an older one.
 func checkSnapshotFormats(snapshots raft.SnapshotStore) error {
 	found, err := snapshots.List()
