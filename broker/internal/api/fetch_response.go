@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weirmq/weir/broker/internal/log"
@@ -20,6 +21,9 @@ const (
 	maxCopiedRecords = 16 << 10
 	// maxCopiedTotal bounds the memory of one response.
 	maxCopiedTotal = 1 << 20
+	// firstStorageErrorFetch is the first version whose clients know KAFKA_STORAGE_ERROR. Earlier ones may take it
+	// for fatal, and as in Kafka are sent to look for the leader instead.
+	firstStorageErrorFetch = 6
 )
 
 // fetchEncoder builds a response, leaving gaps for the records that are sent straight from their files.
@@ -158,6 +162,9 @@ func (e *fetchEncoder) topic(partitions []replica.PartitionResult) error {
 func (e *fetchEncoder) partition(a *replica.PartitionResult) error {
 	code := replica.Code(a.Err)
 	e.server.metrics.countError(kmsg.Fetch, code)
+	if code == kerr.KafkaStorageError.Code && e.version < firstStorageErrorFetch {
+		code = kerr.NotLeaderForPartition.Code
+	}
 	e.int32(a.Partition)
 	e.out = kbin.AppendInt16(e.out, code)
 	e.int64(a.HighWatermark)
