@@ -4,12 +4,16 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/weirmq/weir/broker/internal/meta"
+	"github.com/weirmq/weir/test/harness"
 )
 
 type lineWriter func(string)
@@ -51,4 +55,32 @@ func TestStartOnAHungDiskSaysSoAndCanBeStopped(t *testing.T) {
 		t.Fatal(err)
 	}
 	awaitFreeFolder(t, dir)
+}
+
+func TestRunWithoutALoggerStopsWhenItCannotHandOver(t *testing.T) {
+	peers, probes := map[int32]string{0: harness.FreeAddr(t), 1: harness.FreeAddr(t)}, harness.FreeAddr(t)
+	config := func(id int32) Config {
+		return Config{ID: id, Listen: "127.0.0.1:0", PeerListen: peers[id], Peers: peers, DataDir: t.TempDir()}
+	}
+	ctx, stop := context.WithTimeout(t.Context(), time.Minute)
+	defer stop()
+	result, first := make(chan error, 1), config(0)
+	go func() { result <- Run(ctx, first, probes) }()
+	other, err := Start(ctx, config(1))
+	if err != nil {
+		t.Fatal(err)
+	}
+	harness.Eventually(t, "the broker to be ready", func() bool {
+		resp, err := http.Get("http://" + probes + "/readyz")
+		return err == nil && resp.Body.Close() == nil && resp.StatusCode == http.StatusOK
+	})
+	// Once both have applied a change, each knows of the other.
+	err = other.node.EnsureTopic(ctx, meta.NewTopic{Name: "payments", Partitions: 1, ReplicationFactor: -1})
+	if err := errors.Join(err, other.Close()); err != nil {
+		t.Fatal(err)
+	}
+	stop()
+	if err := <-result; err != nil {
+		t.Fatal(err)
+	}
 }

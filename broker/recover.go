@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"log/slog"
 	"os"
 
@@ -20,7 +21,7 @@ func RecoverController(dataDir string, log *slog.Logger) (topics []string, _ err
 		return nil, err
 	}
 	defer lock.Close()
-	img, err := controller.Recover(dataDir, log)
+	img, err := controller.Recover(dataDir, cmp.Or(log, slog.Default()))
 	if err != nil {
 		return nil, err
 	}

@@ -50,7 +50,7 @@ func Run(ctx context.Context, cfg Config, metricsAddr string) error {
 	}
 	serving.Store(nil)
 	if err := b.HandOver(context.WithoutCancel(ctx)); err != nil {
-		cfg.Logger.Warn("stopping without handing leadership over", "error", err)
+		b.log.Warn("stopping without handing leadership over", "error", err)
 	}
 	if closeErr := b.Close(); err == nil {
 		err = closeErr
