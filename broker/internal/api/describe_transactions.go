@@ -11,12 +11,8 @@ import (
 func (s *Server) describeTransactions(c *call, req *kmsg.DescribeTransactionsRequest) kmsg.Response {
 	resp := kmsg.NewPtrDescribeTransactionsResponse()
 	// Each ID appears once in the response, so that repeating one cannot make a large response of a small request.
-	seen := map[string]bool{}
-	for _, id := range req.TransactionalIDs {
-		if seen[id] {
-			continue
-		}
-		seen[id] = true
+	ids, _ := distinct(req.TransactionalIDs, func(id string) string { return id })
+	for _, id := range ids {
 		state := kmsg.DescribeTransactionsResponseTransactionState{TransactionalID: id, ErrorCode: c.denied(opDescribe, onTransaction(id))}
 		if state.ErrorCode == 0 {
 			state = s.transactions.Describe(c.ctx, id)

@@ -33,7 +33,7 @@ type fetchEncoder struct {
 	flexible bool
 	out      []byte
 	gaps     []gap
-	leaders  []leaderHint
+	leaders  leaderHints
 }
 
 type gap struct {
@@ -116,17 +116,17 @@ func (e *fetchEncoder) response(result *replica.FetchResult, code int16, throttl
 		return nil
 	}
 	e.out = append(e.out, 1)
-	e.tagged(0, func() { e.endpoints(e.leaders) })
+	e.tagged(0, e.endpoints)
 	return nil
 }
 
-func (e *fetchEncoder) endpoints(leaders []leaderHint) {
-	e.length(len(leaders))
-	for _, l := range leaders {
+func (e *fetchEncoder) endpoints() {
+	e.length(len(e.leaders))
+	for _, l := range e.leaders {
 		e.int32(l.id)
 		e.out = kbin.AppendCompactString(e.out, l.broker.Host)
 		e.int32(l.broker.Port)
-		e.out = kbin.AppendCompactNullableString(e.out, l.rack())
+		e.out = kbin.AppendCompactNullableString(e.out, rackOf(l.broker))
 		e.noTags()
 	}
 }
@@ -222,9 +222,7 @@ func (e *fetchEncoder) partitionTags(a *replica.PartitionResult, code int16) {
 		name := a.TopicPartition
 		name.Topic, _ = e.server.replicas.TopicName(a.TopicID) // a topic that is gone has no leader
 		hint := e.server.leaderHint(name)
-		if hint.broker != nil && !slices.ContainsFunc(e.leaders, func(l leaderHint) bool { return l.id == hint.id }) {
-			e.leaders = append(e.leaders, hint)
-		}
+		e.leaders.add(hint)
 		e.out = append(e.out, 1)
 		e.tagged(1, func() {
 			e.int32(hint.id)

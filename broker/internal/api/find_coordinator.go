@@ -15,8 +15,7 @@ import (
 )
 
 // FindCoordinator, versions 0 to 6. A share group has its state with its group coordinator, so no key is of type
-// share. The first request makes the coordinator's topic and,
-// unlike in Kafka, waits for it.
+// share. The first request makes the coordinator's topic and, unlike in Kafka, waits for it.
 
 // topicCreationWait is how long a request waits for the controller to make an internal topic.
 const topicCreationWait = 3 * time.Second
@@ -49,7 +48,7 @@ func (s *Server) findCoordinator(c *call, req *kmsg.FindCoordinatorRequest) kmsg
 		if refusal != nil {
 			return nil, refusal
 		}
-		return coordinatorOf(s.controller.Image(), topic, key)
+		return coordinatorOf(s.controller.Image(), coord.Topic(topic), key)
 	}
 	resp := kmsg.NewPtrFindCoordinatorResponse()
 	for _, key := range keys {
@@ -79,11 +78,9 @@ func (s *Server) ensureTopic(ctx context.Context, topic meta.NewTopic) (string, 
 	return topic.Name, nil
 }
 
-func coordinatorOf(image *meta.Image, topic, key string) (*meta.Broker, *meta.Error) {
-	if t := image.Topics[topic]; t != nil {
-		if leader := t.Partitions[coord.PartitionFor(key, len(t.Partitions))].Leader; image.Live(leader) {
-			return image.Brokers[leader], nil
-		}
+func coordinatorOf(image *meta.Image, topic coord.Topic, key string) (*meta.Broker, *meta.Error) {
+	if leader := topic.Leader(image, topic.PartitionFor(image, key)); image.Live(leader) {
+		return image.Brokers[leader], nil
 	}
 	return nil, meta.Errorf(kerr.CoordinatorNotAvailable, "its partition of %s has no leader", topic)
 }

@@ -1,6 +1,8 @@
 package api
 
 import (
+	"slices"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/weirmq/weir/broker/internal/meta"
@@ -25,9 +27,11 @@ func (s *Server) leaderHint(name replica.TopicPartition) leaderHint {
 	return leaderHint{id: -1, epoch: -1}
 }
 
-func (h leaderHint) rack() *string {
-	if h.broker.Rack == "" {
-		return nil
+// leaderHints collects the brokers that a response points to, each once.
+type leaderHints []leaderHint
+
+func (l *leaderHints) add(hint leaderHint) {
+	if hint.broker != nil && !slices.ContainsFunc(*l, func(known leaderHint) bool { return known.id == hint.id }) {
+		*l = append(*l, hint)
 	}
-	return &h.broker.Rack
 }

@@ -149,7 +149,7 @@ func (s *Server) failProduce(p *pendingProduce, name replica.TopicPartition, res
 		}
 	}
 	if b := hint.broker; b != nil {
-		p.resp.Brokers = append(p.resp.Brokers, kmsg.ProduceResponseBroker{NodeID: b.ID, Host: b.Host, Port: b.Port, Rack: hint.rack()})
+		p.resp.Brokers = append(p.resp.Brokers, kmsg.ProduceResponseBroker{NodeID: b.ID, Host: b.Host, Port: b.Port, Rack: rackOf(b)})
 	}
 }
 

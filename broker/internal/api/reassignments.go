@@ -3,6 +3,7 @@ package api
 // AlterPartitionReassignments, v0-1, and ListPartitionReassignments, v0.
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -23,12 +24,9 @@ func (s *Server) alterPartitionReassignments(c *call, req *kmsg.AlterPartitionAs
 		results := make([]kmsg.AlterPartitionAssignmentsResponseTopicPartition, len(t.Partitions))
 		resp.Topics = append(resp.Topics, kmsg.AlterPartitionAssignmentsResponseTopic{Topic: t.Topic, Partitions: results})
 		id, refusal := topicID(img, t.Topic)
-		if denial != nil {
-			refusal = denial
-		}
 		for i, p := range t.Partitions {
 			results[i].Partition = p.Partition
-			batch.add(decide.Move{Partition: meta.PartitionID{Topic: id, Index: p.Partition}, Target: p.Replicas, KeepFactor: keepFactor}, refusal,
+			batch.add(decide.Move{Partition: meta.PartitionID{Topic: id, Index: p.Partition}, Target: p.Replicas, KeepFactor: keepFactor}, cmp.Or(denial, refusal),
 				func(err *meta.Error) { results[i].ErrorCode, results[i].ErrorMessage = err.Wire() })
 		}
 	}

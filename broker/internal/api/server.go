@@ -68,7 +68,6 @@ type Server struct {
 	identity     meta.Identity
 	controller   *controller.Node
 	replicas     *replica.Manager
-	peers        *interbroker.Client
 	groups       *group.Coordinator
 	shares       *share.Manager
 	transactions *txn.Coordinator
@@ -103,7 +102,6 @@ func NewServer(o Options) *Server {
 		identity:     o.Identity,
 		controller:   o.Controller,
 		replicas:     o.Replicas,
-		peers:        o.Peers,
 		groups:       o.Groups,
 		shares:       o.Shares,
 		transactions: o.Transactions,

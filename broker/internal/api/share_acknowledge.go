@@ -28,20 +28,20 @@ func (s *Server) shareAcknowledge(c *call, req *kmsg.ShareAcknowledgeRequest) km
 
 	resp := &kmsg.ShareAcknowledgeResponse{AcquisitionLockTimeoutMillis: int32(result.LockDuration.Milliseconds())}
 	resp.ErrorCode, resp.ErrorMessage = result.Err.Wire()
-	var leaders shareLeaders
+	var leaders leaderHints
 	for _, partitions := range byTopic(result.Partitions) {
 		topic := kmsg.ShareAcknowledgeResponseTopic{TopicID: partitions[0].ID.Topic}
 		for _, p := range partitions {
 			each := kmsg.ShareAcknowledgeResponseTopicPartition{Partition: p.ID.Index}
 			each.ErrorCode, each.ErrorMessage = p.AcknowledgeErr.Wire()
-			each.CurrentLeader.LeaderID, each.CurrentLeader.LeaderEpoch = leaders.hint(s, p.ID, leaderMoved(each.ErrorCode))
+			each.CurrentLeader.LeaderID, each.CurrentLeader.LeaderEpoch = leaders.addForShare(s, p.ID, leaderMoved(each.ErrorCode))
 			s.metrics.countError(kmsg.ShareAcknowledge, each.ErrorCode)
 			topic.Partitions = append(topic.Partitions, each)
 		}
 		resp.Topics = append(resp.Topics, topic)
 	}
 	for _, l := range leaders {
-		resp.NodeEndpoints = append(resp.NodeEndpoints, kmsg.ShareAcknowledgeResponseNodeEndpoint{NodeID: l.id, Host: l.broker.Host, Port: l.broker.Port, Rack: l.rack()})
+		resp.NodeEndpoints = append(resp.NodeEndpoints, kmsg.ShareAcknowledgeResponseNodeEndpoint{NodeID: l.id, Host: l.broker.Host, Port: l.broker.Port, Rack: rackOf(l.broker)})
 	}
 	return resp
 }

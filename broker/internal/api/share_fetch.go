@@ -2,7 +2,6 @@ package api
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -100,11 +99,8 @@ func byTopic(partitions []*share.PartitionResult) (topics [][]*share.PartitionRe
 	return topics
 }
 
-// shareLeaders collects the brokers that a response points to.
-type shareLeaders []leaderHint
-
-// hint returns the leader to name for a partition: none, unless the client has come to the wrong broker.
-func (l *shareLeaders) hint(s *Server, id meta.PartitionID, moved bool) (leader, epoch int32) {
+// addForShare returns the leader to name for a partition: none, unless the client has come to the wrong broker.
+func (l *leaderHints) addForShare(s *Server, id meta.PartitionID, moved bool) (leader, epoch int32) {
 	if !moved {
 		return 0, 0 // as in Kafka: clients read these only after such an error
 	}
@@ -113,8 +109,6 @@ func (l *shareLeaders) hint(s *Server, id meta.PartitionID, moved bool) (leader,
 	if hint.broker == nil || hint.id == s.id {
 		return -1, -1 // the latter is a leader that has yet to learn that it was replaced
 	}
-	if !slices.ContainsFunc(*l, func(known leaderHint) bool { return known.id == hint.id }) {
-		*l = append(*l, hint)
-	}
+	l.add(hint)
 	return hint.id, hint.epoch
 }

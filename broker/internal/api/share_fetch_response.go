@@ -35,25 +35,24 @@ func (e *fetchEncoder) shareResponse(result *share.Result, throttleMillis int32)
 	e.int32(throttleMillis)
 	e.refusal(result.Err)
 	e.int32(int32(result.LockDuration.Milliseconds()))
-	var leaders shareLeaders
 	topics := byTopic(result.Partitions)
 	e.length(len(topics))
 	for _, partitions := range topics {
 		e.out = kbin.AppendUuid(e.out, partitions[0].ID.Topic)
 		e.length(len(partitions))
 		for _, p := range partitions {
-			if err := e.sharePartition(p, &leaders); err != nil {
+			if err := e.sharePartition(p); err != nil {
 				return err
 			}
 		}
 		e.noTags()
 	}
-	e.endpoints(leaders)
+	e.endpoints()
 	e.noTags()
 	return nil
 }
 
-func (e *fetchEncoder) sharePartition(p *share.PartitionResult, leaders *shareLeaders) error {
+func (e *fetchEncoder) sharePartition(p *share.PartitionResult) error {
 	code := replica.Code(p.Err)
 	acknowledgeCode, _ := p.AcknowledgeErr.Wire()
 	e.server.metrics.countError(kmsg.ShareFetch, code)
@@ -62,7 +61,7 @@ func (e *fetchEncoder) sharePartition(p *share.PartitionResult, leaders *shareLe
 	e.out = kbin.AppendInt16(e.out, code)
 	e.length(-1) // no message
 	e.refusal(p.AcknowledgeErr)
-	leader, epoch := leaders.hint(e.server, p.ID, leaderMoved(code) || leaderMoved(acknowledgeCode))
+	leader, epoch := e.leaders.addForShare(e.server, p.ID, leaderMoved(code) || leaderMoved(acknowledgeCode))
 	e.int32(leader)
 	e.int32(epoch)
 	e.noTags()

@@ -12,7 +12,10 @@ import (
 	"github.com/weirmq/weir/broker/internal/meta"
 )
 
-// activeController is one term of this broker as the active controller.
+// activeController is one term of this broker as the active controller. It starts with no memory of earlier terms:
+// sessions and watermarks are learnt again from the brokers.
+//
+// Locks are taken in this order: fencing or changingVoters, deciding, mu.
 type activeController struct {
 	*Node
 	// term ends when this broker stops being the active controller.
@@ -22,9 +25,9 @@ type activeController struct {
 	fencing        sync.Mutex
 	changingVoters sync.Mutex // held while Raft's members change; taken before deciding
 
-	mu       sync.Mutex
-	sessions map[int32]*session
-	marks    map[meta.PartitionID]int64
+	mu         sync.Mutex
+	sessions   map[int32]*session
+	watermarks map[meta.PartitionID]int64
 	// hungUp says that a broker dropped its heartbeat, as one that dies does.
 	hungUp chan struct{}
 	// reports changes whenever a broker says that it applied an Image.
@@ -53,57 +56,57 @@ func (n *Node) followLeadership() {
 }
 
 func (n *Node) runAsActive(term context.Context) {
-	o := &activeController{Node: n, term: term, hungUp: make(chan struct{}, 1), sessions: map[int32]*session{}, marks: map[meta.PartitionID]int64{}}
-	o.reports.set(struct{}{})
-	for o.activate() != nil {
+	a := &activeController{Node: n, term: term, hungUp: make(chan struct{}, 1), sessions: map[int32]*session{}, watermarks: map[meta.PartitionID]int64{}}
+	a.reports.set(struct{}{})
+	for a.activate() != nil {
 		if !pause(term, 100*time.Millisecond) {
 			return
 		}
 	}
 	n.log.Info("this broker is now the controller", "term", n.consensus.CurrentTerm())
-	n.active.Store(o)
+	n.active.Store(a)
 	var duties sync.WaitGroup
-	duties.Go(o.watchSessions)
-	duties.Go(o.recoverPartitions)
-	duties.Go(o.balanceLeaders)
-	duties.Go(o.reconcileVoters)
+	duties.Go(a.watchSessions)
+	duties.Go(a.recoverPartitions)
+	duties.Go(a.balanceLeaders)
+	duties.Go(a.reconcileVoters)
 	<-term.Done()
 	n.active.Store(nil)
 	duties.Wait()
 	n.log.Info("this broker is no longer the controller")
 }
 
-func (o *activeController) activate() error {
+func (a *activeController) activate() error {
 	// Decisions must start from everything that earlier controllers committed.
-	if err := o.wait(o.consensus.Barrier(0)); err != nil {
+	if err := a.wait(a.consensus.Barrier(0)); err != nil {
 		return err
 	}
-	voters, _ := o.consensus.members()
-	return o.commit(func(d *decide.Draft) { d.Activate(meta.NewUUID(), voters, o.options.Static.ClusterWide()) })
+	voters, _ := a.consensus.members()
+	return a.commit(func(d *decide.Draft) { d.Activate(meta.NewUUID(), voters, a.options.Static.ClusterWide()) })
 }
 
 // wait returns a future's result. Raft leaves some futures unfinished when it shuts down.
-func (o *activeController) wait(future raft.Future) error {
+func (a *activeController) wait(future raft.Future) error {
 	result := make(chan error, 1)
 	go func() { result <- future.Error() }()
 	select {
 	case err := <-result:
 		return err
-	case <-o.term.Done():
+	case <-a.term.Done():
 		return errStopped
 	}
 }
 
-func (o *activeController) state() *meta.Image { return o.consensus.fsm.image.get() }
+func (a *activeController) state() *meta.Image { return a.consensus.fsm.image.get() }
 
 // commit makes one decision and returns once a majority of the voters hold it.
-func (o *activeController) commit(decision func(*decide.Draft)) error {
-	o.deciding.Lock()
-	defer o.deciding.Unlock()
-	if o.term.Err() != nil {
+func (a *activeController) commit(decision func(*decide.Draft)) error {
+	a.deciding.Lock()
+	defer a.deciding.Unlock()
+	if a.term.Err() != nil {
 		return errStopped
 	}
-	before := o.state()
+	before := a.state()
 	draft := decide.On(before)
 	decision(draft)
 	delta := draft.Delta()
@@ -114,14 +117,14 @@ func (o *activeController) commit(decision func(*decide.Draft)) error {
 	if err != nil {
 		return err
 	}
-	future := o.consensus.Apply(entry, 0)
-	if o.wait(future) != nil {
+	future := a.consensus.Apply(entry, 0)
+	if a.wait(future) != nil {
 		return errStopped
 	}
 	if err, refused := future.Response().(error); refused {
 		return fmt.Errorf("the decision was not applied: %w", err)
 	}
-	o.logDecision(before, delta, draft.Elections)
+	a.logDecision(before, delta, draft.Elections)
 	return nil
 }
 
@@ -132,55 +135,55 @@ const (
 	stopApplyTimeout = 200 * time.Millisecond
 )
 
-func (o *activeController) command(ctx context.Context, c command) (response commandResponse, err error) {
+func (a *activeController) command(ctx context.Context, c command) (response commandResponse, err error) {
 	if c.Command == nil {
 		c.Command = &decide.Command{}
 	}
-	if c.Version > o.state().Version {
+	if c.Version > a.state().Version {
 		return response, errStopped
 	}
 	patience := applyTimeout
 	switch {
 	case c.ValidateOnly:
-		return commandResponse{Outcome: decide.On(o.state()).Run(c.Command)}, nil
+		return commandResponse{Outcome: decide.On(a.state()).Run(c.Command)}, nil
 	case c.Register != nil:
-		return o.register(c.Register)
+		return a.register(c.Register)
 	case c.AlterISR != nil:
 		patience = 0
 	case c.ProducerIDs:
 		c.LeastProducerID, patience = decide.LeastProducerID(time.Now()), 0
 	case c.Stop != nil:
-		c.Stop.Acknowledged, patience = o.acknowledged(), stopApplyTimeout
+		c.Stop.Acknowledged, patience = a.acknowledged(), stopApplyTimeout
 	case c.Elect != nil && c.Elect.Unclean:
-		c.Elect.LogEndQueries = o.queriesFor(c.Elect.Partitions)
+		c.Elect.LogEndQueries = a.queriesFor(c.Elect.Partitions)
 	}
-	response, err = o.execute(c.Command)
+	response, err = a.execute(c.Command)
 	if err != nil {
 		return response, err
 	}
 	if response.Refusal == nil && (c.AddVoter != nil || c.RemoveVoter != nil) {
-		o.awaitVoters(ctx)
+		a.awaitVoters(ctx)
 	}
-	o.awaitApplied(ctx, response.Version, patience)
+	a.awaitApplied(ctx, response.Version, patience)
 	return response, nil
 }
 
-func (o *activeController) execute(c *decide.Command) (response commandResponse, err error) {
-	err = o.commit(func(d *decide.Draft) { response.Outcome = d.Run(c) })
-	response.Version = o.state().Version
+func (a *activeController) execute(c *decide.Command) (response commandResponse, err error) {
+	err = a.commit(func(d *decide.Draft) { response.Outcome = d.Run(c) })
+	response.Version = a.state().Version
 	return response, err
 }
 
 // awaitApplied waits until every live broker has applied a version, so that whichever one a
 // client asks next knows of the change.
-func (o *activeController) awaitApplied(ctx context.Context, version int64, patience time.Duration) {
+func (a *activeController) awaitApplied(ctx context.Context, version int64, patience time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	_, _ = o.reports.await(ctx, o.term, func(struct{}) bool {
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		for _, b := range o.state().Brokers {
-			if s := o.session(b); !b.Fenced && s.applied < version {
+	_, _ = a.reports.await(ctx, a.term, func(struct{}) bool {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		for _, b := range a.state().Brokers {
+			if s := a.session(b); !b.Fenced && s.applied < version {
 				return false
 			}
 		}

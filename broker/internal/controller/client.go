@@ -117,7 +117,7 @@ func (n *Node) AlterISR(ctx context.Context, changes []meta.ISRChange) ([]error,
 }
 
 // CatchUp returns once Image shows every change that was committed before the call. It asks for a block of producer
-// IDs and leaves it unused: that always goes through Raft, so a deposed controller cannot respond to it.
+// IDs and leaves it unused: that always goes through Raft, so a deposed controller cannot grant it.
 func (n *Node) CatchUp(ctx context.Context) error {
 	outcome, err := n.decide(ctx, &decide.Command{ProducerIDs: true})
 	return errors.Join(err, outcome.Refusal.Err())
@@ -168,15 +168,15 @@ func (n *Node) HandOver(ctx context.Context) error {
 		cancel()
 	}()
 	if l := n.link.get(); l.controller != meta.NoBroker {
-		if marks := n.newMarks(exposedPartitions(n.applied.get(), n.options.ID), map[meta.PartitionID]int64{}); len(marks) > 0 {
-			_ = n.report(l, progress{Marks: marks})
+		if watermarks := n.risenWatermarks(exposedPartitions(n.applied.get(), n.options.ID), map[meta.PartitionID]int64{}); len(watermarks) > 0 {
+			_ = n.report(l, progress{Watermarks: watermarks})
 		}
 	}
 	if _, err := n.decide(ctx, &decide.Command{Stop: &decide.Stop{Broker: n.member()}}); err != nil {
 		return fmt.Errorf("leadership was not handed over: %w", n.timeoutError())
 	}
-	if o := n.active.Load(); o != nil {
-		return o.resign()
+	if a := n.active.Load(); a != nil {
+		return a.resign()
 	}
 	return nil
 }

@@ -12,43 +12,43 @@ import (
 const logEndsTimeout = 2 * time.Second
 
 // recoverPartitions finds leaders for the partitions that need their logs compared.
-func (o *activeController) recoverPartitions() {
-	for o.term.Err() == nil {
-		img := o.state()
+func (a *activeController) recoverPartitions() {
+	for a.term.Err() == nil {
+		img := a.state()
 		patience := time.Hour
 		if queries := decide.LogEndQueries(img); len(queries) > 0 {
-			o.queryLogEnds(img, queries)
-			_ = o.commit(func(d *decide.Draft) { d.Recover(queries) })
+			a.queryLogEnds(img, queries)
+			_ = a.commit(func(d *decide.Draft) { d.Recover(queries) })
 			patience = 250 * time.Millisecond // some may have had no response
 		}
-		ctx, cancel := context.WithTimeout(o.term, patience)
-		_, _ = o.consensus.fsm.image.await(ctx, o.term, func(now *meta.Image) bool { return now != img })
+		ctx, cancel := context.WithTimeout(a.term, patience)
+		_, _ = a.consensus.fsm.image.await(ctx, a.term, func(now *meta.Image) bool { return now != img })
 		cancel()
 	}
 }
 
 // queriesFor prepares an operator's unclean election.
-func (o *activeController) queriesFor(partitions []meta.PartitionID) []decide.LogEndQuery {
-	img := o.state()
+func (a *activeController) queriesFor(partitions []meta.PartitionID) []decide.LogEndQuery {
+	img := a.state()
 	var queries []decide.LogEndQuery
 	for _, id := range partitions {
 		if query, ok := decide.QueryFor(img, id); ok {
 			queries = append(queries, query)
 		}
 	}
-	o.queryLogEnds(img, queries)
+	a.queryLogEnds(img, queries)
 	return queries
 }
 
 // queryLogEnds fills in the reports, with one call to each broker.
-func (o *activeController) queryLogEnds(img *meta.Image, queries []decide.LogEndQuery) {
+func (a *activeController) queryLogEnds(img *meta.Image, queries []decide.LogEndQuery) {
 	asked := map[int32][]*decide.LogEndQuery{}
 	for i := range queries {
 		for _, id := range queries[i].Ask {
 			asked[id] = append(asked[id], &queries[i])
 		}
 	}
-	ctx, cancel := context.WithTimeout(o.term, logEndsTimeout)
+	ctx, cancel := context.WithTimeout(a.term, logEndsTimeout)
 	defer cancel()
 	var calls sync.WaitGroup
 	var filling sync.Mutex
@@ -58,7 +58,7 @@ func (o *activeController) queryLogEnds(img *meta.Image, queries []decide.LogEnd
 			for _, query := range list {
 				request.Partitions = append(request.Partitions, query.Partition)
 			}
-			response, err := rpcLogEnds.call(ctx, o.Node, id, request)
+			response, err := rpcLogEnds.call(ctx, a.Node, id, request)
 			if err != nil || len(response.Ends) != len(list) {
 				return
 			}
@@ -72,15 +72,15 @@ func (o *activeController) queryLogEnds(img *meta.Image, queries []decide.LogEnd
 	calls.Wait()
 }
 
-func (o *activeController) balanceLeaders() {
-	for last := time.Now(); pause(o.term, time.Second); {
-		config := o.state().Config
+func (a *activeController) balanceLeaders() {
+	for last := time.Now(); pause(a.term, time.Second); {
+		config := a.state().Config
 		if config.AutoLeaderRebalance && time.Since(last) >= time.Duration(config.LeaderImbalanceCheck)*time.Second {
 			last = time.Now()
-			img := o.state()
+			img := a.state()
 			queries := decide.PreferredLeaderQueries(img)
-			o.queryLogEnds(img, queries)
-			_ = o.commit(func(d *decide.Draft) { d.PreferLeaders(queries) })
+			a.queryLogEnds(img, queries)
+			_ = a.commit(func(d *decide.Draft) { d.PreferLeaders(queries) })
 		}
 	}
 }

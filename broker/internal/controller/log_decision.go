@@ -8,32 +8,32 @@ import (
 )
 
 // logDecision logs and counts a committed decision.
-func (o *activeController) logDecision(before *meta.Image, delta *meta.Delta, elections []decide.Election) {
+func (a *activeController) logDecision(before *meta.Image, delta *meta.Delta, elections []decide.Election) {
 	if delta.Format > before.Format && before.ClusterID != "" {
-		o.log.Info("raised the cluster's format: earlier releases can no longer join", "format", delta.Format)
+		a.log.Info("raised the cluster's format: earlier releases can no longer join", "format", delta.Format)
 	}
 	for id, b := range delta.Brokers {
 		switch old := before.Brokers[id]; {
 		case b == nil:
-			o.log.Info("retired a broker", "retired", id)
+			a.log.Info("retired a broker", "retired", id)
 		case old != nil && old.Epoch == b.Epoch && old.Fenced && !b.Fenced:
-			o.log.Info("a fenced broker is back", "returned", id)
+			a.log.Info("a fenced broker is back", "returned", id)
 		}
 	}
 	for id, t := range delta.Topics {
 		if old := before.TopicByID(id); t == nil {
-			o.log.Info("deleted a topic", "topic", old.Name, "id", id)
+			a.log.Info("deleted a topic", "topic", old.Name, "id", id)
 		} else if old == nil {
-			o.log.Info("created a topic", "topic", t.Name, "id", id, "partitions", len(t.Partitions))
+			a.log.Info("created a topic", "topic", t.Name, "id", id, "partitions", len(t.Partitions))
 		}
 	}
 	counts := map[decide.ElectionKind]int{}
 	for _, e := range elections {
 		counts[e.Kind]++
 		if e.Kind == decide.Offline { // the next leader's log may end lower
-			o.mu.Lock()
-			delete(o.marks, meta.PartitionID{Topic: before.Topics[e.Topic].ID, Index: e.Partition})
-			o.mu.Unlock()
+			a.mu.Lock()
+			delete(a.watermarks, meta.PartitionID{Topic: before.Topics[e.Topic].ID, Index: e.Partition})
+			a.mu.Unlock()
 		}
 		lost := max(0, e.Acknowledged-e.End)
 		if e.Kind != decide.Unclean && lost == 0 {
@@ -46,18 +46,18 @@ func (o *activeController) logDecision(before *meta.Image, delta *meta.Delta, el
 		if lost > 0 {
 			given = fmt.Sprintf("%d to %d, and any later", e.End, e.Acknowledged-1)
 		}
-		o.log.Error(message, "topic", e.Topic, "partition", e.Partition, "leader", e.Leader, "leader_epoch", e.LeaderEpoch, "offsets_given_up", given)
-		o.metrics.offsetsGivenUp.Add(float64(lost))
+		a.log.Error(message, "topic", e.Topic, "partition", e.Partition, "leader", e.Leader, "leader_epoch", e.LeaderEpoch, "offsets_given_up", given)
+		a.metrics.offsetsGivenUp.Add(float64(lost))
 	}
 	for kind, count := range counts {
-		o.metrics.elections.WithLabelValues(string(kind)).Add(float64(count))
+		a.metrics.elections.WithLabelValues(string(kind)).Add(float64(count))
 		if kind == decide.Offline && len(before.Brokers) == 1 {
 			continue // a lone broker passes through this at each start
 		}
 		if kind == decide.Offline {
-			o.log.Warn("partitions have no leader: 'weir cluster status' says what each waits for", "partitions", count)
+			a.log.Warn("partitions have no leader: 'weir cluster status' says what each waits for", "partitions", count)
 		} else {
-			o.log.Info("elected leaders", "kind", kind, "partitions", count)
+			a.log.Info("elected leaders", "kind", kind, "partitions", count)
 		}
 	}
 }

@@ -121,8 +121,8 @@ func (g *group) create(via int32, name string) {
 func (g *group) awaitVoting(id int32) {
 	g.await("the voter to join Raft", func() bool {
 		for _, n := range g.nodes {
-			if o := n.active.Load(); o != nil && o.votersMatch() {
-				return g.nodes[id].consensus.fsm.image.get().Version == o.state().Version
+			if a := n.active.Load(); a != nil && a.votersMatch() {
+				return g.nodes[id].consensus.fsm.image.get().Version == a.state().Version
 			}
 		}
 		return false

@@ -10,12 +10,12 @@ import (
 // progress is what a broker tells the controller apart from its heartbeats, because
 // learning it can block on a disk. Losing it costs only time or detail.
 type progress struct {
-	Broker  meta.Member `json:"broker"`
-	Applied int64       `json:"applied"`
-	Marks   []mark      `json:"marks,omitempty"`
+	Broker     meta.Member `json:"broker"`
+	Applied    int64       `json:"applied"`
+	Watermarks []watermark `json:"marks,omitempty"`
 }
 
-type mark struct {
+type watermark struct {
 	Partition     meta.PartitionID `json:"partition"`
 	HighWatermark int64            `json:"high_watermark"`
 }
@@ -59,20 +59,20 @@ func (n *Node) reportProgress() {
 		if l != told {
 			told, reported = l, map[meta.PartitionID]int64{}
 		}
-		if marks := n.newMarks(exposed, reported); len(marks) > 0 && n.report(l, progress{Applied: img.Version, Marks: marks}) != nil {
+		if watermarks := n.risenWatermarks(exposed, reported); len(watermarks) > 0 && n.report(l, progress{Applied: img.Version, Watermarks: watermarks}) != nil {
 			told = nil
 		}
 	}
 }
 
-// newMarks returns the high watermarks that have passed the reported ones, and records them there.
-func (n *Node) newMarks(partitions []meta.PartitionID, reported map[meta.PartitionID]int64) (marks []mark) {
+// risenWatermarks returns the high watermarks that have passed the reported ones, and records them there.
+func (n *Node) risenWatermarks(partitions []meta.PartitionID, reported map[meta.PartitionID]int64) (watermarks []watermark) {
 	for i, end := range n.replicas.LogEnds(partitions) {
 		if id := partitions[i]; end.HighWatermark > reported[id] {
-			marks, reported[id] = append(marks, mark{id, end.HighWatermark}), end.HighWatermark
+			watermarks, reported[id] = append(watermarks, watermark{id, end.HighWatermark}), end.HighWatermark
 		}
 	}
-	return marks
+	return watermarks
 }
 
 func exposedPartitions(img *meta.Image, leader int32) []meta.PartitionID {

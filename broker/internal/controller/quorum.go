@@ -25,14 +25,14 @@ type QuorumMember struct {
 	Heard  time.Time `json:"heard"`
 }
 
-func (o *activeController) quorum(context.Context, struct{}) (Quorum, error) {
-	img := o.state()
-	voters, _ := o.consensus.members()
-	q := Quorum{Leader: o.options.ID, Term: o.consensus.CurrentTerm(), Committed: o.consensus.CommitIndex()}
-	o.mu.Lock()
-	defer o.mu.Unlock()
+func (a *activeController) quorum(context.Context, struct{}) (Quorum, error) {
+	img := a.state()
+	voters, _ := a.consensus.members()
+	q := Quorum{Leader: a.options.ID, Term: a.consensus.CurrentTerm(), Committed: a.consensus.CommitIndex()}
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	describe := func(id int32) QuorumMember {
-		if s := o.sessions[id]; s != nil {
+		if s := a.sessions[id]; s != nil {
 			return QuorumMember{id, s.raftIndex, s.respondedAt}
 		}
 		return QuorumMember{ID: id}

@@ -81,11 +81,11 @@ func (n *Node) serveRPC() {
 // onActive serves a call while this broker is the active controller.
 func onActive[Request, Response any](n *Node, serve func(*activeController, context.Context, Request) (Response, error)) handlerFunc[Request, Response] {
 	return func(ctx context.Context, request Request) (response Response, err error) {
-		o := n.active.Load()
-		if o == nil {
+		a := n.active.Load()
+		if a == nil {
 			return response, n.notController()
 		}
-		response, err = serve(o, ctx, request)
+		response, err = serve(a, ctx, request)
 		if errors.Is(err, errStopped) {
 			err = n.notController()
 		}

@@ -38,18 +38,18 @@ type session struct {
 	raftIndex   uint64
 }
 
-// session requires o.mu.
-func (o *activeController) session(b *meta.Broker) *session {
-	s := o.sessions[b.ID]
+// session requires a.mu.
+func (a *activeController) session(b *meta.Broker) *session {
+	s := a.sessions[b.ID]
 	if s == nil || s.epoch < b.Epoch {
 		s = &session{epoch: b.Epoch}
-		o.sessions[b.ID] = s
+		a.sessions[b.ID] = s
 	}
 	return s
 }
 
-func (o *activeController) heartbeat(ctx context.Context, beat heartbeat) (heartbeatResponse, error) {
-	img := o.state()
+func (a *activeController) heartbeat(ctx context.Context, beat heartbeat) (heartbeatResponse, error) {
+	img := a.state()
 	b := img.Brokers[beat.Broker.ID]
 	switch {
 	case max(beat.Version, beat.Broker.Epoch) > img.Version:
@@ -61,128 +61,128 @@ func (o *activeController) heartbeat(ctx context.Context, beat heartbeat) (heart
 	case b.Epoch != beat.Broker.Epoch:
 		return heartbeatResponse{StopReason: fmt.Sprintf("another process has registered as broker %d, at %s:%d: each broker needs an --id of its own", b.ID, b.Host, b.Port)}, nil
 	}
-	o.mu.Lock()
-	s := o.session(b)
+	a.mu.Lock()
+	s := a.session(b)
 	s.seen, s.silence, s.raftIndex = true, 0, beat.RaftIndex
 	s.held++
-	o.mu.Unlock()
-	o.recordApplied(s, beat.Applied)
+	a.mu.Unlock()
+	a.recordApplied(s, beat.Applied)
 	defer func() {
-		o.mu.Lock()
-		defer o.mu.Unlock()
+		a.mu.Lock()
+		defer a.mu.Unlock()
 		s.held, s.respondedAt = s.held-1, time.Now()
 		if ctx.Err() != nil {
 			select {
-			case o.hungUp <- struct{}{}:
+			case a.hungUp <- struct{}{}:
 			default:
 			}
 		}
 	}()
 
 	if b.Release != beat.Release || b.Format != beat.Format {
-		if err := o.commit(func(d *decide.Draft) { d.RecordRelease(beat.Broker, beat.Release, beat.Format) }); err != nil {
+		if err := a.commit(func(d *decide.Draft) { d.RecordRelease(beat.Broker, beat.Release, beat.Format) }); err != nil {
 			return heartbeatResponse{}, err
 		}
 	}
 	if b.Fenced && !b.Stopped && beat.Version >= b.Epoch {
-		if err := o.commit(func(d *decide.Draft) { d.Unfence(beat.Broker) }); err != nil {
+		if err := a.commit(func(d *decide.Draft) { d.Unfence(beat.Broker) }); err != nil {
 			return heartbeatResponse{}, err
 		}
 	}
 	if beat.Hold {
 		ctx, cancel := context.WithTimeout(ctx, min(maxHold, img.Config.SessionTimeout/4))
 		defer cancel()
-		_, _ = o.consensus.fsm.image.await(ctx, o.term, func(img *meta.Image) bool { return img.Version > beat.Version })
+		_, _ = a.consensus.fsm.image.await(ctx, a.term, func(img *meta.Image) bool { return img.Version > beat.Version })
 	}
-	if o.term.Err() != nil {
+	if a.term.Err() != nil {
 		return heartbeatResponse{}, errStopped
 	}
-	deltas, ok := o.consensus.fsm.since(beat.Version)
+	deltas, ok := a.consensus.fsm.since(beat.Version)
 	if !ok && beat.Patient {
-		deltas = []*meta.Delta{o.state().Snapshot()}
+		deltas = []*meta.Delta{a.state().Snapshot()}
 	}
 	return heartbeatResponse{Deltas: deltas, FarBehind: deltas == nil && !ok}, nil
 }
 
-func (o *activeController) progress(_ context.Context, p progress) (struct{}, error) {
-	img := o.state()
+func (a *activeController) progress(_ context.Context, p progress) (struct{}, error) {
+	img := a.state()
 	if b := img.Brokers[p.Broker.ID]; b != nil && b.Epoch == p.Broker.Epoch {
-		o.mu.Lock()
-		s := o.session(b)
-		for _, m := range p.Marks {
+		a.mu.Lock()
+		s := a.session(b)
+		for _, m := range p.Watermarks {
 			if partition := img.TopicByID(m.Partition.Topic).Partition(m.Partition.Index); partition != nil && partition.Leader == b.ID {
-				o.marks[m.Partition] = m.HighWatermark
+				a.watermarks[m.Partition] = m.HighWatermark
 			}
 		}
-		o.mu.Unlock()
-		o.recordApplied(s, p.Applied)
+		a.mu.Unlock()
+		a.recordApplied(s, p.Applied)
 	}
 	return struct{}{}, nil
 }
 
-func (o *activeController) recordApplied(s *session, version int64) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
+func (a *activeController) recordApplied(s *session, version int64) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	if version > s.applied {
 		s.applied = version
-		o.reports.set(struct{}{})
+		a.reports.set(struct{}{})
 	}
 }
 
 // acknowledged returns the high watermarks that leaders have reported.
-func (o *activeController) acknowledged() map[meta.PartitionID]int64 {
-	img := o.state()
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	maps.DeleteFunc(o.marks, func(id meta.PartitionID, _ int64) bool {
+func (a *activeController) acknowledged() map[meta.PartitionID]int64 {
+	img := a.state()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	maps.DeleteFunc(a.watermarks, func(id meta.PartitionID, _ int64) bool {
 		return img.TopicByID(id.Topic) == nil
 	})
-	return maps.Clone(o.marks)
+	return maps.Clone(a.watermarks)
 }
 
-func (o *activeController) watchSessions() {
-	for last := time.Now(); o.term.Err() == nil; {
-		o.fenceFailed()
+func (a *activeController) watchSessions() {
+	for last := time.Now(); a.term.Err() == nil; {
+		a.fenceFailed()
 		select {
-		case <-o.hungUp:
-			pause(o.term, turnaround)
+		case <-a.hungUp:
+			pause(a.term, turnaround)
 		case <-time.After(sweepInterval):
-		case <-o.term.Done():
+		case <-a.term.Done():
 		}
 		now := time.Now()
-		o.mu.Lock()
-		for _, s := range o.sessions {
+		a.mu.Lock()
+		for _, s := range a.sessions {
 			s.silence += min(now.Sub(last), maxTick)
 		}
-		o.mu.Unlock()
+		a.mu.Unlock()
 		last = now
 	}
 }
 
 // fenceFailed fences, in one decision, every broker that has failed.
-func (o *activeController) fenceFailed() {
-	o.fencing.Lock()
-	defer o.fencing.Unlock()
-	img := o.state()
+func (a *activeController) fenceFailed() {
+	a.fencing.Lock()
+	defer a.fencing.Unlock()
+	img := a.state()
 	var suspects []int32
-	o.mu.Lock()
+	a.mu.Lock()
 	for _, b := range img.Brokers {
-		if s := o.session(b); !b.Fenced && b.Run != o.run && s.held == 0 && time.Since(s.respondedAt) >= turnaround {
+		if s := a.session(b); !b.Fenced && b.Run != a.run && s.held == 0 && time.Since(s.respondedAt) >= turnaround {
 			suspects = append(suspects, b.ID)
 		}
 	}
-	o.mu.Unlock()
-	statuses := o.fetchStatuses(o.term, suspects, probeTimeout)
+	a.mu.Unlock()
+	statuses := a.fetchStatuses(a.term, suspects, probeTimeout)
 
 	causes, undecided := map[int32]string{}, false
-	o.mu.Lock()
-	for _, statusResult := range statuses {
-		b := img.Brokers[statusResult.broker]
-		s := o.session(b)
-		s.seen = s.seen || statusResult.Run == b.Run
+	a.mu.Lock()
+	for _, probe := range statuses {
+		b := img.Brokers[probe.broker]
+		s := a.session(b)
+		s.seen = s.seen || probe.Run == b.Run
 		switch {
 		case s.held > 0:
-		case peer.Gone(statusResult.err) || statusResult.err == nil && statusResult.Run != b.Run:
+		case peer.Gone(probe.err) || probe.err == nil && probe.Run != b.Run:
 			causes[b.ID] = "its process is gone"
 		case s.silence >= img.Config.SessionTimeout:
 			causes[b.ID] = "it sent no heartbeat for " + s.silence.Round(100*time.Millisecond).String()
@@ -190,53 +190,53 @@ func (o *activeController) fenceFailed() {
 			undecided = true // it may have failed with the others, before this controller became active
 		}
 	}
-	o.mu.Unlock()
-	if len(causes) == 0 || undecided || o.term.Err() != nil {
+	a.mu.Unlock()
+	if len(causes) == 0 || undecided || a.term.Err() != nil {
 		return
 	}
-	acknowledged := o.acknowledged()
-	err := o.commit(func(d *decide.Draft) {
-		now := o.state()
+	acknowledged := a.acknowledged()
+	err := a.commit(func(d *decide.Draft) {
+		now := a.state()
 		maps.DeleteFunc(causes, func(id int32, _ string) bool { return !now.Live(id) || now.Brokers[id].Epoch != img.Brokers[id].Epoch })
 		d.Fence(slices.Sorted(maps.Keys(causes)), acknowledged)
 	})
 	if err != nil {
 		return
 	}
-	delete(causes, o.options.ID) // its own earlier run is no news
+	delete(causes, a.options.ID) // its own earlier run is no news
 	for id, cause := range causes {
-		o.log.Warn("fenced a broker", "fenced", id, "cause", cause)
-		o.metrics.fencings.Inc()
+		a.log.Warn("fenced a broker", "fenced", id, "cause", cause)
+		a.metrics.fencings.Inc()
 	}
-	o.reports.set(struct{}{})
+	a.reports.set(struct{}{})
 }
 
-func (o *activeController) register(request *decide.Register) (commandResponse, error) {
+func (a *activeController) register(request *decide.Register) (commandResponse, error) {
 	b := request.Broker
-	if old := o.state().Brokers[b.ID]; old != nil && !old.Fenced && old.Run != b.Run {
-		o.fenceFailed()
+	if old := a.state().Brokers[b.ID]; old != nil && !old.Fenced && old.Run != b.Run {
+		a.fenceFailed()
 	}
-	o.changingVoters.Lock()
-	defer o.changingVoters.Unlock()
-	img := o.state()
+	a.changingVoters.Lock()
+	defer a.changingVoters.Unlock()
+	img := a.state()
 	if old := img.Brokers[b.ID]; old != nil && old.Folder != b.Folder {
 		if trial := decide.On(img).Run(&decide.Command{Register: request}); trial.Refusal != nil {
 			return commandResponse{Outcome: trial}, nil // the running voter must not be disturbed
 		}
 		// Raft must forget the old disk's vote before the new one is let in.
-		if err := o.removeFromRaft(b.ID); err != nil {
+		if err := a.removeFromRaft(b.ID); err != nil {
 			return commandResponse{}, err
 		}
-		o.log.Warn("a broker returned with another data folder: it must copy its data again before it leads", "returned", b.ID)
+		a.log.Warn("a broker returned with another data folder: it must copy its data again before it leads", "returned", b.ID)
 	}
-	response, err := o.execute(&decide.Command{Register: request})
+	response, err := a.execute(&decide.Command{Register: request})
 	if old := img.Brokers[b.ID]; err == nil && response.Refusal == nil && old != nil && old.Run != b.Run && old.Folder == b.Folder && request.Restored(old) {
-		o.log.Warn("a broker returned with an earlier copy of its data folder: it must catch up before it leads", "returned", b.ID)
+		a.log.Warn("a broker returned with an earlier copy of its data folder: it must catch up before it leads", "returned", b.ID)
 	}
-	if registered := o.state().Brokers[b.ID]; err == nil && response.Refusal == nil {
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		s := o.session(registered)
+	if registered := a.state().Brokers[b.ID]; err == nil && response.Refusal == nil {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		s := a.session(registered)
 		s.seen, s.respondedAt = true, time.Now()
 	}
 	return response, err

@@ -58,12 +58,12 @@ func (s *shard) join(caller Caller, req *kmsg.JoinGroupRequest, respond func(*km
 func (c *classicGroup) join(caller Caller, req *kmsg.JoinGroupRequest, respond func(*kmsg.JoinGroupResponse)) {
 	offered := copyProtocols(req.Protocols)
 	instanceID := text(req.InstanceID)
-	_, pendingMembers := c.pendingMembers[req.MemberID]
+	_, isPending := c.pendingMembers[req.MemberID]
 
 	var m *classicMember
 	if req.MemberID == "" {
 		m = c.byInstance[instanceID]
-	} else if !pendingMembers || instanceID != "" {
+	} else if !isPending || instanceID != "" {
 		var err *kerr.Error
 		m, err = identify(c.members, c.byInstance, req.MemberID, req.InstanceID)
 		if err != nil {
@@ -89,7 +89,7 @@ func (c *classicGroup) join(caller Caller, req *kmsg.JoinGroupRequest, respond f
 		respond(joinFailure(id, kerr.MemberIDRequired))
 	case m == nil:
 		m = &classicMember{id: req.MemberID, instanceID: instanceID}
-		if !pendingMembers {
+		if !isPending {
 			m.id = c.newMemberID(caller, instanceID)
 		}
 		delete(c.pendingMembers, m.id)

@@ -74,10 +74,6 @@ func (l *Log) endOfBatchBefore(s *segment, position int64) (boundary, error) {
 	if err != nil {
 		return from, err
 	}
-	return s.endOfBatchAt(from)
-}
-
-func (s *segment) endOfBatchAt(from boundary) (boundary, error) {
 	h, err := s.acquire()
 	if err != nil {
 		return from, err

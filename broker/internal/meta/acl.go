@@ -50,7 +50,7 @@ type Access struct {
 	Operation       kmsg.ACLOperation
 }
 
-func (a ACL) responses(access Access) bool {
+func (a ACL) appliesTo(access Access) bool {
 	if a.Principal != access.Principal && a.Principal != anyUser || a.Host != access.Host && a.Host != Wildcard {
 		return false
 	}
@@ -121,7 +121,7 @@ func (img *Image) Allows(access Access, r Resource) bool {
 	weigh := func(acls []ACL) {
 		for _, a := range acls {
 			guarded = true
-			if a.responses(access) {
+			if a.appliesTo(access) {
 				allowed, denied = allowed || !a.Deny, denied || a.Deny
 			}
 		}
@@ -143,7 +143,7 @@ func (img *Image) AllowsAny(access Access, kind kmsg.ACLResourceType) bool {
 		return true
 	}
 	return slices.ContainsFunc(img.ACLs.all, func(a ACL) bool {
-		return a.Type == kind && !a.Deny && a.responses(access) && img.Allows(access, a.Resource)
+		return a.Type == kind && !a.Deny && a.appliesTo(access) && img.Allows(access, a.Resource)
 	})
 }
 

@@ -70,8 +70,6 @@ type LogEnd struct {
 	Epoch         int32 `json:"epoch"`
 	End           int64 `json:"end"`
 	HighWatermark int64 `json:"high_watermark"`
-	// Unknown is set if the log cannot be read, which is not the same as empty.
-	Unknown bool `json:"unknown,omitempty"`
 	// Unreadable is set while some of its records cannot be read, so that it should not lead if another can.
 	Unreadable bool `json:"unreadable,omitempty"`
 }

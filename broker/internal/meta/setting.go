@@ -243,7 +243,7 @@ func (t ThrottledReplicas) Has(partition, broker int32) bool {
 }
 
 func (t *ThrottledReplicas) setList(items []string) error {
-	*t = (ThrottledReplicas{all: slices.Equal(items, []string{"*"})})
+	*t = ThrottledReplicas{all: slices.Equal(items, []string{"*"})}
 	if t.all || len(items) == 0 {
 		return nil
 	}

@@ -21,21 +21,21 @@ type followerConnection struct {
 }
 
 // recordActivity records a sign of a follower, and a change in the number of its sessions.
-func (l *followerConnections) recordActivity(now time.Time, follower int32, sessions int) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.byBroker == nil {
-		l.byBroker = map[int32]followerConnection{}
+func (c *followerConnections) recordActivity(now time.Time, follower int32, sessions int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.byBroker == nil {
+		c.byBroker = map[int32]followerConnection{}
 	}
-	l.byBroker[follower] = followerConnection{sessions: l.byBroker[follower].sessions + sessions, seen: now}
+	c.byBroker[follower] = followerConnection{sessions: c.byBroker[follower].sessions + sessions, seen: now}
 }
 
 // absent returns the followers that have hung up and not come back, or have been silent for maxLag.
-func (l *followerConnections) absent(now time.Time, maxLag time.Duration) (ids []int32) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for id, followerConnection := range l.byBroker {
-		if silent := now.Sub(followerConnection.seen); silent > maxLag || (followerConnection.sessions == 0 && silent > reconnectGrace) {
+func (c *followerConnections) absent(now time.Time, maxLag time.Duration) (ids []int32) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for id, follower := range c.byBroker {
+		if silent := now.Sub(follower.seen); silent > maxLag || (follower.sessions == 0 && silent > reconnectGrace) {
 			ids = append(ids, id)
 		}
 	}

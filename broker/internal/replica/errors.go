@@ -21,12 +21,3 @@ func Code(err error) int16 {
 	}
 	return kerr.UnknownServerError.Code
 }
-
-// refusal is a Kafka error with a message that names the cause.
-type refusal struct {
-	code    *kerr.Error
-	message string
-}
-
-func (r *refusal) Error() string { return r.message }
-func (r *refusal) Unwrap() error { return r.code }

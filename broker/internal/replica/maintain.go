@@ -16,23 +16,15 @@ func (m *Manager) Tick() []meta.ISRChange {
 	away := m.followerConnections.absent(now, s.settings.maxLag)
 	absent := func(id int32) bool { return slices.Contains(away, id) }
 	tickAll := slices.ContainsFunc(away, s.image.Live)
+	self := meta.Member{ID: m.id, Epoch: s.settings.brokerEpoch}
 	changes := m.resignations(now, s)
 	for _, p := range s.partitions {
 		if !tickAll && !p.needsTick.Load() {
 			continue
 		}
-		proposed, due := p.tick(now, absent)
-		if !due {
-			continue
+		if change, due := p.tick(now, self, absent); due {
+			changes = append(changes, change)
 		}
-		change := meta.ISRChange{
-			Partition: p.id(), LeaderEpoch: proposed.leaderEpoch, PartitionEpoch: proposed.partitionEpoch,
-			ISR: []meta.Member{{ID: m.id, Epoch: s.settings.brokerEpoch}},
-		}
-		for _, f := range proposed.followers {
-			change.ISR = append(change.ISR, meta.Member{ID: f.id, Epoch: f.brokerEpoch})
-		}
-		changes = append(changes, change)
 	}
 	return changes
 }
@@ -84,8 +76,7 @@ func (m *Manager) retentionDue() bool {
 
 // Compact compacts the logs that are due, one after the other: those of the internal topics, or all others.
 func (m *Manager) Compact(ctx context.Context, internal bool) {
-	wanted := func(p *partition) bool { return meta.IsInternal(p.name.Topic) == internal && ctx.Err() == nil }
-	m.eachLog(wanted, func(_ *partition, l *log.Log) error {
+	compact := func(_ *partition, l *log.Log) error {
 		did, err := l.Compact(ctx, m.now())
 		if did {
 			m.metrics.compactions.Inc()
@@ -94,15 +85,10 @@ func (m *Manager) Compact(ctx context.Context, internal bool) {
 			return nil
 		}
 		return err
-	})
-}
-
-func all(*partition) bool { return true }
-
-func (m *Manager) eachLog(wanted func(*partition) bool, job func(*partition, *log.Log) error) {
+	}
 	for _, p := range m.state.Load().partitions {
-		if wanted(p) {
-			m.withLog(p, job)
+		if meta.IsInternal(p.name.Topic) == internal && ctx.Err() == nil {
+			m.withLog(p, compact)
 		}
 	}
 }
@@ -141,11 +127,12 @@ func (m *Manager) Disk() Disk {
 	if err != nil {
 		d.Total, d.Free = -1, -1
 	}
-	m.eachLog(all, func(p *partition, l *log.Log) error {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		d.Replicas = append(d.Replicas, Size{p.name, l.Size(), max(0, p.leaderWatermark-l.Offsets().End)})
-		return nil
-	})
+	for _, p := range m.state.Load().partitions {
+		if l := p.servingLog(); l != nil {
+			p.mu.Lock()
+			d.Replicas = append(d.Replicas, Size{p.name, l.Size(), max(0, p.leaderWatermark-l.Offsets().End)})
+			p.mu.Unlock()
+		}
+	}
 	return d
 }

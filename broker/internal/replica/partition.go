@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/weirmq/weir/broker/internal/log"
+	"github.com/weirmq/weir/broker/internal/meta"
 )
 
 // AnyEpoch stands for a caller that names no leader epoch.
@@ -209,8 +210,8 @@ func (p *partition) advanceHighWatermark() {
 }
 
 // notify tells the fetch sessions that the partition has changed, and wakes those of followers or of consumers.
-// A follower that has consumers is woken with both.
-// The others learn of it with their next response. The lock is held.
+// A follower that has consumers is woken with both. One that is not woken learns of it with its next response.
+// The lock is held.
 func (p *partition) notify(followers, consumers bool) {
 	for _, e := range p.readers {
 		if wake := (followers && e.follows) || (consumers && (!e.follows || e.wantsWatermark)); wake || e.follows {
@@ -220,12 +221,12 @@ func (p *partition) notify(followers, consumers bool) {
 }
 
 // tick does what time brings about on a leader, and returns a change of the ISR if one is due.
-func (p *partition) tick(now time.Time, absent func(id int32) bool) (change proposal, due bool) {
+func (p *partition) tick(now time.Time, self meta.Member, absent func(id int32) bool) (change meta.ISRChange, due bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.state() != stateLeader {
 		p.tickConsumers(now)
-		return proposal{}, false
+		return change, false
 	}
 	end := p.log.Offsets().End
 	p.lead.updateLagging(now, end, absent)
@@ -233,12 +234,12 @@ func (p *partition) tick(now time.Time, absent func(id int32) bool) (change prop
 	p.finishWrites(func(w *Write) (bool, error) { return now.After(w.deadline), kerr.RequestTimedOut })
 	members, due := p.lead.propose(now, p.log.Offsets().HighWatermark)
 	p.needsTick.Store(len(p.writes) > 0 || !p.lead.isIdle(end))
-	return proposal{partition: p, leaderEpoch: p.leaderEpoch, partitionEpoch: p.lead.partitionEpoch, followers: members}, due
-}
-
-// proposal is an ISR that a leader asks for: itself and these followers.
-type proposal struct {
-	partition                   *partition
-	leaderEpoch, partitionEpoch int32
-	followers                   []followerInfo
+	if !due {
+		return change, false
+	}
+	change = meta.ISRChange{Partition: p.id(), LeaderEpoch: p.leaderEpoch, PartitionEpoch: p.lead.partitionEpoch, ISR: []meta.Member{self}}
+	for _, f := range members {
+		change.ISR = append(change.ISR, meta.Member{ID: f.id, Epoch: f.brokerEpoch})
+	}
+	return change, true
 }

@@ -2,13 +2,13 @@ package replica
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/weirmq/weir/broker/internal/log"
+	"github.com/weirmq/weir/broker/internal/meta"
 )
 
 // goal is what has to happen to a Write's offsets before it succeeds.
@@ -96,8 +96,8 @@ func (p *partition) appendAsLeader(now time.Time, batch log.Prepared, leaderEpoc
 		return nil, kerr.NotLeaderForPartition
 	}
 	if inSync := p.lead.inSync(); g == replicated && inSync < p.requiredISR {
-		return nil, &refusal{kerr.NotEnoughReplicas, fmt.Sprintf(
-			"%s has %d replicas in sync, and min.insync.replicas asks for %d", p.name, inSync, p.requiredISR)}
+		return nil, meta.Errorf(kerr.NotEnoughReplicas,
+			"%s has %d replicas in sync, and min.insync.replicas asks for %d", p.name, inSync, p.requiredISR)
 	}
 	before := p.log.Offsets()
 	p.lead.appending(now, before.End)

@@ -207,12 +207,12 @@ func (c *Coordinator) Add(ctx context.Context, a Addition) PartitionErrors {
 		return errs
 	}
 	var missing []replica.TopicPartition
-	err := c.askShard(ctx, a.ID, func(s *shard, _ int64) (verified result) {
+	err := c.askShard(ctx, a.ID, func(s *shard, _ int64) (check result) {
 		if !a.VerifyOnly {
 			return s.add(a.ID, a.Producer, a.Partitions)
 		}
-		missing, verified = s.verify(a.ID, a.Producer, a.Partitions)
-		return verified
+		missing, check = s.verify(a.ID, a.Producer, a.Partitions)
+		return check
 	}).err
 	if err == kerr.PolicyViolation {
 		c.logger.Warn("refused to add to a transaction whose list of partitions would pass the limit; commit more often",

@@ -43,10 +43,10 @@ func (m *Markers) Write(ctx context.Context, req *kmsg.WriteTxnMarkersRequest) *
 	var offsets, waits []func()
 	for _, asked := range req.Markers {
 		marker := markerOf(&asked)
-		responses := kmsg.WriteTxnMarkersResponseMarker{ProducerID: asked.ProducerID}
+		written := kmsg.WriteTxnMarkersResponseMarker{ProducerID: asked.ProducerID}
 		for _, topic := range asked.Topics {
 			partitions := make([]kmsg.WriteTxnMarkersResponseMarkerTopicPartition, len(topic.Partitions))
-			responses.Topics = append(responses.Topics, kmsg.WriteTxnMarkersResponseMarkerTopic{Topic: topic.Topic, Partitions: partitions})
+			written.Topics = append(written.Topics, kmsg.WriteTxnMarkersResponseMarkerTopic{Topic: topic.Topic, Partitions: partitions})
 			for i, leaderEpoch := range leaderEpochsOf(&topic) {
 				number := topic.Partitions[i]
 				tp, response := replica.TopicPartition{Topic: topic.Topic, Partition: number}, &partitions[i]
@@ -65,7 +65,7 @@ func (m *Markers) Write(ctx context.Context, req *kmsg.WriteTxnMarkersRequest) *
 				}
 			}
 		}
-		resp.Markers = append(resp.Markers, responses)
+		resp.Markers = append(resp.Markers, written)
 	}
 	for _, finish := range append(offsets, waits...) {
 		finish()

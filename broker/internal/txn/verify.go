@@ -67,17 +67,17 @@ func (v *Verifier) Verify(ctx context.Context, id string, who Producer, protocol
 			return
 		}
 		slices.SortFunc(question.Partitions, comparePartitions)
-		errs := v.askShard(ctx, question)
+		errs := v.askCoordinator(ctx, question)
 		writes = slices.DeleteFunc(asking, func(w *Write) bool {
-			if verified := errs[w.Partition]; verified != nil {
-				w.Guard, w.Err = 0, forWriter(verified, protocol)
+			if failure := errs[w.Partition]; failure != nil {
+				w.Guard, w.Err = 0, forWriter(failure, protocol)
 			}
 			return w.Err != nil
 		})
 	}
 }
 
-func (v *Verifier) askShard(ctx context.Context, a Addition) PartitionErrors {
+func (v *Verifier) askCoordinator(ctx context.Context, a Addition) PartitionErrors {
 	ctx, cancel := context.WithTimeout(ctx, verifyTimeout)
 	defer cancel()
 	image := v.Coordinator.options.Image()
@@ -109,18 +109,18 @@ func (v *Verifier) askShard(ctx context.Context, a Addition) PartitionErrors {
 }
 
 // forWriter words a coordinator's error as one that the writer knows how to handle.
-func forWriter(verified *kerr.Error, protocol Protocol) error {
+func forWriter(failure *kerr.Error, protocol Protocol) error {
 	switch {
-	case verified == kerr.ProducerFenced:
+	case failure == kerr.ProducerFenced:
 		return meta.Errorf(kerr.InvalidProducerEpoch, "the transaction has ended or timed out, or a newer producer has taken over its transactional ID")
-	case verified == kerr.TransactionAbortable && protocol == AddsItself:
-		verified = kerr.InvalidTxnState
+	case failure == kerr.TransactionAbortable && protocol == AddsItself:
+		failure = kerr.InvalidTxnState
 		fallthrough
-	case verified == kerr.TransactionAbortable:
-		return meta.Errorf(verified, "the partition was not added to the transaction")
-	case verified.Retriable || verified == kerr.ConcurrentTransactions || verified == kerr.OperationNotAttempted:
+	case failure == kerr.TransactionAbortable:
+		return meta.Errorf(failure, "the partition was not added to the transaction")
+	case failure.Retriable || failure == kerr.ConcurrentTransactions || failure == kerr.OperationNotAttempted:
 		// As in Kafka, this is the error that every client retries without looking for another leader.
-		return meta.Errorf(kerr.NotEnoughReplicas, "the transaction's coordinator could not confirm the write just now: %s", verified.Message)
+		return meta.Errorf(kerr.NotEnoughReplicas, "the transaction's coordinator could not confirm the write just now: %s", failure.Message)
 	}
-	return verified
+	return failure
 }

@@ -154,7 +154,7 @@ func (d *Draft) recover(query LogEndQuery, force bool) {
 	if p == nil || p.Leader != meta.NoBroker || p.Epoch != query.PartitionEpoch {
 		return
 	}
-	reports := slices.DeleteFunc(slices.Clone(query.Reports), func(a LogEndReport) bool { return a.Log.Unknown || !d.current(a.Replica) })
+	reports := slices.DeleteFunc(slices.Clone(query.Reports), func(a LogEndReport) bool { return !d.current(a.Replica) })
 	// Any one of the last known replicas may be the only one that kept its tail, so all
 	// must have responded. Others are left out: they may hold a later epoch that was cut off.
 	trusted := slices.DeleteFunc(slices.Clone(reports), func(a LogEndReport) bool { return !slices.Contains(p.LastKnown, a.Replica.ID) })

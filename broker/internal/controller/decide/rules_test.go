@@ -177,7 +177,6 @@ func TestRule8AfterEveryoneCrashedTheLongestLogOfTheLatestEpochWins(t *testing.T
 
 	// Whoever has not responded may be the one that kept its tail.
 	c.compareLogs(map[int32]meta.LogEnd{1: logs[1], 2: logs[2]})
-	c.compareLogs(map[int32]meta.LogEnd{1: logs[1], 2: logs[2], 3: {Unknown: true}})
 	c.expect("leader -1 isr [] last known [1 2 3]")
 	c.compareLogs(logs)
 	c.expect("leader 3 isr [3] last known [1 2]")
