@@ -3,13 +3,13 @@ package group
 import (
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"slices"
-	"strconv"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/weirmq/weir/test/seeds"
 )
 
 // simMember is a well-behaved client of one of the two protocols.
@@ -79,11 +79,7 @@ func (m *simMember) act(lose bool) {
 // compaction and changes of coordinator. No two members whose commits would be accepted may own one partition, no
 // accepted commit may be lost, and in the end every partition must have an owner.
 func TestSimOwnersAreUnique(t *testing.T) {
-	seeds := 60
-	if n, err := strconv.Atoi(os.Getenv("WEIR_SIM_SEEDS")); err == nil {
-		seeds = n
-	}
-	for seed := range uint64(seeds) {
+	for seed := range seeds.Chosen(t, 60).All() {
 		simulate(seededTest{t, seed}, rand.New(rand.NewPCG(seed, 0)), float64(seed%3)/2)
 	}
 }

@@ -7,15 +7,14 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/weirmq/weir/broker/internal/vfs/vfstest"
 	"github.com/weirmq/weir/internal/kafka/wire"
+	"github.com/weirmq/weir/test/seeds"
 )
 
 var errCrash = errors.New("the machine stopped")
@@ -289,18 +288,13 @@ func crashAt(mem *vfstest.Mem, n int) {
 	})
 }
 
-func simSeeds(fallback int) uint64 {
-	if n, err := strconv.Atoi(os.Getenv("WEIR_SIM_SEEDS")); err == nil {
-		return uint64(n)
-	}
-	return uint64(fallback)
-}
-
 // TestSimCrashAtEveryWrite repeats one run for each change that it makes to the
 // disk, stops the machine there, and checks what comes back and that it works on.
 func TestSimCrashAtEveryWrite(t *testing.T) {
 	const runsPerSeed = 100 // roughly, so that this takes no longer than the other simulations
-	for seed := range max(2, simSeeds(0)/runsPerSeed) {
+	chosen := seeds.Chosen(t, 2*runsPerSeed)
+	chosen.Count = max(1, chosen.Count/runsPerSeed)
+	for seed := range chosen.All() {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			for write, finished := 0, false; !finished; write++ {
@@ -340,7 +334,7 @@ func crashOnce(t *testing.T, seed uint64, write int) (finished bool) {
 
 // TestSimLongLife crashes one log again and again, so that faults build on each other.
 func TestSimLongLife(t *testing.T) {
-	for seed := range simSeeds(4) {
+	for seed := range seeds.Chosen(t, 4).All() {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			w := newWorld(t, seed)

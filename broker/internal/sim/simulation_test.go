@@ -4,15 +4,14 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/weirmq/weir/broker/internal/controller/decide"
 	"github.com/weirmq/weir/test/history"
+	"github.com/weirmq/weir/test/seeds"
 )
 
 const (
@@ -21,16 +20,8 @@ const (
 	traceLines   = 1000
 )
 
-// TestSimReplication runs WEIR_SIM_SEEDS seeds from 0 on. With WEIR_SIM_SEED it runs that one, or that many from there.
 func TestSimReplication(t *testing.T) {
-	first, count := uint64(0), uint64(defaultSeeds)
-	if seed, err := strconv.ParseUint(os.Getenv("WEIR_SIM_SEED"), 10, 64); err == nil {
-		first, count = seed, 1
-	}
-	if n, err := strconv.ParseUint(os.Getenv("WEIR_SIM_SEEDS"), 10, 64); err == nil {
-		count = n
-	}
-	for seed := first; seed < first+count; seed++ {
+	for seed := range seeds.Chosen(t, defaultSeeds).All() {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()
 			simulate(t, seed, false)

@@ -4,9 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"slices"
-	"strconv"
 	"testing"
 	"time"
 
@@ -16,6 +14,7 @@ import (
 	"github.com/weirmq/weir/broker/internal/replica"
 	"github.com/weirmq/weir/broker/internal/vfs/vfstest"
 	"github.com/weirmq/weir/internal/kafka/wire"
+	"github.com/weirmq/weir/test/seeds"
 )
 
 // simulation runs producers that share a transactional ID against a real shard and
@@ -254,14 +253,11 @@ func (s *simulation) visible() map[string][]string {
 }
 
 func TestSimTransactionsAreAllOrNothing(t *testing.T) {
-	seeds, commits := 20, 0
-	if n, err := strconv.Atoi(os.Getenv("WEIR_SIM_SEEDS")); err == nil {
-		seeds = n
+	chosen, commits := seeds.Chosen(t, 20), 0
+	for seed := range chosen.All() {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { commits += simulate(t, seed) })
 	}
-	for seed := range seeds {
-		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { commits += simulate(t, uint64(seed)) })
-	}
-	if commits < seeds {
+	if uint64(commits) < chosen.Count {
 		t.Errorf("only %d transactions were committed", commits)
 	}
 }

@@ -7,9 +7,7 @@ package partition
 
 import (
 	"cmp"
-	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -18,6 +16,7 @@ import (
 	"github.com/weirmq/weir/internal/kafka/wire"
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/policy"
+	"github.com/weirmq/weir/test/seeds"
 )
 
 const fixedSwitchSeeds = 40
@@ -49,16 +48,13 @@ func TestASwitchBackSendsNothingUnderAnIdentityThatIsBeingGivenUp(t *testing.T) 
 }
 
 func TestSimSwitch(t *testing.T) {
-	first, errFirst := strconv.ParseUint(os.Getenv("WEIR_SIM_SEED"), 10, 64)
-	count, errCount := strconv.ParseUint(os.Getenv("WEIR_SIM_SEEDS"), 10, 64)
-	tracing := errFirst == nil && errCount != nil
-	if tracing {
-		count = 1
-	} else if errCount != nil {
-		count = fixedSwitchSeeds
-	}
+	chosen := seeds.Chosen(t, fixedSwitchSeeds)
+	tracing := chosen.Count == 1
 	reached, failures := map[string]int{}, 0
-	for seed := first; seed < first+count && failures < 10; seed++ {
+	for seed := range chosen.All() {
+		if failures == 10 {
+			return
+		}
 		w := newWorld(seed, tracing, reached)
 		if breach := newSimFleet(w, seed).run(); breach != "" {
 			failures++
@@ -69,7 +65,7 @@ func TestSimSwitch(t *testing.T) {
 		}
 	}
 	for _, path := range switchMustReach {
-		if reached[path] == 0 && count >= fixedSwitchSeeds {
+		if reached[path] == 0 && chosen.Count >= fixedSwitchSeeds {
 			t.Errorf("no seed reached %q", path)
 		}
 	}

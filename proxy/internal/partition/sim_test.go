@@ -13,8 +13,6 @@ import (
 	"container/heap"
 	"fmt"
 	"math/rand/v2"
-	"os"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -23,6 +21,7 @@ import (
 	"github.com/weirmq/weir/policy"
 	"github.com/weirmq/weir/proxy/internal/lanecache"
 	"github.com/weirmq/weir/test/history"
+	"github.com/weirmq/weir/test/seeds"
 )
 
 const fixedSeeds = 300
@@ -43,16 +42,13 @@ var mustReach = []string{
 }
 
 func TestSimCustody(t *testing.T) {
-	first, errFirst := strconv.ParseUint(os.Getenv("WEIR_SIM_SEED"), 10, 64)
-	count, errCount := strconv.ParseUint(os.Getenv("WEIR_SIM_SEEDS"), 10, 64)
-	tracing := errFirst == nil && errCount != nil
-	if tracing {
-		count = 1
-	} else if errCount != nil {
-		count = fixedSeeds
-	}
+	chosen := seeds.Chosen(t, fixedSeeds)
+	tracing := chosen.Count == 1
 	reached, failures := map[string]int{}, 0
-	for seed := first; seed < first+count && failures < 10; seed++ {
+	for seed := range chosen.All() {
+		if failures == 10 {
+			return
+		}
 		w := newWorld(seed, tracing, reached)
 		if breach := w.run(); breach != "" {
 			failures++
@@ -62,9 +58,9 @@ func TestSimCustody(t *testing.T) {
 			t.Logf("%+v\n%s", w.mix, strings.Join(w.trace, "\n"))
 		}
 	}
-	t.Logf("%d seeds reached %v", count, reached)
+	t.Logf("%d seeds reached %v", chosen.Count, reached)
 	for _, path := range mustReach {
-		if reached[path] == 0 && count >= fixedSeeds {
+		if reached[path] == 0 && chosen.Count >= fixedSeeds {
 			t.Errorf("no seed reached %q", path)
 		}
 	}

@@ -2,9 +2,7 @@ package partition
 
 import (
 	"math/rand/v2"
-	"os"
 	"slices"
-	"strconv"
 	"testing"
 	"time"
 
@@ -14,6 +12,7 @@ import (
 	"github.com/weirmq/weir/internal/kafka/wire"
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/policy"
+	"github.com/weirmq/weir/test/seeds"
 )
 
 // slowLink is a connection to a broker that never fails, but is far, slow, or throttles.
@@ -51,11 +50,7 @@ func (l *slowLink) send(a delivery.Attempt, done func(delivery.Outcome)) {
 
 // On a cluster that works, no rule and no client's time-out leads to a dropped record, a dead letter or a final error.
 func TestSimWorkingClusterTakesEveryRecord(t *testing.T) {
-	seeds, err := strconv.ParseUint(os.Getenv("WEIR_SIM_SEEDS"), 10, 64)
-	if err != nil {
-		seeds = 200
-	}
-	for seed := range seeds {
+	for seed := range seeds.Chosen(t, 200).All() {
 		s := newScenario(t)
 		w := s.w
 		w.rand = rand.New(rand.NewPCG(seed, 2))

@@ -3,14 +3,13 @@ package poison
 import (
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"slices"
-	"strconv"
 	"testing"
 	"time"
 
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/policy"
+	"github.com/weirmq/weir/test/seeds"
 )
 
 const logLength = 12
@@ -166,11 +165,7 @@ func (w *world) consume(random *rand.Rand, handle func(record string) bool) (cra
 // TestSimOnlyPoisonIsSetAside has a consumer crash on a few records, or on all, while its sidecar restarts
 // and its group rebalances at random.
 func TestSimOnlyPoisonIsSetAside(t *testing.T) {
-	seeds := 300
-	if n, err := strconv.Atoi(os.Getenv("WEIR_SIM_SEEDS")); err == nil {
-		seeds = n
-	}
-	for seed := range uint64(seeds) {
+	for seed := range seeds.Chosen(t, 300).All() {
 		random := rand.New(rand.NewPCG(seed, 0))
 		partitions, sick := 1+random.IntN(4), seed%5 == 0
 		w := newWorld(partitions, 1+random.IntN(3))

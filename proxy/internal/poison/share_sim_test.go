@@ -1,15 +1,14 @@
 package poison
 
 import (
-	"cmp"
 	"fmt"
 	"math/rand/v2"
-	"os"
-	"strconv"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/weirmq/weir/test/seeds"
 )
 
 const (
@@ -53,9 +52,8 @@ type shareSim struct {
 }
 
 func TestSimShareDeadLetters(t *testing.T) {
-	seeds, _ := strconv.ParseUint(cmp.Or(os.Getenv("WEIR_SIM_SEEDS"), "300"), 10, 64)
 	letters, acceptedLast := 0, 0
-	for seed := range seeds {
+	for seed := range seeds.Chosen(t, 300).All() {
 		s := &shareSim{Rand: rand.New(rand.NewPCG(seed, 0)), now: time.Unix(1e9, 0), sidecars: [2]*deliveries{newDeliveries(), newDeliveries()}}
 		for i := range 4 {
 			s.members = append(s.members, &simMember{name: fmt.Sprint(i), sidecar: i % 2})

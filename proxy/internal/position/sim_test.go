@@ -4,11 +4,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"slices"
-	"strconv"
 	"testing"
 	"time"
+
+	"github.com/weirmq/weir/test/seeds"
 )
 
 var simPartition = Partition{Topic: "payments"}
@@ -60,11 +60,7 @@ type sim struct {
 // silence, and restarts of the sidecar with a file that is old or gone. None may be served, and no group may be committed, past a record that it
 // has not read. In the end each must have read everything, with no other help than the remedies for what Held lists.
 func TestSimNoConsumerSkips(t *testing.T) {
-	seeds := 100
-	if n, err := strconv.Atoi(os.Getenv("WEIR_SIM_SEEDS")); err == nil {
-		seeds = n
-	}
-	for seed := range uint64(seeds) {
+	for seed := range seeds.Chosen(t, 100).All() {
 		s := newSim(t, seed)
 		for range 400 {
 			s.step()

@@ -1,18 +1,18 @@
 package inflight
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"math"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"strconv"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/weirmq/weir/test/seeds"
 )
 
 // TestSimShareGroup runs windows on leaders that are replaced, cleanly or not, and go on running; the coordinator's
@@ -20,13 +20,9 @@ import (
 // A confirmed acknowledgement is never undone, no lock is broken, and once the faults end no record has been skipped.
 func TestSimShareGroup(t *testing.T) {
 	t.Parallel()
-	seeds, _ := strconv.ParseUint(cmp.Or(os.Getenv("WEIR_SIM_SEEDS"), "150"), 10, 64)
-	first, err := strconv.ParseUint(os.Getenv("WEIR_SIM_SEED"), 10, 64)
-	if err == nil {
-		seeds = 1
-	}
+	chosen := seeds.Chosen(t, 150)
 	seen := map[string]bool{}
-	for seed := first; seed < first+seeds; seed++ {
+	for seed := range chosen.All() {
 		s := newSim(t, seed, seen)
 		for range 600 {
 			s.step()
@@ -34,7 +30,7 @@ func TestSimShareGroup(t *testing.T) {
 		s.heal()
 	}
 	for _, hard := range []string{"diverged", "fenced", "overtaken", "deposed claim", "exhausted", "timed out", "removed", "full"} {
-		if !seen[hard] && seeds >= 100 {
+		if !seen[hard] && chosen.Count >= 100 {
 			t.Errorf("no seed reached the case %q", hard)
 		}
 	}
