@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"time"
 )
@@ -12,7 +13,7 @@ import (
 var (
 	// ErrRejected says that the broker has looked at the credentials, and said no.
 	ErrRejected = errors.New("the broker rejects the credentials")
-	// ErrRevoked comes with ErrRejected, unless the credentials may only have expired.
+	// ErrRevoked comes with ErrRejected, unless the refusal may pass, as when the credentials have only expired.
 	ErrRevoked = errors.New("the credentials are wrong or revoked")
 	// ErrHungUp says that the broker closed the connection in place of a verdict. Some say no like that, and any may be stopping.
 	ErrHungUp = errors.New("the broker closed the connection; check the credentials")
@@ -44,19 +45,27 @@ func Persistent(hungUp error) error {
 	return rejection(r.mechanism, nil, r.reason)
 }
 
+// passingReasons are brokers' phrases for a refusal that the next connection need not meet.
+var passingReasons = []string{
+	"expired",
+	"too many connects", // MSK's limit on the rate of connections
+	"session too short", // MSK, about credentials that will soon expire
+	"cannot change",     // a session is renewed under another principal, as after a rotation
+}
+
 // rejection sorts SASL_AUTHENTICATION_FAILED, which brokers send for any cause. first is the client's first message.
 func rejection(mechanism string, first []byte, reason string) error {
 	words := strings.ToLower(reason)
-	lapsed := strings.Contains(words, "expired") || strings.Contains(words, "too many connects") // the second is MSK's limit
+	passing := slices.ContainsFunc(passingReasons, func(phrase string) bool { return strings.Contains(words, phrase) })
 	switch mechanism {
 	case OAuthBearer:
 		presented, _ := parseBearer(string(first))
 		claims, _ := ReadClaims(presented.Token)
-		lapsed = lapsed || !claims.Expires.After(time.Now())
+		passing = passing || !claims.Expires.After(time.Now())
 	case GSSAPI: // the KDC has just vouched for the principal, so the fault lies with a clock or the broker's key
-		lapsed = true
+		passing = true
 	}
-	if lapsed {
+	if passing {
 		return refusal{mechanism, reason, []error{ErrRejected}}
 	}
 	return refusal{mechanism, reason, []error{ErrRejected, ErrRevoked}}
