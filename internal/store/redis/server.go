@@ -123,6 +123,8 @@ func (s *server) explain(err error) error {
 	case goredis.HasErrorPrefix(err, "WEIRFORMAT"):
 		version := strings.TrimPrefix(err.Error(), "WEIRFORMAT ")
 		return fmt.Errorf("the namespace in redis at %s has format %s: it %w", s.name, version, store.ErrNewerFormat)
+	case goredis.HasErrorPrefix(err, "MOVED ") && !s.options.IsClusterMode: // a start goes on, since the slot may come back
+		return fmt.Errorf("redis at %s: %w; it is a node of a Cluster, so write store.redis as redis+cluster://", s.name, err)
 	case goredis.IsAuthError(err), goredis.HasErrorPrefix(err, "AUTH"):
 		remedy = "check the user and password in store.redis"
 	case goredis.IsPermissionError(err):

@@ -109,6 +109,11 @@ func TestClusterFollowsTheNamespacesSlot(t *testing.T) {
 		})
 	}
 
+	_, err := Open(ctx, settings(t, "redis://weir:secret@"+nodes[0].Addr), Options{})
+	if !strings.Contains(fmt.Sprint(err), "redis+cluster://") {
+		t.Errorf("a node that is named as a single server gives: %v", err)
+	}
+
 	cfg := settings(t, "redis+cluster://weir:secret@"+nodes[0].Addr)
 	if _, risk := open(t, cfg, "").Weaknesses(); !strings.Contains(fmt.Sprint(risk), "0 of the 1 replicas") {
 		t.Fatalf("the risk of a Cluster without replicas is %v", risk)
