@@ -3,7 +3,6 @@ package bolt
 import (
 	"bytes"
 	"context"
-	"encoding/binary"
 
 	"go.etcd.io/bbolt"
 
@@ -37,9 +36,6 @@ func raiseIndex(tx *bbolt.Tx) error {
 	if err := info.Put(badKey, encodeUint(bad)); err != nil {
 		return err
 	}
-	if err := info.Delete(copiesKey); err != nil {
-		return err
-	}
 	if first, _ := tx.Bucket(lanesBucket).Cursor().First(); first != nil {
 		if err := info.Put(unindexedKey, bytes.Clone(first)); err != nil {
 			return err
@@ -48,19 +44,8 @@ func raiseIndex(tx *bbolt.Tx) error {
 	return info.Put(formatKey, encodeUint(store.Format2))
 }
 
-// In format 1, "bad" leaves out the copies for dead-letter topics. Some indexes have their cost under copiesKey,
-// which is up to date if the other two totals are:
-//
-//	cost u64 | used u64 | position u64
-var copiesKey = []byte("copies")
-
-// costOfCopies reads the metadata of every entry, unless the index has that total.
+// costOfCopies sums up the copies for dead-letter topics, which "bad" leaves out in format 1. It reads every entry's metadata.
 func costOfCopies(tx *bbolt.Tx) (cost uint64) {
-	info := tx.Bucket(infoBucket)
-	totals := binary.BigEndian.AppendUint64(encodeUint(decodeUint(info.Get(usedKey))), decodeUint(info.Get(positionKey)))
-	if counted := info.Get(copiesKey); len(counted) == 24 && bytes.Equal(counted[8:], totals) {
-		return decodeUint(counted)
-	}
 	var decoder store.MetaDecoder
 	cursor := tx.Bucket(entriesBucket).Cursor()
 	for id, value := cursor.First(); id != nil; id, value = cursor.Next() {

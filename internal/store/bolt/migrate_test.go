@@ -1,7 +1,6 @@
 package bolt
 
 import (
-	"encoding/binary"
 	"errors"
 	"os"
 	"path/filepath"
@@ -14,8 +13,8 @@ import (
 	"github.com/weirmq/weir/internal/store/storetest"
 )
 
-// closeInFormat1 leaves a store as format 1 has it, with bad as its total and, unless nil, copies as that of its copies.
-func closeInFormat1(t *testing.T, s *Store, bad int64, copies func(totals []byte) []byte) {
+// closeInFormat1 leaves a store as format 1 has it, with bad as its total.
+func closeInFormat1(t *testing.T, s *Store, bad int64) {
 	t.Helper()
 	must(t, s.Close())
 	db, err := openIndex(s.indexPath())
@@ -25,9 +24,6 @@ func closeInFormat1(t *testing.T, s *Store, bad int64, copies func(totals []byte
 			must(t, tx.DeleteBucket(name))
 		}
 		info := tx.Bucket(infoBucket)
-		if copies != nil {
-			must(t, info.Put(copiesKey, copies(binary.BigEndian.AppendUint64(encodeUint(decodeUint(info.Get(usedKey))), decodeUint(info.Get(positionKey))))))
-		}
 		return errors.Join(info.Put(formatKey, encodeUint(store.Format1)), info.Put(badKey, encodeUint(uint64(bad))))
 	}))
 	must(t, db.Close())
@@ -46,24 +42,16 @@ func TestMigrationCountsCopiesOnce(t *testing.T) {
 	t.Parallel()
 	copied, invalid := storetest.Entry(store.Outbox, orders, "copy"), storetest.Entry(store.Dead, orders, "invalid")
 	copied.Copy, copied.Reason, invalid.Reason = true, store.ReasonCopy, store.ReasonInvalid
-	for name, copies := range map[string]func([]byte) []byte{
-		"not counted": nil,
-		"counted":     func(totals []byte) []byte { return append(encodeUint(uint64(copied.Cost())), totals...) },
-		"out of date": func([]byte) []byte { return append(encodeUint(9999), make([]byte, 16)...) },
-	} {
-		t.Run(name, func(t *testing.T) {
-			s := open(t, t.TempDir(), 0)
-			must(t, s.Commit(t.Context(), &store.Tx{Add: []store.Entry{copied, invalid}}))
-			closeInFormat1(t, s, invalid.Cost(), copies)
-			for range 2 {
-				s = open(t, s.dir, 0)
-				usage, err := s.Usage(t.Context())
-				must(t, errors.Join(err, s.Close()))
-				if want := copied.Cost() + invalid.Cost(); usage.Bad != want {
-					t.Fatalf("%d bytes count as invalid, want %d", usage.Bad, want)
-				}
-			}
-		})
+	s := open(t, t.TempDir(), 0)
+	must(t, s.Commit(t.Context(), &store.Tx{Add: []store.Entry{copied, invalid}}))
+	closeInFormat1(t, s, invalid.Cost())
+	for range 2 {
+		s = open(t, s.dir, 0)
+		usage, err := s.Usage(t.Context())
+		must(t, errors.Join(err, s.Close()))
+		if want := copied.Cost() + invalid.Cost(); usage.Bad != want {
+			t.Fatalf("%d bytes count as invalid, want %d", usage.Bad, want)
+		}
 	}
 }
 
@@ -86,7 +74,7 @@ func TestExpiredLanesAreDeletedWhicheverFormatWroteThem(t *testing.T) {
 	s := withoutHousekeeping(t.TempDir())
 	write(s, "expired in format 1", longAgo)
 	write(s, "fresh in format 1", time.Now())
-	closeInFormat1(t, s, 0, nil)
+	closeInFormat1(t, s, 0)
 	s = withoutHousekeeping(s.dir)
 	write(s, "expired", longAgo)
 	write(s, "changed again", longAgo)
@@ -106,7 +94,7 @@ func TestMigrationOnAFullDisk(t *testing.T) {
 	disk := smallDisk(t, 16<<20)
 	s := open(t, filepath.Join(disk, "store"), 0)
 	must(t, s.Commit(t.Context(), &store.Tx{Add: []store.Entry{storetest.Entry(store.Outbox, orders, "spooled")}}))
-	closeInFormat1(t, s, 0, nil)
+	closeInFormat1(t, s, 0)
 	_ = os.WriteFile(filepath.Join(disk, "other"), make([]byte, 16<<20), 0o600) // as much as fits
 	if drained := drain(t, open(t, s.dir, 0)); drained != 1 {
 		t.Errorf("drained %d entries", drained)
