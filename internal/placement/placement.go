@@ -51,7 +51,7 @@ func New(brokers []Broker) *Planner {
 // Brokers returns the highest replication factor that can be placed.
 func (p *Planner) Brokers() int { return len(p.brokers) }
 
-// Count notes a partition that exists already.
+// Count adds a partition that exists already.
 func (p *Planner) Count(replicas []int32) { p.cluster.add(replicas, 1) }
 
 // StartTopic begins work on a topic whose existing partitions were all counted.
@@ -69,7 +69,7 @@ func (p *Planner) Place(factor int) []int32 { return p.Resize(nil, factor) }
 // Resize returns factor replicas for a partition, keeping as many as it can of the
 // current ones. Those on brokers that the Planner was not given are replaced.
 func (p *Planner) Resize(current []int32, factor int) []int32 {
-	p.note(current, -1)
+	p.add(current, -1)
 	var chosen []Broker
 	for len(chosen) < factor {
 		chosen = append(chosen, p.best(chosen, func(b Broker) [2]int {
@@ -83,7 +83,7 @@ func (p *Planner) Resize(current []int32, factor int) []int32 {
 			}
 		}))
 	}
-	return p.settle(chosen)
+	return p.order(chosen)
 }
 
 // best picks the next replica: by rank, then a rack not yet used, then the least load.
@@ -107,8 +107,8 @@ func (p *Planner) best(chosen []Broker, rank func(Broker) [2]int) Broker {
 	})
 }
 
-// settle orders the followers so that a failed leader's work is shared out, and counts them.
-func (p *Planner) settle(chosen []Broker) []int32 {
+// order sorts the followers so that a failed leader's work is shared out, and counts them.
+func (p *Planner) order(chosen []Broker) []int32 {
 	leader := chosen[0].ID
 	slices.SortStableFunc(chosen[1:], func(a, b Broker) int {
 		return cmp.Compare(p.cluster.heirs[[2]int32{leader, a.ID}], p.cluster.heirs[[2]int32{leader, b.ID}])
@@ -117,11 +117,11 @@ func (p *Planner) settle(chosen []Broker) []int32 {
 	for i, b := range chosen {
 		replicas[i] = b.ID
 	}
-	p.note(replicas, 1)
+	p.add(replicas, 1)
 	return replicas
 }
 
-func (p *Planner) note(replicas []int32, n int) {
+func (p *Planner) add(replicas []int32, n int) {
 	p.cluster.add(replicas, n)
 	p.topic.add(replicas, n)
 }

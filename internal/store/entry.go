@@ -187,6 +187,10 @@ func (m *Meta) Own() Partition {
 // Live reports whether the entry holds back the partition's live writes.
 func (m *Meta) Live() bool { return m.State == Outbox && !m.Replay }
 
+// IsShareCopy reports whether the entry is the copy of a record that a share group may give up. It is delayed like a
+// retry, but has no retry topic to go to: when it is due, it becomes a dead letter.
+func (m *Meta) IsShareCopy() bool { return m.State == Delayed && m.Consumed != nil && m.Home == nil }
+
 // Ordinal is the number that record i has in its origin.
 func (m *Meta) Ordinal(i int) int32 {
 	if m.Ordinals == nil {

@@ -87,15 +87,19 @@ func readFile(path string) ([]byte, error) {
 	return bytes.TrimPrefix(data, []byte("\ufeff")), err
 }
 
-// Secret returns a function that gives the present contents of a file that holds
-// one password or token. A final line break is not part of it.
+// Parsed returns a function that gives what parse makes of a file's present contents.
+func Parsed[T any](path string, log *slog.Logger, parse func(text string) (T, error)) (func() T, error) {
+	w, err := watch(log, func(contents [][]byte) (T, error) { return parse(string(contents[0])) }, path)
+	return w.get, err
+}
+
+// Secret is Parsed for a file that holds one password or token. A final line break is not part of it.
 func Secret(path string, log *slog.Logger) (func() string, error) {
-	w, err := watch(log, func(contents [][]byte) (string, error) {
-		secret := strings.TrimRight(string(contents[0]), "\r\n")
+	return Parsed(path, log, func(text string) (string, error) {
+		secret := strings.TrimRight(text, "\r\n")
 		if secret == "" {
 			return "", errors.New("the file is empty")
 		}
 		return secret, nil
-	}, path)
-	return w.get, err
+	})
 }

@@ -86,11 +86,7 @@ func getJSON[T any](ctx context.Context, roots *ClientTLS, from string) (body T,
 	if err != nil {
 		return body, err
 	}
-	client := &http.Client{
-		Transport:     &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: roots.Config(""), DisableKeepAlives: true},
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}
-	resp, err := client.Do(req)
+	resp, err := roots.httpClient().Do(req)
 	if err != nil {
 		return body, err
 	}

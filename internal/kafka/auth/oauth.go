@@ -36,16 +36,21 @@ func tokenSource(login Login, log *slog.Logger) (func(context.Context) (string, 
 	if (login.TokenFile == "") == (login.OAuth == nil) {
 		return nil, errors.New("OAUTHBEARER takes either a token file or client credentials")
 	}
-	if login.TokenFile != "" {
-		token, err := Secret(login.TokenFile, log)
-		return func(context.Context) (string, error) { return strings.TrimSpace(token()), nil }, err
+	if login.OAuth != nil {
+		return login.OAuth.Tokens(log)
 	}
-	secret, err := Secret(login.OAuth.ClientSecretFile, log)
+	token, err := Secret(login.TokenFile, log)
+	return func(context.Context) (string, error) { return strings.TrimSpace(token()), nil }, err
+}
+
+// Tokens returns a source of the client's bearer tokens.
+func (c *OAuthClient) Tokens(log *slog.Logger) (func(context.Context) (string, error), error) {
+	secret, err := Secret(c.ClientSecretFile, log)
 	if err != nil {
 		return nil, err
 	}
-	roots, err := NewClientTLS(TLSFiles{CAFile: login.OAuth.CAFile}, "", log)
-	return (&tokenCache{client: *login.OAuth, secret: secret, roots: roots}).token, err
+	roots, err := NewClientTLS(TLSFiles{CAFile: c.CAFile}, "", log)
+	return (&tokenCache{client: *c, secret: secret, roots: roots}).token, err
 }
 
 // tokenCache shares one token among connections, and replaces it half way through
@@ -119,11 +124,8 @@ func (t *tokenCache) fetch() (*oauth2.Token, error) {
 	if t.client.Audience != "" {
 		grant.EndpointParams = url.Values{"audience": {t.client.Audience}}
 	}
-	client := &http.Client{
-		Timeout:       tokenTimeout,
-		Transport:     jsonOnly{&http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: t.roots.Config(""), DisableKeepAlives: true}},
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}
+	client := t.roots.httpClient()
+	client.Timeout, client.Transport = tokenTimeout, jsonOnly{client.Transport}
 	token, err := grant.Token(context.WithValue(context.Background(), oauth2.HTTPClient, client))
 	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
 		return nil, fmt.Errorf("the token endpoint responded with %d %.64q", refusal.Response.StatusCode, refusal.ErrorCode)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 )
 
 // TLSFiles name PEM files. For a server, CAFile makes clients present a certificate
@@ -98,6 +99,14 @@ func (c *ClientTLS) Config(host string) *tls.Config {
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return certificate, nil }
 	}
 	return config
+}
+
+// httpClient is for one request, with the files as they are now. It follows no redirect.
+func (c *ClientTLS) httpClient() *http.Client {
+	return &http.Client{
+		Transport:     &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: c.Config(""), DisableKeepAlives: true},
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
 }
 
 // Secure runs the handshake on a connection to addr, and closes it if that fails.

@@ -17,7 +17,7 @@ func (conn *Conn) authenticate(ctx context.Context) error {
 	}
 	conn.renewAt = time.Time{}
 	start := time.Now()
-	lifetime, err := auth.Authenticate(ctx, mechanism, conn.target.addr, conn.request)
+	lifetime, err := auth.Authenticate(ctx, mechanism, conn.target.addr, conn.Request)
 	if err == nil {
 		conn.cluster.setRevoked(false)
 	}

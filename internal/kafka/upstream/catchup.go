@@ -84,10 +84,7 @@ func (c *Cluster) askUntilReflected(ctx context.Context, mentions []Mention) {
 func (c *Cluster) metadataFor(mentions []Mention) *kmsg.MetadataRequest {
 	req := kmsg.NewPtrMetadataRequest()
 	req.AllowAutoTopicCreation = false
-	versions := c.Versions()
-	if versions == nil || !slices.ContainsFunc(versions.ApiKeys, func(api kmsg.ApiVersionsResponseApiKey) bool {
-		return api.ApiKey == req.Key() && api.MaxVersion >= firstMetadataWithoutCreation
-	}) {
+	if _, newest := supported(c.Versions(), req.Key()); newest < firstMetadataWithoutCreation {
 		return req
 	}
 	asked := map[string]bool{}

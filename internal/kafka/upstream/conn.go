@@ -47,7 +47,7 @@ func (conn *Conn) greet(ctx context.Context) (*kmsg.MetadataResponse, error) {
 	if err := conn.authenticate(ctx); err != nil {
 		return nil, err
 	}
-	resp, err := conn.request(ctx, brokersOnly())
+	resp, err := conn.Request(ctx, brokersOnly())
 	if errors.Is(err, io.EOF) && conn.cluster.opts.SASL == nil && conn.cluster.isRoot() {
 		return nil, errors.New("the broker closed the connection; if it asks for SASL, set upstream.sasl")
 	} else if err != nil {
@@ -83,9 +83,12 @@ func (conn *Conn) askVersions(ctx context.Context) error {
 	return errors.New("the broker knows no version of ApiVersions")
 }
 
-// supported returns the versions of an API that the broker serves; newest is -1 if none.
-func (conn *Conn) supported(key int16) (oldest, newest int16) {
-	for _, api := range conn.versions.ApiKeys {
+// supported returns the versions of an API that a broker serves. newest is -1 if there are none, or versions is nil.
+func supported(versions *kmsg.ApiVersionsResponse, key int16) (oldest, newest int16) {
+	if versions == nil {
+		return 0, -1
+	}
+	for _, api := range versions.ApiKeys {
 		if api.ApiKey == key {
 			return api.MinVersion, api.MaxVersion
 		}
@@ -95,7 +98,7 @@ func (conn *Conn) supported(key int16) (oldest, newest int16) {
 
 // chooseVersion gives req the newest version that both sides know.
 func (conn *Conn) chooseVersion(req kmsg.Request) error {
-	oldest, newest := conn.supported(req.Key())
+	oldest, newest := supported(conn.versions, req.Key())
 	version := min(newest, req.MaxVersion())
 	if version < oldest {
 		return fmt.Errorf("the broker serves no version of %s that the sidecar knows", kmsg.NameForKey(req.Key()))
@@ -104,8 +107,8 @@ func (conn *Conn) chooseVersion(req kmsg.Request) error {
 	return nil
 }
 
-// request sends req at the newest version that both sides know.
-func (conn *Conn) request(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
+// Request sends req at the newest version that both sides know. After an error the connection is of no more use.
+func (conn *Conn) Request(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
 	if err := conn.chooseVersion(req); err != nil {
 		return nil, err
 	}

@@ -74,7 +74,7 @@ func (p *pipe) nextRequest() *request {
 	if first.Pin != nil {
 		req.version = first.Pin.Version
 	} else {
-		_, newest := p.conn.supported(kmsg.Produce.Int16())
+		_, newest := supported(p.conn.versions, kmsg.Produce.Int16())
 		req.version = min(newest, newestProduce)
 		if slices.ContainsFunc(req.calls, func(call *ProduceCall) bool { return call.Topic.ID == [16]byte{} }) {
 			req.version = min(req.version, firstProduceByID-1)

@@ -46,29 +46,20 @@ func newMetrics(r prometheus.Registerer, c *Cluster) *metrics {
 	if r != nil {
 		r.MustRegister(brokerCollector{described})
 	}
+	counter := func(name, help string) prometheus.Counter {
+		return with.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
+	}
 	return &metrics{
 		described: described,
 		connections: with.NewGauge(prometheus.GaugeOpts{
 			Name: "weir_upstream_connections", Help: "Open connections to brokers.",
 		}),
-		dials: with.NewCounter(prometheus.CounterOpts{
-			Name: "weir_upstream_dials_total", Help: "Attempts to connect to brokers.",
-		}),
-		dialFailures: with.NewCounter(prometheus.CounterOpts{
-			Name: "weir_upstream_dial_failures_total", Help: "Connections to brokers that could not be set up.",
-		}),
-		authFailures: with.NewCounter(prometheus.CounterOpts{
-			Name: "weir_upstream_auth_failures_total", Help: "Connections to brokers on which a certificate, password or token was refused.",
-		}),
-		renewals: with.NewCounter(prometheus.CounterOpts{
-			Name: "weir_upstream_reauthentications_total", Help: "SASL sessions renewed before the broker's time limit.",
-		}),
-		requests: with.NewCounter(prometheus.CounterOpts{
-			Name: "weir_upstream_produce_requests_total", Help: "Produce requests sent to brokers.",
-		}),
-		overdue: with.NewCounter(prometheus.CounterOpts{
-			Name: "weir_upstream_overdue_total", Help: "Connections closed because a Produce response was overdue.",
-		}),
+		dials:        counter("weir_upstream_dials_total", "Attempts to connect to brokers."),
+		dialFailures: counter("weir_upstream_dial_failures_total", "Connections to brokers that could not be set up."),
+		authFailures: counter("weir_upstream_auth_failures_total", "Connections to brokers on which a certificate, password or token was refused."),
+		renewals:     counter("weir_upstream_reauthentications_total", "SASL sessions renewed before the broker's time limit."),
+		requests:     counter("weir_upstream_produce_requests_total", "Produce requests sent to brokers."),
+		overdue:      counter("weir_upstream_overdue_total", "Connections closed because a Produce response was overdue."),
 	}
 }
 

@@ -36,6 +36,13 @@ var errIdle = errors.New("the connection was idle")
 // pipe is a pipelined connection for Produce. Whoever queues a call writes it, if
 // the socket takes it at once; the pipe's own goroutine dials and reads. All
 // fields are guarded by the router's lock.
+//
+//	dialling   conn is nil. Calls queue.
+//	serving    A call goes from queue into a request, which is in inFlight from before its first byte until its response.
+//	renewing   The SASL session is due. Calls queue until nothing is in flight and the reader has authenticated again.
+//	ended      err is set, for good. The reader fails every call, and those in inFlight count as sent.
+//
+// An acks=0 request is never in inFlight: its calls end with the write.
 type pipe struct {
 	r         *router
 	broker    int32

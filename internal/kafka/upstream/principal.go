@@ -209,11 +209,11 @@ func (c *Cluster) present(ctx context.Context, to target, mechanism sasl.Mechani
 		return 0, err
 	}
 	defer conn.Close()
-	lifetime, err := auth.Authenticate(ctx, mechanism, to.addr, conn.request)
+	lifetime, err := auth.Authenticate(ctx, mechanism, to.addr, conn.Request)
 	if err != nil {
 		return 0, err
 	}
-	resp, err := conn.request(ctx, brokersOnly())
+	resp, err := conn.Request(ctx, brokersOnly())
 	if err != nil {
 		return 0, err
 	}

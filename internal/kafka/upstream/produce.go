@@ -24,7 +24,10 @@ const (
 	routeLife    = 10 * time.Minute
 )
 
-var errBrokerLost = errors.New("the broker has left the cluster")
+var (
+	errBrokerLost = errors.New("the broker has left the cluster")
+	errLeft       = errors.New("the sidecar has moved to another cluster")
+)
 
 // ProduceCall is one attempt to write one batch. The caller must not change or
 // resubmit it until Done is called.
@@ -202,7 +205,7 @@ func (r *router) pick(broker int32, client string, now time.Time) *pipe {
 		}
 	}
 	switch {
-	case best != nil && (best.idle() || len(pipes) >= eagerPipes || !r.cluster.BrokerAbsence(broker).Since.IsZero()):
+	case best != nil && (best.idle() || len(pipes) >= eagerPipes || !r.cluster.brokerAbsence(broker).Since.IsZero()):
 		return best
 	case leastCrowded != nil && len(pipes) >= crowdedPipes:
 		return leastCrowded
@@ -255,6 +258,12 @@ func (r *router) abortIf(reason func(*pipe) error) {
 			}
 		}
 	}
+}
+
+// AbortWrites fails the Produce calls that are under way, those of its principals too. Each result says whether it was sent.
+func (c *Cluster) AbortWrites() {
+	c.router.abortIf(func(*pipe) error { return errLeft })
+	c.eachPrincipal((*Cluster).AbortWrites)
 }
 
 // dropLostBrokers spares calls the wait for a broker that the cluster has given up on.

@@ -190,8 +190,8 @@ func (r *reach) relisted(addr string, now time.Time) {
 	signal(a.absence.relisted)
 }
 
-// BrokerAbsence tells whether a broker can be reached. It never waits.
-func (c *Cluster) BrokerAbsence(id int32) Absence {
+// brokerAbsence tells whether a broker can be reached. It never waits.
+func (c *Cluster) brokerAbsence(id int32) Absence {
 	if c.reach.absent.Load() == 0 {
 		return Absence{}
 	}
@@ -212,14 +212,7 @@ func (c *Cluster) LeaderAbsence(topic string, partition int32) Absence {
 	if h := c.reachable.Load(); h != nil && h.err != nil && int64(h.at.Sub(started)) > c.reach.lastReturn.Load() {
 		away.Since = h.since
 	}
-	if c.reach.absent.Load() == 0 {
-		return away
-	}
-	t, known := c.Topic(topic)
-	if !known || partition < 0 || int(partition) >= len(t.Partitions) {
-		return away
-	}
-	leader := c.BrokerAbsence(t.Partitions[partition].LastLeader)
+	leader := c.lastLeaderAbsence(topic, partition)
 	if leader.Since.IsZero() || leader.serving {
 		return away
 	}
@@ -231,15 +224,19 @@ func (c *Cluster) LeaderAbsence(topic string, partition int32) Absence {
 
 // LeaderRefuses reports whether a partition's leader, or its last one, refuses connections and serves none. It never waits.
 func (c *Cluster) LeaderRefuses(topic string, partition int32) bool {
+	leader := c.lastLeaderAbsence(topic, partition)
+	return !leader.Since.IsZero() && !leader.Silent && !leader.serving
+}
+
+func (c *Cluster) lastLeaderAbsence(topic string, partition int32) Absence {
 	if c.reach.absent.Load() == 0 {
-		return false
+		return Absence{}
 	}
 	t, known := c.Topic(topic)
 	if !known || partition < 0 || int(partition) >= len(t.Partitions) {
-		return false
+		return Absence{}
 	}
-	leader := c.BrokerAbsence(t.Partitions[partition].LastLeader)
-	return !leader.Since.IsZero() && !leader.Silent && !leader.serving
+	return c.brokerAbsence(t.Partitions[partition].LastLeader)
 }
 
 // Returned receives when a broker, or the cluster, can be reached again. It is for one reader.

@@ -171,7 +171,7 @@ func TestASilentBrokerIsToldFromAStalledPartition(t *testing.T) {
 	c.Produce(call)
 	before := checks.Load()
 	eventually(t, "a check", func() bool { return checks.Load() > before+1 })
-	if away := c.BrokerAbsence(0); !away.Since.IsZero() {
+	if away := c.brokerAbsence(0); !away.Since.IsZero() {
 		t.Errorf("a broker that responds is absent: %+v", away)
 	}
 	silent.Store(true)
@@ -181,7 +181,7 @@ func TestASilentBrokerIsToldFromAStalledPartition(t *testing.T) {
 	if r := <-done; r.Err != nil {
 		t.Error(r.Err)
 	}
-	eventually(t, "the recovery", func() bool { return c.BrokerAbsence(0).Since.IsZero() })
+	eventually(t, "the recovery", func() bool { return c.brokerAbsence(0).Since.IsZero() })
 }
 
 func TestManyRequestsShareFewConnections(t *testing.T) {

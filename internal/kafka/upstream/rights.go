@@ -5,7 +5,6 @@ package upstream
 
 import (
 	"errors"
-	"math"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -124,7 +123,7 @@ func (c *Cluster) askingForRights(req *kmsg.MetadataRequest) (*kmsg.MetadataRequ
 	asking.IncludeTopicAuthorizedOperations = true
 	return &asking, func(resp *kmsg.MetadataResponse) {
 		for i := range resp.Topics {
-			resp.Topics[i].AuthorizedOperations = math.MinInt32
+			resp.Topics[i].AuthorizedOperations = operationsUntold
 		}
 	}
 }

@@ -3,6 +3,7 @@ package upstream
 import (
 	"errors"
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 	"time"
@@ -12,9 +13,12 @@ import (
 )
 
 const (
-	minISRConfig  = "min.insync.replicas"
-	uncleanConfig = "unclean.leader.election.enable"
-	cleanupConfig = "cleanup.policy"
+	minISRConfig        = "min.insync.replicas"
+	uncleanConfig       = "unclean.leader.election.enable"
+	cleanupConfig       = "cleanup.policy"
+	maxBatchConfig      = "max.message.bytes"
+	retentionConfig     = "retention.ms"
+	timestampTypeConfig = "message.timestamp.type"
 	// Only Redpanda lists these two: the first for every topic, the second in releases that have write caching.
 	redpandaConfig     = "redpanda.remote.write"
 	writeCachingConfig = "write.caching"
@@ -96,6 +100,25 @@ func parseSettings(resource kmsg.DescribeConfigsResponseResource, replicas int) 
 	return settings, nil
 }
 
+// parseRetention returns what KnownRetention will, in milliseconds.
+func parseRetention(configs []kmsg.DescribeConfigsResponseResourceConfig) (millis int64) {
+	for _, config := range configs {
+		switch {
+		case config.Value == nil:
+		case config.Name == cleanupConfig && !strings.Contains(*config.Value, "delete"):
+			return 0
+		case config.Name == timestampTypeConfig && *config.Value == "LogAppendTime":
+			return 0
+		case config.Name == retentionConfig:
+			millis, _ = strconv.ParseInt(*config.Value, 10, 64)
+		}
+	}
+	if millis < 0 || millis > math.MaxInt64/int64(time.Millisecond) {
+		return 0
+	}
+	return millis
+}
+
 // replicationFactor is that of the partition with the fewest replicas.
 func (t *Topic) replicationFactor() int {
 	fewest := len(t.Partitions[0].Replicas)
@@ -126,12 +149,15 @@ func (m *memory) learnSettings(asked *Topic, news savedSettings) change {
 	return m.markChanged(reshaped)
 }
 
-// lastReading returns withoutCleanup for a topic of which nothing is known, too.
-func (m *memory) lastReading(name string) reading {
+// knownSettings is zero for a topic of which nothing is known.
+func (m *memory) knownSettings(name string) savedSettings {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return m.settings[name].Reading
+	return m.settings[name]
 }
+
+// lastReading returns withoutCleanup for a topic of which nothing is known, too.
+func (m *memory) lastReading(name string) reading { return m.knownSettings(name).Reading }
 
 // topicSettings returns what is known. With an error that is the values from before a denial, or else only the replication factor.
 func (m *memory) topicSettings(topic *Topic) (Settings, reading, error) {

@@ -90,9 +90,16 @@ func (c *Cluster) Compacted(name string) (bool, error) {
 
 // KnownCompacted is Compacted for a topic that may never be written to. It neither waits nor keeps the topic fresh.
 func (c *Cluster) KnownCompacted(name string) bool {
-	c.memory.mu.RLock()
-	defer c.memory.mu.RUnlock()
-	return Settings{CleanupPolicy: c.memory.settings[name].CleanupPolicy}.Compacted()
+	return Settings{CleanupPolicy: c.memory.knownSettings(name).CleanupPolicy}.Compacted()
+}
+
+// KnownBatchLimit returns the size of the largest batch that a topic takes, or 0 if the cluster has not told. It never waits.
+func (c *Cluster) KnownBatchLimit(name string) int { return c.memory.knownSettings(name).MaxBatchBytes }
+
+// KnownRetention returns for how long after its producer's timestamp a topic keeps a record. It is 0 if that
+// timestamp limits nothing, or the cluster has not told. It never waits.
+func (c *Cluster) KnownRetention(name string) time.Duration {
+	return time.Duration(c.memory.knownSettings(name).RetentionMillis) * time.Millisecond
 }
 
 func (c *Cluster) readOnce(name string, watched *watchedTopic) {
@@ -251,7 +258,6 @@ func (c *Cluster) learnResource(topic *Topic, resource kmsg.DescribeConfigsRespo
 
 func (c *Cluster) servesDescribeConfigs() bool {
 	versions := c.Versions()
-	return versions == nil || slices.ContainsFunc(versions.ApiKeys, func(api kmsg.ApiVersionsResponseApiKey) bool {
-		return api.ApiKey == kmsg.DescribeConfigs.Int16()
-	})
+	_, newest := supported(versions, kmsg.DescribeConfigs.Int16())
+	return versions == nil || newest >= 0
 }

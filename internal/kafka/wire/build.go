@@ -107,3 +107,11 @@ func appendField(dst, field []byte) []byte {
 func fieldSize(field []byte) int { return varintSize(int64(len(field))) + len(field) }
 
 func varintSize(v int64) int { return (bits.Len64(uint64(v<<1^v>>63)|1) + 6) / 7 }
+
+// ProbeBatch cannot be written, since its CRC is wrong. It holds no record either.
+// A leader that refuses it as invalid serves the partition to that writer.
+func ProbeBatch() Batch {
+	b := BuildBatch(BatchHeader{ProducerID: -1, ProducerEpoch: -1, BaseSequence: -1}, nil)
+	b[atCRC] ^= 0xff
+	return b
+}

@@ -133,6 +133,18 @@ func decodeMeta(position, raw string) (store.Meta, error) {
 	return m, err
 }
 
+// decodeMetas reads pairs of position and record.
+func decodeMetas(metas []store.Meta, reply []string) ([]store.Meta, error) {
+	for ; len(reply) > 0; reply = reply[2:] {
+		m, err := decodeMeta(reply[0], reply[1])
+		if err != nil {
+			return nil, err
+		}
+		metas = append(metas, m)
+	}
+	return metas, nil
+}
+
 // decodeEntries reads triples of position, record and batch.
 func decodeEntries(entries []store.Entry, reply []string) ([]store.Entry, error) {
 	for ; len(reply) > 0; reply = reply[3:] {

@@ -161,16 +161,14 @@ func (s *Store) Scan(ctx context.Context, group store.GroupKey, after store.Plac
 		if err != nil {
 			return nil, err
 		}
-		for parts := range slices.Chunk(reply, 2) {
-			m, err := decodeMeta(parts[0], parts[1])
-			if err != nil {
-				return nil, err
-			}
-			found, after = append(found, m), m.Place()
+		found, err = decodeMetas(found, reply)
+		if err != nil {
+			return nil, err
 		}
 		if len(reply) < 2*want {
 			break
 		}
+		after = found[len(found)-1].Place()
 	}
 	return found, nil
 }
@@ -226,15 +224,7 @@ func (s *Store) Due(ctx context.Context, limit int) ([]store.Meta, error) {
 	if err != nil {
 		return nil, err
 	}
-	var found []store.Meta
-	for parts := range slices.Chunk(reply, 2) {
-		m, err := decodeMeta(parts[0], parts[1])
-		if err != nil {
-			return nil, err
-		}
-		found = append(found, m)
-	}
-	return found, nil
+	return decodeMetas(nil, reply)
 }
 
 // Notes implements store.Letters.

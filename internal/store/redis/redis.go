@@ -195,3 +195,9 @@ func (s *Store) Get(ctx context.Context, name string) ([]byte, error) {
 func (s *Store) Put(ctx context.Context, name string, value []byte) error {
 	return s.submit(ctx, change{Tx: new(store.Tx), values: []store.Note{{Key: name, Body: value}}})
 }
+
+// Erase implements store.Letters. A commit has taken deleted records out of Redis's keys, and Redis's files are its own.
+func (s *Store) Erase(context.Context) (kept string, err error) {
+	return "Redis keeps purged records in its append-only file until BGREWRITEAOF has run, and in its snapshot until BGSAVE has; " +
+		"run both on the primary and on each replica, and mind their backups", nil
+}
