@@ -64,7 +64,8 @@ func (b *budgets) spend(message string, now time.Time) (suppressed int, ok bool)
 	if now.Sub(left.since) >= window {
 		left.since, left.used = now, 0
 	}
-	if left.used++; left.used > burst {
+	left.used++
+	if left.used > burst {
 		left.suppressed++
 		return 0, false
 	}

@@ -8,7 +8,8 @@ import "slices"
 func Balance(brokers []Broker, topics [][][]int32) [][][]int32 {
 	b := balancer{racks: map[int32]string{}, cluster: newLoad()}
 	for _, broker := range brokers {
-		if b.racks[broker.ID] = broker.Rack; !broker.Down {
+		b.racks[broker.ID] = broker.Rack
+		if !broker.Down {
 			b.live = append(b.live, broker.ID)
 		}
 	}

@@ -145,7 +145,8 @@ func (c *client) addReferences(ctx context.Context, b *bundle, references []sr.S
 		}
 		added[r] = true
 		found, err := c.api.SchemaByVersion(withDeleted(ctx), r.Subject, r.Version)
-		if err = sortError(err); errors.Is(err, errUnknown) {
+		err = sortError(err)
+		if errors.Is(err, errUnknown) {
 			return unusableError{fmt.Errorf("it refers to version %d of %.100q, which the registry does not have", r.Version, r.Subject)}
 		} else if err != nil {
 			return err
@@ -192,12 +193,14 @@ func (c *client) subjects(ctx context.Context, id ID) (subjects []string, err er
 func (c *client) members(ctx context.Context, subject string) (map[ID]bool, error) {
 	ids := map[ID]bool{}
 	versions, err := c.api.SubjectVersions(withDeleted(ctx), subject)
-	if err = sortError(err); err != nil && !errors.Is(err, errUnknown) {
+	err = sortError(err)
+	if err != nil && !errors.Is(err, errUnknown) {
 		return nil, err
 	}
 	for _, version := range versions {
 		found, err := c.api.SchemaByVersion(withDeleted(ctx), subject, version)
-		if err = sortError(err); errors.Is(err, errUnknown) || errors.As(err, new(unusableError)) {
+		err = sortError(err)
+		if errors.Is(err, errUnknown) || errors.As(err, new(unusableError)) {
 			continue
 		} else if err != nil {
 			return nil, err

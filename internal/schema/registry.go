@@ -148,7 +148,8 @@ func (r *Registry) Ping(ctx context.Context) error { return r.client.ping(ctx) }
 // Versions counts the versions of a subject.
 func (r *Registry) Versions(ctx context.Context, subject string) (int, error) {
 	versions, err := r.client.api.SubjectVersions(ctx, subject)
-	if err = sortError(err); errors.Is(err, errUnknown) {
+	err = sortError(err)
+	if errors.Is(err, errUnknown) {
 		return 0, nil
 	}
 	return len(versions), err

@@ -107,7 +107,8 @@ func (c *Conn) write(bufs [][]byte, wait bool) (rest [][]byte, err error) {
 	w := &c.writing
 	w.rest, w.wait, w.err = bufs, wait, nil
 	err = c.raw.Write(w.attempt)
-	if rest, w.rest = w.rest, nil; err != nil || w.err != nil {
+	rest, w.rest = w.rest, nil
+	if err != nil || w.err != nil {
 		return rest, c.failure("write", err, w.err)
 	}
 	return rest, nil

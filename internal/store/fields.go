@@ -82,7 +82,8 @@ func readFields(data []byte) fields {
 }
 
 func (f *fields) fail(err error) {
-	if f.data = nil; f.err == nil {
+	f.data = nil
+	if f.err == nil {
 		f.err = err
 	}
 }

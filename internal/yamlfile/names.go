@@ -66,7 +66,8 @@ func split(text, separators string) (parts []string) {
 		return []string{text}
 	}
 	add := func(part string) {
-		if part = strings.TrimSpace(part); part != "" {
+		part = strings.TrimSpace(part)
+		if part != "" {
 			parts = append(parts, part)
 		}
 	}

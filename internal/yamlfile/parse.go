@@ -95,7 +95,8 @@ type builder struct {
 
 func parse(file, text string) (*Document, Problems) {
 	b := &builder{file: file, anchors: map[*yaml.Node]*node{}}
-	if text = checkLayout(file, text, &b.problems); len(b.problems) > 0 {
+	text = checkLayout(file, text, &b.problems)
+	if len(b.problems) > 0 {
 		return nil, b.problems
 	}
 	root := &node{at: Position{file, 1, 1}}

@@ -116,7 +116,8 @@ func parseDuration(text string) (time.Duration, error) {
 			return 0, errors.New("is not a duration, such as 100ms, 8s, 1h30m or 7d")
 		}
 		total += n * float64(scale)
-		if rest = after; rest == "" {
+		rest = after
+		if rest == "" {
 			return time.Duration(min(math.Round(total), 1<<62)), nil
 		}
 	}

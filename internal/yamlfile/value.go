@@ -107,7 +107,8 @@ func (r *reader) text(n *node) (string, bool) {
 	if strings.Contains(text, maskedOpen) {
 		text, err = expand(text, r.Env)
 	}
-	if text = strings.TrimSpace(text); err == nil {
+	text = strings.TrimSpace(text)
+	if err == nil {
 		err = checkCharacters(text)
 	}
 	if err != nil {

@@ -146,7 +146,8 @@ func (c *Cluster) keepFresh() {
 		if !sleep(c.ctx, pause, nil) || !sleep(c.ctx, next-pause, c.refreshWanted) {
 			return
 		}
-		if troubled++; time.Since(resting) > calmAfter {
+		troubled++
+		if time.Since(resting) > calmAfter {
 			troubled = 0
 		} else if troubled%secondOpinionAfter == 0 {
 			// A broker that is cut off from its cluster would repeat old news for ever.

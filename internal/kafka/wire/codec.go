@@ -106,7 +106,8 @@ func readAtMost(out []byte, r io.Reader, compressed, limit int) ([]byte, error) 
 	out = slices.Grow(out, min(4*compressed+512, limit+1))
 	for {
 		n, err := r.Read(out[len(out):cap(out)])
-		switch out = out[:len(out)+n]; {
+		out = out[:len(out)+n]
+		switch {
 		case len(out) > limit:
 			return nil, ErrTooLarge
 		case errors.Is(err, io.EOF):

@@ -73,7 +73,8 @@ func (a *appender) sync() error {
 	if err := errors.Join(a.out.Flush(), syncData(a.open)); err != nil {
 		return err
 	}
-	if a.files[a.newest].size = a.end; a.end >= a.fileSize {
+	a.files[a.newest].size = a.end
+	if a.end >= a.fileSize {
 		a.seal()
 	}
 	return nil

@@ -125,7 +125,8 @@ func (s *Store) load() error {
 	if info, err := os.Stat(s.indexPath()); len(sizes) > 0 && (errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0) {
 		return errors.New("it has payload files but no index.db; restore that file, or move the folder away to start empty")
 	}
-	if s.db, err = openIndex(s.indexPath()); err != nil {
+	s.db, err = openIndex(s.indexPath())
+	if err != nil {
 		return fmt.Errorf("index.db: %w", err)
 	}
 	format, err := prepareSchema(s.db)

@@ -138,7 +138,8 @@ func (c *change) apply(tx *store.Tx, intake store.Intake) error {
 func (c *change) check(tx *store.Tx, intake store.Intake, updated, deleted []stored) (err error) {
 	entries := newFinder(c.tx)
 	for i := range tx.Update {
-		if updated[i], err = entries.replaced(&tx.Update[i]); err != nil {
+		updated[i], err = entries.replaced(&tx.Update[i])
+		if err != nil {
 			return err
 		}
 		if m := &tx.Update[i]; m.KeyID != updated[i].KeyID || m.EarlierBytes != updated[i].EarlierBytes {
@@ -148,13 +149,15 @@ func (c *change) check(tx *store.Tx, intake store.Intake, updated, deleted []sto
 	deletedRecords := int64(0)
 	for i := range tx.Rewrite {
 		old := &updated[len(tx.Update)+i]
-		if *old, err = entries.replaced(&tx.Rewrite[i].Meta); err != nil {
+		*old, err = entries.replaced(&tx.Rewrite[i].Meta)
+		if err != nil {
 			return err
 		}
 		deletedRecords += int64(old.Records)
 	}
 	for i, ref := range tx.Delete {
-		if deleted[i], err = entries.current(ref); err != nil {
+		deleted[i], err = entries.current(ref)
+		if err != nil {
 			return err
 		}
 		deletedRecords += int64(deleted[i].Records)

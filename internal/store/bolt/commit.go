@@ -184,7 +184,8 @@ func (s *Store) commit(shared []*request, hasRoom bool) (failure error) {
 	if !applied && c.err == nil {
 		return tx.Rollback()
 	}
-	if c.finish(); c.err == nil {
+	c.finish()
+	if c.err == nil {
 		c.fail(s.payloads.sync())
 	}
 	if c.err != nil {

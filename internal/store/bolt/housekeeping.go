@@ -100,7 +100,8 @@ func (s *Store) emptySparseFile() (found bool, err error) {
 		defer payloads.close()
 		c.fail(walkFrames(s.payloadDir, number, func(id store.EntryID, at location) {
 			e, exists, err := newFinder(c.tx).find(id)
-			if c.fail(err); !exists || e.at != at || c.err != nil {
+			c.fail(err)
+			if !exists || e.at != at || c.err != nil {
 				return
 			}
 			batch, err := payloads.read(id, at)
@@ -141,7 +142,8 @@ func (s *Store) compactIndex() error {
 	temporary := s.indexPath() + compactingSuffix
 	compacted, err := openIndex(temporary)
 	if err == nil {
-		if err = bbolt.Compact(compacted, s.db, 8<<20); err == nil {
+		err = bbolt.Compact(compacted, s.db, 8<<20)
+		if err == nil {
 			err = os.Rename(temporary, s.indexPath())
 		}
 		if err != nil {

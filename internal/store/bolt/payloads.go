@@ -189,11 +189,13 @@ func walkFrames(dir string, file uint64, visit func(id store.EntryID, at locatio
 	_, err = in.Discard(len(payloadFileHeader))
 	for err == nil {
 		var header [frameHeaderSize]byte
-		if _, err = io.ReadFull(in, header[:]); err != nil {
+		_, err = io.ReadFull(in, header[:])
+		if err != nil {
 			break
 		}
 		at := location{file: file, offset: offset, length: binary.BigEndian.Uint32(header[frameLengthAt:])}
-		if _, err = in.Discard(int(at.length)); err == nil {
+		_, err = in.Discard(int(at.length))
+		if err == nil {
 			visit(store.EntryID(header[:]), at)
 			offset += at.frameSize()
 		}

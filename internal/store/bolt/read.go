@@ -22,7 +22,8 @@ func (s *Store) view(ctx context.Context, read func(*bbolt.Tx) error) error {
 
 // seekAfter moves to the first key above after.
 func seekAfter(c *bbolt.Cursor, after []byte) (key, value []byte) {
-	if key, value = c.Seek(after); bytes.Equal(key, after) {
+	key, value = c.Seek(after)
+	if bytes.Equal(key, after) {
 		return c.Next()
 	}
 	return key, value

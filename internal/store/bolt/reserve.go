@@ -34,7 +34,8 @@ func (r *reserve) take() bool {
 	if err != nil {
 		return false
 	}
-	if r.held = errors.Join(allocate(f, r.size), f.Close()) == nil; !r.held {
+	r.held = errors.Join(allocate(f, r.size), f.Close()) == nil
+	if !r.held {
 		r.release()
 	}
 	return r.held

@@ -155,12 +155,14 @@ func (f *finder) find(id store.EntryID) (e stored, found bool, err error) {
 		f.key, f.value = f.cursor.Next()
 	}
 	if !bytes.Equal(f.key, id[:]) {
-		if f.key, f.value = f.cursor.Seek(id[:]); !bytes.Equal(f.key, id[:]) {
+		f.key, f.value = f.cursor.Seek(id[:])
+		if !bytes.Equal(f.key, id[:]) {
 			return e, false, nil
 		}
 	}
 	split := max(len(f.value)-locationSize, 0)
-	if e.Meta, err = f.decoder.Decode(f.value[:split]); err != nil {
+	e.Meta, err = f.decoder.Decode(f.value[:split])
+	if err != nil {
 		return e, false, fmt.Errorf("index.db, entry %s: %w", id, err)
 	}
 	e.at = decodeLocation(f.value[split:])

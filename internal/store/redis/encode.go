@@ -94,8 +94,10 @@ func (a *arguments) appendEntry(kind byte, m *store.Meta) {
 	body := append(append(append(make([]byte, 0, 256), hash(group)...), source[:]...), hash(partition)...)
 	body = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(body, uint32(m.Records)), uint32(m.Bytes))
 	for _, fact := range []bool{m.State == store.Outbox, m.Live(), m.Bad(), m.Identity != nil} {
-		if body = append(body, 0); fact {
-			body[len(body)-1] = 1
+		if fact {
+			body = append(body, 1)
+		} else {
+			body = append(body, 0)
 		}
 	}
 	version := byte(m.Format())

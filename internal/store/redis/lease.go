@@ -112,7 +112,8 @@ func (s *Store) recordContact(err error) {
 		l.contact = time.Now()
 		s.signalMove() // an adoption's response may have been lost
 	}
-	if l.down = err != nil; l.down {
+	l.down = err != nil
+	if l.down {
 		s.metrics.up.Set(0)
 	} else {
 		s.metrics.up.Set(1)

@@ -210,7 +210,8 @@ func (s *Store) Entries(ctx context.Context, ids []store.EntryID) ([]store.Entry
 		if err != nil {
 			return nil, err
 		}
-		if found, err = decodeEntries(found, reply[1:]); err != nil {
+		found, err = decodeEntries(found, reply[1:])
+		if err != nil {
 			return nil, err
 		}
 		ids = ids[number(reply[0]):]

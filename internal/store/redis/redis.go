@@ -171,7 +171,8 @@ func (s *Store) guarded(ctx context.Context, exchange func() error) error {
 	if err != nil {
 		return fmt.Errorf("redis at %s is unavailable: %w", s.server.name, err)
 	}
-	if err = exchange(); ctx.Err() != nil {
+	err = exchange()
+	if ctx.Err() != nil {
 		done(nil) // the caller gave up, which says nothing about Redis
 	} else {
 		done(err)
