@@ -27,6 +27,13 @@ func (l *Lane) decide(now time.Time) (decided bool) {
 		} else if r.stalled {
 			l.host.Stalled()
 		}
+		// Stored, or sent under a new identity, it would stand ahead of a batch that it has overtaken.
+		// That one's sequence error would make the client send both again.
+		if l.position == unconfirmed && (r.fate >= outboxInDoubt || l.binding.retired) {
+			l.giveBack(delivery.TryAgain("an earlier batch may have to go first"))
+			l.position = queried
+			return true
+		}
 		switch r.fate {
 		case undecided:
 			return decided
@@ -46,12 +53,6 @@ func (l *Lane) decide(now time.Time) (decided bool) {
 		case reject:
 			l.reject(r.cause)
 		default:
-			// Stored now, it would stand ahead of a batch that it has overtaken. That one's sequence error would make the client send both again.
-			if l.position == unconfirmed {
-				l.giveBack(delivery.TryAgain("an earlier batch may have to go first"))
-				l.position = queried
-				return true
-			}
 			if now.Before(l.storeRetryAt) {
 				l.host.WakeAt(l.storeRetryAt)
 				return decided

@@ -58,7 +58,7 @@ func (l *Lane) classify(s *delivery.Submission) bool {
 		return l.matchWaiting(s)
 	case sequence == l.next:
 		l.acceptNext(s)
-	case len(l.returned) > 0:
+	case len(l.returned) > 0 || l.position == queried:
 		l.refuse(s, delivery.EarlierFirst)
 	default:
 		l.refuse(s, outOfOrder(sequence, l.next))
@@ -92,10 +92,7 @@ func (l *Lane) join(sequence int32) {
 	if sequence == l.mark || l.saved != nil && l.binding.retired {
 		return
 	}
-	l.floor, l.mark, l.next = sequence, sequence, sequence
-	if !l.binding.retired {
-		l.position = unconfirmed
-	}
+	l.position, l.floor, l.mark, l.next = unconfirmed, sequence, sequence, sequence
 }
 
 // acceptNext takes the batch that was expected. It may be one that was given back.
