@@ -24,11 +24,13 @@ var (
 	heldForSwitch = delivery.TryAgain("the sidecar is about to move to another cluster")
 )
 
-// Switched says that another cluster is active. What the last one has failed counts against no budget.
+// Switched says that another cluster is active. What the last one has failed counts against no budget,
+// and its want of replicas lowers no acks.
 func (l *Lane) Switched() {
-	l.proof = delivery.Proof{}
+	l.proof, l.shortage = delivery.Proof{}, shortage{}
 	for _, b := range l.queue {
 		b.retries, b.failures, b.retryAt, b.last = 0, 0, time.Time{}, delivery.Outcome{}
+		b.leaderRefused = false
 	}
 }
 
