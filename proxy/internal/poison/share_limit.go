@@ -2,6 +2,7 @@ package poison
 
 import (
 	"context"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -80,8 +81,9 @@ func (w View) deliveryLimit(ctx context.Context, client policy.Client, group str
 // askDeliveryLimit returns 0 if the cluster does not tell. Where groups have no such setting, the brokers' applies.
 func askDeliveryLimit(ctx context.Context, cluster *upstream.Cluster, group string) int {
 	limit, described := askSetting(ctx, cluster, upstream.AnyBroker, groupResource, group, "share.delivery.count.limit")
-	if brokers := cluster.Brokers(); described && limit == 0 && len(brokers) > 0 {
-		id := brokers[0].ID
+	brokers := cluster.Brokers() // which has the lost ones too
+	if up := slices.IndexFunc(brokers, cluster.BrokerUp); described && limit == 0 && up >= 0 {
+		id := brokers[up].ID
 		limit, _ = askSetting(ctx, cluster, id, kmsg.ConfigResourceTypeBroker, strconv.Itoa(int(id)), "group.share.delivery.count.limit")
 	}
 	return limit
