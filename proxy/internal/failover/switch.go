@@ -171,11 +171,7 @@ func (m *move) carryOut(ctx context.Context, planned bool) (standby.Decision, er
 	m.show("deciding")
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), decideTimeout)
 	defer cancel()
-	decision, err := m.Switch.Decide(ctx, m.to, m.by, planned)
-	if err != nil && !errors.Is(err, standby.ErrAlreadyActive) {
-		err = fmt.Errorf("the decision may or may not have been written, which 'weir failover status' shows: %w", err)
-	}
-	return decision, err
+	return m.Switch.Decide(ctx, m.to, m.by, planned)
 }
 
 func (m *move) failedChecks() error {

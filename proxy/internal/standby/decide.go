@@ -21,7 +21,6 @@ const (
 var (
 	ErrAlreadyActive = errors.New("that cluster is active already")
 	ErrHeld          = errors.New("another planned switch is under way")
-	ErrHoldLost      = errors.New("writes are no longer held, so the planned switch has to begin again")
 )
 
 // Decide makes a cluster the fleet's. That one must take the decision; the other gets it as soon as it can.
@@ -47,10 +46,10 @@ func (s *Switch) Decide(ctx context.Context, to Side, by string, planned bool) (
 		return Decision{}, fmt.Errorf("cannot tell where the %s cluster's partitions end, which same_offsets needs: %w", to, err)
 	}
 	if planned && s.State().Hold == nil {
-		return Decision{}, ErrHoldLost
+		return Decision{}, errors.New("writes are no longer held, so the planned switch has to begin again")
 	}
 	if err := s.logs[to].append(ctx, decisionKey(&d), entry{Decision: &d}); err != nil {
-		return Decision{}, fmt.Errorf("the %s cluster has not confirmed the decision, and may or may not have it: %w", to, err)
+		return Decision{}, fmt.Errorf("the %s cluster has not confirmed the decision, and may or may not have it, which 'weir failover status' shows: %w", to, err)
 	}
 	s.learn(d)
 	return d, nil
