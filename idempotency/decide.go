@@ -66,12 +66,12 @@ func (l *Lane) decide(now time.Time) (decided bool) {
 
 func (l *Lane) deliver() {
 	b := l.pop()
-	callback := b.flight.Verdict
+	verdict := b.flight.Verdict
 	if !l.stamped {
-		l.recent.add(fingerprint(b, callback.Offset))
+		l.recent.add(fingerprint(b, verdict.Offset))
 	}
 	l.host.Emit(eventFor(delivery.RecordsDelivered, b.Submission))
-	b.End(callback)
+	b.End(verdict)
 }
 
 // giveBack responds to all waiting batches with a retriable error. An idempotent client

@@ -25,12 +25,7 @@ func (l *Lane) send(now time.Time) {
 		l.probeForState(oldest, now)
 		return
 	}
-	if l.host.Condition(oldest.Budget()).Gated {
-		l.host.Blocked()
-		return
-	}
-	if now.Before(oldest.retryAt) {
-		l.host.WakeAt(oldest.retryAt)
+	if l.holdsBack(oldest, now) {
 		return
 	}
 	sendable := l.sendable()
@@ -57,6 +52,19 @@ func (l *Lane) send(now time.Time) {
 			l.start(l.merge(i, now), i == 0)
 		}
 	}
+}
+
+// holdsBack reports whether the oldest batch must wait for the outbox or for its pause to end, and has the lane stepped then.
+func (l *Lane) holdsBack(oldest *batch, now time.Time) bool {
+	switch {
+	case l.host.Condition(oldest.Budget()).Gated:
+		l.host.Blocked()
+	case now.Before(oldest.retryAt):
+		l.host.WakeAt(oldest.retryAt)
+	default:
+		return false
+	}
+	return true
 }
 
 func (l *Lane) identity(sequence int32, b wire.Batch) store.Identity {
@@ -161,6 +169,13 @@ func (l *Lane) backOff(b *batch) {
 	lastTry := l.waitsUntil(b).Add(-min(b.Budget()/10, 250*time.Millisecond))
 	if now.Before(lastTry) && b.retryAt.After(lastTry) {
 		b.retryAt = lastTry
+	}
+}
+
+// Resume ends the pause after a failure, because its cause has gone. The next Step acts on that.
+func (l *Lane) Resume() {
+	if len(l.queue) > 0 {
+		l.queue[0].retryAt = time.Time{}
 	}
 }
 

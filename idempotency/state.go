@@ -29,15 +29,7 @@ const (
 
 // probeForState asks for the leader if the oldest batch is state that waits to be sifted.
 func (l *Lane) probeForState(oldest *batch, now time.Time) {
-	if !oldest.Rule.ForState || oldest.Refusal != nil || l.probe != notProbed || l.host.Switchover().Holds() {
-		return
-	}
-	if l.host.Condition(oldest.Budget()).Gated {
-		l.host.Blocked()
-		return
-	}
-	if now.Before(oldest.retryAt) {
-		l.host.WakeAt(oldest.retryAt)
+	if !oldest.Rule.ForState || oldest.Refusal != nil || l.probe != notProbed || l.host.Switchover().Holds() || l.holdsBack(oldest, now) {
 		return
 	}
 	if now.Before(l.storeRetryAt) {

@@ -33,7 +33,7 @@ func (s *Sidecar) serveAdmin(ctx context.Context) error {
 	api.HandleFailures(s.server.ReportFailure)
 	api.HandleStoreFormat(s.store)
 	api.HandleStoreKeys(s.store)
-	api.HandleFailover(s.newFailover(ctx, records), records)
+	api.HandleFailover(s.newFailover(ctx, records))
 	if own := s.options.OwnBrokers; own != nil {
 		for pattern, handler := range own.Routes {
 			needs := admin.Operator

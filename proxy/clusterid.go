@@ -23,7 +23,7 @@ func rememberingOptions(cfg *config.Config, values store.Values) upstream.Option
 	options := upstream.Options{Seeds: cfg.Upstream.Brokers, ClusterID: cfg.Upstream.ClusterID, DataDir: cfg.DataDir}
 	switch {
 	case cfg.Store.Redis == nil:
-		options.StoredID = storedFile(filepath.Join(cfg.DataDir, "store", "cluster-id.json"))
+		options.StoredID = storedFile(filepath.Join(embeddedStoreDir(cfg), "cluster-id.json"))
 	case values != nil:
 		options.StoredID, options.Shared = storedValue{values, "cluster_id"}, storedValue{values, "cluster"}
 	}

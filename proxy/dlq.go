@@ -73,13 +73,9 @@ func OpenDLQ(ctx context.Context, cfg *config.Config, options DLQOptions) (*dlq.
 	return dlq.NewLocalClient(cmp.Or(options.Name, cfg.DataDir), s.newDLQManager(options.Actor), s.close), nil
 }
 
-func (s *Sidecar) openWithoutPorts(ctx context.Context, deliver bool) (err error) {
+func (s *Sidecar) openWithoutPorts(ctx context.Context, deliver bool) error {
 	if s.cfg.Store.Redis != nil && !deliver {
-		err = s.openStore(ctx, asRedisTool)
-		if err == nil {
-			s.closeAtEnd(s.store)
-		}
-		return err
+		return s.openStore(ctx, asRedisTool)
 	}
 	if err := checkDataDir(s.cfg); err != nil {
 		return err
@@ -92,11 +88,7 @@ func (s *Sidecar) openWithoutPorts(ctx context.Context, deliver bool) (err error
 	if deliver {
 		return s.startServer(ctx)
 	}
-	err = s.openStore(ctx, asOwner)
-	if err == nil {
-		s.closeAtEnd(s.store)
-	}
-	return err
+	return s.openStore(ctx, asOwner)
 }
 
 // openForPlanning reads only the sidecar's own cluster. It saves nothing of that, since with Redis the sidecar may be running.
@@ -133,7 +125,7 @@ func checkDataDir(cfg *config.Config) error {
 	// The folder may be a volume of root's; the lock is always the sidecar's own.
 	lock, err := os.Stat(filepath.Join(cfg.DataDir, ".lock"))
 	if errors.Is(err, fs.ErrNotExist) {
-		if _, err := os.Stat(filepath.Join(cfg.DataDir, "store")); err != nil && cfg.Store.Redis == nil {
+		if _, err := os.Stat(embeddedStoreDir(cfg)); err != nil && cfg.Store.Redis == nil {
 			return fmt.Errorf("there is no store in %s; is data_dir right?", cfg.DataDir)
 		}
 		return nil

@@ -39,10 +39,7 @@ const (
 	outboxesAtOnce = 16
 )
 
-// recordsInDoubt counts the dead letters that a switch has left in doubt.
-func (s *Sidecar) recordsInDoubt() int64 { return s.inDoubt.Load() }
-
-// doubtStoreID names the store that recordsInDoubt is about, or is "" before the first count.
+// doubtStoreID names the store that inDoubt is about, or is "" before the first count.
 func (s *Sidecar) doubtStoreID() string {
 	if id := s.storeID.Load(); id != nil {
 		return *id

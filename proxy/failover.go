@@ -6,7 +6,6 @@ import (
 	"errors"
 	"log/slog"
 	"net/url"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"time"
@@ -33,7 +32,7 @@ func (s *Sidecar) newFailover(ctx context.Context, records *manager.Manager) *fa
 	}
 	service := failover.New(failover.Options{
 		Switch: s.standby, Target: s.failoverTarget, Held: s.heldConsumers, Release: s.server.Release, Checking: s.server.ChecksPositions,
-		InDoubt: s.recordsInDoubt, OnBoth: s.server.OnBoth, Logger: s.log,
+		InDoubt: s.inDoubt.Load, OnBoth: s.server.OnBoth, Logger: s.log,
 	})
 	s.registry.MustRegister(service)
 	s.work(ctx, func(ctx context.Context) { s.announceDecisions(ctx, records) })
@@ -156,7 +155,7 @@ func CheckFailover(ctx context.Context, cfg *config.Config, set *policy.Set) []h
 	if err != nil {
 		return nil // CheckCredentials says so
 	}
-	last, _ := standby.Remembered(ctx, storedFile(filepath.Join(cfg.DataDir, "failover.json"))) // or else the primary
+	last, _ := standby.Remembered(ctx, decisionFile(cfg)) // or else the primary
 	return failover.Check(ctx, failover.Target{
 		Side: last.Active().Other(), SameOffsets: cfg.Upstream.Standby.SameOffsets, Policies: set,
 		Reach: func(side standby.Side) upstream.Options { return credentials.reachingSide(cfg, side, "") },

@@ -2,31 +2,21 @@ package proxy
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"path/filepath"
-	"time"
 
 	"github.com/weirmq/weir/dlq/manager"
 	"github.com/weirmq/weir/internal/kafka/upstream"
-	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/policy"
 	"github.com/weirmq/weir/proxy/internal/principal"
 	"github.com/weirmq/weir/proxy/internal/standby"
 )
 
-// checkFormatForPrincipals refuses a namespace that cannot hold a principal's lanes. If Redis is away, its commits will say so.
+// checkFormatForPrincipals refuses a namespace that cannot hold a principal's lanes.
 func (s *Sidecar) checkFormatForPrincipals(ctx context.Context) error {
 	if !s.cfg.Upstream.PerPrincipal() {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
-	defer cancel()
-	if format, err := s.store.Format(ctx); err == nil && format < store.Format2 {
-		return &ConfigError{errors.Join(fmt.Errorf("upstream.sasl.as_client and upstream.credentials: %w", store.ErrNeedsFormat2),
-			errors.New("until then, run with upstream.shared_credential: true in their place"))}
-	}
-	return nil
+	return s.requireFormat2(ctx, "upstream.sasl.as_client and upstream.credentials", "run with upstream.shared_credential: true in their place")
 }
 
 // openPrincipals needs the cluster open. Unless remembering, the principals save nothing of it.

@@ -28,7 +28,8 @@ type security struct {
 
 func loadSecurity(cfg *config.Config, log *slog.Logger) (s security, err error) {
 	if t := cfg.TLS; t != nil {
-		if s.tls, err = auth.ServerTLS(auth.TLSFiles{CertFile: t.CertFile, KeyFile: t.KeyFile, CAFile: t.ClientCAFile}, log); err != nil {
+		s.tls, err = auth.ServerTLS(auth.TLSFiles{CertFile: t.CertFile, KeyFile: t.KeyFile, CAFile: t.ClientCAFile}, log)
+		if err != nil {
 			return s, fmt.Errorf("tls: %w", err)
 		}
 	}
@@ -84,7 +85,8 @@ func loadClients(cfg *config.Config, log *slog.Logger) (clients principal.Client
 // upstreamCredentials reads what it takes to reach a cluster. key names its section.
 func upstreamCredentials(key string, cfg config.Upstream, log *slog.Logger) (c principal.Credentials, err error) {
 	if t := cfg.TLS; t != nil {
-		if c.TLS, err = auth.NewClientTLS(auth.TLSFiles{CertFile: t.CertFile, KeyFile: t.KeyFile, CAFile: t.CAFile}, t.ServerName, log); err != nil {
+		c.TLS, err = auth.NewClientTLS(auth.TLSFiles{CertFile: t.CertFile, KeyFile: t.KeyFile, CAFile: t.CAFile}, t.ServerName, log)
+		if err != nil {
 			return c, fmt.Errorf("%s.tls: %w", key, err)
 		}
 	}

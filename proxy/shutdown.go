@@ -36,22 +36,22 @@ func (s *Sidecar) Shutdown() {
 // Whatever was acknowledged and not delivered stays in the store for the next start.
 func (s *Sidecar) Close() {
 	s.stopping.Do(func() {
-		s.drain(context.Background())
+		s.drain()
+		s.logLeftovers()
 		s.close()
 	})
 }
 
-func (s *Sidecar) drain(ctx context.Context) {
-	drain, cancel := context.WithTimeout(ctx, drainTimeout)
+func (s *Sidecar) drain() {
+	ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
 	defer cancel()
-	if err := s.server.Drain(drain); err != nil {
+	if err := s.server.Drain(ctx); err != nil {
 		s.log.Warn("not everything could be delivered before stopping", "error", err)
 	}
-	s.logLeftovers(ctx)
 }
 
-func (s *Sidecar) logLeftovers(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
+func (s *Sidecar) logLeftovers() {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	groups, err := s.store.Groups(ctx)
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -126,8 +127,8 @@ func (s *Sidecar) work(ctx context.Context, f func(context.Context)) {
 }
 
 func (s *Sidecar) close() {
-	for i := len(s.undo) - 1; i >= 0; i-- {
-		s.undo[i]()
+	for _, undo := range slices.Backward(s.undo) {
+		undo()
 	}
 }
 
@@ -212,11 +213,6 @@ func (s *Sidecar) startServer(ctx context.Context) (err error) {
 	if err := s.openStore(ctx, asOwner); err != nil {
 		return err
 	}
-	s.atEnd(func() {
-		if err := s.store.Close(); err != nil {
-			s.log.Error("closing the store", "error", err)
-		}
-	})
 	s.work(ctx, s.store.Run)
 
 	if err := s.checkFormatForPrincipals(ctx); err != nil {

@@ -3,9 +3,7 @@ package proxy
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,7 +13,6 @@ import (
 
 	"github.com/weirmq/weir/config"
 	"github.com/weirmq/weir/internal/kafka/upstream"
-	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/proxy/internal/standby"
 )
 
@@ -38,12 +35,6 @@ func (c activeCluster) Metadata(ctx context.Context, req *kmsg.MetadataRequest) 
 	return c.sidecar.active().Metadata(ctx, req)
 }
 
-// CheckStandbyCredentials reads the credentials for upstream.standby, which must be set, and returns how to reach it.
-func CheckStandbyCredentials(cfg *config.Config) (upstream.Options, error) {
-	s, err := loadSecurity(cfg, slog.New(slog.DiscardHandler))
-	return s.reachingStandby(cfg.Upstream.Standby), err
-}
-
 func (s *security) reachingStandby(cfg *config.Standby) upstream.Options {
 	return upstream.Options{
 		Section: "upstream.standby", Seeds: cfg.Brokers, ClusterID: cfg.ClusterID,
@@ -51,9 +42,13 @@ func (s *security) reachingStandby(cfg *config.Standby) upstream.Options {
 	}
 }
 
+func decisionFile(cfg *config.Config) storedFile {
+	return storedFile(filepath.Join(cfg.DataDir, "failover.json"))
+}
+
 // openStandby needs the store and the primary open. Unless remembering, it saves nothing and writes to no cluster.
 func (s *Sidecar) openStandby(ctx context.Context, remembering bool) (err error) {
-	options := standby.Options{Own: storedFile(filepath.Join(s.cfg.DataDir, "failover.json")), Logger: s.log}
+	options := standby.Options{Own: decisionFile(s.cfg), Logger: s.log}
 	if s.cfg.Store.Redis != nil {
 		options.Shared = storedValue{s.store, "failover"}
 	}
@@ -64,7 +59,8 @@ func (s *Sidecar) openStandby(ctx context.Context, remembering bool) (err error)
 		}
 		return s.checkFleetNotOnStandby(ctx)
 	}
-	if err := s.checkFormatForStandby(ctx); err != nil {
+	// Format 1 cannot say which cluster a record's doubt is about.
+	if err := s.requireFormat2(ctx, "upstream.standby", "run without it"); err != nil {
 		return err
 	}
 	cluster, err := s.openStandbyCluster(remembering)
@@ -130,21 +126,11 @@ func (s *Sidecar) checkFleetNotOnStandby(ctx context.Context) error {
 	return &ConfigError{fmt.Errorf("%s: put that back; or, to use this cluster all the same, set upstream.cluster_id to %q", left, s.cluster.ID())}
 }
 
-// checkFormatForStandby refuses a namespace that cannot say which cluster a record's doubt is about.
-func (s *Sidecar) checkFormatForStandby(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
-	defer cancel()
-	if format, err := s.store.Format(ctx); err == nil && format < store.Format2 {
-		return &ConfigError{errors.Join(fmt.Errorf("upstream.standby: %w", store.ErrNeedsFormat2), errors.New("until then, run without it"))}
-	}
-	return nil
-}
-
 // startFailover has the sidecar tell the fleet how it is getting on. It needs the server started.
 func (s *Sidecar) startFailover() {
 	held := func() int64 { return int64(len(s.heldConsumers())) }
 	s.standby.StartReports(standby.Custody{
-		Settled: s.server.Settled, InDoubt: s.recordsInDoubt, Store: s.doubtStoreID, OnBoth: s.server.OnBoth, Held: held, Topics: s.writtenTopics,
+		Settled: s.server.Settled, InDoubt: s.inDoubt.Load, Store: s.doubtStoreID, OnBoth: s.server.OnBoth, Held: held, Topics: s.writtenTopics,
 	})
 }
 

@@ -3,9 +3,11 @@ package proxy
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -19,7 +21,7 @@ import (
 
 func embeddedStoreDir(cfg *config.Config) string { return filepath.Join(cfg.DataDir, "store") }
 
-// openStore opens the configured store. Unless it is for a tool on Redis, the caller has locked the data folder.
+// openStore opens the configured store until the end. Unless it is for a tool on Redis, the caller has locked the data folder.
 // No change of the store's settings strands a record: it moves, or the start is refused.
 func (s *Sidecar) openStore(ctx context.Context, open storeOpener) error {
 	keys, err := encrypted.LoadKeys(s.cfg.Store.KeyFile)
@@ -29,7 +31,15 @@ func (s *Sidecar) openStore(ctx context.Context, open storeOpener) error {
 	if errors.Is(err, redis.ErrUnsuitable) || errors.Is(err, encrypted.ErrKey) {
 		return &ConfigError{err}
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	s.atEnd(func() {
+		if err := s.store.Close(); err != nil {
+			s.log.Error("closing the store", "error", err)
+		}
+	})
+	return nil
 }
 
 type storeOpener func(context.Context, *config.Config, encrypted.Options, prometheus.Registerer) (*encrypted.Store, error)
@@ -104,6 +114,16 @@ func openRedis(ctx context.Context, cfg *config.Config, options encrypted.Option
 		return nil, errors.Join(err, shared.Close())
 	}
 	return shared, nil
+}
+
+// requireFormat2 refuses settings that the store's format cannot serve. If Redis is away, its commits will say so.
+func (s *Sidecar) requireFormat2(ctx context.Context, settings, meanwhile string) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	if format, err := s.store.Format(ctx); err == nil && format < store.Format2 {
+		return &ConfigError{fmt.Errorf("%s: %w\nuntil then, %s", settings, store.ErrNeedsFormat2, meanwhile)}
+	}
+	return nil
 }
 
 // custodyRefusal says why the store takes no new records although it works, or is "".

@@ -81,6 +81,15 @@ type Absence struct {
 	Silent bool      // it does not refuse, and so may only be slow
 }
 
+// Presence is what the cluster says of a partition's existence.
+type Presence uint8
+
+const (
+	MayExist      Presence = iota // some broker lists it, or some broker did not respond
+	PartitionGone                 // every broker lists the same topic, with too few partitions
+	TopicGone                     // every broker says that the topic does not exist
+)
+
 // Attempt is one try at writing a batch under an identity.
 type Attempt struct {
 	Batch    wire.Batch

@@ -115,3 +115,6 @@ func NotSent(message string) Outcome {
 	o.Kind = Unwritten
 	return o
 }
+
+// LeaderUnreached is the outcome of a probe that failed.
+var LeaderUnreached = NotSent("the partition's leader cannot be reached")

@@ -30,19 +30,7 @@ type dlqHandler func(ctx context.Context, w http.ResponseWriter, r *http.Request
 type dlqRoutes struct{ records *manager.Manager }
 
 func (s *Server) handleDLQ(records *manager.Manager, policies *policy.Holder) {
-	slots := make(chan struct{}, maxLongRequests)
-	long := func(handler dlqHandler) dlqHandler {
-		return func(ctx context.Context, w http.ResponseWriter, r *http.Request, q *query) error {
-			select {
-			case slots <- struct{}{}:
-				defer func() { <-slots }()
-				return handler(ctx, w, r, q)
-			default:
-				httpapi.Fail(w, http.StatusTooManyRequests, fmt.Errorf("%d exports, imports, mends, replays, purges or verifications are running; wait for one to end", maxLongRequests))
-				return nil
-			}
-		}
-	}
+	long := atMost(maxLongRequests, "exports, imports, mends, replays, purges or verifications are running")
 	handle := func(pattern string, needs Role, handler dlqHandler) {
 		s.Handle(pattern, needs, func(w http.ResponseWriter, r *http.Request) {
 			ctx := manager.WithActor(r.Context(), s.guard.actor(r))
@@ -69,6 +57,23 @@ func (s *Server) handleDLQ(records *manager.Manager, policies *policy.Holder) {
 	handle("POST "+dlq.PurgePath, Operator, long(running.stoppable(routes.purge)))
 	handle("POST "+dlq.StopPath, Operator, running.stop)
 	handle("POST "+dlq.RecordsPath+"/{id}/mend", Operator, long(routes.mend))
+}
+
+// atMost returns a wrapper whose handlers serve n requests at once between them, and refuse any more.
+func atMost(n int, running string) func(dlqHandler) dlqHandler {
+	slots := make(chan struct{}, n)
+	return func(handler dlqHandler) dlqHandler {
+		return func(ctx context.Context, w http.ResponseWriter, r *http.Request, q *query) error {
+			select {
+			case slots <- struct{}{}:
+				defer func() { <-slots }()
+				return handler(ctx, w, r, q)
+			default:
+				httpapi.Fail(w, http.StatusTooManyRequests, fmt.Errorf("%d %s; wait for one to end", n, running))
+				return nil
+			}
+		}
+	}
 }
 
 func statusOf(err error) int {
@@ -135,8 +140,7 @@ func (routes dlqRoutes) show(ctx context.Context, w http.ResponseWriter, r *http
 }
 
 func (routes dlqRoutes) audit(ctx context.Context, w http.ResponseWriter, _ *http.Request, q *query) error {
-	before := take(q, "before", time.Time{}, func(text string) (time.Time, error) { return time.Parse(time.RFC3339, text) })
-	limit := q.limit()
+	before, limit := q.before(), q.limit()
 	if err := q.end(); err != nil {
 		return err
 	}
@@ -161,9 +165,14 @@ func (routes dlqRoutes) export(ctx context.Context, w http.ResponseWriter, _ *ht
 	if err != nil {
 		return err
 	}
-	w.Header().Set("Content-Type", jsonLines)
+	return streamWhole(w, jsonLines, func(out io.Writer) error { return routes.records.Export(ctx, f, out) })
+}
+
+// streamWhole responds with what write writes, and returns its error unless the response has begun.
+func streamWhole(w http.ResponseWriter, contentType string, write func(io.Writer) error) error {
+	w.Header().Set("Content-Type", contentType)
 	out := &streamWriter{w: w}
-	err = routes.records.Export(ctx, f, out)
+	err := write(out)
 	if err != nil && out.begun {
 		panic(http.ErrAbortHandler) // breaks the connection, so that no client takes a part for the whole
 	}
@@ -180,6 +189,14 @@ func (routes dlqRoutes) importFile(ctx context.Context, w http.ResponseWriter, r
 	return respond(routes.records.Import(ctx, r.Body, dryRun))(w)
 }
 
+func (routes dlqRoutes) importTopic(ctx context.Context, w http.ResponseWriter, _ *http.Request, q *query) error {
+	options := dlq.TopicImportOptions{Topic: q.text("topic"), Principal: q.text("principal"), DryRun: q.flag("dry_run")}
+	if err := q.end(); err != nil {
+		return err
+	}
+	return respond(routes.records.ImportTopic(ctx, options))(w)
+}
+
 func (routes dlqRoutes) replay(ctx context.Context, w http.ResponseWriter, _ *http.Request, q *query) error {
 	options := q.replayOptions()
 	f, err := q.filterOrAll()
@@ -188,6 +205,17 @@ func (routes dlqRoutes) replay(ctx context.Context, w http.ResponseWriter, _ *ht
 	}
 	return streamProgress(ctx, w, func(watch func(dlq.Progress)) (dlq.Progress, error) {
 		return routes.records.Replay(ctx, f, options, watch)
+	})
+}
+
+func (routes dlqRoutes) purge(ctx context.Context, w http.ResponseWriter, _ *http.Request, q *query) error {
+	options := q.purgeOptions()
+	f, err := q.filterOrAll()
+	if err != nil {
+		return err
+	}
+	return streamProgress(ctx, w, func(watch func(dlq.Progress)) (dlq.Progress, error) {
+		return routes.records.Purge(ctx, f, options, watch)
 	})
 }
 

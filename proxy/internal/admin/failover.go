@@ -18,21 +18,19 @@ const maxFailoverRequests = 4
 var errNoStandby = errors.New("this sidecar has no standby cluster; name one in upstream.standby")
 
 // HandleFailover adds the routes that show and move the fleet. service is nil without a standby.
-func (s *Server) HandleFailover(service *failover.Service, records *manager.Manager) {
-	s.Handle("GET "+httpapi.FailoverPath, Reader, func(w http.ResponseWriter, r *http.Request) {
+func (s *Server) HandleFailover(service *failover.Service) {
+	handle := func(pattern string, needs Role, handler http.HandlerFunc) {
 		if service == nil {
-			httpapi.Fail(w, http.StatusConflict, errNoStandby)
-			return
+			handler = func(w http.ResponseWriter, _ *http.Request) { httpapi.Fail(w, http.StatusConflict, errNoStandby) }
 		}
+		s.Handle(pattern, needs, handler)
+	}
+	handle("GET "+httpapi.FailoverPath, Reader, func(w http.ResponseWriter, r *http.Request) {
 		httpapi.Respond(w, service.Status(r.Context()))
 	})
 	slots := make(chan struct{}, maxFailoverRequests)
-	s.Handle("POST "+httpapi.FailoverPath, Operator, func(w http.ResponseWriter, r *http.Request) {
+	handle("POST "+httpapi.FailoverPath, Operator, func(w http.ResponseWriter, r *http.Request) {
 		request, err := newQuery(r).failoverRequest()
-		if service == nil {
-			httpapi.Fail(w, http.StatusConflict, errNoStandby)
-			return
-		}
 		if err != nil {
 			httpapi.Fail(w, http.StatusBadRequest, err)
 			return
@@ -46,7 +44,7 @@ func (s *Server) HandleFailover(service *failover.Service, records *manager.Mana
 		}
 		result, err := service.Move(r.Context(), request, s.guard.actor(r).String())
 		if !request.DryRun && !errors.Is(err, failover.ErrBadRequest) {
-			s.auditDone(r, records, "failover", outcomeOf(result), err)
+			s.auditDone(r, "failover", outcomeOf(result), err)
 		}
 		switch {
 		case errors.Is(err, failover.ErrBadRequest):
@@ -59,13 +57,9 @@ func (s *Server) HandleFailover(service *failover.Service, records *manager.Mana
 			httpapi.Respond(w, result)
 		}
 	})
-	s.Handle("POST "+httpapi.FailoverReleasePath, Operator, func(w http.ResponseWriter, r *http.Request) {
-		if service == nil {
-			httpapi.Fail(w, http.StatusConflict, errNoStandby)
-			return
-		}
+	handle("POST "+httpapi.FailoverReleasePath, Operator, func(w http.ResponseWriter, r *http.Request) {
 		q := newQuery(r)
-		release := position.Release{Group: take(q, "group", "", asText), ClientID: take(q, "client_id", "", asText), All: q.flag("all")}
+		release := position.Release{Group: q.text("group"), ClientID: q.text("client_id"), All: q.flag("all")}
 		err := q.end()
 		if err == nil {
 			err = service.Release(r.Context(), release)
@@ -74,18 +68,16 @@ func (s *Server) HandleFailover(service *failover.Service, records *manager.Mana
 			httpapi.Fail(w, statusOf(err), err)
 			return
 		}
-		s.auditDone(r, records, "release", "held consumers may go on", nil)
+		s.auditDone(r, "release", "held consumers may go on", nil)
 		httpapi.Respond(w, failover.DecisionOf(service.Switch.State().Decision))
 	})
 }
 
-func (s *Server) auditDone(r *http.Request, records *manager.Manager, action, outcome string, failure error) {
-	if err := records.AuditDone(manager.WithActor(r.Context(), s.guard.actor(r)), action, r.URL.Query(), outcome, failure); err != nil {
+func (s *Server) auditDone(r *http.Request, action, outcome string, failure error) {
+	if err := s.records.AuditDone(manager.WithActor(r.Context(), s.guard.actor(r)), action, r.URL.Query(), outcome, failure); err != nil {
 		s.log.Warn("cannot add to the audit log", "action", action, "error", err)
 	}
 }
-
-func asText(text string) (string, error) { return text, nil }
 
 func outcomeOf(result httpapi.FailoverResult) string {
 	if !result.Moved {
@@ -96,7 +88,7 @@ func outcomeOf(result httpapi.FailoverResult) string {
 
 func (q *query) failoverRequest() (httpapi.FailoverRequest, error) {
 	request := httpapi.FailoverRequest{
-		To:          take(q, "to", "", asText),
+		To:          q.text("to"),
 		DryRun:      q.flag("dry_run"),
 		NoWait:      q.flag("no_wait"),
 		OnlyPlanned: q.flag("only_planned"),

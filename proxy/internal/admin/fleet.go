@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-	"time"
 
 	"github.com/weirmq/weir/config"
 	"github.com/weirmq/weir/dlq"
@@ -44,7 +43,6 @@ type FleetOptions struct {
 type fleetRoutes struct {
 	*Server
 	FleetOptions
-	slots chan struct{}
 }
 
 // NewFleet returns the server of the fleet's console. It fails if a token or certificate cannot be read.
@@ -55,17 +53,17 @@ func NewFleet(options FleetOptions) (*Server, error) {
 		return nil, err
 	}
 	server := httpapi.NewServer(httpapi.Options{Ready: func() error { return nil }, TLS: secure, Logger: options.Logger})
-	s := fleetRoutes{&Server{Server: server, guard: access, log: log}, options, make(chan struct{}, maxFleetRequests)}
-	running := &jobs{}
+	s := fleetRoutes{&Server{Server: server, guard: access, log: log}, options}
+	running, limited := &jobs{}, atMost(maxFleetRequests, "lists and jobs are running across the fleet")
 	s.handle("GET "+statusPath, Reader, s.status)
 	s.handle("GET "+fleetPath, Reader, s.overview)
-	s.handle("GET "+dlq.StatsPath, Reader, s.limited(s.stats))
-	s.handle("GET "+dlq.RecordsPath, Reader, s.limited(s.list))
-	s.handle("GET "+dlq.RecordsPath+"/{id}", Reader, s.limited(s.show))
-	s.handle("GET "+dlq.AuditPath, Reader, s.limited(s.audit))
-	s.handle("POST "+dlq.RecordsPath+"/{id}/mend", Operator, s.limited(s.mend))
-	s.handle("POST "+dlq.ReplayPath, Operator, s.limited(running.stoppable(s.replay)))
-	s.handle("POST "+dlq.PurgePath, Operator, s.limited(running.stoppable(s.purge)))
+	s.handle("GET "+dlq.StatsPath, Reader, limited(s.stats))
+	s.handle("GET "+dlq.RecordsPath, Reader, limited(s.list))
+	s.handle("GET "+dlq.RecordsPath+"/{id}", Reader, limited(s.show))
+	s.handle("GET "+dlq.AuditPath, Reader, limited(s.audit))
+	s.handle("POST "+dlq.RecordsPath+"/{id}/mend", Operator, limited(s.mend))
+	s.handle("POST "+dlq.ReplayPath, Operator, limited(running.stoppable(s.replay)))
+	s.handle("POST "+dlq.PurgePath, Operator, limited(running.stoppable(s.purge)))
 	s.handle("POST "+dlq.StopPath, Operator, running.stop)
 	s.Handle("/api/", Reader, func(w http.ResponseWriter, r *http.Request) {
 		httpapi.Fail(w, http.StatusNotFound, fmt.Errorf("the fleet's console has no %s %.200q; each sidecar's API is below /sidecars/ADDRESS", r.Method, r.URL.Path))
@@ -121,19 +119,6 @@ func (s fleetRoutes) handle(pattern string, needs Role, handler dlqHandler) {
 	})
 }
 
-func (s fleetRoutes) limited(handler dlqHandler) dlqHandler {
-	return func(ctx context.Context, w http.ResponseWriter, r *http.Request, q *query) error {
-		select {
-		case s.slots <- struct{}{}:
-			defer func() { <-s.slots }()
-			return handler(ctx, w, r, q)
-		default:
-			httpapi.Fail(w, http.StatusTooManyRequests, fmt.Errorf("%d lists and jobs are running across the fleet; wait for one to end", maxFleetRequests))
-			return nil
-		}
-	}
-}
-
 // fleetStatus is what the script asks first. Fleet tells it which pages to show.
 type fleetStatus struct {
 	Fleet bool   `json:"fleet"`
@@ -159,7 +144,7 @@ func (s fleetRoutes) overview(ctx context.Context, w http.ResponseWriter, r *htt
 
 // view takes the query's service, and then its filter. The filter's Through goes to the view.
 func (s fleetRoutes) view(ctx context.Context, r *http.Request, q *query, filter func() (dlq.Filter, error)) (*fleet.View, dlq.Filter, error) {
-	service := take(q, "service", "", asText)
+	service := q.text("service")
 	f, err := filter()
 	if err != nil {
 		return nil, f, err
@@ -222,8 +207,7 @@ func (s fleetRoutes) mend(ctx context.Context, w http.ResponseWriter, r *http.Re
 }
 
 func (s fleetRoutes) audit(ctx context.Context, w http.ResponseWriter, r *http.Request, q *query) error {
-	before := take(q, "before", time.Time{}, func(text string) (time.Time, error) { return time.Parse(time.RFC3339, text) })
-	limit := q.pageLimit()
+	before, limit := q.before(), q.pageLimit()
 	view, _, err := s.view(ctx, r, q, func() (dlq.Filter, error) { return dlq.Filter{}, q.end() })
 	if err != nil {
 		return err
@@ -241,7 +225,7 @@ func (s fleetRoutes) replay(ctx context.Context, w http.ResponseWriter, r *http.
 }
 
 func (s fleetRoutes) purge(ctx context.Context, w http.ResponseWriter, r *http.Request, q *query) error {
-	options := dlq.PurgeOptions{IncludeOutbox: q.flag("include_outbox"), DryRun: q.flag("dry_run")}
+	options := q.purgeOptions()
 	view, f, err := s.view(ctx, r, q, q.filterOrAll)
 	if err != nil {
 		return err

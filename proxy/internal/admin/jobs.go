@@ -61,7 +61,7 @@ func (j *jobs) end(name string) bool {
 
 // stop succeeds for a job that has ended too: its caller has that last line to read.
 func (j *jobs) stop(_ context.Context, w http.ResponseWriter, _ *http.Request, q *query) error {
-	name := take(q, "job", "", func(text string) (string, error) { return text, nil })
+	name := q.text("job")
 	if err := q.end(); err != nil {
 		return err
 	}

@@ -16,7 +16,7 @@ import (
 const maxMendBytes = 4 << 20
 
 func (routes dlqRoutes) mend(ctx context.Context, w http.ResponseWriter, r *http.Request, q *query) error {
-	options := dlq.MendOptions{Revision: take(q, "revision", "", func(text string) (string, error) { return text, nil }), DryRun: q.flag("dry_run")}
+	options := dlq.MendOptions{Revision: q.text("revision"), DryRun: q.flag("dry_run")}
 	id, err := dlq.ParseRecordID(r.PathValue("id"))
 	if err := errors.Join(err, q.end()); err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"fmt"
+	"io"
 	"net/http"
 
 	"github.com/weirmq/weir/dlq"
@@ -39,11 +40,5 @@ func (routes dlqRoutes) auditedRecords(ctx context.Context, w http.ResponseWrite
 	if err := q.end(); err != nil {
 		return err
 	}
-	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-	out := &streamWriter{w: w}
-	err := routes.records.AuditedRecords(ctx, id, out)
-	if err != nil && out.begun {
-		panic(http.ErrAbortHandler) // as for an export
-	}
-	return err
+	return streamWhole(w, "text/plain; charset=utf-8", func(out io.Writer) error { return routes.records.AuditedRecords(ctx, id, out) })
 }

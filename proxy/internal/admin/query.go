@@ -41,16 +41,28 @@ func take[T any](q *query, name string, fallback T, parse func(string) (T, error
 func (q *query) flag(name string) bool { return take(q, name, false, strconv.ParseBool) }
 func (q *query) limit() int            { return take(q, "limit", 100, strconv.Atoi) }
 
+func (q *query) text(name string) string {
+	return take(q, name, "", func(text string) (string, error) { return text, nil })
+}
+
+func (q *query) before() time.Time {
+	return take(q, "before", time.Time{}, func(text string) (time.Time, error) { return time.Parse(time.RFC3339, text) })
+}
+
+func (q *query) purgeOptions() dlq.PurgeOptions {
+	return dlq.PurgeOptions{IncludeOutbox: q.flag("include_outbox"), DryRun: q.flag("dry_run")}
+}
+
 func (q *query) replayOptions() dlq.ReplayOptions {
 	return dlq.ReplayOptions{
-		ToTopic:        take(q, "to_topic", "", func(text string) (string, error) { return text, nil }),
+		ToTopic:        q.text("to_topic"),
 		ToSource:       q.flag("to_source"),
 		IncludeInDoubt: q.flag("include_in_doubt"),
 		OverwriteNewer: q.flag("overwrite_newer"),
 		SkipChecks:     q.flag("skip_checks"),
 		NewTimestamp:   q.flag("new_timestamp"),
 		KeepTimestamp:  q.flag("keep_timestamp"),
-		Partitioner:    take(q, "partitioner", "", func(text string) (string, error) { return text, nil }),
+		Partitioner:    q.text("partitioner"),
 		Rate:           take(q, "rate", 0, func(text string) (float64, error) { return strconv.ParseFloat(text, 64) }),
 		DryRun:         q.flag("dry_run"),
 		Timeout:        take(q, "timeout", 0, time.ParseDuration),

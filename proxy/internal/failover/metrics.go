@@ -14,7 +14,7 @@ var (
 	upDesc       = prometheus.NewDesc("weir_failover_cluster_up", "1 if the sidecar can read a cluster's decisions.", []string{"cluster"}, nil)
 	decisionDesc = prometheus.NewDesc("weir_failover_decision", "The number of the decision that this sidecar follows.", []string{"fleet", "by", "planned"}, nil)
 	pausedDesc   = prometheus.NewDesc("weir_failover_paused", "1 while a planned switch has the fleet spool.", nil, nil)
-	inDoubtDesc  = prometheus.NewDesc("weir_failover_in_doubt_records", "Stored records that the cluster which was left may have.", nil, nil)
+	inDoubtDesc  = prometheus.NewDesc("weir_failover_in_doubt_records", "Stored records that the cluster which was left may have. Sidecars that share a store count the same ones.", nil, nil)
 	onBothDesc   = prometheus.NewDesc("weir_failover_on_both_records_total", "Records that went to the active cluster although the one that was left may have them.", nil, nil)
 	heldDesc     = prometheus.NewDesc("weir_failover_held_consumers", "Consumers' partitions that are held, since their positions are of the other cluster.", nil, nil)
 )

@@ -24,6 +24,9 @@ func (h *host) Condition(budget time.Duration) idempotency.Condition {
 
 func (h *host) Blocked() { h.owner.blocked = true }
 
+// Awaited lets the outbox know of a lane that has called Blocked.
+func (h *host) Awaited() bool { return h.owner.blocked }
+
 func (h *host) Exhausted(budget time.Duration) { h.owner.health.trip(budget) }
 
 func (h *host) Stalled() { h.owner.health.stalled = true }
@@ -145,6 +148,14 @@ func (h *host) searched(done func(delivery.SearchResult)) func(delivery.SearchRe
 	}
 }
 
+// Check leaves the partition's health alone. A registry that is away must not spend the budget of any batch.
+func (h *host) Check(entries []store.Entry, since time.Time, done func([][]delivery.Fault, error)) {
+	h.Host.Check(entries, since, func(faults [][]delivery.Fault, err error) {
+		done(faults, err)
+		h.owner.afterEvent()
+	})
+}
+
 func (h *host) ReadLane(key store.LaneKey, done func(*store.Lane, error)) {
 	h.Host.ReadLane(key, func(record *store.Lane, err error) {
 		done(record, err)
@@ -169,7 +180,7 @@ func (h *host) Commit(tx *store.Tx, done func(error)) {
 		namingEnded = h.owner.outbox.NameArrivals(tx)
 	}
 	h.Host.Commit(tx, func(err error) {
-		var seen *store.SeenError
+		_, someSeen := errors.AsType[*store.SeenError](err)
 		switch {
 		case err == nil:
 			for i := range tx.Add {
@@ -177,7 +188,7 @@ func (h *host) Commit(tx *store.Tx, done func(error)) {
 					h.owner.outbox.Added(m)
 				}
 			}
-		case !errors.As(err, &seen) && !errors.Is(err, store.ErrConflict):
+		case !someSeen && !errors.Is(err, store.ErrConflict):
 			h.Emit(delivery.Event{What: delivery.StoreFailed, Error: err.Error()})
 		}
 		namingEnded(err)

@@ -30,11 +30,11 @@ func (w *Watcher) ObserveRequest(ctx context.Context, client policy.Client, req 
 		failed := w.rejoins.afterFailure(req)
 		w.mu.Unlock()
 		w.setStable(req.Group, req.MemberID, false)
+		change := (*group).survive
 		if failed {
-			w.changeMember(ctx, w.enrol(client, req.Group, nil), req.MemberID, (*group).fail)
-		} else {
-			w.changeMember(ctx, w.enrol(client, req.Group, nil), req.MemberID, (*group).survive)
+			change = (*group).fail
 		}
+		w.changeMember(ctx, w.enrol(client, req.Group, nil), req.MemberID, change)
 	case *kmsg.LeaveGroupRequest:
 		w.leave(ctx, req.Group, req.MemberID)
 		for _, m := range req.Members {

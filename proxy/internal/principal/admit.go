@@ -236,7 +236,7 @@ func (r *Registry) recognise(ctx context.Context, name string, s *secret) error 
 			return nil
 		}
 	}
-	if r.memory.has(ctx, record, s) {
+	if r.memory.match(ctx, record, s) != nil {
 		s.remembered = true
 		return nil
 	}

@@ -148,6 +148,17 @@ func (r *Registry) all() []*principal {
 // PerPrincipal reports whether the cluster sees each principal apart.
 func (r *Registry) PerPrincipal() bool { return r.opts.Credentials.PerPrincipal() }
 
+// CanPresent reports whether the sidecar has anything to present to the cluster for a principal. It does no I/O but a
+// look at the users file, and keeps no principal in memory.
+func (r *Registry) CanPresent(name string) bool {
+	r.mu.RLock()
+	p := r.principals[name]
+	revealed := p != nil && len(p.secrets) > 0
+	r.mu.RUnlock()
+	credentials := &r.opts.Credentials
+	return revealed || credentials.Configured[name] != nil || credentials.AsClient && len(r.listedUsers()[name]) > 0
+}
+
 // For returns the active cluster as a principal's clients reach it. The caller does not keep it for long; see Hold.
 func (r *Registry) For(name string) *upstream.Cluster { return r.On(r.active(), name) }
 

@@ -114,10 +114,6 @@ func (m *remembered) match(ctx context.Context, rec record, s *secret) []byte {
 	return nil
 }
 
-func (m *remembered) has(ctx context.Context, rec record, s *secret) bool {
-	return m.match(ctx, rec, s) != nil
-}
-
 // save takes in all of a principal's secrets that the cluster accepts now. Its other passwords are forgotten, since
 // a new one usually means that the old one was replaced. Other tokens stay until they expire.
 func (m *remembered) save(ctx context.Context, name string, accepted []secret) error {

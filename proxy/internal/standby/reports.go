@@ -52,8 +52,7 @@ type Custody struct {
 	Settled               func() bool
 	InDoubt, OnBoth, Held func() int64
 	Topics                func() []string
-	// Store may be nil.
-	Store func() string
+	Store                 func() string
 }
 
 // StartReports has the sidecar report to both clusters from now on.
@@ -78,11 +77,8 @@ func (s *Switch) keepLocal(custody Custody) {
 	for {
 		state, last, poll := s.State(), s.Local(), doubtPoll
 		now := last
-		now.Number, now.Settled = state.Number, ""
+		now.Number, now.Settled, now.Store = state.Number, "", custody.Store()
 		now.InDoubt, now.OnBoth, now.Held = custody.InDoubt(), custody.OnBoth(), custody.Held()
-		if custody.Store != nil {
-			now.Store = custody.Store()
-		}
 		if state.Hold != nil {
 			poll = settlePoll
 			if custody.Settled() && s.State().Held.Equal(state.Held) {

@@ -30,8 +30,6 @@ type Options struct {
 	// Name and Admin identify the sidecar in its reports. Without a Name it is a tool, which writes nothing by itself.
 	Name, Admin string
 	Logger      *slog.Logger
-	// OnFollow, if set, is called after each change of the number.
-	OnFollow func(was, now *State)
 }
 
 // Switch follows the fleet's decisions. It is safe for concurrent use.
@@ -185,9 +183,6 @@ func (s *Switch) learn(d Decision) {
 	was.endTerm()
 	s.Cluster(d.Active()).Refresh()
 	s.log.Warn("following a decision to use the "+d.Active().String()+" cluster", "decision", d.Number, "by", d.By, "cluster_id", d.ClusterID)
-	if s.opts.OnFollow != nil {
-		s.running.Go(func() { s.opts.OnFollow(was, &now) })
-	}
 }
 
 // save does not stop the switch if it fails: staying on a cluster that the fleet has left would be worse.

@@ -65,7 +65,7 @@ func (t topic) locate(ctx context.Context, create bool) (*upstream.Topic, error)
 }
 
 func (t topic) create(ctx context.Context, validateOnly bool) error {
-	wanted := kmsg.CreateTopicsRequestTopic{Topic: t.name, NumPartitions: 1, ReplicationFactor: -1}
+	wanted := kmsg.CreateTopicsRequestTopic{Topic: t.name, NumPartitions: 1}
 	for name, value := range topicSettings[t.name] {
 		wanted.Configs = append(wanted.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: name, Value: &value})
 	}

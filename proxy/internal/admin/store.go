@@ -8,6 +8,7 @@ import (
 
 	"github.com/weirmq/weir/internal/httpapi"
 	"github.com/weirmq/weir/internal/store"
+	"github.com/weirmq/weir/internal/store/encrypted"
 )
 
 // HandleStoreFormat adds the routes that show and raise the format of the sidecar's store.
@@ -37,5 +38,17 @@ func (s *Server) HandleStoreFormat(formats store.Formats) {
 			s.log.Info("an operator has upgraded the store, which earlier releases can no longer use", "format", store.NewestFormat, "from", r.RemoteAddr)
 			show(w, r)
 		}
+	})
+}
+
+// HandleStoreKeys adds the route that says which keys the sidecar's store needs.
+func (s *Server) HandleStoreKeys(layer *encrypted.Store) {
+	s.Handle("GET "+httpapi.StoreKeysPath, Reader, func(w http.ResponseWriter, r *http.Request) {
+		status, err := layer.Status(r.Context())
+		if err != nil {
+			httpapi.Fail(w, http.StatusServiceUnavailable, err)
+			return
+		}
+		httpapi.Respond(w, status)
 	})
 }
