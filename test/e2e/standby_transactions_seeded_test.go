@@ -318,6 +318,44 @@ func TestStandbyAnswersTheRepeatOfACommit(t *testing.T) {
 	c.checkTold(all...)
 }
 
+// Each producer leaves something outstanding on the primary, and is carried over without asking for a new ID.
+func TestStandbyFencesNoCarriedProducerAfterARestart(t *testing.T) {
+	t.Parallel()
+	c := startTxnClusters(t, steppedTopic)
+	lost, unsent, aborted := c.instance(1, "lost", ""), c.instance(1, "unsent", ""), c.instance(1, "aborted", "")
+	all := []*txnInstance{lost, unsent, aborted}
+	for _, p := range all {
+		c.register(p, 1)
+	}
+	aborted.runTo(toCommit).stage = toAbort
+	c.relay.Intercept(func(r harness.Request) harness.Fault {
+		switch {
+		case r.Key == kmsg.AddPartitionsToTxn && r.Contains("lost"):
+			return harness.LoseResponse
+		case r.Key == kmsg.AddPartitionsToTxn && r.Contains("unsent"):
+			return harness.LoseRequest
+		}
+		return harness.Pass
+	})
+	lost.step(false)
+	unsent.step(false)
+	c.relay.Intercept(nil)
+	c.decide(1)
+	aborted.runTo(toInit).stage = toAdd
+	commitAll := func(when string) {
+		for _, p := range all {
+			if !p.commitOne() {
+				t.Errorf("%s is fenced %s", p.name, when)
+			}
+		}
+	}
+	commitAll("after the switch")
+	c.sidecars[1].Kill()
+	c.sidecars[1].Restart()
+	commitAll("after the restart")
+	c.checkTold(all...)
+}
+
 func TestStandbyFencesWithoutAReservation(t *testing.T) {
 	t.Parallel()
 	c := startTxnClusters(t, steppedTopic)

@@ -150,11 +150,14 @@ func (p *Producer) Reserve(ctx context.Context, state *standby.State, on Cluster
 	}
 }
 
+// lacksReservation is false while the client has the other cluster's identity, even if a request is outstanding there. A run of
+// the sidecar that has forgotten the producer would take a higher epoch for a later instance's, so that is left to the way back.
 func (p *Producer) lacksReservation(state *standby.State) bool {
 	p.table.mu.Lock()
 	defer p.table.mu.Unlock()
 	other := p.home.Other()
-	return p.table.all[p.key] == p && !p.fenced && p.number == state.Number && (p.held[other] == None || p.unsettled[other])
+	_, withClient := state.FormerProducerID(p.shown.ID)
+	return p.table.all[p.key] == p && !p.fenced && p.number == state.Number && (p.held[other] == None || p.unsettled[other] && !withClient)
 }
 
 // tryReserve first makes sure that the producer has not been fenced, unless the active cluster has just said so.
