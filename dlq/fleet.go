@@ -127,10 +127,14 @@ func (fl *fleet) stats(ctx context.Context, f Filter) Stats {
 		return err
 	})
 	var rows []StatsRow
+	var warnings []string
 	for _, m := range fl.stores {
 		rows = append(rows, m.stats.Rows...)
+		warnings = appendNew(warnings, m.stats.Warnings)
 	}
-	return SumRows(rows)
+	sum := SumRows(rows)
+	sum.Warnings = warnings
+	return sum
 }
 
 // beforeAll is a Through that leaves out every record.

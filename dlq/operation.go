@@ -18,7 +18,7 @@ type Operation struct {
 	dryRun bool
 	// onStore does one store's part.
 	onStore func(ctx context.Context, m *member, dryRun bool, watch func(Progress)) (Progress, error)
-	// everyStore is set for a purge, which erases files, and warns of what it cannot search, even where no record matches.
+	// everyStore is set for a purge, which erases files even where no record matches.
 	everyStore bool
 	shared     sharedKeys
 }

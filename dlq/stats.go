@@ -12,6 +12,8 @@ type Stats struct {
 	Total StatsRow   `json:"total"`
 	// Through is the newest batch that one store counted, for Filter.Through.
 	Through SourceID `json:"through,omitzero"`
+	// Warnings name the topics with records that a filter by content cannot search. Every call with that filter leaves those out.
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 // StatsRow sums up some records.

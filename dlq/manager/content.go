@@ -52,21 +52,25 @@ func contentOf(f *dlq.Filter) (*content, error) {
 	return c, nil
 }
 
-// narrowToContent keeps the records that match. A batch that cannot be decoded has none.
-// unread says that a record was left out which could not be searched. A registry that is away is an error, not a reason to leave one out.
-func (s *selection) narrowToContent(c *content) (unread bool, err error) {
-	decoded := s.decode()
+// narrowToContent keeps the records that match, and warns if it leaves out one that cannot be searched. warn may be nil.
+// A registry that is away is an error, not a reason to leave one out.
+func (s *selection) narrowToContent(c *content, warn func(string)) (err error) {
+	decoded, unsearched := s.decode(), false
 	s.narrow(func(i int) bool {
+		unsearched = unsearched || !decoded
 		return decoded && s.anyVersion(i, func(r *wire.Record) bool {
 			matches, fault := s.matches(c, r)
 			if schema.Pending(fault) != nil {
 				err = fmt.Errorf("record %s cannot be searched, since it %w", recordID(&s.Meta, i), fault)
 			}
-			unread = unread || fault != nil
+			unsearched = unsearched || fault != nil
 			return matches
 		})
 	})
-	return unread, err
+	if unsearched && warn != nil {
+		warn("topic " + s.Own().Topic + " has records that cannot be searched, and which may match; list the topic, and choose them by their IDs")
+	}
+	return err
 }
 
 func (s *selection) matches(c *content, r *wire.Record) (matches bool, fault error) {

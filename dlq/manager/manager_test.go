@@ -432,6 +432,12 @@ func TestUndecodableBatchIsOneRecord(t *testing.T) {
 	if record.Undecodable == "" || !slices.Equal(record.Batch, broken.Batch) || strings.Count(exported, "\n") != 1 {
 		t.Fatalf("shown as %+v, exported as %s", record, exported)
 	}
+	for query, want := range map[string]int{"key=a": 1, "header=a=b": 1, "where=a=b": 1, "key=a&topic=clicks": 0} {
+		stats, err := f.Stats(t.Context(), f.filter(query))
+		if err != nil || stats.Total.Records != 0 || len(stats.Warnings) != want {
+			t.Errorf("%s: got %+v, %v", query, stats, err)
+		}
+	}
 	f.expect("import", f.importText(exported), "0 added, 0 replaced, 1 unchanged")
 	_, err = f.Purge(t.Context(), f.filter("id="+idOf(broken, 0)), dlq.PurgeOptions{IncludeOutbox: true}, nil)
 	f.must(err)

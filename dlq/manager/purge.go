@@ -1,10 +1,8 @@
 package manager
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -81,7 +79,7 @@ func (p *purger) run(ctx context.Context, given dlq.Filter) error {
 	if err != nil {
 		return err
 	}
-	p.Total = stats.Total.Records
+	p.Add(dlq.Progress{Total: stats.Total.Records, Warnings: stats.Warnings})
 	p.report()
 	// A walk may miss an entry that changes its state meanwhile.
 	for range maxPurgePasses {
@@ -119,44 +117,11 @@ func (p *purger) pass(ctx context.Context, f dlq.Filter) error {
 			return err
 		}
 	}
-	content, err := contentOf(&f)
-	if err != nil {
-		return err
-	}
-	// The contents are matched in withContent, which sees the records that cannot be read.
-	w := walk{filter: f, withBatches: content != nil, needsSchemas: len(f.Where) > 0}
-	w.filter.Key, w.filter.Headers, w.filter.Where = nil, nil, nil
-	err = p.manager.walk(ctx, w, func(step []*selection) error {
-		step, err := p.withContent(step, content)
-		if err != nil {
-			return err
-		}
-		return p.purgeStep(ctx, step, &f)
-	})
+	err := p.manager.walk(ctx, walk{filter: f}, func(step []*selection) error { return p.purgeStep(ctx, step, &f) })
 	if err != nil {
 		return err
 	}
 	return p.purgeMerged(ctx, &f)
-}
-
-// withContent narrows a loaded step to the records that have these contents, unless that is nil.
-func (p *purger) withContent(step []*selection, c *content) (_ []*selection, err error) {
-	if c == nil {
-		return step, nil
-	}
-	step = slices.DeleteFunc(step, func(s *selection) bool {
-		if !s.decode() {
-			p.warn(fmt.Sprintf("topic %s has a batch that cannot be decoded, and may hold the key; 'weir dlq list' shows it, to be purged by its ID", s.Own().Topic))
-			return true
-		}
-		unread, pending := s.narrowToContent(c)
-		if unread {
-			p.warn(fmt.Sprintf("topic %s has records whose fields cannot be read, and which may match; 'weir dlq show' says why, and they can be purged by their IDs", s.Own().Topic))
-		}
-		err, s.records = cmp.Or(err, pending), nil
-		return s.picks != nil && len(s.picks) == 0
-	})
-	return step, err
 }
 
 func isMerged(m *store.Meta) bool { return m.Identity != nil && m.Identity.Records > m.Records }

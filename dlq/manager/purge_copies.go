@@ -48,7 +48,7 @@ func (p *purger) purgeCopies(ctx context.Context, f dlq.Filter) error {
 // if there are none. A copy is made after its records were first stored, and no later than they last changed.
 func (mgr *Manager) copyFilters(ctx context.Context, f dlq.Filter) (originals dlq.Filter, copies *dlq.Filter, err error) {
 	copies = &dlq.Filter{Teams: f.Teams, Reasons: []string{string(store.ReasonCopy), string(store.ReasonDenied), string(store.ReasonInDoubt)}, States: dlq.States()}
-	waiting, err := mgr.chosenGroups(ctx, *copies)
+	waiting, err := mgr.chosenGroups(ctx, *copies, nil)
 	if err != nil || len(waiting) == 0 {
 		return f, nil, err
 	}

@@ -34,7 +34,7 @@ func (mgr *Manager) Replay(ctx context.Context, f dlq.Filter, options dlq.Replay
 	if mgr.guard == nil || mgr.delivery == nil && !options.DryRun {
 		return dlq.Progress{}, input.BadRequest("nothing delivers from this store, so it cannot replay")
 	}
-	groups, err := mgr.chosenGroups(ctx, f)
+	groups, err := mgr.chosenGroups(ctx, f, nil)
 	groups = slices.DeleteFunc(groups, func(g store.Group) bool { return g.State == store.Delayed })
 	if err != nil || len(groups) == 0 && options.DryRun {
 		return dlq.Progress{}, err

@@ -130,7 +130,7 @@ func (c *replayChecks) prepare(ctx context.Context, dead dlq.Filter) error {
 		return err
 	}
 	if insideGroups(dead) {
-		groups, err = c.manager.chosenGroups(ctx, dead)
+		groups, err = c.manager.chosenGroups(ctx, dead, nil)
 	}
 	var names []string
 	for _, g := range groups {

@@ -187,13 +187,14 @@ func (mgr *Manager) loadAroundDamage(ctx context.Context, step []*selection, dam
 
 // walk is one pass over the records that a filter chooses.
 type walk struct {
-	filter       dlq.Filter
-	from         store.EntryID
-	stepRecords  int       // 0: as many as fit a step
-	decoders     *decoders // set by walk, as is content
-	content      *content
-	needsSchemas bool // its visitor does, even if the filter does not
-	withBatches  bool // load them, even if the filter does not need them
+	filter      dlq.Filter
+	from        store.EntryID
+	stepRecords int       // 0: as many as fit a step
+	decoders    *decoders // set by walk, as is content
+	content     *content
+	withBatches bool // load them, even if the filter does not need them
+	// warn, if set, hears of records that the filter cannot search.
+	warn func(string)
 	// before, if set, is called by eachRecord ahead of each step's records.
 	before func(step []*selection) error
 }
@@ -210,7 +211,7 @@ func (mgr *Manager) walk(ctx context.Context, w walk, visit func(step []*selecti
 	if err != nil {
 		return err
 	}
-	w.decoders = mgr.newDecoders(ctx, w.needsSchemas || len(w.filter.Where) > 0)
+	w.decoders = mgr.newDecoders(ctx, len(w.filter.Where) > 0)
 	scan, err := newScanner(ctx, mgr.store, &w.filter, w.from)
 	for err == nil {
 		var metas []store.Meta
@@ -261,7 +262,7 @@ func (mgr *Manager) choose(ctx context.Context, w *walk, metas []store.Meta) (st
 			})
 		}
 		if w.content != nil && err == nil {
-			_, err = s.narrowToContent(w.content)
+			err = s.narrowToContent(w.content, w.warn)
 		}
 		if s.fault != nil && len(s.picks) > 0 {
 			s.picks = nil // its one ID names the whole batch

@@ -2,15 +2,17 @@ package manager
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/weirmq/weir/dlq"
 	"github.com/weirmq/weir/internal/store"
 )
 
-// Stats reads no entries unless the filter has IDs, a key or a time.
+// Stats reads no entries unless the filter has IDs, contents or a time.
 func (mgr *Manager) Stats(ctx context.Context, f dlq.Filter) (dlq.Stats, error) {
-	groups, err := mgr.chosenGroups(ctx, f)
+	warnings := map[string]bool{}
+	groups, err := mgr.chosenGroups(ctx, f, func(warning string) { warnings[warning] = true })
 	var rows []dlq.StatsRow
 	var through store.EntryID
 	for _, g := range groups {
@@ -31,11 +33,12 @@ func (mgr *Manager) Stats(ctx context.Context, f dlq.Filter) (dlq.Stats, error) 
 	}
 	stats := dlq.SumRows(rows)
 	stats.Through = dlq.SourceID(through)
+	stats.Warnings = slices.Sorted(maps.Keys(warnings))
 	return stats, err
 }
 
-// chosenGroups returns the store's groups, cut down to the records that f chooses.
-func (mgr *Manager) chosenGroups(ctx context.Context, f dlq.Filter) ([]store.Group, error) {
+// chosenGroups returns the store's groups, cut down to the records that f chooses. warn is as in walk.
+func (mgr *Manager) chosenGroups(ctx context.Context, f dlq.Filter, warn func(string)) ([]store.Group, error) {
 	if err := checkStates(&f); err != nil {
 		return nil, err
 	}
@@ -49,7 +52,7 @@ func (mgr *Manager) chosenGroups(ctx context.Context, f dlq.Filter) ([]store.Gro
 	}
 	groups = nil
 	indexes := map[store.GroupKey]int{}
-	err = mgr.walk(ctx, walk{filter: f}, func(step []*selection) error {
+	err = mgr.walk(ctx, walk{filter: f, warn: warn}, func(step []*selection) error {
 		for _, s := range step {
 			i, known := indexes[s.Group()]
 			if !known {

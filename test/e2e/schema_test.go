@@ -180,6 +180,9 @@ func TestRecordsWithSchemasAreShownMendedMaskedAndErased(t *testing.T) {
 	for _, flag := range []string{"--dry-run", "--yes"} {
 		as(operator, 0, "purge --where token.customer=7 "+flag, "Nothing to purge", "may match")
 	}
+	for _, command := range []string{"list", "export", "stats", "replay --dry-run", "replay --yes"} {
+		as(operator, 0, command+" --where token.customer=7", "may match")
+	}
 	as(operator, 2, "purge --yes --where id=", "NAME=VALUE")
 	as(operator, 0, "purge --yes --header kind=avro --header kind=json --where id=p-2")
 	if left := exported(""); len(left) != 2 || left[0].ValueSchema.Type != "protobuf" {

@@ -40,7 +40,7 @@
 /** @typedef {import('./fleetapi.js').Missing} Missing */
 /** @typedef {{records: Summary[], next?: string, missing?: Missing[]}} Page */
 /** @typedef {{topic?: string, team?: string, reason?: string, records: number, in_outbox: number, in_doubt: number, delayed?: number, bytes: number, oldest?: string}} StatsRow */
-/** @typedef {{rows: StatsRow[], total: StatsRow, through?: string, missing?: Missing[]}} Stats */
+/** @typedef {{rows: StatsRow[], total: StatsRow, through?: string, warnings?: string[], missing?: Missing[]}} Stats */
 /** @typedef {{topic: string, partition: number, records: number, bytes: number, obstacle?: string}} Outbox */
 /** @typedef {{used_bytes: number, limit_bytes: number, full_in_seconds?: number, outboxes: Outbox[]}} Store */
 /** @typedef {{topic: string, why: string, records: number}} Cause */

@@ -59,7 +59,7 @@ export async function deadLetters({query: given, go}) {
   try {
     checkTimes(query);
     const [stats, list] = await Promise.all([api.stats(filter), api.records(listing)]);
-    page.append(...missingNotices(stats.missing, list.missing));
+    page.append(...missingNotices(stats.missing, list.missing), ...(stats.warnings ?? []).map(warning => notice('warn', `Warning: ${warning}.`)));
     if (stats.total.records > 0) page.append(groups(stats, filter), records(list, stats, query, filter, go));
     else if (filter.size > 0) page.append(box('card', empty('No record matches. ', link('#/letters', 'Show all'))));
     else page.append(box('card', empty(`Nothing is pending: ${isFleet() ? 'these stores hold' : 'this store holds'} no record that waits to be delivered.`)));

@@ -58,11 +58,8 @@ func (a *action) perform(cmd *cobra.Command, filter dlq.Filter) error {
 			cmd.PrintErrf("warning: %d of the IDs name no pending record that matches\n", missing)
 		}
 		view := newProgressView(cmd.ErrOrStderr(), chosen)
+		view.warn(op.Stats.Warnings)
 		switch {
-		case a.dryRun && chosen == 0 && err == nil && filter.ByContent(): // only a plan tells of records that could not be searched
-			plan, err := op.Plan(cmd.Context())
-			view.warn(plan.Warnings)
-			return errors.Join(a.summarize(cmd, plan, true, ""), err)
 		case a.dryRun && chosen == 0:
 			return errors.Join(a.summarize(cmd, dlq.Progress{}, true, ""), err)
 		case !a.dryRun && (a.yes || chosen == 0):

@@ -93,6 +93,9 @@ func (f *dlqFlags) list(cmd *cobra.Command, client *dlq.Client, filter dlq.Filte
 	} else if listed == 0 && !f.json && failures == nil {
 		cmd.PrintErrln(nothingPending)
 	}
+	if !more && failures == nil {
+		failures = warnOfUnsearched(cmd, client, filter)
+	}
 	return errors.Join(err, failures)
 }
 

@@ -32,6 +32,7 @@ func (f *dlqFlags) statsCommand() *cobra.Command {
 				if !hasResult(err) {
 					return err
 				}
+				printWarnings(cmd, stats)
 				if f.json {
 					return errors.Join(jsonl.Write(cmd.OutOrStdout(), stats), err)
 				}
@@ -42,6 +43,22 @@ func (f *dlqFlags) statsCommand() *cobra.Command {
 			})
 		},
 	})
+}
+
+func printWarnings(cmd *cobra.Command, stats dlq.Stats) {
+	for _, warning := range stats.Warnings {
+		cmd.PrintErrln("warning:", ui.Printable(warning))
+	}
+}
+
+// warnOfUnsearched follows a whole list or export, which has no place for what it has left out.
+func warnOfUnsearched(cmd *cobra.Command, client *dlq.Client, filter dlq.Filter) error {
+	if !filter.ByContent() {
+		return nil
+	}
+	stats, err := client.Stats(cmd.Context(), filter)
+	printWarnings(cmd, stats)
+	return err
 }
 
 func printStats(w io.Writer, stats dlq.Stats) error {

@@ -32,9 +32,14 @@ func (f *dlqFlags) exportCommand() *cobra.Command {
 			}
 			return f.withClient(cmd, proxy.StoreOnly, func(client *dlq.Client) error {
 				if output == "" || output == "-" {
-					return client.Export(cmd.Context(), filter, cmd.OutOrStdout())
+					err = client.Export(cmd.Context(), filter, cmd.OutOrStdout())
+				} else {
+					err = exportToFile(cmd.Context(), client, filter, output)
 				}
-				return exportToFile(cmd.Context(), client, filter, output)
+				if err != nil {
+					return err
+				}
+				return warnOfUnsearched(cmd, client, filter)
 			})
 		},
 	}
