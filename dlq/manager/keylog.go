@@ -35,7 +35,7 @@ func newKeyedRecord(m *store.Meta, index int, r *wire.Record, to store.Partition
 		id: recordID(m, index), key: xxhash.Sum64(r.Key), digest: recordDigest(r),
 		tombstone: r.Value == nil, inDoubt: m.InDoubt, stored: m.Time, consumedAt: noPosition, end: noPosition,
 	}
-	if m.Consumed != nil && m.Own() == to {
+	if m.Consumed != nil && m.Own() == to && !m.Rekeyed {
 		record.consumedAt = m.Consumed.Offset
 	}
 	return record
@@ -59,6 +59,8 @@ var (
 		why: "the compacted topic has a value for their key behind a transaction that is still open; replay again once that has ended"}
 	valueMayBeGone = finding{
 		why: "their key may have been written or deleted since, in records that the compacted topic no longer has" + overwriteHint}
+	originalMissing = finding{
+		why: "the compacted topic does not have their key at the offset that a consumer failed on, so it may have a newer value" + overwriteHint}
 )
 
 // keyValues is what a log has for one key.
@@ -75,6 +77,12 @@ type keyValues struct {
 	restored bool
 }
 
+// keyAt is a hashed key at an offset.
+type keyAt struct {
+	key    uint64
+	offset int64
+}
+
 // keyLog follows some keys through one partition of a compacted topic.
 //
 // A dead letter that was stored when the partition ended at offset 7 is superseded by any committed record of its key
@@ -85,6 +93,9 @@ type keyLog struct {
 	keys  map[uint64]*keyValues
 	// copies has the stored records that may be in the log, by digest.
 	copies map[uint64]dlq.RecordID
+	// originals says of each record that a consumer failed on whether the log has it. An offset names no cluster, and
+	// means nothing in a mirror's log or in a topic that was made again.
+	originals map[keyAt]bool
 
 	from    int64 // the lowest offset that a record needs
 	started bool  // the reader began at from, and with all of the keys
@@ -95,7 +106,7 @@ type keyLog struct {
 
 func newKeyLog(cluster Cluster, p store.Partition, topic TopicFacts) *keyLog {
 	return &keyLog{
-		topic: topic, keys: map[uint64]*keyValues{}, copies: map[uint64]dlq.RecordID{}, from: math.MaxInt64,
+		topic: topic, keys: map[uint64]*keyValues{}, copies: map[uint64]dlq.RecordID{}, originals: map[keyAt]bool{}, from: math.MaxInt64,
 		reader: logReader{cluster: cluster, partition: p, readCommitted: true},
 	}
 }
@@ -103,6 +114,12 @@ func newKeyLog(cluster Cluster, p store.Partition, topic TopicFacts) *keyLog {
 // follow adds a record's key. If that needs records that were passed over, the log is read again.
 func (l *keyLog) follow(record *keyedRecord, now time.Time) {
 	from := max(record.end, 0)
+	if original := (keyAt{record.key, record.consumedAt}); original.offset >= 0 {
+		from = original.offset
+		if _, known := l.originals[original]; !known {
+			l.originals[original], l.started = false, false
+		}
+	}
 	if l.outlastsTombstones(record, now) {
 		from = 0 // an older value proves that no tombstone has come and gone
 	}
@@ -166,11 +183,15 @@ func (l *keyLog) catchUp(ctx context.Context) error {
 }
 
 func (l *keyLog) see(b wire.Batch, offset int64, r *wire.Record) {
-	values := l.keys[xxhash.Sum64(r.Key)]
+	at := keyAt{xxhash.Sum64(r.Key), offset}
+	values := l.keys[at.key]
 	if values == nil || r.Key == nil {
 		return
 	}
 	values.present = true
+	if _, wanted := l.originals[at]; wanted {
+		l.originals[at] = true
+	}
 	id, copied := l.copies[recordDigest(r)]
 	switch {
 	case copied && id.Compare(values.newestCopy) > 0:
@@ -195,6 +216,8 @@ func (l *keyLog) compare(record *keyedRecord, now time.Time) finding {
 		return valueOfUnknownAge
 	case l.open[record.key]:
 		return valueInTransaction
+	case record.consumedAt >= 0 && !l.originals[keyAt{record.key, record.consumedAt}]:
+		return originalMissing
 	case values.present || record.tombstone:
 		return finding{}
 	case record.end != noPosition && l.start > record.end:

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weirmq/weir/dlq"
 	"github.com/weirmq/weir/internal/kafka/wire"
@@ -89,6 +90,53 @@ func TestKeyWithoutAValueMayHaveLostATombstone(t *testing.T) {
 		if got := log.compare(&keyed, now); got != c.want {
 			t.Errorf("%s: got %+v", name, got)
 		}
+	}
+}
+
+// keyedLog is a compacted topic with one partition. Each of its records is a letter for the key, and then the value.
+type keyedLog struct {
+	Cluster
+	records []string
+}
+
+func (keyedLog) Topic(context.Context, string) (TopicFacts, error) {
+	return TopicFacts{Partitions: 1, TopicSettings: ParseTopicSettings(map[string]string{"cleanup.policy": "compact"})}, nil
+}
+
+func (l keyedLog) ListOffset(_ context.Context, _ store.Partition, timestamp int64) (int64, error) {
+	if timestamp == latestOffset {
+		return int64(len(l.records)), nil
+	}
+	return 0, nil
+}
+
+func (l keyedLog) Fetch(_ context.Context, _ store.Partition, offset int64, _ bool) (*kmsg.FetchResponseTopicPartition, error) {
+	b := keyedBatch(l.records[offset])
+	b.SetBaseOffset(offset)
+	return &kmsg.FetchResponseTopicPartition{RecordBatches: b}, nil
+}
+
+func keyedBatch(record string) wire.Batch {
+	return wire.NewBatch(wire.CodecNone, []wire.Record{{Key: []byte(record[:1]), Value: []byte(record[1:])}})
+}
+
+// A consumer failed on a50 at offset 2. A mirror's log has other offsets, and so has a topic that was made again.
+func TestConsumersOffsetCountsOnlyInTheLogThatHasItsRecord(t *testing.T) {
+	for log, want := range map[string]string{
+		"a100 b1 a50 b2": "1 done, 0 left",
+		"a100 b1 a50 a0": "0 done, 1 left",
+		"a50 a0":         "0 done, 1 left",
+		"a50 a0 b1 b2":   "0 done, 1 left",
+	} {
+		t.Run(log, func(t *testing.T) {
+			f := newFixture(t, 0)
+			f.guard = NewReplayGuard(f.store, keyedLog{f, strings.Fields(log)})
+			poison := deadLetter(clicks, "")
+			poison.Batch, poison.Consumed = keyedBatch("a50"), &store.Consumed{Group: "ledger", Offset: 2}
+			poison.Bytes = int32(len(poison.Batch))
+			f.add(poison)
+			f.expect("the replay", tally(f.replay("", dlq.ReplayOptions{ToSource: true})), want)
+		})
 	}
 }
 
