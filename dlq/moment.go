@@ -14,7 +14,8 @@ func parseMoment(name, text string, now time.Time) (time.Time, error) {
 	if age, ok := parseAge(text); ok {
 		return now.Add(-age), nil
 	}
-	if t, err := input.ParseTime(text, now.Location()); err == nil {
+	// The zero time would mean no bound, and RFC 3339 has no later year.
+	if t, err := input.ParseTime(text, now.Location()); err == nil && t.After(time.Time{}) && t.UTC().Year() <= 9999 {
 		return t, nil
 	}
 	for _, day := range []time.Time{now, now.AddDate(0, 0, -1)} { // the last time that a clock showed this

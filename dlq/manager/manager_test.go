@@ -206,7 +206,7 @@ func TestFiltersChooseRecords(t *testing.T) {
 }
 
 func TestFilterRefusesWhatWouldWidenIt(t *testing.T) {
-	for _, query := range []string{"topic=", "topics=a", "topic=[", "reason=tired", "since=yesterday", "since=1h&until=2h", "id=7", "key=a&key=b", "state=gone"} {
+	for _, query := range []string{"topic=", "topics=a", "topic=[", "reason=tired", "since=yesterday", "since=1h&until=2h", "id=7", "key=a&key=b", "state=gone", "until=0001-01-01T00:00:00Z"} {
 		values, _ := url.ParseQuery(query)
 		if _, err := dlq.ParseFilter(values, time.Now()); !errors.Is(err, dlq.ErrBadRequest) {
 			t.Errorf("%s: got %v", query, err)

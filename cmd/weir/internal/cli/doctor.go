@@ -3,7 +3,6 @@ package cli
 import (
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"time"
 
@@ -31,9 +30,6 @@ func doctorCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if options.Timeout <= 0 {
 				return ui.Usagef("--timeout must be above zero")
-			}
-			if slices.Contains(slices.Concat(options.Topics, options.Groups, options.TransactionalIDs), "") {
-				return ui.Usagef("--topic, --group or --transactional-id is empty; give it a name or leave it out")
 			}
 			cfg, err := config.Load(path)
 			if err != nil {

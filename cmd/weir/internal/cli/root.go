@@ -67,6 +67,9 @@ func prepare(cmd *cobra.Command, started *bool) {
 	if run := cmd.RunE; run != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
 			*started = true
+			if err := refuseEmptyNames(cmd); err != nil {
+				return err
+			}
 			return run(cmd, args)
 		}
 	} else if cmd.HasParent() && cmd.Run == nil {
@@ -76,6 +79,24 @@ func prepare(cmd *cobra.Command, started *bool) {
 	for _, sub := range cmd.Commands() {
 		prepare(sub, started)
 	}
+}
+
+// refuseEmptyNames keeps an unset shell variable from widening a command: without its --topic, one resets or deletes all of a group's offsets.
+func refuseEmptyNames(cmd *cobra.Command) error {
+	for _, name := range []string{"topic", "to-topic", "from-topic", "group", "transactional-id", "upstream-of"} {
+		flag := cmd.Flag(name)
+		if flag == nil || !flag.Changed {
+			continue
+		}
+		values := []string{flag.Value.String()}
+		if list, isList := flag.Value.(interface{ GetSlice() []string }); isList {
+			values = list.GetSlice()
+		}
+		if len(values) == 0 || slices.Contains(values, "") {
+			return ui.Usagef("--%s is empty; give it a value or leave it out", name)
+		}
+	}
+	return nil
 }
 
 // commands returns the top-level commands. Help sorts them by name.

@@ -24,6 +24,25 @@ func TestVersionIsACommandAndAFlag(t *testing.T) {
 	}
 }
 
+func TestEmptyNameDoesNotWidenACommand(t *testing.T) {
+	fake, err := kfake.NewCluster(kfake.SeedTopics(1, "orders"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer fake.Close()
+	bootstrap, admin := " --bootstrap "+fake.ListenAddrs()[0], " --admin "+fake.ListenAddrs()[0]
+	for _, line := range []string{
+		"group delete ledger --topic=" + bootstrap, "group reset ledger --to latest --topic=" + bootstrap,
+		"group reset ledger --to latest --topic=orders," + bootstrap, "cluster elect --topic=" + bootstrap,
+		"topic delete orders --upstream-of=" + bootstrap, "failover release --client web --group=" + admin,
+		"dlq replay --all --to-topic=" + admin, "dlq import --from-topic=" + admin, "doctor --transactional-id=",
+	} {
+		if status, _, stderr := runWeir(strings.Fields(line)...); status != 2 || !strings.Contains(stderr, "is empty") {
+			t.Errorf("%s: status %d\n%s", line, status, stderr)
+		}
+	}
+}
+
 func TestCommandsWorkOnAnOlderKafka(t *testing.T) {
 	versions := kversion.V3_4_0()
 	versions.SetMaxKeyVersion(kmsg.DescribeQuorum.Int16(), -1) // as with ZooKeeper

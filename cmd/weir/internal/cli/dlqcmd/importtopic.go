@@ -15,8 +15,6 @@ import (
 func checkImportSource(cmd *cobra.Command, args []string) error {
 	topic := cmd.Flags().Lookup("from-topic")
 	switch {
-	case topic.Changed && topic.Value.String() == "":
-		return ui.Usagef("--from-topic is empty; give it a topic's name")
 	case topic.Changed && len(args) > 0, !topic.Changed && len(args) != 1:
 		return ui.Usagef("name one FILE, or else a topic with --from-topic")
 	case !topic.Changed && cmd.Flags().Changed("principal"):

@@ -38,9 +38,7 @@ why and exits with status 1.`,
 			if err != nil {
 				return err
 			}
-			if cmd.Flags().Changed("to-topic") && options.ToTopic == "" {
-				return ui.Usagef("--to-topic is empty; give it a topic or leave it out")
-			} else if err := options.Check(filter); err != nil {
+			if err := options.Check(filter); err != nil {
 				return ui.UsageError{Err: err}
 			}
 			return a.perform(cmd, filter)
