@@ -21,7 +21,6 @@ type consumeFlags struct {
 	clusterFlags
 	from, group, keySeparator string
 	registry, registryOf      string
-	raw                       bool
 	partitions                []int32
 	max                       int
 	exit, json, uncommitted   bool
@@ -54,9 +53,8 @@ func consumeCommand() *cobra.Command {
 	flags.StringVar(&f.keySeparator, "key-separator", "", "print the key and this text before each value")
 	flags.BoolVar(&f.uncommitted, "read-uncommitted", false, "also print the records of open and aborted transactions")
 	flags.StringVar(&f.registry, "schema-registry", "", "decode records by the registry at this `URL`")
-	flags.StringVar(&f.registryOf, "schema-registry-of", "", "decode them by that of this proxy.yaml `file`, with its credentials (default: that of --upstream-of)")
-	flags.BoolVar(&f.raw, "raw", false, "do not decode by the registry of --upstream-of")
-	cmd.MarkFlagsMutuallyExclusive("schema-registry", "schema-registry-of", "raw")
+	flags.StringVar(&f.registryOf, "schema-registry-of", "", "decode them by that of this proxy.yaml `file`, with its credentials")
+	cmd.MarkFlagsMutuallyExclusive("schema-registry", "schema-registry-of")
 	cmd.MarkFlagsMutuallyExclusive("group", "partition")
 	cmd.MarkFlagsMutuallyExclusive("json", "key-separator")
 	return cmd

@@ -1,7 +1,6 @@
 package kafkacmd
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,18 +25,15 @@ func (f *consumeFlags) openRegistry() (*schema.Registry, error) {
 		}
 		return schema.Open(schema.Options{URL: url})
 	}
-	path := cmp.Or(f.registryOf, f.upstreamOf)
-	if path == "" || f.raw {
+	if f.registryOf == "" {
 		return nil, nil
 	}
-	cfg, err := config.LoadWithoutUpstream(path)
-	switch {
-	case err != nil:
+	cfg, err := config.LoadWithoutUpstream(f.registryOf)
+	if err != nil {
 		return nil, err
-	case cfg.SchemaRegistry == nil && f.registryOf != "":
-		return nil, fmt.Errorf("%s has no schema_registry", path)
-	case cfg.SchemaRegistry == nil:
-		return nil, nil
+	}
+	if cfg.SchemaRegistry == nil {
+		return nil, fmt.Errorf("%s has no schema_registry", f.registryOf)
 	}
 	options, err := proxy.CheckRegistry(cfg)
 	if err != nil {
