@@ -124,14 +124,10 @@ func devOutageCommand() *cobra.Command {
 			"back by themselves. Asking again during an outage replaces its end.",
 		Example: "  weir dev outage 30s\n  weir dev outage 10s --wait && weir dlq drain",
 		Args:    cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
+		RunE: target.WithClient(func(cmd *cobra.Command, client *httpapi.Client, args []string) error {
 			duration, err := time.ParseDuration(args[0])
 			if err != nil || duration <= 0 || duration > dev.MaxOutage {
 				return ui.Usagef("%q is not a duration above zero and up to 24h, such as 30s", args[0])
-			}
-			client, err := target.Client()
-			if err != nil {
-				return err
 			}
 			var outage dev.Outage
 			err = client.Post(cmd.Context(), dev.OutagePath, url.Values{"duration": {duration.String()}}, nil, &outage)
@@ -147,7 +143,7 @@ func devOutageCommand() *cobra.Command {
 			}
 			fmt.Fprintln(cmd.OutOrStdout(), "The brokers are back.")
 			return nil
-		},
+		}),
 	}
 	target.Register(cmd)
 	cmd.Flags().BoolVar(&wait, "wait", false, "return only when the brokers serve again")

@@ -46,6 +46,7 @@ func postToDev[In, Out any](ctx context.Context, target *adminflag.Flags, path s
 	if err != nil {
 		return err
 	}
+	defer client.Close()
 	body, err := json.Marshal(in)
 	if err != nil {
 		return err

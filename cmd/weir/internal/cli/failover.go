@@ -51,19 +51,14 @@ func failoverToCommand(admin *adminflag.Flags) *cobra.Command {
 			}
 			return nil
 		},
-		RunE: func(cmd *cobra.Command, args []string) error {
-			client, err := admin.Client()
-			if err != nil {
-				return err
-			}
-			defer client.Close()
+		RunE: admin.WithClient(func(cmd *cobra.Command, client *httpapi.Client, args []string) error {
 			options.To = args[0]
-			err = failOver(cmd, client, options)
+			err := failOver(cmd, client, options)
 			if refusal, ok := errors.AsType[*httpapi.Error](err); ok && refusal.Status == http.StatusBadRequest {
 				return ui.UsageError{Err: err}
 			}
 			return err
-		},
+		}),
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&options.DryRun, "dry-run", false, "only check the cluster and the mirror; exit with status 1 if a check fails")

@@ -23,7 +23,7 @@ func failoverReleaseCommand(admin *adminflag.Flags) *cobra.Command {
 			"A position from the other cluster may skip records. 'weir failover status' gives each consumer's safer remedy.",
 		Example: "  weir failover release --group ledger",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: admin.WithClient(func(cmd *cobra.Command, client *httpapi.Client, _ []string) error {
 			query := url.Values{}
 			if group != "" {
 				query.Set("group", group)
@@ -37,18 +37,13 @@ func failoverReleaseCommand(admin *adminflag.Flags) *cobra.Command {
 			if len(query) == 0 {
 				return ui.Usagef("say whom to release: --group, --client or --all")
 			}
-			client, err := admin.Client()
-			if err != nil {
-				return err
-			}
-			defer client.Close()
 			var decision httpapi.Decision
 			if err := client.Post(cmd.Context(), httpapi.FailoverReleasePath, query, nil, &decision); err != nil {
 				return err
 			}
-			_, err = fmt.Fprintf(cmd.OutOrStdout(), "Released on the %s, until the next switch.\n", ui.Printable(decision.Active))
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "Released on the %s, until the next switch.\n", ui.Printable(decision.Active))
 			return err
-		},
+		}),
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&group, "group", "", "release this consumer `group`")

@@ -27,12 +27,7 @@ func failoverStatusCommand(admin *adminflag.Flags) *cobra.Command {
 		Short:   "Show the active cluster, who decided, which sidecars have followed, and what is in doubt or held",
 		Example: "  weir failover status",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			client, err := admin.Client()
-			if err != nil {
-				return err
-			}
-			defer client.Close()
+		RunE: admin.WithClient(func(cmd *cobra.Command, client *httpapi.Client, _ []string) error {
 			status, err := getFailoverStatus(cmd.Context(), client)
 			if err != nil {
 				return err
@@ -41,16 +36,14 @@ func failoverStatusCommand(admin *adminflag.Flags) *cobra.Command {
 				return ui.PrintJSON(cmd.OutOrStdout(), status)
 			}
 			return cmp.Or(printDecision(cmd.OutOrStdout(), status), printFleet(cmd.OutOrStdout(), status))
-		},
+		}),
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }
 
 func getFailoverStatus(ctx context.Context, client *httpapi.Client) (status httpapi.FailoverStatus, err error) {
-	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
-	defer cancel()
-	err = client.Get(ctx, httpapi.FailoverPath, nil, &status)
+	err = getWithin(ctx, statusTimeout, client, httpapi.FailoverPath, nil, &status)
 	return status, err
 }
 

@@ -1,13 +1,11 @@
 package cli
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"net/url"
 	"os"
 	"slices"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -15,11 +13,6 @@ import (
 	"github.com/weirmq/weir/cmd/weir/internal/cli/ui"
 	"github.com/weirmq/weir/policy"
 	"github.com/weirmq/weir/policy/report"
-)
-
-const (
-	defaultConfigFile = "proxy.yaml"
-	policyCallTimeout = time.Minute
 )
 
 func policyExplainCommand() *cobra.Command {
@@ -86,19 +79,6 @@ func policyExplainCommand() *cobra.Command {
 	flags.BoolVar(&asJSON, "json", false, "print JSON")
 	cmd.MarkFlagsMutuallyExclusive("admin", "config", "policies")
 	return cmd
-}
-
-func getFromSidecar[T any](ctx context.Context, sidecar *adminflag.Flags, path string, query url.Values, out *T) error {
-	client, err := sidecar.Client()
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, policyCallTimeout)
-	defer cancel()
-	if err := client.Get(ctx, path, query, out); err != nil {
-		return fmt.Errorf("%s: %w", sidecar.Addresses[0], err)
-	}
-	return nil
 }
 
 func keepsDenied(s policy.Setting) bool {

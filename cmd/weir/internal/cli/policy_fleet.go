@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -40,12 +39,12 @@ func auditFleet(ctx context.Context, fleet *httpapi.Fleet, topic string) *report
 		asking.Go(func() error {
 			var described report.Policy
 			var audit report.Audit
-			err := getWithin(ctx, describeTimeout, client, report.PolicyPath, &described)
+			err := getWithin(ctx, describeTimeout, client, report.PolicyPath, nil, &described)
 			all.Sidecars[i] = described.Sidecar(client.Address())
 			if err == nil {
 				turns <- struct{}{}
 				defer func() { <-turns }()
-				err = getWithin(ctx, policyCallTimeout, client, report.AuditPath, &audit)
+				err = getWithin(ctx, getTimeout, client, report.AuditPath, nil, &audit)
 			}
 			if err != nil {
 				all.Sidecars[i].Error = err.Error()
@@ -64,16 +63,6 @@ func auditFleet(ctx context.Context, fleet *httpapi.Fleet, topic string) *report
 	}
 	all.Sort()
 	return all
-}
-
-func getWithin[T any](ctx context.Context, timeout time.Duration, client *httpapi.Client, path string, out *T) error {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	err := client.Get(ctx, path, nil, out)
-	if errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("no response in %s", timeout)
-	}
-	return err
 }
 
 // hashesOfFiles returns what report.Stale takes: the hash that these files give a sidecar with a team.

@@ -15,6 +15,8 @@ import (
 	"github.com/weirmq/weir/proxy"
 )
 
+const defaultConfigFile = "proxy.yaml"
+
 func proxyCommand() *cobra.Command {
 	var path string
 	cmd := &cobra.Command{
@@ -42,7 +44,7 @@ func proxyCommand() *cobra.Command {
 			})
 		},
 	}
-	cmd.Flags().StringVar(&path, "config", "proxy.yaml", "the configuration file")
+	cmd.Flags().StringVar(&path, "config", defaultConfigFile, "the configuration file")
 	return cmd
 }
 

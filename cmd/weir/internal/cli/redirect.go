@@ -35,7 +35,7 @@ func redirectCommand() *cobra.Command {
 		Long: "Set or remove nftables rules in the current network namespace, so that a service which still\n" +
 			"names the real brokers goes through the sidecar. It takes the capability NET_ADMIN and the program nft.",
 	}
-	cmd.PersistentFlags().StringVar(&path, "config", "proxy.yaml", "the sidecar's configuration")
+	cmd.PersistentFlags().StringVar(&path, "config", defaultConfigFile, "the sidecar's configuration")
 	cmd.PersistentFlags().UintSliceVar(&ports, "ports", nil, "destination ports to redirect (default: those of upstream.brokers)")
 	cmd.PersistentFlags().Uint32Var(&meshUser, "mesh-user", redirect.IstioUser, "user `ID` of a service mesh's proxy, whose connections are not redirected")
 	cmd.PersistentFlags().BoolVar(&dryRun, "dry-run", false, "print the rules and change nothing")

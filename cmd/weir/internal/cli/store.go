@@ -25,12 +25,7 @@ func storeFormatCommand(admin *adminflag.Flags) *cobra.Command {
 		Short:   "Show the store's format, and whether there is a newer one",
 		Example: "  weir store format",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			client, err := admin.Client()
-			if err != nil {
-				return err
-			}
-			defer client.Close()
+		RunE: admin.WithClient(func(cmd *cobra.Command, client *httpapi.Client, _ []string) error {
 			var format httpapi.StoreFormat
 			if err := client.Get(cmd.Context(), httpapi.StoreFormatPath, nil, &format); err != nil {
 				return err
@@ -39,7 +34,7 @@ func storeFormatCommand(admin *adminflag.Flags) *cobra.Command {
 				return ui.PrintJSON(cmd.OutOrStdout(), format)
 			}
 			return printStoreFormat(cmd, format)
-		},
+		}),
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
@@ -55,12 +50,7 @@ func storeUpgradeCommand(admin *adminflag.Flags) *cobra.Command {
 			"cannot use the namespace afterwards. The embedded store is upgraded when its sidecar starts.",
 		Example: "  weir store upgrade --yes",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			client, err := admin.Client()
-			if err != nil {
-				return err
-			}
-			defer client.Close()
+		RunE: admin.WithClient(func(cmd *cobra.Command, client *httpapi.Client, _ []string) error {
 			var format httpapi.StoreFormat
 			if err := client.Get(cmd.Context(), httpapi.StoreFormatPath, nil, &format); err != nil {
 				return err
@@ -78,7 +68,7 @@ func storeUpgradeCommand(admin *adminflag.Flags) *cobra.Command {
 				return err
 			}
 			return printStoreFormat(cmd, format)
-		},
+		}),
 	}
 	cmd.Flags().BoolVar(&yes, "yes", false, "do not ask for confirmation")
 	return cmd

@@ -50,6 +50,18 @@ func (f *Flags) Client() (*httpapi.Client, error) {
 	return client, nil
 }
 
+// WithClient makes the RunE of a command that works on one sidecar.
+func (f *Flags) WithClient(run func(cmd *cobra.Command, client *httpapi.Client, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		client, err := f.Client()
+		if err != nil {
+			return err
+		}
+		defer client.Close()
+		return run(cmd, client, args)
+	}
+}
+
 // Fleet is for a command that calls any number of sidecars by itself.
 func (f *Flags) Fleet() (*httpapi.Fleet, error) {
 	options, err := f.options()

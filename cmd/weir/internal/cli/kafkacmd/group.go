@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weirmq/weir/cmd/weir/internal/cli/ui"
 )
@@ -60,6 +61,13 @@ func groupListCommand(cluster *clusterFlags) *cobra.Command {
 	cmd.Flags().StringSliceVar(&states, "state", nil, "only groups in these states, such as stable or empty")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
+}
+
+func groupConfigCommand(cluster *clusterFlags) *cobra.Command {
+	return cluster.configCommand(kmsg.ConfigResourceTypeGroupConfig, &cobra.Command{
+		Use: "config GROUP [NAME=VALUE]...", Short: "Show or change a group's settings, also before it exists",
+		Example: "  weir group config mailers\n  weir group config mailers share.auto.offset.reset=earliest",
+	})
 }
 
 func groupDeleteCommand(cluster *clusterFlags) *cobra.Command {

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weirmq/weir/cmd/weir/internal/cli/ui"
@@ -104,6 +105,21 @@ func (o *operator) settings(of settingsChange) ([]shownSetting, error) {
 	}
 	slices.SortFunc(shown, func(a, b shownSetting) int { return cmp.Compare(a.Name, b.Name) })
 	return shown, nil
+}
+
+// configCommand completes the command for a kind of resource whose name is the first argument.
+func (f *clusterFlags) configCommand(kind kmsg.ConfigResourceType, cmd *cobra.Command) *cobra.Command {
+	unset := cmd.Flags().StringSlice("unset", nil, "settings to return to their defaults")
+	asJSON := cmd.Flags().Bool("json", false, "print the settings as JSON")
+	cmd.Args = cobra.MinimumNArgs(1)
+	cmd.RunE = f.operate(func(o *operator, args []string) error {
+		edits, err := parseSettingEdits(args[1:], *unset)
+		if err != nil {
+			return err
+		}
+		return o.configure(settingsChange{ResourceType: kind, ResourceName: args[0], Configs: edits}, *asJSON)
+	})
+	return cmd
 }
 
 // configure makes the change if it has edits, and otherwise shows its resource's settings.

@@ -163,22 +163,10 @@ func topicDeleteCommand(cluster *clusterFlags) *cobra.Command {
 }
 
 func topicConfigCommand(cluster *clusterFlags) *cobra.Command {
-	var unset []string
-	var asJSON bool
-	cmd := &cobra.Command{
+	return cluster.configCommand(kmsg.ConfigResourceTypeTopic, &cobra.Command{
 		Use: "config TOPIC [NAME=VALUE]...", Short: "Show or change a topic's settings",
-		Example: "  weir topic config payments\n  weir topic config payments min.insync.replicas=2 --unset retention.ms", Args: cobra.MinimumNArgs(1),
-		RunE: cluster.operate(func(o *operator, args []string) error {
-			edits, err := parseSettingEdits(args[1:], unset)
-			if err != nil {
-				return err
-			}
-			return o.configure(topicSettings(args[0], edits...), asJSON)
-		}),
-	}
-	cmd.Flags().StringSliceVar(&unset, "unset", nil, "settings to return to their defaults")
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print the settings as JSON")
-	return cmd
+		Example: "  weir topic config payments\n  weir topic config payments min.insync.replicas=2 --unset retention.ms",
+	})
 }
 
 func topicTrimCommand(cluster *clusterFlags) *cobra.Command {
