@@ -106,9 +106,6 @@ func load(path string, needsBrokers bool) (*Config, error) {
 	return c, nil
 }
 
-// isSet reports whether the file gave this key, named by its dotted path such as "store.max_bytes".
-func (c *Config) isSet(key string) bool { return c.places.Has(key) }
-
 // Schema returns the JSON Schema of proxy.yaml.
 func Schema() ([]byte, error) {
 	return yamlfile.JSONSchema(Default().keys(true), "Weir sidecar configuration (proxy.yaml)", true)

@@ -36,7 +36,7 @@ func TestDefaults(t *testing.T) {
 	}
 	want := Default()
 	want.Upstream.Brokers, want.places = []string{"127.0.0.1:19092"}, got.places
-	if !reflect.DeepEqual(got, want) || got.isSet("listen") || !got.isSet("upstream.brokers") {
+	if !reflect.DeepEqual(got, want) || got.places.Has("listen") || !got.places.Has("upstream.brokers") {
 		t.Errorf("got %+v\nwant %+v", got, want)
 	}
 }

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"maps"
 	"slices"
 
 	y "github.com/weirmq/weir/internal/yamlfile"
@@ -32,15 +31,16 @@ func (u *Upstream) PerPrincipal() bool { return u.AsClient() || len(u.Credential
 
 // OwnSASL returns the sidecar's own credential, or nil. as_client needs none.
 func (u *Upstream) OwnSASL() *UpstreamSASL {
-	s := u.SASL
-	if !u.AsClient() {
-		return s
+	if u.SASL == nil || !u.SASL.isCredential() {
+		return nil
 	}
+	return u.SASL
+}
+
+// isCredential is false where as_client stands with a mechanism alone.
+func (s *UpstreamSASL) isCredential() bool {
 	givesAny := s.Username != "" || s.Password != "" || s.PasswordFile != "" || s.TokenFile != "" || s.OAuth != nil
-	if givesAny || s.Extensions != nil || s.AWS != nil || s.Kerberos != nil || s.Mechanism == awsMSKIAM || s.Mechanism == gssapi {
-		return s
-	}
-	return nil
+	return !s.AsClient || givesAny || s.Extensions != nil || s.AWS != nil || s.Kerberos != nil || s.Mechanism == awsMSKIAM || s.Mechanism == gssapi
 }
 
 // ClientMechanisms returns the SASL mechanisms that clients are offered, if any.
@@ -63,14 +63,8 @@ func (c *Config) ClientMechanisms() []string {
 func (c *Config) checkIdentity(problems *y.Problems) {
 	u := &c.Upstream
 	fail := func(key, text string) { problems.Errorf(c.places.Of(key), "%s: %s", key, text) }
-	for _, name := range slices.Sorted(maps.Keys(u.Credentials)) {
-		credential, key := u.Credentials[name], "upstream.credentials."+name
-		if mismatch := credential.mismatch(); credential.Mechanism != "" && mismatch != "" {
-			fail(key, mismatch)
-		}
-		if name == "" {
-			fail("upstream.credentials", "a principal's name is empty")
-		}
+	if _, unnamed := u.Credentials[""]; unnamed {
+		fail("upstream.credentials", "a principal's name is empty")
 	}
 	if u.SharedCredential && u.PerPrincipal() {
 		fail("upstream.shared_credential", "with as_client or credentials no client acts under the sidecar's credential; remove one or the other")

@@ -35,8 +35,6 @@ func (r *SchemaRegistry) check() error {
 		return errors.New("it has both username and oauth; keep one")
 	case r.TLS != nil && strings.HasPrefix(r.URL, "http:"):
 		return errors.New("tls has no effect on an http URL; write https")
-	case r.TLS != nil && (r.TLS.CertFile == "") != (r.TLS.KeyFile == ""):
-		return errors.New("tls.cert_file and tls.key_file go together; set both or neither")
 	}
 	return nil
 }

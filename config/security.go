@@ -92,15 +92,22 @@ func (t *UpstreamTLS) keys() y.Value {
 		y.Key("cert_file", "The sidecar's certificate for mutual TLS, as PEM.", y.Path(&t.CertFile)),
 		y.Key("key_file", "Its key, as PEM.", y.Path(&t.KeyFile)),
 		y.Key("server_name", "The name that brokers' certificates must bear. Default: each broker's host.", y.OrOff(&t.ServerName, hostName(&t.ServerName))),
-	)
+	).Then(func(y.Position) error {
+		if (t.CertFile == "") != (t.KeyFile == "") {
+			return errors.New("cert_file and key_file go together; set both or neither")
+		}
+		return nil
+	})
 }
 
 func (s *UpstreamSASL) keys() y.Value {
 	asClient := y.Key("as_client", "Authenticates for each client as that client did to the sidecar.", y.Bool(&s.AsClient))
-	return y.Object(append(s.credentialFields(), asClient)...)
+	return y.Object(append(s.credentialFields(), asClient)...).Then(s.check)
 }
 
-func (s *UpstreamSASL) credentialKeys() y.Value { return y.Object(s.credentialFields()...) }
+func (s *UpstreamSASL) credentialKeys() y.Value {
+	return y.Object(s.credentialFields()...).Then(s.check)
+}
 
 func (s *UpstreamSASL) credentialFields() []y.Field {
 	return []y.Field{
@@ -182,15 +189,5 @@ func (c *Config) CheckExposure() error {
 func (c *Config) checkSecurity(problems *y.Problems) {
 	if err := c.CheckExposure(); err != nil {
 		problems.Errorf(c.places.Of("listen"), "%v", err)
-	}
-	if t := c.Upstream.TLS; t != nil && (t.CertFile == "") != (t.KeyFile == "") {
-		problems.Errorf(c.places.Of("upstream.tls"), "upstream.tls: cert_file and key_file go together; set both or neither")
-	}
-	s := c.Upstream.OwnSASL()
-	if s == nil || s.Mechanism == "" {
-		return
-	}
-	if mismatch := s.mismatch(); mismatch != "" {
-		problems.Errorf(c.places.Of("upstream.sasl"), "upstream.sasl: %s", mismatch)
 	}
 }

@@ -40,17 +40,6 @@ func (c *Config) checkStandby(problems *y.Problems) {
 	if standby.ClusterID != "" && standby.ClusterID == primary.ClusterID {
 		fail(at+".cluster_id", "is upstream.cluster_id too; the standby is another cluster")
 	}
-	if t := standby.TLS; t != nil && (t.CertFile == "") != (t.KeyFile == "") {
-		fail(at+".tls", "cert_file and key_file go together; set both or neither")
-	}
-	if s := standby.OwnSASL(); s != nil && s.Mechanism != "" && s.mismatch() != "" {
-		fail(at+".sasl", s.mismatch())
-	}
-	for _, name := range slices.Sorted(maps.Keys(standby.Credentials)) {
-		if credential := standby.Credentials[name]; credential.Mechanism != "" && credential.mismatch() != "" {
-			fail(at+".credentials."+name, credential.mismatch())
-		}
-	}
 	samePrincipals := slices.Equal(slices.Sorted(maps.Keys(primary.Credentials)), slices.Sorted(maps.Keys(standby.Credentials)))
 	switch {
 	case primary.AsClient() != standby.AsClient():

@@ -64,35 +64,37 @@ func saslExtensions(dst *map[string]string) y.Value {
 	})
 }
 
-// mismatch says what the mechanism takes if the other keys do not fit it, and is "" otherwise.
-func (s *UpstreamSASL) mismatch() string {
+// check says what the mechanism takes if the other keys do not fit it.
+func (s *UpstreamSASL) check(y.Position) error {
 	hasLogin := s.Username != "" || s.Password != "" || s.PasswordFile != ""
 	hasToken := s.TokenFile != "" || s.OAuth != nil
 	switch {
+	case !s.isCredential():
+		return nil
 	case s.Extensions != nil && s.Mechanism != oauthBearer:
-		return "extensions are for OAUTHBEARER alone"
+		return errors.New("extensions are for OAUTHBEARER alone")
 	case s.AWS != nil && s.Mechanism != awsMSKIAM:
-		return "aws is for AWS_MSK_IAM alone"
+		return errors.New("aws is for AWS_MSK_IAM alone")
 	case s.Kerberos != nil && s.Mechanism != gssapi:
-		return "kerberos is for GSSAPI alone"
+		return errors.New("kerberos is for GSSAPI alone")
 	}
 	switch s.Mechanism {
 	case oauthBearer:
 		if hasLogin || (s.TokenFile != "") == (s.OAuth != nil) {
-			return "OAUTHBEARER takes either token_file or oauth, and no username or password"
+			return errors.New("OAUTHBEARER takes either token_file or oauth, and no username or password")
 		}
 	case awsMSKIAM:
 		if hasLogin || hasToken {
-			return "AWS_MSK_IAM takes its credentials from the AWS SDK's chain, and no username, password or token"
+			return errors.New("AWS_MSK_IAM takes its credentials from the AWS SDK's chain, and no username, password or token")
 		}
 	case gssapi:
 		if hasLogin || hasToken || s.Kerberos == nil {
-			return "GSSAPI takes kerberos: {principal, keytab_file}, and no username, password or token"
+			return errors.New("GSSAPI takes kerberos: {principal, keytab_file}, and no username, password or token")
 		}
 	default:
 		if hasToken || s.Username == "" || (s.Password != "") == (s.PasswordFile != "") {
-			return s.Mechanism + " takes username and either password_file or password, and no token"
+			return errors.New(s.Mechanism + " takes username and either password_file or password, and no token")
 		}
 	}
-	return ""
+	return nil
 }
