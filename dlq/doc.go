@@ -4,6 +4,6 @@
 // replays and purges the records that a [Filter] chooses. The command weir dlq is this client with flags and prompts.
 //
 // Everything here is for outside programs, except what only package proxy and the subpackage manager need to serve
-// the client: [Backend], [NewLocalClient], [StoreInfo], [Page], [AuditLog], [ProgressLine], [SumRows], [MaxRemaining], the paths of
-// the admin API, the Query methods and [PurgeOptions.Reach].
+// the client: [Backend], [Sidecar], [NewRemote], [NewClientOf], [NewLocalClient], [StoreInfo], [Page], [AuditLog], [ProgressLine],
+// [VerifyLine], [SumRows], [MaxRemaining], [ParseField], the paths of the admin API, the Query methods and [PurgeOptions.Reach].
 package dlq

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/url"
-	"strconv"
 
 	"github.com/weirmq/weir/dlq/internal/input"
 )
@@ -24,7 +23,7 @@ func (o TopicImportOptions) Query() url.Values {
 		q.Set("principal", o.Principal)
 	}
 	if o.DryRun {
-		q.Set("dry_run", strconv.FormatBool(true))
+		q.Set("dry_run", "true")
 	}
 	return q
 }
@@ -55,9 +54,4 @@ func (c *Client) ImportTopic(ctx context.Context, options TopicImportOptions) (T
 		return TopicImportResult{}, input.BadRequest("these sidecars have %d stores, and each would take in the whole topic; name one sidecar, and the same each time", len(fl.stores))
 	}
 	return fl.stores[0].ImportTopic(ctx, options)
-}
-
-func (c remote) ImportTopic(ctx context.Context, options TopicImportOptions) (result TopicImportResult, err error) {
-	err = c.api.Post(ctx, ImportTopicPath, options.Query(), nil, &result)
-	return result, translate(err)
 }

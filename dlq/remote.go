@@ -131,6 +131,11 @@ func (c remote) Import(ctx context.Context, file io.Reader, dryRun bool) (result
 	return result, translate(err)
 }
 
+func (c remote) ImportTopic(ctx context.Context, options TopicImportOptions) (result TopicImportResult, err error) {
+	err = c.api.Post(ctx, ImportTopicPath, options.Query(), nil, &result)
+	return result, translate(err)
+}
+
 func (c remote) Replay(ctx context.Context, f Filter, options ReplayOptions, watch func(Progress)) (Progress, error) {
 	q := f.Query()
 	maps.Copy(q, options.Query())

@@ -85,19 +85,10 @@ func idsOf(lines []importLine) []dlq.RecordID {
 }
 
 func (im *importer) storedAmong(ctx context.Context, ids []dlq.RecordID) (map[dlq.RecordID]bool, error) {
-	stored := map[dlq.RecordID]bool{}
 	if len(ids) == 0 {
-		return stored, nil
+		return nil, nil
 	}
-	err := im.manager.walk(ctx, walk{filter: dlq.Filter{IDs: ids, States: dlq.States()}}, func(step []*selection) error {
-		for _, s := range step {
-			for _, i := range s.indexes() {
-				stored[recordID(&s.Meta, i)] = true
-			}
-		}
-		return nil
-	})
-	return stored, err
+	return im.manager.chosenIDs(ctx, dlq.Filter{IDs: ids, States: dlq.States()})
 }
 
 func (im *importer) replayedAmong(ctx context.Context, ids []dlq.RecordID) (recordSet, error) {

@@ -195,9 +195,5 @@ func explainJSON(err error) error {
 }
 
 func (l *importLine) wireRecord() wire.Record {
-	r := wire.Record{Timestamp: l.Timestamp, Key: l.Key, Value: l.Value}
-	for _, h := range l.Headers {
-		r.Headers = append(r.Headers, wire.Header{Key: h.Key, Value: h.Value})
-	}
-	return r
+	return wire.Record{Timestamp: l.Timestamp, Key: l.Key, Value: l.Value, Headers: wireHeaders(l.Headers)}
 }

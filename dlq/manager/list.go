@@ -43,6 +43,23 @@ func (mgr *Manager) eachRecord(ctx context.Context, w walk, after dlq.RecordID, 
 	})
 }
 
+// chosenIDs is for a filter with IDs, which bound the result.
+func (mgr *Manager) chosenIDs(ctx context.Context, f dlq.Filter) (map[dlq.RecordID]bool, error) {
+	chosen := map[dlq.RecordID]bool{}
+	err := mgr.walk(ctx, walk{filter: f}, func(step []*selection) error {
+		for _, s := range step {
+			if storedAfter(s.Source(), f.Through) {
+				continue
+			}
+			for _, i := range s.indexes() {
+				chosen[recordID(&s.Meta, i)] = true
+			}
+		}
+		return nil
+	})
+	return chosen, err
+}
+
 // List returns the first limit records after the given one, or from the start if that is zero.
 func (mgr *Manager) List(ctx context.Context, f dlq.Filter, after dlq.RecordID, limit int) (dlq.Page, error) {
 	if limit < 1 || limit > dlq.MaxPageSize {

@@ -101,18 +101,8 @@ func (mgr *Manager) copiesOf(ctx context.Context, originals dlq.Filter, step []*
 	if len(ids) == 0 {
 		return nil, nil
 	}
-	chosen, through := map[dlq.RecordID]bool{}, originals.Through
 	originals.IDs = ids
-	err = mgr.walk(ctx, walk{filter: originals}, func(step []*selection) error {
-		for _, s := range step {
-			if !storedAfter(s.Source(), through) {
-				for _, i := range s.indexes() {
-					chosen[recordID(&s.Meta, i)] = true
-				}
-			}
-		}
-		return nil
-	})
+	chosen, err := mgr.chosenIDs(ctx, originals)
 	return slices.DeleteFunc(step, func(s *selection) bool {
 		if copied[s] == nil {
 			return true
@@ -124,11 +114,6 @@ func (mgr *Manager) copiesOf(ctx context.Context, originals dlq.Filter, step []*
 
 // copiedID is the ID of the dead letter that r is a copy of, or zero.
 func copiedID(r wire.Record) dlq.RecordID {
-	for _, h := range r.Headers {
-		if string(h.Key) == dlq.CopyIDHeader {
-			id, _ := dlq.ParseRecordID(string(h.Value)) // an import may have changed it
-			return id
-		}
-	}
-	return dlq.RecordID{}
+	id, _ := dlq.ParseRecordID(string(firstHeader(r.Headers, dlq.CopyIDHeader))) // an import may have changed it
+	return id
 }

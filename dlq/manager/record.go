@@ -5,6 +5,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/weirmq/weir/dlq"
+	"github.com/weirmq/weir/internal/kafka/wire"
 	"github.com/weirmq/weir/internal/store"
 )
 
@@ -48,6 +49,21 @@ func newDetails(m *store.Meta, index int) dlq.Details {
 		s.Group, s.Offset = m.Consumed.Group, &m.Consumed.Offset
 	}
 	return s
+}
+
+func exportedHeaders(headers []wire.Header) []dlq.Header {
+	exported := make([]dlq.Header, len(headers))
+	for i, h := range headers {
+		exported[i] = dlq.Header{Key: h.Key, Value: h.Value}
+	}
+	return exported
+}
+
+func wireHeaders(exported []dlq.Header) (headers []wire.Header) {
+	for _, h := range exported {
+		headers = append(headers, wire.Header{Key: h.Key, Value: h.Value})
+	}
+	return headers
 }
 
 const (

@@ -59,10 +59,7 @@ func decodeVersion(stored store.Version, own store.Partition) version {
 func encodeVersion(v *dlq.Version, ordinal int32) store.Version {
 	stored := store.Version{Ordinal: ordinal, Replaced: v.Replaced, Batch: v.Batch}
 	if v.Batch == nil {
-		r := wire.Record{Timestamp: v.Timestamp, Key: v.Key, Value: v.Value}
-		for _, h := range v.Headers {
-			r.Headers = append(r.Headers, wire.Header{Key: h.Key, Value: h.Value})
-		}
+		r := wire.Record{Timestamp: v.Timestamp, Key: v.Key, Value: v.Value, Headers: wireHeaders(v.Headers)}
 		r.Headers = append(r.Headers, wire.Header{Key: []byte(placeHeader), Value: fmt.Appendf(nil, "%s/%d", v.Topic, v.Partition)})
 		stored.Batch = wire.NewBatch(wire.CodecNone, []wire.Record{r})
 	}
@@ -77,14 +74,6 @@ func (v *version) exported() dlq.Version {
 		Replaced: v.replaced.UTC(), Topic: v.partition.Topic, Partition: v.partition.Index,
 		Timestamp: v.Timestamp, Key: v.Key, Headers: exportedHeaders(v.Headers), Value: v.Value, Batch: v.batch,
 	}
-}
-
-func exportedHeaders(headers []wire.Header) []dlq.Header {
-	exported := make([]dlq.Header, len(headers))
-	for i, h := range headers {
-		exported[i] = dlq.Header{Key: h.Key, Value: h.Value}
-	}
-	return exported
 }
 
 // versionsAfterMending returns the earlier versions that a record has once something replaces it.

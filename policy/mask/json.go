@@ -60,7 +60,8 @@ func (m Mask) JSON(text []byte, hidden *Hidden) []byte {
 		return hidden.whole(text)
 	}
 	w := walker{text: text, decoder: json.NewDecoder(bytes.NewReader(text)), hidden: hidden}
-	if w.value(cursors); w.err != nil {
+	w.value(cursors)
+	if w.err != nil {
 		return hidden.whole(text)
 	}
 	return append(w.masked, text[w.copied:]...)
