@@ -93,10 +93,14 @@ chaos:
 	WEIR_CHAOS_TIME=$(TIME) WEIR_CHAOS_SEED=$(SEED) WEIR_CHAOS_RATE=$(RATE) WEIR_CHAOS_NET=$(NET) go test -tags chaos -count 1 -timeout 0 -v ./test/chaos
 
 # Go fuzzes one target at a time. A failure leaves its input in the package's testdata/fuzz, and the rest still run.
+# Go 1.26 sometimes reports the end of FUZZTIME as a failure (go.dev/issue/75804). That one counts only if it has left an input that fails.
 fuzz:
 	@failed=; for target in $$(grep -rHo --include '*_test.go' '^func Fuzz[A-Za-z0-9_]*' */ | sed 's|/[^/]*:func |:|' | grep -E '$(RUN)' | sort); do \
 		echo "== $$target"; \
-		go test -run '^$$' -fuzz "^$${target#*:}\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x "./$${target%:*}" || failed="$$failed $$target"; \
+		name="^$${target#*:}\$$" package="./$${target%:*}"; \
+		output=$$(go test -run '^$$' -fuzz "$$name" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x "$$package" 2>&1) || \
+			{ printf '%s\n' "$$output" | grep -qx ' *context deadline exceeded' && go test -run "$$name" "$$package"; } || failed="$$failed $$target"; \
+		printf '%s\n' "$$output"; \
 	done; \
 	if [ -n "$$failed" ]; then echo "failed:$$failed"; exit 1; fi
 
