@@ -450,6 +450,21 @@ func TestChartRefusesValuesThatCouldNotWork(t *testing.T) {
 	}
 }
 
+func TestChartPassesBrokerSettingsAsWritten(t *testing.T) {
+	t.Parallel()
+	settings := []string{
+		"log.cleaner.min.cleanable.ratio: 0.3", "log.retention.ms: 31536000000", "log.retention.bytes: -1",
+		"auto.create.topics.enable: false", "compression.type: zstd",
+	}
+	values := harness.WriteFile(t, filepath.Join(t.TempDir(), "values.yaml"), "brokers: {settings: {"+strings.Join(settings, ", ")+"}}")
+	rendered := tool(t, "helm", "template", "deploy/helm/weir", "--values", values)
+	for _, setting := range settings {
+		if flag := `"--set=` + strings.Replace(setting, ": ", "=", 1) + `"`; !strings.Contains(rendered, flag) {
+			t.Errorf("the brokers are not given %s", flag)
+		}
+	}
+}
+
 func TestGeneratedManifestsAreCurrent(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()

@@ -46,8 +46,8 @@ spec:
             - --set=peer.ssl.key.location=/etc/weir-keys/tls.key
             - --set=peer.ssl.ca.location=/etc/weir-keys/ca.crt
             {{- range $name, $value := .Values.brokers.settings }}
-            {{- /* Helm reads numbers as floats, and would print a large one with an exponent. */}}
-            - {{ printf "--set=%s=%v" $name (ternary (int64 $value) $value (kindIs "float64" $value)) | quote }}
+            {{- /* Helm reads numbers as floats, and only as JSON does it print a large one without an exponent. */}}
+            - {{ printf "--set=%s=%v" $name (ternary $value (toJson $value) (kindIs "string" $value)) | quote }}
             {{- end }}
           env:
             - name: INDEX
