@@ -13,6 +13,9 @@ type DrainResult struct {
 	InOutbox    int64 `json:"in_outbox"`
 	DeadLetters int64 `json:"dead_letters"`
 	Delayed     int64 `json:"delayed,omitempty"` // records that wait to be sent to a retry topic
+	// InOtherOutboxes are those of sidecars that share a store with the drained ones. If such a sidecar has died, they wait for
+	// another to adopt them. They are counted once the drain has succeeded, and so include any that have arrived since.
+	InOtherOutboxes int64 `json:"in_other_outboxes,omitempty"`
 }
 
 // NotDrainedError says what one sidecar's outboxes held when a drain's time was up.
@@ -67,9 +70,12 @@ func (c *Client) Drain(ctx context.Context, timeout time.Duration) (DrainResult,
 		}
 		return err
 	})
-	// The dead letters are counted first, since a member with an error is left out.
-	kept := fl.stats(ctx, Filter{States: []string{StateDead, StateDelayed}}).Total
-	result := DrainResult{DeadLetters: kept.Records - kept.Delayed, Delayed: kept.Delayed}
+	// The stores are counted first, since a member with an error is left out.
+	kept := fl.stats(ctx, Filter{States: []string{StateDead, StateDelayed, StateOutbox}}).Total
+	result := DrainResult{DeadLetters: kept.Records - kept.Delayed - kept.InOutbox, Delayed: kept.Delayed}
+	if len(undrained) == 0 {
+		result.InOtherOutboxes = kept.InOutbox
+	}
 	parked := map[parkedOutbox]bool{}
 	for _, m := range fl.sidecars {
 		left := undrained[m]

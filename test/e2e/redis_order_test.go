@@ -43,6 +43,16 @@ func TestRedisReplacementQueuesBehindADeadPodsSpool(t *testing.T) {
 	}
 }
 
+func TestRedisDrainTellsOfADeadPodsSpool(t *testing.T) {
+	t.Parallel()
+	config := redisConfig(harness.StartRedis(t).URL, "lease: 1m")
+	s := spooledScene(t, config)
+	s.sidecar.Kill()
+	s.replace("on_exhausted: spool", config)
+	dlqRun(t, 0, dlqArgs(s.sidecar.Admin, "drain"), "still holds 3 records in outboxes")
+	dlqRun(t, 0, dlqArgs(s.sidecar.Admin, "drain --json"), `"dead_letters":0`, `"in_other_outboxes":3`)
+}
+
 func TestRedisRollingUpdateKeepsOrder(t *testing.T) {
 	t.Parallel()
 	config := redisConfig(harness.StartRedis(t).URL, "lease: 1m") + "\nshutdown_grace: 200ms"

@@ -50,6 +50,10 @@ func (f *dlqFlags) drain(cmd *cobra.Command, client *dlq.Client, timeout time.Du
 	if result.Delayed > 0 {
 		cmd.PrintErrf("warning: the store still holds %s to be retried later; see 'weir dlq list --state delayed'\n", ui.CountOf(result.Delayed, "record"))
 	}
+	if result.InOtherOutboxes > 0 {
+		cmd.PrintErrf("warning: the store still holds %s in outboxes, another sidecar's or new since the drain; keep one sidecar running until 'weir dlq stats' shows none\n",
+			ui.CountOf(result.InOtherOutboxes, "record"))
+	}
 	_, err = fmt.Fprintln(cmd.OutOrStdout(), "The outbox is empty.")
 	return err
 }
