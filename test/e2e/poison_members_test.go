@@ -1,7 +1,10 @@
 package e2e
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -121,26 +124,38 @@ func TestPoisonHandlerThatFailsAndRejoinsCounts(t *testing.T) {
 
 func TestPoisonSecondInARowIsSkippedAndKept(t *testing.T) {
 	t.Parallel()
-	for _, way := range []string{"through the sidecar", "at the cluster"} {
-		t.Run(way, func(t *testing.T) {
+	for name, c := range map[string]struct {
+		first     int    // of the two poison records
+		move      string // "": as the log says
+		atCluster bool
+	}{
+		"through the sidecar":     {first: 7, move: "--by 1"},
+		"at the cluster":          {first: 7, move: "--by 1", atCluster: true},
+		"as the log says":         {first: 7},
+		"before the first commit": {first: 0, atCluster: true},
+	} {
+		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := newPoisonStage(t, "franz-eager", "dead_letter", "", 1)
-			isPoison := func(value string) bool { return value == "p0-7" || value == "p0-8" }
+			first, second := fmt.Sprint("p0-", c.first), fmt.Sprint("p0-", c.first+1)
+			isPoison := func(value string) bool { return value == first || value == second }
 			s.restartUntil(isPoison, s.logged("it is sick"))
-			s.sidecar.WaitLog("weir group reset " + s.group + " --topic " + s.topic + " --partition 0 --by 1")
+			reset, logged := "group reset "+s.group+" --topic "+s.topic+" --partition 0 ", fmt.Sprint("--to ", c.first+2)
+			s.sidecar.WaitLog("weir " + reset + logged)
 
 			bootstrap := s.sidecar.Addr
-			if way == "at the cluster" {
+			if c.atCluster {
 				bootstrap = s.cluster.Bootstrap()[0]
 			}
-			harness.MustWeir(t, "group", "reset", s.group, "--topic", s.topic, "--partition", "0", "--by", "1", "--bootstrap", bootstrap)
-			if got := s.letters(); bootstrap == s.sidecar.Addr && len(got) != 2 {
+			harness.MustWeir(t, strings.Fields(reset+cmp.Or(c.move, logged)+" --bootstrap "+bootstrap)...)
+			if got := s.letters(); !c.atCluster && len(got) != 2 {
 				t.Errorf("after the command the dead letters are %+v", got)
 			}
 			if s.run(isPoison, func() bool { return len(s.handled) == len(s.values)-2 }) {
 				t.Fatal("the consumer crashed again")
 			}
-			if got := s.letters(); len(got) != 2 || got[0].Value != "p0-7" || got[1].Value != "p0-8" || got[1].Offset != 8 || got[1].Group != s.group {
+			got := s.letters()
+			if len(got) != 2 || got[0].Value != first || got[1].Value != second || int(got[1].Offset) != c.first+1 || got[1].Group != s.group {
 				t.Errorf("the dead letters are %+v", got)
 			}
 		})

@@ -30,9 +30,9 @@ func (g *group) isReadBy(client policy.Client) bool {
 	return false
 }
 
-// skipCommand is what an operator types for that.
+// skipCommand is what an operator types for that. It names the offset, since a group that has never committed has none to move from.
 func skipCommand(group string, p *partition) string {
-	return fmt.Sprintf("weir group reset %s --topic %s --partition %d --by 1", group, p.Topic, p.Index)
+	return fmt.Sprintf("weir group reset %s --topic %s --partition %d --to %d", group, p.Topic, p.Index, p.Offset+1)
 }
 
 // skip keeps the record that a group is sick on as a dead letter, and leaves it out from then on. The group's lock is held.
