@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -160,8 +161,14 @@ func (c *Client) Open(ctx context.Context, method, path string, query url.Values
 	if response.StatusCode == http.StatusUnauthorized {
 		message = "the admin API needs a valid token; give it with --token-file or in WEIR_ADMIN_TOKEN"
 	}
+	if response.StatusCode == http.StatusBadRequest && strings.HasPrefix(string(text), notHTTPS) {
+		message = "it serves HTTPS; write https:// before the address, or give --admin-ca-file"
+	}
 	return nil, &Error{Status: response.StatusCode, Message: message}
 }
+
+// notHTTPS begins what net/http responds to a plain request at a TLS port.
+const notHTTPS = "Client sent an HTTP request to an HTTPS server"
 
 // explainTransport leaves out the URL, which may hold thousands of IDs.
 func explainTransport(err error) error {
@@ -173,6 +180,9 @@ func explainTransport(err error) error {
 	}
 	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
 		return fmt.Errorf("cannot be reached: it closed the connection (%w); is this the admin address, and not the one for Kafka clients?", err)
+	}
+	if errors.As(err, new(x509.UnknownAuthorityError)) {
+		return fmt.Errorf("cannot be reached: %w; name that authority's certificate with --admin-ca-file", err)
 	}
 	return fmt.Errorf("cannot be reached: %w", err)
 }

@@ -15,8 +15,8 @@ import (
 // firstLocalID is far above anything that a cluster, counting from 0, hands out.
 const firstLocalID = 1 << 62
 
-// GrantIdempotentWrite is the remedy when the cluster denies producer IDs. From Kafka 2.8, Write on any topic does as well.
-const GrantIdempotentWrite = "grant the sidecar's principal IDEMPOTENT_WRITE on the cluster (kafka-acls --operation IdempotentWrite --cluster)"
+// GrantIdempotentWrite is the remedy when the cluster denies producer IDs.
+const GrantIdempotentWrite = "grant the sidecar's principal Write on any topic or, before Kafka 2.8, IDEMPOTENT_WRITE on the cluster (kafka-acls --operation IdempotentWrite --cluster)"
 
 // IssuedLocally reports whether a producer ID came from LocalProducerID, on any sidecar.
 func IssuedLocally(producerID int64) bool { return producerID >= firstLocalID }

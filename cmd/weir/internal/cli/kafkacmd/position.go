@@ -47,8 +47,22 @@ type span struct{ start, position, end int64 }
 func (s span) clamp(offset int64) int64 { return min(max(offset, s.start), s.end) }
 
 // locate finds the position in each partition of a topic. Under committedOnly a partition ends at its first open
-// transaction.
+// transaction. Until ctx ends it waits for a partition that has no leader, as after an outage.
 func (p position) locate(ctx context.Context, admin *kadm.Client, topic string, committedOnly bool) (map[int32]span, error) {
+	for {
+		spans, err := p.locateOnce(ctx, admin, topic, committedOnly)
+		if !kerr.IsRetriable(err) {
+			return spans, err
+		}
+		select {
+		case <-time.After(250 * time.Millisecond):
+		case <-ctx.Done():
+			return nil, err
+		}
+	}
+}
+
+func (p position) locateOnce(ctx context.Context, admin *kadm.Client, topic string, committedOnly bool) (map[int32]span, error) {
 	starts, err := checkListed(admin.ListStartOffsets(ctx, topic))
 	if errors.Is(err, kerr.UnknownTopicOrPartition) || err == nil && len(starts[topic]) == 0 {
 		return nil, fmt.Errorf("there is no topic %q; 'weir topic list' shows those that exist", topic)

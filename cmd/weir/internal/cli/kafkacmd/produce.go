@@ -227,6 +227,8 @@ func (o *produceOutcome) report(w io.Writer, topic string, f *produceFlags) erro
 	}
 	hint := ""
 	switch {
+	case errors.Is(o.cause, kerr.SaslAuthenticationFailed):
+		hint = " (check the user, the password and the mechanism)"
 	case errors.Is(o.cause, kgo.ErrRecordTimeout):
 		hint = fmt.Sprintf(" (it may have been written; is a sidecar or broker running at %s?)", strings.Join(f.bootstrap, ", "))
 	case errors.Is(o.cause, kerr.PolicyViolation):
