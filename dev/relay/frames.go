@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -30,7 +31,7 @@ func ReadFrame(r io.Reader) ([]byte, error) {
 	return frame, err
 }
 
-// hasHeaderTags holds for flexible answers, except that to ApiVersions.
+// hasHeaderTags holds for flexible responses, except that to ApiVersions.
 func hasHeaderTags(response kmsg.Response) bool {
 	return response.IsFlexible() && response.Key() != kmsg.ApiVersions.Int16()
 }
@@ -42,14 +43,12 @@ func DecodeResponse(frame []byte, into kmsg.Response) (correlationID int32, err 
 	if hasHeaderTags(into) {
 		kmsg.SkipTags(&reader)
 	}
-	// A refused ApiVersions version is answered at version 0.
-	if into.Key() == kmsg.ApiVersions.Int16() && len(reader.Src) >= 2 && binary.BigEndian.Uint16(reader.Src) == unsupportedVersion {
+	// A refused ApiVersions version gets a response of version 0.
+	if into.Key() == kmsg.ApiVersions.Int16() && len(reader.Src) >= 2 && int16(binary.BigEndian.Uint16(reader.Src)) == kerr.UnsupportedVersion.Code {
 		into.SetVersion(0)
 	}
 	return correlationID, into.ReadFrom(reader.Src)
 }
-
-const unsupportedVersion = 35
 
 func encodeResponse(correlationID int32, response kmsg.Response) []byte {
 	frame := kbin.AppendInt32(make([]byte, 4), correlationID)

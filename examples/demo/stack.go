@@ -58,7 +58,7 @@ func startStack(ctx context.Context, binary string) (*stack, error) {
 	return s, nil
 }
 
-// waitListening is enough, since a sidecar holds early requests until it can answer.
+// waitListening is enough, since a sidecar holds early requests until it can respond.
 func (s *stack) waitListening() error {
 	for {
 		if conn, err := net.DialTimeout("tcp", s.listen, time.Second); err == nil {
@@ -123,9 +123,8 @@ func (s *stack) beginOutage() error {
 	return err
 }
 
-// endOutage asks for a short outage, which replaces the end of the one under way.
 func (s *stack) endOutage() error {
-	_, err := s.weir("dev", "outage", "1ms", "--wait", "--admin", s.admin)
+	_, err := s.weir("dev", "fault", "clear", "--admin", s.admin)
 	return err
 }
 

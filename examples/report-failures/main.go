@@ -5,7 +5,7 @@
 //	go run ./examples/report-failures -bootstrap 127.0.0.1:9092 -admin 127.0.0.1:9644 -topic amounts
 //	weir dlq list --reason poison
 //
-// If the admin API asks for a token, put the operator's in WEIR_ADMIN_TOKEN.
+// If the admin API asks for a token, put one with the role reporter in WEIR_ADMIN_TOKEN.
 package main
 
 import (
