@@ -34,7 +34,33 @@ func TestOutageWithoutARuleCostsNoBatchThatAClientWouldHaveKept(t *testing.T) {
 	harness.CheckInOrder(t, harness.WaitRecords(t, cluster, topic, len(want)), want)
 }
 
-func TestOutageLeavesKafkajsACoordinator(t *testing.T) {
+// kafkajs fails a send after six Metadata responses with errors, which is sooner than at a dead broker.
+func TestOutageLetsAKafkajsProducerEndEachRefresh(t *testing.T) {
+	t.Parallel()
+	cluster := harness.SharedBroker(t)
+	topic := harness.CreateTopic(t, cluster, 1)
+	relay := harness.StartRelay(t, cluster)
+	sidecar := harness.StartSidecar(t, relay, harness.SidecarOptions{Policies: map[string]string{}})
+	consumer := harness.Dial(t, sidecar.Addr)
+	metadataOf(consumer, 6, topic)
+
+	relay.Down()
+	sidecar.WaitLog("a broker is unreachable")
+	producer := harness.Dial(t, sidecar.Addr)
+	if response := producer.Produce(topic, 0, harness.PlainBatch("during")); response.ErrorCode == 0 {
+		t.Fatal("a broker that is away took a batch")
+	}
+	for i := 1; i <= 8; i++ {
+		if p := metadataOf(producer, 6, topic)[topic].Partitions[0]; (p.ErrorCode == 0 && p.Leader >= 0) != (i%4 == 0) {
+			t.Errorf("the producer's response %d shows %+v", i, p)
+		}
+		if p := metadataOf(consumer, 6, topic)[topic].Partitions[0]; p.ErrorCode == 0 {
+			t.Errorf("the consumer's response %d shows %+v", i, p)
+		}
+	}
+}
+
+func TestOutageLeavesKafkajsAndSaramaACoordinator(t *testing.T) {
 	t.Parallel()
 	relay := harness.StartRelay(t, harness.SharedBroker(t))
 	sidecar := harness.StartSidecar(t, relay, harness.SidecarOptions{})
@@ -42,12 +68,14 @@ func TestOutageLeavesKafkajsACoordinator(t *testing.T) {
 	broker := harness.Call[*kmsg.MetadataResponse](conn, &kmsg.MetadataRequest{Version: 6, Topics: []kmsg.MetadataRequestTopic{}}).Brokers[0]
 
 	relay.Down()
-	found := harness.Call[*kmsg.FindCoordinatorResponse](conn, &kmsg.FindCoordinatorRequest{Version: 2, CoordinatorKey: "group"})
-	if found.ErrorCode != 0 || found.NodeID != broker.NodeID || found.Port != broker.Port {
-		t.Fatalf("got %+v, want the sidecar's address for %+v", found, broker)
-	}
-	coordinator := harness.Dial(t, fmt.Sprintf("%s:%d", found.Host, found.Port))
-	if beat := harness.Call[*kmsg.HeartbeatResponse](coordinator, &kmsg.HeartbeatRequest{Version: 3, Group: "group"}); beat.ErrorCode == 0 {
-		t.Error("a coordinator that is away took a heartbeat")
+	for _, version := range []int16{2, 3} {
+		found := harness.Call[*kmsg.FindCoordinatorResponse](conn, &kmsg.FindCoordinatorRequest{Version: version, CoordinatorKey: "group"})
+		if found.ErrorCode != 0 || found.NodeID != broker.NodeID || found.Port != broker.Port {
+			t.Fatalf("got %+v, want the sidecar's address for %+v", found, broker)
+		}
+		coordinator := harness.Dial(t, fmt.Sprintf("%s:%d", found.Host, found.Port))
+		if beat := harness.Call[*kmsg.HeartbeatResponse](coordinator, &kmsg.HeartbeatRequest{Version: 3, Group: "group"}); beat.ErrorCode == 0 {
+			t.Error("a coordinator that is away took a heartbeat")
+		}
 	}
 }

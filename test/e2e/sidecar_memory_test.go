@@ -62,7 +62,7 @@ func TestSidecarAnswersFromMemoryAfterARestartInAnOutage(t *testing.T) {
 		start := time.Now()
 		codes := []int16{
 			harness.Call[*kmsg.FetchResponse](conn, addressesFetch(12, healthy, 0)).Topics[0].Partitions[0].ErrorCode,
-			harness.Call[*kmsg.FindCoordinatorResponse](conn, &kmsg.FindCoordinatorRequest{Version: 3, CoordinatorKey: "g"}).ErrorCode,
+			harness.Call[*kmsg.FindCoordinatorResponse](conn, &kmsg.FindCoordinatorRequest{Version: 4, CoordinatorKeys: []string{"g"}}).Coordinators[0].ErrorCode,
 			harness.Call[*kmsg.HeartbeatResponse](conn, &kmsg.HeartbeatRequest{Version: 4, Group: "g"}).ErrorCode,
 			harness.Call[*kmsg.InitProducerIDResponse](conn, &kmsg.InitProducerIDRequest{Version: 4, TransactionalID: &kept}).ErrorCode,
 		}

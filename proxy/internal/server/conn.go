@@ -67,6 +67,7 @@ type conn struct {
 	responses      responseQueue
 	fetches        *position.Session // nil without a standby, and before the first fetch
 	rejoin         rejoin
+	recalled       int // Metadata responses that endsRefresh has counted
 	brokerLink
 
 	// A shutdown waits for the connections that have produced, until they have finished.

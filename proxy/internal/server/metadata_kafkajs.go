@@ -24,6 +24,22 @@ func (v metadataView) sharesResponse(version int16, req *kmsg.MetadataRequest) b
 	})
 }
 
+// kafkajsErrorsInARow is fewer than the five retries that kafkajs gives a refresh of its metadata. They take it about 3 s.
+const kafkajsErrorsInARow = 3
+
+// endsRefresh counts a response from memory, and reports whether it is to show a kafkajs producer the last leaders of all its topics.
+//
+// At a dead broker a send lasts for two rounds of retries to connect, about 19 s. Given only errors, it fails after one round of
+// retries for Metadata, about 10 s. Given a leader before that round is over, it spends one of the send's own retries on a Produce
+// request, begins another refresh, and so lasts about 27 s. Leader -1 would stay in its cache, and fail a send after the outage.
+func (c *conn) endsRefresh(version int16) bool {
+	if version != kafkajsMetadata || !c.produced.Load() {
+		return false
+	}
+	c.recalled++
+	return c.recalled%(kafkajsErrorsInARow+1) == 0
+}
+
 // hideErrors leaves partitions that have lost their leader with no error, and reports whether there was any.
 // In a response from memory it leaves out the topics that were never seen.
 func (v metadataView) hideErrors(resp *kmsg.MetadataResponse, fromMemory bool) (changed bool) {

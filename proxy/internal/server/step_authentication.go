@@ -116,6 +116,5 @@ func (c *conn) become(session *principal.Session) {
 // dismiss ends the connection from any goroutine. The writes that it has begun still get their responses, or the client would double them.
 func (c *conn) dismiss(why error) {
 	c.dismissal.Store(&why)
-	c.reader.stopped.Store(true)
-	_ = c.tcp.SetReadDeadline(longAgo)
+	c.stopReading()
 }

@@ -72,6 +72,9 @@ func (s metadataStep) handle(r request) (kmsg.Response, error) {
 		mended = view.keepLeaders(resp, s.subscribed.has) || mended
 		mended = view.hideErrors(resp, degraded) || mended
 	}
+	if degraded && !shared && c.endsRefresh(r.Version) {
+		view.keepLeaders(resp, func(string) bool { return true })
+	}
 	if mended || degraded {
 		c.server.metrics.ownResponses.WithLabelValues("metadata").Inc()
 		if err := c.pause(outagePace - time.Since(start)); err != nil {

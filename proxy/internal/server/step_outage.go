@@ -49,16 +49,18 @@ func (outageStep) handle(r request) (kmsg.Response, error) {
 	return resp, nil
 }
 
-// kafkajsFindCoordinator is the newest version that kafkajs knows.
-const kafkajsFindCoordinator = 2
+// The versions of FindCoordinator at which kafkajs and Sarama ask, as they are shipped.
+const kafkajsFindCoordinator, saramaFindCoordinator = 2, 3
 
-// standInCoordinator names some broker as a group's coordinator to kafkajs, and returns nil for other requests. Its consumer stops
-// for good after ten seconds of errors from FindCoordinator, but restarts after errors from a coordinator. If the guess
-// is wrong, that broker says so once it is back.
+// standInCoordinator names some broker as a group's coordinator to kafkajs and Sarama, and returns nil for other requests.
+// If the guess is wrong, that broker says so once it is back. Both fare better with errors from a coordinator than from FindCoordinator:
+//   - A kafkajs consumer restarts after the first kind, and stops for good after ten seconds of the second.
+//   - Sarama ends its session after a few seconds of the first kind, as at a dead broker, and after 50 s of the second. By then
+//     its group has dropped it, so it would read on when the cluster returns, fail to commit, and read the same records again.
 func (c *conn) standInCoordinator(req kmsg.Request) kmsg.Response {
 	const group = 0
 	find, ok := req.(*kmsg.FindCoordinatorRequest)
-	if !ok || find.Version != kafkajsFindCoordinator || find.CoordinatorType != group {
+	if !ok || find.Version < kafkajsFindCoordinator || find.Version > saramaFindCoordinator || find.CoordinatorType != group {
 		return nil
 	}
 	for _, b := range c.cluster.Brokers() {
