@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -26,7 +27,7 @@ type autoCommitter struct {
 	read                 func() []string
 }
 
-// startAutoCommitters returns once every group has a committed offset. Only the whole matrix has any.
+// startAutoCommitters returns once every group has committed all that it has read. Only the whole matrix has any.
 func startAutoCommitters(t *testing.T, cluster *harness.Cluster, routes []route) *autoCommitters {
 	a := &autoCommitters{t: t, topic: harness.CreateTopic(t, cluster, 1), producer: harness.FranzIdempotent.Producer(t, cluster, harness.ProducerOptions{})}
 	if !wholeMatrix {
@@ -45,7 +46,7 @@ func startAutoCommitters(t *testing.T, cluster *harness.Cluster, routes []route)
 		})
 	}
 	for _, member := range a.members {
-		harness.Eventually(t, member.client+" to commit", func() bool { return committedRecords(t, cluster, member.group) > 0 })
+		harness.Eventually(t, member.client+" to commit", func() bool { return committedRecords(t, cluster, member.group) == len(a.keys) })
 	}
 	a.keys = nil
 	return a
@@ -60,9 +61,14 @@ func (a *autoCommitters) feed() {
 	a.keys = append(a.keys, key)
 }
 
-// check demands that no consumer behind a sidecar is stuck or has skipped a record. Automatic commits allow repeats.
-func (a *autoCommitters) check() {
+// check demands that no consumer behind a sidecar is stuck, has skipped a record, or has repeated more than on the direct route.
+//
+// After an outage about as long as its session time-out, a member may read on before it learns that its group has dropped it, on
+// any route. Sarama does not: it gives up its partitions within seconds. The shortest time-out of the others is kafkajs's 30 s.
+func (a *autoCommitters) check(outage time.Duration) {
+	mayBeDropped := outage > 25*time.Second
 	a.feed()
+	repeatedDirectly := map[string]int{} // by client, whose direct member comes first
 	for _, member := range a.members {
 		unread := func() []string {
 			read := member.read()
@@ -74,5 +80,10 @@ func (a *autoCommitters) check() {
 		read := member.read()
 		repeated := len(read) - len(slices.Compact(slices.Sorted(slices.Values(read))))
 		a.t.Logf("consumer %s, %s: %d unread, %d repeated", member.client, member.route, len(unread()), repeated)
+		if member.route == direct {
+			repeatedDirectly[member.client] = repeated
+		} else if repeated > repeatedDirectly[member.client] && (member.client == "sarama" || !mayBeDropped) {
+			a.t.Errorf("consumer %s, %s, repeated more than without the sidecar", member.client, member.route)
+		}
 	}
 }

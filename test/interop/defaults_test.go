@@ -18,19 +18,24 @@ import (
 // wholeMatrix is set by `make defaults`. Without it, only the libraries that cost little run.
 var wholeMatrix = os.Getenv("WEIR_TEST_DEFAULTS") == "all"
 
+// longOutage is in rounds of a second. It outlasts one round of kafkajs's retries, a worker's session and a transaction of Streams.
+const longOutage = 15
+
+// perRound is how many records each producer is offered at a time.
+const perRound = 10
+
 var offerers = []struct {
 	name  string
 	start func(*testing.T) offerer
-	// patient says that the library keeps its records while it has no broker, and spends no retry on that.
-	patient, cheap bool
+	cheap bool
 }{
-	{"franz-go", franzOfferer, true, true},
-	{"sarama", saramaOfferer, false, true},
-	{"confluent-kafka", pythonClient("with_confluent.py").offerer(librdkafkaSettings), true, true},
-	{"java", program(javaClient).offerer(javaSettings), true, false},
-	{"kcat", kcatOfferer, false, false},
-	{"kafka-python", pythonClient("with_kafka_python.py").offerer(kafkaPythonSettings), true, false},
-	{"kafkajs", program(nodeClient).offerer(kafkajsSettings), false, false},
+	{"franz-go", franzOfferer, true},
+	{"sarama", saramaOfferer, true},
+	{"confluent-kafka", pythonClient("with_confluent.py").offerer(librdkafkaSettings), true},
+	{"java", program(javaClient).offerer(javaSettings), false},
+	{"kcat", kcatOfferer, false},
+	{"kafka-python", pythonClient("with_kafka_python.py").offerer(kafkaPythonSettings), false},
+	{"kafkajs", program(nodeClient).offerer(kafkajsSettings), false},
 }
 
 // The phases of the workload. Each value begins with its phase.
@@ -53,10 +58,20 @@ type route struct {
 	harness.Endpoint
 }
 
+func startRoute(t *testing.T, name string, relay *harness.Relay) route {
+	switch name {
+	case withRule:
+		return route{name, harness.StartSidecar(t, relay, harness.SidecarOptions{Policies: initPolicies(t, relay)})}
+	case noRule:
+		return route{name, harness.StartSidecar(t, relay, harness.SidecarOptions{Policies: map[string]string{}})}
+	}
+	return route{name, relay}
+}
+
 // cell is one producer, with a topic of one partition to itself.
 type cell struct {
 	client  string
-	patient bool
+	twin    *cell // the same producer on the direct route
 	offerer offerer
 	profile profile
 	route   route
@@ -104,18 +119,40 @@ func (c *cell) tally(phase string, log []string) (sum tally, why string) {
 	return sum, why
 }
 
-// excused returns the counts that Weir promises nothing about, since the client alone can do as badly.
-func (c *cell) excused(phase string, sum tally) (excused tally) {
-	exposed := c.route.name == noRule && phase != healthy
-	switch {
-	case c.route.name == direct, exposed && !c.patient:
+// excused returns how much of a cell's sum is no fault, given that of its direct twin. No route but the direct one may lose a record.
+func (c *cell) excused(phase string, sum, twin tally, why string) (excused tally) {
+	// lateRecords allows for two routes that find the cluster again a few rounds apart.
+	const lateRecords = 3 * perRound
+	if c.route.name == direct {
 		return sum
-	case exposed && c.client == "franz-go" && c.profile == noRetries: // it counts a failed dial as a try
-		return tally{failed: sum.failed}
-	case c.profile == shortTimeouts: // a busy machine is enough to make it give up, or send again
-		return tally{doubled: sum.doubled, reordered: sum.reordered, failed: sum.failed}
-	case phase == exiting:
+	}
+	if c.profile == shortTimeouts { // a busy machine is enough to make it send again, or give up
+		excused.doubled, excused.reordered = sum.doubled, sum.reordered
+	}
+	// These retry each batch on its own, and not idempotently. So those that reach the sidecar before their client has learnt of
+	// the outage can change places, as do those that are in flight when a broker dies.
+	if c.route.name == noRule && phase == outage && (c.client == "kafkajs" || c.client == "kafka-python" && c.profile != asShipped) {
+		excused.reordered = sum.reordered
+	}
+	switch {
+	case phase == exiting, // it fails what it has not sent
+		c.profile == shortTimeouts && (phase != outage || !wholeMatrix):
 		excused.failed = sum.failed
+	case phase == healthy, c.route.name == withRule && c.profile != shortTimeouts:
+	case !wholeMatrix && (c.client == "sarama" || c.client == "franz-go" && c.profile == noRetries):
+		// These give up on a dead broker at once. An outage of a few rounds is too short to compare how often.
+		excused.reordered, excused.failed = sum.reordered, sum.failed
+	case phase == restored:
+		// Sarama's breaker stays open for 10 s after a failure, on any route. Which of them it catches here is chance.
+		if strings.Contains(why, "circuit breaker is open") {
+			excused.failed = sum.failed
+		}
+	case c.route.name == noRule && c.profile == shortTimeouts && (c.client == "java" || c.client == "franz-go"):
+		// They fail a record after the 5 s that they were given. At a dead broker they may overrun that: Java drops its metadata
+		// and blocks in send, before the clock starts, and franz-go cannot fail a batch that has had no response.
+		excused.failed = sum.failed
+	case twin.failed > 0:
+		excused.failed = min(sum.failed, twin.failed+lateRecords)
 	}
 	return excused
 }
@@ -124,7 +161,7 @@ type matrix []*cell
 
 func (m matrix) offer(phase string) {
 	for _, c := range m {
-		values := harness.Numbered(fmt.Sprintf("%s-%d", phase, len(c.offered)), 10)
+		values := harness.Numbered(fmt.Sprintf("%s-%d", phase, len(c.offered)), perRound)
 		c.offered = append(c.offered, values...)
 		c.offerer.offer(c, values)
 	}
@@ -154,6 +191,7 @@ func initPolicies(t *testing.T, upstream harness.Endpoint) map[string]string {
 	return map[string]string{"test.yaml": string(content)}
 }
 
+// newMatrix needs the direct route first.
 func newMatrix(t *testing.T, cluster *harness.Cluster, routes []route) (m matrix) {
 	var topics []string
 	for _, client := range offerers {
@@ -162,10 +200,12 @@ func newMatrix(t *testing.T, cluster *harness.Cluster, routes []route) (m matrix
 		}
 		running := client.start(t)
 		for _, profile := range profiles {
+			first := len(m)
 			for _, route := range routes {
 				topic := fmt.Sprintf("cell-%d", len(m))
 				topics = append(topics, topic)
-				m = append(m, &cell{client: client.name, patient: client.patient, offerer: running, profile: profile, route: route, topic: topic})
+				m = append(m, &cell{client: client.name, offerer: running, profile: profile, route: route, topic: topic})
+				m[len(m)-1].twin = m[first]
 			}
 		}
 	}
@@ -182,7 +222,7 @@ func (m matrix) awaitLogs(t *testing.T, cluster *harness.Cluster, phases ...stri
 	for _, c := range m {
 		missing := func(phase string) bool {
 			sum, _ := c.tally(phase, logs[c])
-			return sum.lost > c.excused(phase, sum).lost
+			return sum.lost > 0 && c.route.name != direct
 		}
 		for first := true; first || slices.ContainsFunc(phases, missing) && time.Now().Before(deadline); first = false {
 			logs[c] = harness.Values(harness.ReadTopic(t, cluster, c.topic))
@@ -200,8 +240,9 @@ func (m matrix) check(t *testing.T, cluster *harness.Cluster) {
 	for _, c := range m {
 		for _, phase := range phases {
 			sum, why := c.tally(phase, logs[c])
-			if sum != c.excused(phase, sum) {
-				t.Errorf("%s, %s, %s, %s: %+v %s", c.client, c.profile, c.route.name, phase, sum, why)
+			twin, _ := c.twin.tally(phase, logs[c.twin])
+			if sum != c.excused(phase, sum, twin, why) {
+				t.Errorf("%s, %s, %s, %s: %+v against %+v: %s", c.client, c.profile, c.route.name, phase, sum, twin, why)
 			}
 			if sum != (tally{}) {
 				fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%+v\t%.80s\n", c.client, c.profile, c.route.name, phase, sum, why)
@@ -217,9 +258,7 @@ func TestDefaultsAreNeverWorseThroughTheSidecar(t *testing.T) {
 	t.Parallel()
 	cluster := harness.StartBrokers(t, 1, harness.BrokerOptions{Set: []string{"group.initial.rebalance.delay.ms=0"}})
 	relay := harness.StartRelay(t, cluster)
-	ruled := harness.StartSidecar(t, relay, harness.SidecarOptions{Policies: initPolicies(t, relay)})
-	unruled := harness.StartSidecar(t, relay, harness.SidecarOptions{Policies: map[string]string{}})
-	routes := []route{{direct, relay}, {withRule, ruled}, {noRule, unruled}}
+	routes := []route{startRoute(t, direct, relay), startRoute(t, withRule, relay), startRoute(t, noRule, relay)}
 	m := newMatrix(t, cluster, routes)
 	consumers := startAutoCommitters(t, cluster, routes)
 
@@ -230,10 +269,11 @@ func TestDefaultsAreNeverWorseThroughTheSidecar(t *testing.T) {
 	m.awaitLogs(t, cluster, healthy)
 
 	relay.Down()
-	unruled.WaitLog("a broker is unreachable")
+	began := time.Now()
+	routes[2].Endpoint.(*harness.Sidecar).WaitLog("a broker is unreachable")
 	rounds := 3
 	if wholeMatrix {
-		rounds = 15 // past kafkajs's retries
+		rounds = longOutage
 	}
 	for range rounds {
 		time.Sleep(time.Second) // the workload's pace
@@ -242,6 +282,7 @@ func TestDefaultsAreNeverWorseThroughTheSidecar(t *testing.T) {
 	}
 	m.settle(t, func(c *cell) bool { return c.route.name == withRule })
 	relay.Up()
+	lasted := time.Since(began)
 	m.settle(t, everyCell)
 	m.offer(restored)
 	m.settle(t, everyCell)
@@ -252,5 +293,5 @@ func TestDefaultsAreNeverWorseThroughTheSidecar(t *testing.T) {
 		c.offerer.exit()
 	}
 	m.check(t, cluster)
-	consumers.check()
+	consumers.check(lasted)
 }

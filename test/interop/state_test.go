@@ -126,53 +126,63 @@ func propertiesFile(t *testing.T, lines ...string) string {
 	return harness.WriteFile(t, filepath.Join(t.TempDir(), "worker.properties"), strings.Join(lines, "\n"))
 }
 
+// appendLines returns the number of bytes that it wrote.
+func appendLines(t *testing.T, file string, lines []string) int {
+	source, err := os.OpenFile(file, os.O_APPEND|os.O_CREATE|os.O_WRONLY, 0o600)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer source.Close()
+	n, err := fmt.Fprintln(source, strings.Join(lines, "\n"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return n
+}
+
+// connectWorker keeps its sources' offsets in the topic "positions".
+func connectWorker(t *testing.T, bootstrap, rest string) harness.Command {
+	return harness.Connect(t, "org.apache.kafka.connect.cli.ConnectDistributed", propertiesFile(t, append([]string{
+		"bootstrap.servers=" + bootstrap, "listeners=" + rest, "group.id=workers",
+		"offset.storage.topic=positions", "config.storage.topic=connectors", "status.storage.topic=health",
+		"key.converter=org.apache.kafka.connect.storage.StringConverter", "value.converter=org.apache.kafka.connect.storage.StringConverter",
+	}, workerSettings...)...))
+}
+
+func hasPosition(t *testing.T, cluster *harness.Cluster, size int) bool {
+	return slices.Contains(harness.Values(harness.ReadTopic(t, cluster, "positions")), fmt.Sprintf(`{"position":%d}`, size))
+}
+
 func TestConnectSourceSkipsNothingThroughAnOutage(t *testing.T) {
 	t.Parallel()
 	cluster, lines := startOwnBroker(t), harness.Numbered("line", 100)
 	topic, file := harness.CreateTopic(t, cluster, 1), filepath.Join(t.TempDir(), "source.txt")
-	write := func(lines []string) (size int64) {
-		source, err := os.OpenFile(file, os.O_APPEND|os.O_CREATE|os.O_WRONLY, 0o600)
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer source.Close()
-		n, err := fmt.Fprintln(source, strings.Join(lines, "\n"))
-		if err != nil {
-			t.Fatal(err)
-		}
-		return int64(n)
-	}
 	var rest string
 	worker := func(bootstrap string) harness.Command {
 		rest = "http://" + harness.FreeAddr(t)
-		return harness.Connect(t, "org.apache.kafka.connect.cli.ConnectDistributed", propertiesFile(t, append([]string{
-			"bootstrap.servers=" + bootstrap, "listeners=" + rest, "group.id=workers",
-			"offset.storage.topic=positions", "config.storage.topic=connectors", "status.storage.topic=health",
-			"key.converter=org.apache.kafka.connect.storage.StringConverter", "value.converter=org.apache.kafka.connect.storage.StringConverter",
-		}, workerSettings...)...))
+		return connectWorker(t, bootstrap, rest)
 	}
 
-	size := write(lines[:40])
+	size := appendLines(t, file, lines[:40])
 	first := startPod(t, cluster, worker)
-	putConnector(t, rest, fmt.Sprintf(`{"connector.class": "FileStreamSource", "file": %q, "topic": %q}`, file, topic))
+	putFileSource(t, rest, file, topic)
 	waitForValues(t, cluster, topic, lines[:40]...)
 	setMinISR(t, cluster, topic, 2)
-	size += write(lines[40:80])
-	first.loseInOutage(t, func() bool {
-		return slices.Contains(harness.Values(harness.ReadTopic(t, cluster, "positions")), fmt.Sprintf(`{"position":%d}`, size))
-	})
+	size += appendLines(t, file, lines[40:80])
+	first.loseInOutage(t, func() bool { return hasPosition(t, cluster, size) })
 
 	startPod(t, cluster, worker)
 	setMinISR(t, cluster, topic, 1)
-	write(lines[80:])
+	appendLines(t, file, lines[80:])
 	got := harness.Values(waitForValues(t, cluster, topic, lines[99]))
 	if skipped := slices.DeleteFunc(lines, func(line string) bool { return slices.Contains(got, line) }); len(skipped) > 0 {
 		t.Errorf("the connector skipped %q", skipped)
 	}
 }
 
-func putConnector(t *testing.T, rest, config string) {
+func putFileSource(t *testing.T, rest, file, topic string) {
 	t.Helper()
+	config := fmt.Sprintf(`{"connector.class": "FileStreamSource", "file": %q, "topic": %q}`, file, topic)
 	harness.Retry(t, "the worker to take the connector", func() error {
 		request, err := http.NewRequestWithContext(harness.Context(t), http.MethodPut, rest+"/connectors/source/config", strings.NewReader(config))
 		if err != nil {
@@ -191,6 +201,20 @@ func putConnector(t *testing.T, rest, config string) {
 	})
 }
 
+// mirrorToWest copies a topic to "east.TOPIC", and keeps its offsets in "mm2-offsets.east.internal" beside that.
+func mirrorToWest(t *testing.T, east *harness.Cluster, west, topic string) harness.Command {
+	settings := []string{
+		"clusters=east,west", "east.bootstrap.servers=" + east.Bootstrap()[0], "west.bootstrap.servers=" + west,
+		"east->west.enabled=true", "topics=" + topic, "offset.lag.max=0",
+		"replication.factor=1", "offset-syncs.topic.replication.factor=1", "checkpoints.topic.replication.factor=1", "heartbeats.topic.replication.factor=1",
+		"emit.heartbeats.enabled=false", "emit.checkpoints.enabled=false", "sync.topic.configs.enabled=false", "sync.topic.acls.enabled=false",
+	}
+	for _, setting := range workerSettings {
+		settings = append(settings, "west."+setting)
+	}
+	return harness.Connect(t, "org.apache.kafka.connect.mirror.MirrorMaker", propertiesFile(t, settings...), "--clusters", "west")
+}
+
 func TestMirrorMakerSyncsTrueOffsetsThroughAnOutage(t *testing.T) {
 	t.Parallel()
 	const topic, mirrored, syncs = "orders", "east.orders", "mm2-offset-syncs.west.internal"
@@ -199,18 +223,7 @@ func TestMirrorMakerSyncsTrueOffsetsThroughAnOutage(t *testing.T) {
 	harness.CreateNamedTopic(t, east, syncs, 1, 1, "cleanup.policy=compact")
 	harness.CreateNamedTopic(t, west, mirrored, 1, 1)
 	producer := harness.FranzIdempotent.Producer(t, east, harness.ProducerOptions{})
-	mirrorMaker := func(bootstrap string) harness.Command {
-		settings := []string{
-			"clusters=east,west", "east.bootstrap.servers=" + east.Bootstrap()[0], "west.bootstrap.servers=" + bootstrap,
-			"east->west.enabled=true", "topics=" + topic, "offset.lag.max=0",
-			"replication.factor=1", "offset-syncs.topic.replication.factor=1", "checkpoints.topic.replication.factor=1", "heartbeats.topic.replication.factor=1",
-			"emit.heartbeats.enabled=false", "emit.checkpoints.enabled=false", "sync.topic.configs.enabled=false", "sync.topic.acls.enabled=false",
-		}
-		for _, setting := range workerSettings {
-			settings = append(settings, "west."+setting)
-		}
-		return harness.Connect(t, "org.apache.kafka.connect.mirror.MirrorMaker", propertiesFile(t, settings...), "--clusters", "west")
-	}
+	mirrorMaker := func(bootstrap string) harness.Command { return mirrorToWest(t, east, bootstrap, topic) }
 	// A sync's value is an offset in the source, and that of the same record in the target.
 	offsetsOf := func(sync *kgo.Record) (source, target int64) {
 		return int64(binary.BigEndian.Uint64(sync.Value)), int64(binary.BigEndian.Uint64(sync.Value[8:]))
