@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
@@ -28,6 +29,12 @@ func Validate(text []byte, schema *jsonschema.Schema, name string) error {
 		return fmt.Errorf("holds a number too long or too large to check against %s", name)
 	}
 	doc, err := jsonschema.UnmarshalJSON(bytes.NewReader(text))
+	if err == nil && explanationBytes(doc, 0) > maxExplanationBytes {
+		if negated(schema).Validate(doc) == nil {
+			return fmt.Errorf("does not satisfy %s, and has too many values to say where", name)
+		}
+		return nil
+	}
 	if err == nil {
 		err = schema.Validate(doc)
 	}
@@ -36,6 +43,46 @@ func Validate(text []byte, schema *jsonschema.Schema, name string) error {
 	}
 	return nil
 }
+
+// maxExplanationBytes bounds the memory for saying where a document fails. Past it there is only a verdict.
+const maxExplanationBytes = 64 << 20
+
+// explanationBytes is about what the validator keeps if every value fails once: an error with a copy of
+// the value's path and, for a number such as 1e9999, all of its digits.
+func explanationBytes(doc any, depth int64) int64 {
+	const errorBytes, levelBytes, exponentBytes = 256, 16, 4 << 10
+	total := errorBytes + levelBytes*depth
+	switch doc := doc.(type) {
+	case []any:
+		for _, element := range doc {
+			total += explanationBytes(element, depth+1)
+		}
+	case map[string]any:
+		for _, member := range doc {
+			total += explanationBytes(member, depth+1)
+		}
+	case json.Number:
+		if e := strings.IndexAny(doc.String(), "eE"); e >= 0 && len(doc)-e > len("e+99") {
+			total += exponentBytes
+		}
+	}
+	return total
+}
+
+// negated returns {"not": schema}. Only under a "not" does the validator describe no error.
+func negated(schema *jsonschema.Schema) *jsonschema.Schema {
+	not := *negation()
+	not.Not = schema
+	return &not
+}
+
+// negation is compiled, since $recursiveRef and $dynamicRef follow pointers that only the compiler sets.
+var negation = sync.OnceValue(func() *jsonschema.Schema {
+	const location = "weir:///not"
+	compiler := jsonschema.NewCompiler()
+	_ = compiler.AddResource(location, map[string]any{"not": true}) // a new compiler has no other
+	return compiler.MustCompile(location)
+})
 
 // Depth is how deeply the brackets and braces of a text nest outside its double quotes.
 func Depth(text []byte) (deepest int) {
