@@ -14,7 +14,10 @@ const (
 	maxSchemaBytes = 1 << 20
 	maxSchemaDepth = 256 // of brackets and braces
 	maxReferences  = 256 // all that one schema reaches
-	maxBundleBytes = 8 << 20
+	// maxBundleBytes has to suit a sidecar's memory: compiling takes up to 200 times the text.
+	maxBundleBytes = 2 << 20
+	// maxJSONParts bounds the time to compile a JSON Schema, which grows with the square of its subschemas.
+	maxJSONParts = 30_000
 )
 
 // Limits on records.

@@ -45,6 +45,7 @@ func compileJSON(b *bundle) (compiled, error) {
 	if err != nil {
 		return nil, err
 	}
+	parts := countParts(root)
 	given, bases := references{jsonBase: root}, []string{jsonBase, idOf(root)}
 	// A reference's name is as the $ref has it, and so relative to a schema that comes later in the bundle.
 	for _, r := range slices.Backward(b.References) {
@@ -59,6 +60,10 @@ func compileJSON(b *bundle) (compiled, error) {
 			}
 		}
 		bases = append(bases, idOf(doc))
+		parts += countParts(doc)
+	}
+	if parts > maxJSONParts {
+		return nil, fmt.Errorf("it has more than %d objects and booleans, with its references", maxJSONParts)
 	}
 	compiler := jsonschema.NewCompiler()
 	compiler.DefaultDraft(jsonschema.Draft7)
@@ -75,6 +80,24 @@ func compileJSON(b *bundle) (compiled, error) {
 	t.title, _ = members["title"].(string)
 	countSteps(t.schema, &jsonschema.Format{Name: "steps", Validate: t.step})
 	return t, nil
+}
+
+// countParts counts all that may be a subschema.
+func countParts(doc any) (parts int) {
+	switch doc := doc.(type) {
+	case bool:
+		parts++
+	case []any:
+		for _, element := range doc {
+			parts += countParts(element)
+		}
+	case map[string]any:
+		parts++
+		for _, member := range doc {
+			parts += countParts(member)
+		}
+	}
+	return parts
 }
 
 func parseJSONSchema(text string) (any, error) {
@@ -131,8 +154,18 @@ func countSteps(s *jsonschema.Schema, counter *jsonschema.Format) {
 var errTooManySteps = errors.New("checking it takes too many steps")
 
 // step fails every part of the schema once the steps are spent, which ends the check quickly.
-func (t *jsonType) step(any) error {
+// A large value takes several: the validator copies a string, and does not call step for an element of the wrong type.
+func (t *jsonType) step(value any) error {
+	const bytesPerStep, elementsPerStep = 256, 4
 	t.stepsLeft--
+	switch value := value.(type) {
+	case string:
+		t.stepsLeft -= len(value) / bytesPerStep
+	case []any:
+		t.stepsLeft -= len(value) / elementsPerStep
+	case map[string]any:
+		t.stepsLeft -= len(value) / elementsPerStep
+	}
 	if t.stepsLeft < 0 {
 		return errTooManySteps
 	}

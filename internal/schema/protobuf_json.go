@@ -47,9 +47,6 @@ func (m protobufMessage) decode(payload []byte, view View) ([]byte, error) {
 }
 
 func (view View) appendMessage(out []byte, m protoreflect.Message) (_ []byte, err error) {
-	if len(out) > maxJSONBytes {
-		return nil, errJSONTooLarge
-	}
 	if hasOwnJSON(m.Descriptor()) {
 		return appendWellKnown(out, m)
 	}
@@ -114,6 +111,9 @@ func (view View) appendField(out []byte, field protoreflect.FieldDescriptor, v p
 }
 
 func (view View) appendValue(out []byte, field protoreflect.FieldDescriptor, v protoreflect.Value) ([]byte, error) {
+	if len(out) > maxJSONBytes {
+		return nil, errJSONTooLarge
+	}
 	switch value := v.Interface().(type) {
 	case protoreflect.Message:
 		return view.appendMessage(out, value)
