@@ -31,7 +31,7 @@ func (im *importer) setAside(line importLine) {
 	} else {
 		im.file.add(&line, size)
 	}
-	size += versionBytes(line.Earlier)
+	size += versionBytes(line.Earlier) + len(line.Error) + len(line.Undecodable) + len(line.Client) + len(line.Group)
 	line.given = nil
 	if im.dryRun {
 		line = importLine{number: line.number, Record: dlq.Record{Details: dlq.Details{ID: line.ID}}}

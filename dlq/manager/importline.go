@@ -44,6 +44,9 @@ func parseImportLine(number int, text []byte) (line importLine, err error) {
 	if text[0] != '{' {
 		return line, errors.New("it is not a JSON object; write one record on each line, as 'weir dlq export' does ('jq -c' can)")
 	}
+	if err := checkListLengths(text); err != nil {
+		return line, err
+	}
 	// The outer fields hide those of Record, to tell a missing one from a zero or a null,
 	// and to take numbers and times as other tools write them.
 	var in struct {
@@ -107,6 +110,31 @@ func parseImportLine(number int, text []byte) (line importLine, err error) {
 	return line, line.check()
 }
 
+// checkListLengths counts a line's headers and versions in no memory. Decoded, each can take a hundred times its text.
+func checkListLengths(text []byte) error {
+	if bytes.Count(text, []byte(",")) < wire.MaxRecordHeaders {
+		return nil
+	}
+	var line struct{ Headers, Earlier []struct{} }
+	var versions struct {
+		Earlier []struct{ Headers []struct{} }
+	}
+	_ = json.Unmarshal(text, &line) // decoding the line reports its other faults
+	if len(line.Earlier) > maxVersions {
+		return errEarlier
+	}
+	if len(line.Headers) > wire.MaxRecordHeaders {
+		return errTooManyHeaders
+	}
+	_ = json.Unmarshal(text, &versions)
+	for _, v := range versions.Earlier {
+		if len(v.Headers) >= wire.MaxRecordHeaders {
+			return errEarlier
+		}
+	}
+	return nil
+}
+
 func isGiven(raw json.RawMessage) bool { return raw != nil && string(raw) != "null" }
 
 // wholeNumber reads 7, and also 7.0 and "7" as data frames and spreadsheets write it.
@@ -123,7 +151,11 @@ func wholeNumber[T int32 | int64](name string, raw json.RawMessage, into *T) err
 	return nil
 }
 
-var errNoPartition = errors.New(`it needs a "partition" of 0 or more`)
+var (
+	errNoPartition    = errors.New(`it needs a "partition" of 0 or more`)
+	errEarlier        = fmt.Errorf(`"earlier" must have at most %d versions, as an export writes them; it may be left out`, maxVersions)
+	errTooManyHeaders = fmt.Errorf("it has more than %d headers", wire.MaxRecordHeaders)
+)
 
 // checkComplete is for a line that has no stored record to fill it in.
 func (l *importLine) checkComplete() error {
@@ -149,7 +181,7 @@ func (l *importLine) check() error {
 	case len(l.Earlier) > maxVersions || slices.ContainsFunc(l.Earlier, func(v dlq.Version) bool {
 		return !wire.LegalTopicName(v.Topic) || len(v.Headers) >= wire.MaxRecordHeaders
 	}):
-		return fmt.Errorf(`"earlier" must have at most %d versions, as an export writes them; it may be left out`, maxVersions)
+		return errEarlier
 	case l.given["topic"] && !wire.LegalTopicName(l.Topic):
 		return fmt.Errorf(`"topic" is %.60q, which is not a topic's name`, l.Topic)
 	case l.given["partition"] && l.Partition < 0:
@@ -162,8 +194,6 @@ func (l *importLine) check() error {
 		return fmt.Errorf(`"state" is %.20q, not one of %s`, l.State, strings.Join(dlq.States(), ", "))
 	case len(l.Team) > 255 || len(l.Principal) > 1024 || len(l.Client) > 1<<15 || len(l.Group) > 1<<15:
 		return errors.New(`"team", "principal", "client" or "group" is too long`)
-	case len(l.Headers) > wire.MaxRecordHeaders:
-		return fmt.Errorf("it has more than %d headers", wire.MaxRecordHeaders)
 	case slices.ContainsFunc(l.Headers, func(h dlq.Header) bool { return h.Key == nil }):
 		return errors.New(`a header has no "key"`)
 	case l.Batch != nil && (l.Key != nil || l.Value != nil || len(l.Headers) > 0):

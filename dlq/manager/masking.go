@@ -92,10 +92,18 @@ func (r *reader) maskVersions(s *selection, ofEntry mask.Mask, hidden *mask.Hidd
 	return covered
 }
 
+// maskOfOriginal has each field once, however many headers name a topic: every header is compared with the whole mask.
 func (r *reader) maskOfOriginal(record *wire.Record) (m mask.Mask) {
+	has := map[string]bool{}
 	for _, h := range record.Headers {
-		if string(h.Key) == copiedTopicHeader {
-			m = append(m, r.maskOf(string(h.Value))...)
+		if string(h.Key) != copiedTopicHeader {
+			continue
+		}
+		for _, field := range r.maskOf(string(h.Value)) {
+			if !has[field.String()] {
+				has[field.String()] = true
+				m = append(m, field)
+			}
 		}
 	}
 	return m

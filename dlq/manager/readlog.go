@@ -48,13 +48,17 @@ func (l *logReader) readTo(ctx context.Context, end int64, visit logVisitor) err
 	return nil
 }
 
-// take visits the whole batches of one response.
+// maxTakenBytes bounds the records of one response that a visitor may keep, since they can be a thousand times its size.
+const maxTakenBytes = 16 << 20
+
+// take visits the whole batches of one response, up to the one that passes maxTakenBytes.
 func (l *logReader) take(fetched *kmsg.FetchResponseTopicPartition, visit logVisitor) error {
 	aborted := slices.SortedFunc(slices.Values(fetched.AbortedTransactions), func(a, b kmsg.FetchResponseTopicPartitionAbortedTransaction) int {
 		return cmp.Compare(a.FirstOffset, b.FirstOffset)
 	})
 	aborting := map[int64]bool{} // producers, from an aborted transaction's first offset to its marker
-	for data := fetched.RecordBatches; ; {
+	taken := 0
+	for data := fetched.RecordBatches; taken < maxTakenBytes; {
 		batch, rest, err := wire.ParseBatch(data)
 		if errors.Is(err, wire.ErrShortBatch) {
 			return nil
@@ -72,6 +76,7 @@ func (l *logReader) take(fetched *kmsg.FetchResponseTopicPartition, visit logVis
 		} else if batch.Count() > 0 && (!batch.Transactional() || !aborting[batch.ProducerID()]) {
 			err = batch.ScanRecords(wire.MaxDecompressed, func(r *wire.Record) {
 				if offset := batch.BaseOffset() + int64(r.OffsetDelta); offset >= l.next {
+					taken += r.Size()
 					visit(batch, offset, r)
 				}
 			})
@@ -81,6 +86,7 @@ func (l *logReader) take(fetched *kmsg.FetchResponseTopicPartition, visit logVis
 		}
 		l.pass(batch)
 	}
+	return nil
 }
 
 func (l *logReader) pass(batch wire.Batch) {
