@@ -75,11 +75,14 @@ func (l *loader) findRulesBelowBaselines() {
 	for _, b := range l.baselines {
 		for _, team := range l.teams {
 			for _, rule := range team.Rules {
+				if warned >= maxBelowBaseline || l.comparisons >= maxComparisons {
+					return
+				}
 				var found Problems
 				if b.Rule.Mode == Enforce {
 					found = b.shortfalls(rule)
 				}
-				if len(found) > 0 && warned < maxBelowBaseline && l.reaches(b, rule) {
+				if len(found) > 0 && l.reaches(b, rule) {
 					l.problems = append(l.problems, found...)
 					warned += len(found)
 				}
