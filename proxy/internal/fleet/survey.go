@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
+	"fmt"
 	"maps"
 	"net/http"
 	"sync"
@@ -18,10 +19,16 @@ const (
 	// A survey is made again in the background after surveyFresh, and no longer shown after surveyStale.
 	surveyFresh, surveyStale = 2 * time.Second, 5 * time.Second
 
+	// maxSurveys bounds those under way. Each token has its own, also a wrong one, with two requests to every sidecar.
+	maxSurveys = 32
+
 	statusPath = "/api/v1/status"
 )
 
-var errRefused = errors.New("it does not accept this token")
+var (
+	errRefused        = errors.New("it does not accept this token")
+	errTooManySurveys = fmt.Errorf("the sidecars are being asked for %d other callers; try again in a moment", maxSurveys)
+)
 
 // status is what the console reads of a sidecar's status. The first release has only some of it.
 type status struct {
@@ -75,6 +82,7 @@ type survey struct {
 type surveys struct {
 	mu       sync.Mutex
 	byCaller map[surveyKey]*callerSurveys
+	running  int
 }
 
 type surveyKey struct {
@@ -97,6 +105,9 @@ func (f *Fleet) Changed() {
 
 func (f *Fleet) survey(ctx context.Context, caller Caller) (*survey, error) {
 	s := f.surveyFor(caller)
+	if s == nil {
+		return nil, errTooManySurveys
+	}
 	select {
 	case <-s.done:
 		return s, nil
@@ -105,6 +116,7 @@ func (f *Fleet) survey(ctx context.Context, caller Caller) (*survey, error) {
 	}
 }
 
+// surveyFor returns nil if the caller has none, and there is no room for one.
 func (f *Fleet) surveyFor(caller Caller) *survey {
 	all, key := &f.surveys, surveyKey{sha256.Sum256([]byte(caller.Token)), caller.ReadOnly}
 	all.mu.Lock()
@@ -115,7 +127,8 @@ func (f *Fleet) surveyFor(caller Caller) *survey {
 	}
 	own := cmp.Or(all.byCaller[key], &callerSurveys{})
 	all.byCaller[key] = own
-	if own.next == nil && !own.latest.youngerThan(surveyFresh) {
+	if own.next == nil && !own.latest.youngerThan(surveyFresh) && all.running < maxSurveys {
+		all.running++
 		next := &survey{began: time.Now(), done: make(chan struct{})}
 		own.next = next
 		go func() {
@@ -124,6 +137,7 @@ func (f *Fleet) surveyFor(caller Caller) *survey {
 			all.mu.Lock()
 			defer all.mu.Unlock()
 			own.latest, own.next = next, nil
+			all.running--
 			close(next.done)
 		}()
 	}
