@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net/http"
 	"net/url"
@@ -94,7 +93,10 @@ func getJSON[T any](ctx context.Context, roots *ClientTLS, from string) (body T,
 	if resp.StatusCode != http.StatusOK {
 		return body, fmt.Errorf("%s responded with %d", req.URL.Redacted(), resp.StatusCode)
 	}
-	err = json.NewDecoder(io.LimitReader(resp.Body, maxIssuerReply)).Decode(&body)
+	err = json.NewDecoder(http.MaxBytesReader(nil, resp.Body, maxIssuerReply)).Decode(&body)
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		err = fmt.Errorf("%s responded with more than the limit of %d MiB; check that it is the issuer's URL", req.URL.Redacted(), maxIssuerReply>>20)
+	}
 	return body, err
 }
 
