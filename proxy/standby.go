@@ -131,6 +131,7 @@ func (s *Sidecar) startFailover() {
 	held := func() int64 { return int64(len(s.heldConsumers())) }
 	s.standby.StartReports(standby.Custody{
 		Settled: s.server.Settled, InDoubt: s.inDoubt.Load, Store: s.doubtStoreID, OnBoth: s.server.OnBoth, Held: held, Topics: s.writtenTopics,
+		ResendsUntil: s.server.ResendsUntil,
 	})
 }
 

@@ -8,9 +8,9 @@ import (
 )
 
 const (
-	// A client that has lost a connection resends within resendWithin of getting another. One that keeps its records'
-	// timestamps shows which batches are that old, and is believed for as long as it may go on trying.
-	resendWithin    = time.Minute
+	// ResendWithin is how soon a client that has lost a connection resends, once it has another. One that keeps its
+	// records' timestamps shows which batches are that old, and is believed for as long as it may go on trying.
+	ResendWithin    = time.Minute
 	oldResendWithin = 10 * time.Minute
 )
 
@@ -46,5 +46,5 @@ func (s *Switchover) MayBeResend(b wire.Batch, scope store.Scope, appeared, now 
 	}
 	stamped := time.UnixMilli(b.FirstTimestamp())
 	newer := stamped.After(until) && stamped.Before(now.Add(time.Second))
-	return now.Sub(until) < resendWithin || !newer && now.Sub(until) < oldResendWithin
+	return now.Sub(until) < ResendWithin || !newer && now.Sub(until) < oldResendWithin
 }

@@ -123,7 +123,7 @@ func (n *nemesis) killed() {
 	conductor, slow := n.sidecars[first], n.sidecars[1-first]
 	victim := n.sidecars[n.rand.IntN(2)]
 	slow.Pause()
-	command := conductor.StartFailover("to", n.target(), "--yes", "--json")
+	command := conductor.StartFailover("to", n.target(), "--yes", "--json", "--force") // which does not wait for resends
 	harness.Eventually(n.t, "the fleet to spool", func() bool {
 		if !command.Running() { // a check may fail just after other faults
 			n.t.Log(command.Log())
@@ -146,7 +146,7 @@ func (n *nemesis) killed() {
 // disagreement has one operator send the fleet away while another calls it back. Either may win, and all must follow.
 func (n *nemesis) disagreement() {
 	n.forced()
-	away := n.sidecars[0].StartFailover("to", n.target(), "--yes", "--json", "--no-wait="+fmt.Sprint(n.rand.IntN(2) == 0))
+	away := n.sidecars[0].StartFailover("to", n.target(), "--yes", "--json", "--force", "--no-wait="+fmt.Sprint(n.rand.IntN(2) == 0))
 	for again := true; again; {
 		again = away.Running()
 		back := n.sidecars[2].Failover("to", sideNames[n.active()], "--yes", "--json", "--no-wait")

@@ -3,7 +3,8 @@
 //
 // An unplanned switch is the checks and one decision. A planned one takes these steps:
 //
-//  1. It waits until the mirror has what the source held at the start. Clients still write, so a mirror that is stuck costs them nothing.
+//  1. It waits for resends after a sidecar's restart, and until the mirror has what the source held then. Clients
+//     still write, so a mirror that is stuck costs them nothing.
 //  2. It takes the hold, and waits until each sidecar reports that it spools, and has nothing in flight or in doubt.
 //  3. It waits until the mirror has the source's last records.
 //  4. It reads the reports and the source's ends again, and goes back to step 2 if a sidecar has written since.

@@ -25,6 +25,9 @@ func (m *move) prepare(ctx context.Context) (release func(), err error) {
 	if err := m.refuseUnwatchable(); err != nil {
 		return release, err
 	}
+	if err := m.waitForResends(ctx); err != nil {
+		return release, err
+	}
 	copies := newMirror(m.checker.clusters, m.checker.mirrored)
 	copies.decision = m.from.Decision
 	if _, err := m.waitForMirror(ctx, copies, time.Now().Add(m.request.Timeout)); err != nil {
@@ -55,6 +58,13 @@ func (m *move) waitUntilStill(ctx context.Context, copies *mirror, hold standby.
 		settled, absent, err := m.waitForSidecars(ctx, hold, began, deadline)
 		if err != nil {
 			return err
+		}
+		if before == nil { // these reports are fresh, and may show a restart that the last ones did not
+			waiting := time.Now()
+			if err := m.waitForResends(ctx); err != nil {
+				return err
+			}
+			deadline = deadline.Add(time.Since(waiting))
 		}
 		if !maps.Equal(settled, before) {
 			round = 0

@@ -150,8 +150,20 @@ func (h *host) left() *upstream.Cluster {
 
 // appearances remembers when each producer first wrote in this run. Forgetting errs towards doubt.
 type appearances struct {
-	mu    sync.Mutex
-	times map[int64]time.Time
+	mu     sync.Mutex
+	times  map[int64]time.Time
+	latest time.Time
+}
+
+// ResendsUntil is how long a producer may resend what an earlier run has written. It is zero if none has outlived one.
+func (e *Engine) ResendsUntil() time.Time {
+	a := &e.appearances
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.latest.IsZero() {
+		return time.Time{}
+	}
+	return a.latest.Add(delivery.ResendWithin).UTC()
 }
 
 func (h *host) Appeared(producerID int64) time.Time { return h.engine.appeared(producerID) }
@@ -167,7 +179,8 @@ func (e *Engine) appeared(producerID int64) time.Time {
 		a.times = map[int64]time.Time{}
 	}
 	if _, seen := a.times[producerID]; !seen {
-		a.times[producerID] = time.Now()
+		a.latest = time.Now()
+		a.times[producerID] = a.latest
 	}
 	return a.times[producerID]
 }

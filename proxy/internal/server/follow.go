@@ -92,6 +92,9 @@ func (c *conn) relayTarget() int32 {
 // Settled reports whether a hold has taken effect: no write is on its way to the active cluster, or in doubt there.
 func (s *Server) Settled() bool { return s.engine.Settled() }
 
+// ResendsUntil is how long a producer may resend what an earlier run has written, or zero.
+func (s *Server) ResendsUntil() time.Time { return s.engine.ResendsUntil() }
+
 // OnBoth counts the records that this run has left to the active cluster, although the other may have them.
 func (s *Server) OnBoth() int64 { return s.engine.OnBoth() }
 

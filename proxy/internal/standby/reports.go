@@ -33,6 +33,8 @@ type Report struct {
 	// Settled is the ID of the hold under which it has had nothing in flight or in doubt, since SettledAt.
 	Settled   string    `json:"settled,omitempty"`
 	SettledAt time.Time `json:"settled_at,omitzero"`
+	// ResendsUntil is how long a producer may resend what an earlier run of the sidecar has written, or zero.
+	ResendsUntil time.Time `json:"resends_until,omitzero"`
 	// InDoubt counts the records that a switch has left in doubt.
 	InDoubt int64 `json:"in_doubt,omitempty"`
 	// OnBoth counts those that have gone to the active cluster all the same, since the sidecar started.
@@ -48,6 +50,7 @@ type Report struct {
 
 // Custody is the sidecar's writes, as its reports describe them. No function does I/O.
 type Custody struct {
+	ResendsUntil func() time.Time
 	// Settled reports whether the hold has taken effect: no write is on its way to the active cluster, or in doubt there.
 	Settled               func() bool
 	InDoubt, OnBoth, Held func() int64
@@ -85,6 +88,7 @@ func (s *Switch) keepLocal(custody Custody) {
 				now.Settled = state.Hold.ID
 			}
 		}
+		now.ResendsUntil = custody.ResendsUntil()
 		if now.Settled == "" {
 			now.SettledAt = time.Time{}
 		} else if now.Settled != last.Settled || last.SettledAt.Before(state.Held) {
