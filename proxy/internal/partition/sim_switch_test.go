@@ -16,6 +16,7 @@ import (
 	"github.com/weirmq/weir/internal/kafka/wire"
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/policy"
+	"github.com/weirmq/weir/test/history"
 	"github.com/weirmq/weir/test/seeds"
 )
 
@@ -292,8 +293,9 @@ func (f *simFleet) run() string {
 }
 
 // checkOnBoth demands that the state which both clusters have was counted. A sidecar that is killed loses its count.
+// The stated limit also covers a batch whose client has hung up, which excuseState cannot see.
 func (f *simFleet) checkOnBoth() {
-	if !f.w.rule.ForState || len(f.views) > 1 {
+	if !f.w.rule.ForState {
 		return
 	}
 	var logged [2][]int
@@ -302,8 +304,14 @@ func (f *simFleet) checkOnBoth() {
 			logged[i] = append(logged[i], numbersOf(b)...)
 		}
 	}
-	both := slices.DeleteFunc(logged[0], func(n int) bool { return !slices.Contains(logged[1], n) })
-	if len(both) > f.onBoth {
+	both := slices.DeleteFunc(slices.Clone(logged[0]), func(n int) bool { return !slices.Contains(logged[1], n) })
+	for _, n := range both {
+		copies := slices.DeleteFunc(slices.Concat(logged[:]...), func(other int) bool { return other != n })
+		if len(copies) == len(f.brokers) {
+			f.w.record(history.Resent, n)
+		}
+	}
+	if len(both) > f.onBoth && len(f.views) == 1 {
 		f.w.fail("records %v are on both clusters, and %d were counted", both, f.onBoth)
 	}
 }
