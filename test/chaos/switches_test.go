@@ -58,7 +58,18 @@ func (n *nemesis) inDoubt() (records int64) {
 }
 
 func (n *nemesis) planned() {
-	harness.Eventually(n.t, "earlier doubts to end", func() bool { return n.inDoubt() == 0 })
+	harness.Retry(n.t, "earlier doubts to end", func() error {
+		if n.inDoubt() == 0 {
+			return nil
+		}
+		var why []string
+		for _, own := range n.stores() {
+			for _, r := range n.export(own, "--state", "dead", "--reason", "in_doubt") {
+				why = append(why, r.Error)
+			}
+		}
+		return fmt.Errorf("the letters say %q", slices.Compact(why))
+	})
 	n.switchThrough(n.sidecars[n.rand.IntN(len(n.sidecars))])
 	n.awaitAgreement()
 	if records := n.inDoubt(); records > 0 {

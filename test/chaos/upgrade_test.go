@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
+
 	"github.com/weirmq/weir/test/harness"
 )
 
@@ -46,10 +48,11 @@ func (n *nemesis) replace(own *sidecar, at stage) {
 func (n *nemesis) turnOn() {
 	defer n.note("upgrade", "everything is turned on")()
 	n.keepQuota()
+	n.shiftStandby()
 	for side := range n.clusters {
 		n.insist(n.against(side, "group", "config", shareGroup, "share.auto.offset.reset=earliest", "share.delivery.count.limit=25", "share.record.lock.duration.ms=3000")...)
 		n.mirrors[side] = harness.StartMirror(n.t, n.asAdmin(side), n.asAdmin(1-side), harness.MirrorOptions{
-			Topics: topics, Shift: 50, Compressed: true, Groups: func(group string) bool { return group != shareGroup },
+			Topics: topics, Compressed: true, Groups: func(group string) bool { return group != shareGroup },
 		})
 	}
 	for _, own := range n.sidecars {
@@ -66,6 +69,33 @@ func (n *nemesis) turnOn() {
 	n.load.startNewClients()
 	n.load.awaitProgress()
 	n.awaitAgreement()
+}
+
+// shiftStandby makes the standby's topics, and gives their records other offsets than the primary's. It does so with markers:
+// in a log whose start had just been deleted, a search could not tell whether a batch in doubt had been there.
+func (n *nemesis) shiftStandby() {
+	const shift = 50
+	var shifted kadm.TopicsSet
+	for _, topic := range topics {
+		if topic == keyedTopic {
+			continue
+		}
+		harness.CreateNamedTopic(n.t, n.asAdmin(standby), topic, n.partitions(topic), -1)
+		for partition := range n.partitions(topic) {
+			shifted.Add(topic, partition)
+		}
+	}
+	admin := harness.NewAdmin(n.t, n.asAdmin(standby))
+	defer admin.Close()
+	for range shift {
+		if _, err := admin.WriteTxnMarkers(harness.Context(n.t), kadm.TxnMarkers{Topics: shifted}); err != nil {
+			n.t.Fatal(err)
+		}
+	}
+	ends, err := admin.ListEndOffsets(harness.Context(n.t), spoolTopic)
+	if end := ends[spoolTopic][0].Offset; err != nil || end != shift {
+		n.t.Fatalf("the standby's logs end at %d: %v", end, err)
+	}
 }
 
 // insist repeats a command that may be refused for a moment.
