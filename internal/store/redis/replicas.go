@@ -31,14 +31,18 @@ type replicaCount struct {
 // A candidate is what Sentinel or the Cluster knows of a replica.
 type candidate struct{ promotable, reachable bool }
 
-// candidates are by address. They are nil where nobody can be asked, and then any replica could be promoted.
-type candidates map[string]candidate
+type candidates struct {
+	// listed is by address. It is nil where nobody can be asked, and then any replica could be promoted.
+	listed map[string]candidate
+	// hidden counts those with replica-announced no. Sentinel shows nothing of them, yet may promote them.
+	hidden int
+}
 
 // A census sorts the replicas that the primary lists.
 type census struct {
 	online   int // it has the data, and has just been heard from
 	eligible int // online, and not known to be barred from promotion
-	// certain is how many could certainly be promoted. Only those are remembered, since remembering one too many stops custody.
+	// certain is how many could certainly be promoted, or are hidden. Only those are remembered, since remembering one too many stops custody.
 	certain int
 	// reachable is how many could be promoted right now, whether or not they reach the primary.
 	reachable int
@@ -61,19 +65,27 @@ func takeCensus(info serverInfo, known candidates) (c census) {
 		}
 	}
 	c.online = len(online)
+	unlisted := 0
 	for addr := range online {
-		replica, listed := known[addr]
+		replica, listed := known.listed[addr]
+		if !listed {
+			unlisted++
+		}
 		if replica.promotable || !listed {
 			c.eligible++
 		}
-		if replica.promotable || known == nil {
+		if replica.promotable || known.listed == nil {
 			c.certain++
 		}
 	}
-	if attached && known == nil {
+	// A hidden replica is needed itself, or it would stand in for another.
+	hidden := min(unlisted, known.hidden)
+	c.certain += hidden
+	c.reachable += hidden
+	if attached && known.listed == nil {
 		c.certain = max(c.certain, 1)
 	}
-	for _, replica := range known {
+	for _, replica := range known.listed {
 		if replica.promotable && replica.reachable {
 			c.reachable++
 		}

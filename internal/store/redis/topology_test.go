@@ -88,6 +88,36 @@ func TestSentinelFailoverLosesNothing(t *testing.T) {
 	waitOutbox(t, s, "a", "b", "c")
 }
 
+func TestAReplicaThatSentinelHidesIsNeededAndStandsInForNoOther(t *testing.T) {
+	t.Parallel()
+	for lost, name := range []string{"shown", "hidden"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			primary := harness.StartRedis(t)
+			replicas := []*harness.Redis{primary.StartReplica(), primary.StartReplica("--replica-announced", "no")}
+			addr, dir := harness.FreeAddr(t), t.TempDir()
+			conf := harness.WriteFile(t, filepath.Join(dir, "sentinel.conf"), fmt.Sprintf(
+				"bind 127.0.0.1\nport %s\nsentinel monitor main 127.0.0.1 %s 1\nsentinel down-after-milliseconds main 600000\n", port(addr), port(primary.Addr)))
+			harness.Start(t, harness.Command{Path: harness.Need(t, "redis-server"), Args: []string{conf, "--sentinel"}, Dir: dir})
+			sentinel := goredis.NewSentinelClient(&goredis.Options{Addr: addr})
+			defer sentinel.Close()
+			harness.Eventually(t, "the sentinel shows one replica", func() bool {
+				known := sentinel.Replicas(t.Context(), "main").Val()
+				return len(known) == 1 && known[0]["master-link-status"] == "ok"
+			})
+			s := open(t, settings(t, "redis+sentinel://"+addr+"/main"), t.TempDir())
+			harness.Eventually(t, "the store has heard of it", func() bool { return s.server.watched.Load() != nil })
+			harness.Retry(t, "commits work", func() error { return s.Commit(t.Context(), spooled("a")) })
+
+			replicas[lost].Kill()
+			harness.Eventually(t, "the loss is seen", func() bool { return s.durability.Load().replicas.online == 1 })
+			if s.Commit(t.Context(), spooled("b")) == nil {
+				t.Error("a commit was acknowledged that a replica which could be promoted lacks")
+			}
+		})
+	}
+}
+
 func TestClusterFollowsTheNamespacesSlot(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
