@@ -80,7 +80,7 @@ func rewindGroups(ctx context.Context, cluster *upstream.Cluster, ends map[strin
 		var rewinding errgroup.Group
 		rewinding.SetLimit(askedAtOnce)
 		for _, g := range resp.(*kmsg.ListGroupsResponse).Groups {
-			if g.ProtocolType == "" || g.ProtocolType == "consumer" {
+			if g.ProtocolType == "" || g.ProtocolType == "consumer" || g.ProtocolType == "streams" {
 				rewinding.Go(func() error { return rewindGroup(ctx, cluster, g.Group, ends) })
 			}
 		}
