@@ -33,7 +33,8 @@ type TopicImportResult struct {
 	Added int64 `json:"added"`
 	// WithoutOrigin counts those of the added whose headers name no topic. They are filed under the dead-letter topic.
 	WithoutOrigin int64 `json:"without_origin,omitempty"`
-	// InDoubt counts those of the added that may have been taken in and replayed before, by another way.
+	// InDoubt counts those of the added that may have been taken in and replayed before, by another way,
+	// or that may not be the record to which their dead letter points.
 	InDoubt int64 `json:"in_doubt,omitempty"`
 	// Known counts copies of dead letters that the store holds itself. They are left out.
 	Known int64 `json:"known,omitempty"`

@@ -24,6 +24,8 @@ type headerFormat struct {
 	spring bool
 	// pointer says that the record may lack its original's headers, and its key and value too.
 	pointer bool
+	// sameTime says that a pointer has its original's timestamp, and not that of the failure.
+	sameTime bool
 }
 
 var headerFormats = []headerFormat{
@@ -37,7 +39,7 @@ var headerFormats = []headerFormat{
 	},
 	{origin: "__connect.errors.", exceptions: []string{"__connect.errors.exception."}, class: "class.name", message: "message", trace: "stacktrace"},
 	{ // Kafka Streams has no key or value to copy when a write has failed
-		origin: "__streams.errors.", pointer: true,
+		origin: "__streams.errors.", pointer: true, sameTime: true,
 		exceptions: []string{"__streams.errors."}, class: "exception", message: "message", trace: "stacktrace",
 	},
 	{ // share groups
@@ -61,7 +63,7 @@ type describedFailure struct {
 	topic                                  string
 	partition, offset, timestamp, attempts int64
 	group, summary, trace                  string
-	pointer                                bool
+	pointer, sameTime                      bool
 }
 
 // readErrorHeaders goes by the tool that named a topic last, since a record that was sent back may carry an earlier tool's headers.
@@ -92,6 +94,7 @@ func (f *headerFormat) read(headers []wire.Header) describedFailure {
 		attempts:  f.number(lastHeader(headers, f.attempts), math.MaxInt32),
 		group:     headerText(lastHeader(headers, f.group)),
 		pointer:   f.pointer,
+		sameTime:  f.sameTime,
 	}
 	if f.spring { // the others give the record itself its original's timestamp
 		failure.timestamp = f.number(origin("timestamp"), math.MaxInt64)

@@ -24,6 +24,8 @@ type fetchedRecord struct {
 	codec  wire.Codec
 }
 
+func (r *fetchedRecord) hasKeyOrValue() bool { return r.Key != nil || r.Value != nil }
+
 // fetchRecords returns the records of the reader's next response. It passes over what retention has deleted.
 func fetchRecords(ctx context.Context, reader *logReader) (records []fetchedRecord, err error) {
 	from := reader.next
@@ -103,7 +105,7 @@ func (im *topicImporter) deadLetter(ctx context.Context, at store.Partition, r *
 			return nil, err
 		}
 	}
-	record := r.Record
+	record, mayBeAnother := r.Record, false
 	failure, hasOrigin := readErrorHeaders(r.Headers)
 	if !hasOrigin {
 		counted.WithoutOrigin++
@@ -115,13 +117,16 @@ func (im *topicImporter) deadLetter(ctx context.Context, at store.Partition, r *
 			counted.Gone++
 			return nil, err
 		}
-		record = original.Record
+		record, mayBeAnother = original.Record, !r.hasKeyOrValue() && !failure.timesAgree(r, original)
 	}
 	record.Headers = slices.DeleteFunc(slices.Clone(record.Headers), isErrorHeader)
 	if failure.timestamp >= 0 {
 		record.Timestamp = failure.timestamp
 	}
 
+	if mayBeAnother {
+		failure.trace = "by its timestamp, the record at the original's offset may not be the one that failed\n" + failure.trace
+	}
 	why := fmt.Sprintf("%s\nread from %s, partition %d, offset %d\n%s", cmp.Or(failure.summary, "no error was recorded"), at.Topic, at.Index, r.offset, failure.trace)
 	now, batch := time.Now(), wire.NewBatch(r.codec, []wire.Record{record})
 	letter := &store.Entry{Batch: batch, Meta: store.Meta{
@@ -129,7 +134,7 @@ func (im *topicImporter) deadLetter(ctx context.Context, at store.Partition, r *
 		Partition: store.Partition{Topic: failure.topic, Index: int32(max(failure.partition, 0))}, Rekeyed: failure.partition < 0,
 		Consumed: &store.Consumed{Group: failure.group, Offset: failure.offset},
 		// Another store, or this one from another cluster, may have had the record and replayed it.
-		InDoubt: isCopy || !im.readElsewhere.IsZero() && r.Timestamp <= im.readElsewhere.UnixMilli(),
+		InDoubt: mayBeAnother || isCopy || !im.readElsewhere.IsZero() && r.Timestamp <= im.readElsewhere.UnixMilli(),
 		Reason:  store.ReasonPoison, Error: strings.TrimSpace(why), Attempts: int32(max(failure.attempts, 1)), Time: now, Changed: now,
 	}}
 	letter.SetPrincipal(im.options.Principal, false) // a replay decides whose credential it takes
@@ -143,7 +148,7 @@ func (im *topicImporter) deadLetter(ctx context.Context, at store.Partition, r *
 // pointedTo returns the record that a share group or Streams failed on: the original, since only that has its headers, or else the
 // copy of its key and value. With neither it returns nil, for a replay would write a tombstone.
 func (im *topicImporter) pointedTo(ctx context.Context, r *fetchedRecord, failure *describedFailure) (*fetchedRecord, error) {
-	hasCopy := r.Key != nil || r.Value != nil
+	hasCopy := r.hasKeyOrValue()
 	original, err := im.originals.read(ctx, store.Partition{Topic: failure.topic, Index: int32(failure.partition)}, failure.offset)
 	switch {
 	case err != nil && (!hasCopy || !IsFinal(err)):
@@ -152,4 +157,16 @@ func (im *topicImporter) pointedTo(ctx context.Context, r *fetchedRecord, failur
 		return r, nil
 	}
 	return original, nil
+}
+
+// producerClockLead is how far a producer's clock may be ahead of the broker that writes a pointer.
+const producerClockLead = 5 * time.Second
+
+// timesAgree is the only check on a pointer with no copy. Its offset names another record in a mirror's log, or in a topic that was
+// made again. A disagreement proves nothing: Streams may take its timestamps from the records' contents.
+func (f *describedFailure) timesAgree(pointer, original *fetchedRecord) bool {
+	if f.sameTime {
+		return original.Timestamp == pointer.Timestamp
+	}
+	return original.Timestamp <= pointer.Timestamp+producerClockLead.Milliseconds()
 }

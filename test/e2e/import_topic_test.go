@@ -102,9 +102,10 @@ func TestARecordThatReturnsToItsSourceIsWholeAndThereOnce(t *testing.T) {
 	cluster := harness.SharedBroker(t)
 	source, letters := harness.CreateTopic(t, cluster, 1), harness.CreateTopic(t, cluster, 1)
 	sidecar := harness.StartSidecar(t, cluster, harness.SidecarOptions{})
-	produceRecords(t, cluster, failedWith(source, "payment", ""))
+	original := failedWith(source, "payment", "")
+	produceRecords(t, cluster, original)
 	empty := failedWith(letters, "", "__streams.errors.", "topic", source, "partition", "0", "offset", "0")
-	empty.Value, empty.Headers = nil, empty.Headers[1:]
+	empty.Value, empty.Headers, empty.Timestamp = nil, empty.Headers[1:], original.Timestamp
 	produceRecords(t, cluster, empty)
 	sidecar.DLQ("import", "--from-topic", letters)
 	sidecar.DLQ("replay", "--topic", source, "--to-source", "--yes")
@@ -118,6 +119,29 @@ func TestARecordThatReturnsToItsSourceIsWholeAndThereOnce(t *testing.T) {
 
 	produceRecords(t, cluster, &kgo.Record{Topic: source, Value: returned.Value, Headers: returned.Headers, Timestamp: returned.Timestamp})
 	dlqRun(t, 1, dlqArgs(sidecar.Admin, "verify --topic "+source), "1 doubled")
+}
+
+func TestAPointerToARecordOfAnotherTimeIsNotReplayedUnasked(t *testing.T) {
+	t.Parallel()
+	cluster := harness.SharedBroker(t)
+	source, letters := harness.CreateTopic(t, cluster, 1), harness.CreateTopic(t, cluster, 1)
+	sidecar := harness.StartSidecar(t, cluster, harness.SidecarOptions{})
+	stranger := failedWith(source, "another payment", "")
+	produceRecords(t, cluster, stranger)
+	pointer := func(prefix string, after time.Duration) *kgo.Record {
+		r := failedWith(letters, "", prefix, "topic", source, "partition", "0", "offset", "0")
+		r.Value, r.Timestamp = nil, stranger.Timestamp.Add(after)
+		return r
+	}
+	produceRecords(t, cluster, pointer("__streams.errors.", -time.Second), pointer("__streams.errors.", time.Second), pointer("__dlq.errors.", -time.Minute))
+	if r := sidecar.DLQ("import", "--from-topic", letters, "--json"); !strings.Contains(r.Stdout, `{"added":3,"in_doubt":3}`) {
+		t.Errorf("the import gave %+v", r)
+	}
+	for _, r := range exportedRecords(t, sidecar, "--topic", source) {
+		if !r.InDoubt || !strings.Contains(r.Error, "may not be the one that failed") {
+			t.Errorf("a dead letter is in doubt: %t, with the error %q", r.InDoubt, r.Error)
+		}
+	}
 }
 
 func TestImportsOfOneTopicAtOnceAddEachRecordOnce(t *testing.T) {

@@ -35,7 +35,7 @@ func (f *dlqFlags) importTopic(cmd *cobra.Command, options dlq.TopicImportOption
 			}
 		}
 		warn(result.WithoutOrigin, "no header names the origin of %s; see them under the dead-letter topic's own name, and replay them with --to-topic")
-		warn(result.InDoubt, "%s may have been replayed before, from another store or cluster; a replay needs --include-in-doubt")
+		warn(result.InDoubt, "%s may have been replayed before, from another store or cluster, or may not be what failed; a replay needs --include-in-doubt")
 		warn(result.Known, "left out %s that this store holds already, and has copied to the topic")
 		warn(result.Gone, "left out %s with no copy of the original, which is no longer in its topic")
 		if f.json {
