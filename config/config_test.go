@@ -81,6 +81,12 @@ func textKey(field func(*Config) string) keyCase {
 	return keyCase{"name", func(c *Config) any { return field(c) }, "name", "{a: b}", "expected a single value"}
 }
 
+func registryOAuthKey(field func(*Config) string) keyCase {
+	c := textKey(field)
+	c.good += ", username: '', password_file: '', oauth: {token_url: 'https://example.com', client_id: i, client_secret_file: s}"
+	return c
+}
+
 var keyCases = map[string]keyCase{
 	"listen":                {"'[::1]:1'", func(c *Config) any { return c.Listen }, "[::1]:1", "9092", "is not host:port"},
 	"broker_ports":          {"9100 - 9199", func(c *Config) any { return c.BrokerPorts }, PortRange{9100, 9199}, "9199-9100", "lower one first"},
@@ -177,6 +183,9 @@ var keyCases = map[string]keyCase{
 	"schema_registry.username":      textKey(func(c *Config) string { return c.SchemaRegistry.Username }),
 	"schema_registry.password_file": pathKey(func(c *Config) string { return c.SchemaRegistry.PasswordFile }),
 
+	"schema_registry.logical_cluster": registryOAuthKey(func(c *Config) string { return c.SchemaRegistry.LogicalCluster }),
+	"schema_registry.identity_pool":   registryOAuthKey(func(c *Config) string { return c.SchemaRegistry.IdentityPool }),
+
 	"policies": pathKey(func(c *Config) string { return c.Policies }),
 }
 
@@ -241,6 +250,8 @@ func TestBadFiles(t *testing.T) {
 
 		minimal + "store: {redis: {url: 'redis://r', tls: {ca_file: c}}}":  "start the URL with rediss",
 		minimal + "store: {redis: {url: 'redis://p@r', password_file: p}}": "keep one",
+
+		minimal + "schema_registry: {url: 'https://r', identity_pool: p}": "set oauth, or remove them",
 
 		minimal + "sasl: {mechanisms: plain}":                      "users_file is missing",
 		minimal + "sasl: {users_file: u, mechanisms: oauthbearer}": "takes upstream.sasl.as_client",

@@ -15,6 +15,9 @@ type SchemaRegistry struct {
 	PasswordFile string
 	OAuth        *OAuth
 	TLS          *UpstreamTLS // nil: the system's roots, if URL is https
+
+	// Confluent Cloud needs these beside a bearer token.
+	LogicalCluster, IdentityPool string
 }
 
 func (r *SchemaRegistry) keys() y.Value {
@@ -23,6 +26,8 @@ func (r *SchemaRegistry) keys() y.Value {
 		y.Key("username", "For basic authentication.", y.String(&r.Username)),
 		y.Key("password_file", "A file with its password, read again when it changes.", y.Path(&r.PasswordFile)),
 		y.Key("oauth", "Where to get bearer tokens with client credentials.", y.Optional(&r.OAuth, (*OAuth).keys)),
+		y.Key("logical_cluster", "With oauth, for Confluent Cloud: the registry's ID, such as lsrc-1.", y.String(&r.LogicalCluster)),
+		y.Key("identity_pool", "With oauth, for Confluent Cloud: the identity pool's ID, such as pool-1.", y.String(&r.IdentityPool)),
 		y.Key("tls", "For an https URL: other roots, or a client certificate.", y.Optional(&r.TLS, (*UpstreamTLS).keys)),
 	).Then(func(y.Position) error { return r.check() })
 }
@@ -33,6 +38,8 @@ func (r *SchemaRegistry) check() error {
 		return errors.New("username and password_file go together; set both or neither")
 	case r.Username != "" && r.OAuth != nil:
 		return errors.New("it has both username and oauth; keep one")
+	case r.OAuth == nil && r.LogicalCluster+r.IdentityPool != "":
+		return errors.New("logical_cluster and identity_pool go with a bearer token; set oauth, or remove them")
 	case r.TLS != nil && strings.HasPrefix(r.URL, "http:"):
 		return errors.New("tls has no effect on an http URL; write https")
 	}

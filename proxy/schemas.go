@@ -74,15 +74,21 @@ func registryOptions(cfg *config.Config, log *slog.Logger) (schema.Options, erro
 		if err != nil {
 			return options, fmt.Errorf("schema_registry.oauth: %w", err)
 		}
-		options.Authorize = withBearer(tokens)
+		options.Authorize = withBearer(r, tokens)
 	}
 	return options, nil
 }
 
-func withBearer(tokens func(context.Context) (string, error)) func(*http.Request) error {
+func withBearer(r *config.SchemaRegistry, tokens func(context.Context) (string, error)) func(*http.Request) error {
 	return func(request *http.Request) error {
 		token, err := tokens(request.Context())
 		request.Header.Set("Authorization", "Bearer "+token)
+		if r.LogicalCluster != "" {
+			request.Header.Set("Target-Sr-Cluster", r.LogicalCluster)
+		}
+		if r.IdentityPool != "" {
+			request.Header.Set("Confluent-Identity-Pool-Id", r.IdentityPool)
+		}
 		return err
 	}
 }
