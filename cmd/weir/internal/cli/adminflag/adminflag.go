@@ -27,7 +27,7 @@ type Flags struct {
 // Register adds the flags to cmd and to the commands under it. Variables give their defaults, as in an injected container.
 func (f *Flags) Register(cmd *cobra.Command) {
 	flags := cmd.PersistentFlags()
-	flags.StringSliceVar(&f.Addresses, "admin", []string{cmp.Or(os.Getenv("WEIR_ADMIN"), config.Default().Admin)}, "admin `address` of the sidecar: host:port, or https://host:port")
+	flags.StringSliceVar(&f.Addresses, "admin", strings.Split(cmp.Or(os.Getenv("WEIR_ADMIN"), config.Default().Admin), ","), "admin `address` of the sidecar: host:port, or https://host:port")
 	flags.StringVar(&f.tokenFile, "token-file", os.Getenv("WEIR_ADMIN_TOKEN_FILE"), "`file` with the admin API's token (default: $WEIR_ADMIN_TOKEN)")
 	flags.StringVar(&f.tls.CAFile, "admin-ca-file", os.Getenv("WEIR_ADMIN_CA_FILE"), "`file` with the authority that signed the admin API's certificate")
 	flags.StringVar(&f.tls.CertFile, "admin-cert-file", os.Getenv("WEIR_ADMIN_CERT_FILE"), "`file` with a client certificate for the admin API")
