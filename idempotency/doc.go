@@ -26,7 +26,8 @@
 //  6. A sequence or epoch error on a batch that was sent as the oldest retires the ID, and the batch is resent. If it is in
 //     doubt, the outbox first looks for it in the log; under retry_later and reject, the client gets the error. It does so
 //     too if this was the first batch that the lane saw, in mid-stream, since an earlier one may still be on its way. For the
-//     same reason such a batch gets one retriable error before it is stored: a client then resends its oldest batch first.
+//     same reason such a batch gets one retriable error before it is stored, or sent for a producer ID that the sidecar made
+//     up: a client then resends its oldest batch first.
 //  7. While the outbox holds anything for a partition, replays aside, no lane sends there.
 //  8. The outbox sends in order, one ID at a time, under rule 1. It syncs identities before it sends, and confirmations
 //     before it moves on. It merges entries that have no identity yet.
