@@ -39,11 +39,11 @@ func (w *world) checkNaming(tx *store.Tx) {
 		return
 	}
 	var last *store.Identity
-	for _, e := range w.store.sorted() {
+	sameProducer := func(e *store.Entry) bool {
+		return e.Identity != nil && e.Identity.Scope == named[0].Scope && e.Identity.Producer == named[0].Producer
+	}
+	for _, e := range w.store.sortedOf(sameProducer) {
 		id := e.Identity
-		if id == nil || id.Scope != named[0].Scope || id.Producer != named[0].Producer {
-			continue
-		}
 		if last != nil && *id != *last && id.Sequence < last.Sequence+last.Records {
 			w.fail("the outbox has %+v behind %+v", *id, *last)
 		}

@@ -44,12 +44,13 @@ func (w *world) checkOrderAcrossProducers() {
 
 // overtakes reports whether the outbox has this identity behind another producer's.
 func (s *simStore) overtakes(id store.Identity) bool {
-	for _, e := range s.sorted() {
-		if e.State == store.Outbox {
-			return (e.Identity == nil || e.Identity.Producer != id.Producer) && s.names(id)
+	var first *store.Entry
+	for _, e := range s.entries {
+		if e.State == store.Outbox && (first == nil || e.Position < first.Position) {
+			first = e
 		}
 	}
-	return false
+	return first != nil && (first.Identity == nil || first.Identity.Producer != id.Producer) && s.names(id)
 }
 
 const crowdRoundTrip = 40 * time.Millisecond

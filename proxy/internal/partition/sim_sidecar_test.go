@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"encoding/binary"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -239,8 +238,8 @@ func (s *simSidecar) observe(tx *store.Tx, err error) {
 func (s *simSidecar) ReadOutbox(after uint64, held int, done func(store.OutboxPage, error)) {
 	s.later(s.w.upTo(2*time.Millisecond), func() {
 		page, room := store.OutboxPage{Backlog: s.w.store.backlog()}, s.window-held
-		for _, e := range s.w.store.sorted() {
-			if e.State == store.Outbox && e.Position > after && (room > 0 || page.Entries == nil) {
+		for _, e := range s.w.store.sortedOf(func(e *store.Entry) bool { return e.State == store.Outbox && e.Position > after }) {
+			if room > 0 || page.Entries == nil {
 				page.Entries, room = append(page.Entries, *e), room-int(e.Bytes)
 			}
 		}
@@ -270,14 +269,28 @@ func (s *simStore) crash() {
 }
 
 func (s *simStore) sorted() []*store.Entry {
-	return slices.SortedFunc(maps.Values(s.entries), func(a, b *store.Entry) int {
-		return cmp.Or(cmp.Compare(a.Position, b.Position), bytes.Compare(a.ID[:], b.ID[:]))
+	return s.sortedOf(func(*store.Entry) bool { return true })
+}
+
+// sortedOf picks before it sorts, which is a fifth of a long run's time otherwise.
+func (s *simStore) sortedOf(wanted func(*store.Entry) bool) (entries []*store.Entry) {
+	for _, e := range s.entries {
+		if wanted(e) {
+			entries = append(entries, e)
+		}
+	}
+	slices.SortFunc(entries, func(a, b *store.Entry) int {
+		if a.Position != b.Position {
+			return cmp.Compare(a.Position, b.Position)
+		}
+		return bytes.Compare(a.ID[:], b.ID[:])
 	})
+	return entries
 }
 
 // names reports whether an entry of the outbox has this identity.
 func (s *simStore) names(id store.Identity) bool {
-	return slices.ContainsFunc(s.sorted(), func(e *store.Entry) bool { return e.Identity != nil && *e.Identity == id })
+	return len(s.sortedOf(func(e *store.Entry) bool { return e.Identity != nil && *e.Identity == id })) > 0
 }
 
 func (s *simStore) backlog() (b store.Backlog) {
