@@ -73,7 +73,8 @@ type Outbox struct {
 	supposed map[store.Identity]bool
 	// unreadDoubts has the entries in real doubt that the window is yet to reach. It is kept only with a standby.
 	unreadDoubts map[store.EntryID]bool
-	allHere      bool // no entry of the window is named for another cluster
+	allHere      bool      // no entry of the window is named for another cluster
+	stuckIn      time.Time // the beginning of the last hold in which it was stuck
 
 	backlog store.Backlog // as last read, plus what lanes have added since
 	unread  bool          // the store may have more, or another backlog
@@ -161,6 +162,7 @@ func (o *Outbox) Step() {
 		return
 	}
 	now := o.host.Now()
+	o.noteStuck()
 	// A window that moves on finds a purged entry by its next commit; one that is stuck, now or later, would not.
 	o.stale = o.stale || o.touched && o.failures > 0
 	if o.stale && !o.committing {
@@ -213,11 +215,15 @@ func (o *Outbox) flightOf(id store.Identity) *delivery.Flight {
 }
 
 func (o *Outbox) dropWindow() {
+	leaving := map[store.Identity]bool{} // never packed again, while the commit that ends them may fail many times
 	for e := range o.entries {
 		o.expectDoubt(&e.Meta)
+		if e.Identity != nil && o.host.Switchover().Elsewhere(e.Identity.Scope) {
+			leaving[*e.Identity] = true
+		}
 	}
 	maps.DeleteFunc(o.flights, func(id store.Identity, _ *delivery.Flight) bool {
-		return o.early.tries[id] == 0 && !slices.Contains(o.arrivals.unpacked, id)
+		return o.early.tries[id] == 0 && !leaving[id] && !slices.Contains(o.arrivals.unpacked, id)
 	})
 	for _, p := range o.batches {
 		o.flights[p.flight.Identity] = p.flight

@@ -23,6 +23,20 @@ const stuckAfter = 3
 // stuck does not wait for that many where the leader is absent, as it is to a principal without a credential: tries are rare then.
 func (o *Outbox) stuck() bool { return o.failures >= stuckAfter || o.failures > 0 && o.wasAbsent }
 
+// yields reports whether the outbox leaves its entries for the next cluster, unless one is in doubt. One that has been
+// stuck in a hold goes on doing so until that ends: it has counted as settled, and the decision may be on its way.
+func (o *Outbox) yields() bool {
+	switchover := o.host.Switchover()
+	return o.stuck() || switchover.Holds() && o.stuckIn.Equal(switchover.Held)
+}
+
+// noteStuck is part of each step, so that it sees every state that Settled may.
+func (o *Outbox) noteStuck() {
+	if switchover := o.host.Switchover(); switchover.Holds() && o.stuck() && !o.hasDoubt() {
+		o.stuckIn = switchover.Held
+	}
+}
+
 // Switched says that another cluster is active. Nothing that was learnt of the last one holds.
 func (o *Outbox) Switched() {
 	o.failures, o.pausedUntil, o.bound, o.allHere = 0, time.Time{}, false, false
@@ -127,7 +141,7 @@ func (o *Outbox) sendsThrough() (position uint64) {
 	switch {
 	case !switchover.Holds() || len(o.unreadDoubts) > 0:
 		return math.MaxUint64
-	case o.stuck() && !o.hasDoubt():
+	case o.yields() && !o.hasDoubt():
 		return 0
 	}
 	for e := range o.entries {
@@ -144,5 +158,5 @@ func (o *Outbox) Settled() bool {
 		return true
 	}
 	known := !o.committing && !o.stale && !o.unseen
-	return (known || o.stuck()) && !o.hasDoubt() && o.sendsThrough() == 0
+	return (known || o.yields()) && !o.hasDoubt() && o.sendsThrough() == 0
 }

@@ -48,6 +48,18 @@ func TestASwitchBackSendsNothingUnderAnIdentityThatIsBeingGivenUp(t *testing.T) 
 	s.checkLog(0)
 }
 
+// Long runs found these, which the fixed seeds do not reach.
+func TestRareSeedsOfSwitches(t *testing.T) {
+	for seed, what := range map[uint64]string{
+		9052: "an outbox that has settled, since it is stuck, gets its schemas back before the decision reaches it",
+		9469: "a full store fails the commit that takes an unwritten entry's identity away, twice",
+	} {
+		if breach := newSimFleet(newWorld(seed, false, map[string]int{}), seed).run(); breach != "" {
+			t.Errorf("%s: %s", what, breach)
+		}
+	}
+}
+
 func TestSimSwitch(t *testing.T) {
 	chosen := seeds.Chosen(t, fixedSwitchSeeds)
 	tracing := chosen.Count == 1
@@ -109,7 +121,7 @@ func newSimFleet(w *world, seed uint64) *simFleet {
 	}
 	if f.unruled = seed%6 == 2; f.unruled {
 		w.kills, w.takeovers, w.dedupe, w.giveUps, w.badRecords = false, false, false, false, 0
-		w.rule.OnExhausted, w.rule.ForState = policy.RetryLater, false
+		w.rule.OnExhausted, w.rule.OnDenied, w.rule.ForState = policy.RetryLater, policy.Reject, false
 	}
 	for _, c := range w.clients {
 		if f.unruled && c.habit != plain {
