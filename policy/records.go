@@ -169,6 +169,7 @@ func (c *schemaCache) compile(path, abs string) (*jsonschema.Schema, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s is not a valid JSON Schema: %s", path, strings.Join(strings.Fields(err.Error()), " "))
 	}
+	jsondoc.BoundAlternatives(schema)
 	return schema, nil
 }
 

@@ -3,6 +3,7 @@ package jsondoc
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,10 +13,22 @@ import (
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 	"github.com/santhosh-tekuri/jsonschema/v6/kind"
+	"golang.org/x/sync/semaphore"
 )
 
 // MaxBytes bounds a document that is checked against a JSON Schema, which takes many times its size in memory.
 const MaxBytes = 8 << 20
+
+// Whatever its text, a value takes over 100 bytes if it is wrong, and an object over 300 more.
+const (
+	maxValues  = 1 << 20
+	maxObjects = 350_000
+)
+
+// A document of more than fewValues waits until all that are being checked have no more than maxValues together.
+const fewValues = 4096
+
+var valuesInCheck = semaphore.NewWeighted(maxValues)
 
 // Valid reports whether text is JSON in UTF-8.
 func Valid(text []byte) bool { return utf8.Valid(text) && json.Valid(text) }
@@ -27,6 +40,14 @@ func Validate(text []byte, schema *jsonschema.Schema, name string) error {
 	}
 	if HasExtremeNumber(text) {
 		return fmt.Errorf("holds a number too long or too large to check against %s", name)
+	}
+	values, objects := count(text)
+	if values > maxValues || objects > maxObjects {
+		return fmt.Errorf("is too large to check against %s: the limit is %d values, of which %d objects", name, maxValues, maxObjects)
+	}
+	if values > fewValues {
+		_ = valuesInCheck.Acquire(context.Background(), values) // that context never ends
+		defer valuesInCheck.Release(values)
 	}
 	doc, err := jsonschema.UnmarshalJSON(bytes.NewReader(text))
 	if err == nil && explanationBytes(doc, 0) > maxExplanationBytes {
@@ -42,6 +63,30 @@ func Validate(text []byte, schema *jsonschema.Schema, name string) error {
 		return fmt.Errorf("does not satisfy %s: %s", name, DescribeViolation(err))
 	}
 	return nil
+}
+
+// count returns how many values valid JSON has, and how many of them are objects.
+func count(text []byte) (values, objects int64) {
+	values = 1
+	for quoted, i := false, 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case quoted && c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case quoted:
+		case c == ',':
+			values++
+		case c == '{' || c == '[':
+			if c == '{' {
+				objects++
+			}
+			if first := bytes.TrimLeft(text[i+1:], " \t\r\n")[0]; first != '}' && first != ']' {
+				values++
+			}
+		}
+	}
+	return values, objects
 }
 
 // maxExplanationBytes bounds the memory for saying where a document fails. Past it there is only a verdict.
@@ -71,9 +116,16 @@ func explanationBytes(doc any, depth int64) int64 {
 
 // negated returns {"not": schema}. Only under a "not" does the validator describe no error.
 func negated(schema *jsonschema.Schema) *jsonschema.Schema {
-	not := *negation()
+	not := blank()
 	not.Not = schema
-	return &not
+	return not
+}
+
+// blank returns a new schema without keywords.
+func blank() *jsonschema.Schema {
+	s := *negation()
+	s.Not = nil
+	return &s
 }
 
 // negation is compiled, since $recursiveRef and $dynamicRef follow pointers that only the compiler sets.
@@ -138,6 +190,10 @@ func DescribeViolation(err error) string {
 	switch k := v.ErrorKind.(type) {
 	case *kind.Required:
 		return fmt.Sprintf("%s lacks the required %q", where, k.Missing)
+	case *kind.Format:
+		if errors.Is(k.Err, errNoAlternative) {
+			return fmt.Sprintf("%s fails %q", where, k.Want)
+		}
 	case *kind.Type:
 		return fmt.Sprintf("%s is of type %s, not %s", where, k.Got, strings.Join(k.Want, " or "))
 	}

@@ -1,10 +1,12 @@
 package schema
 
 import (
+	"context"
 	"fmt"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/sr"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/weirmq/weir/internal/jsondoc"
 )
@@ -53,6 +55,9 @@ type View struct {
 	Opaque string
 }
 
+// compiling counts the bytes of the bundles that are being compiled, which takes many times their size.
+var compiling = semaphore.NewWeighted(maxBundleBytes)
+
 func (b *bundle) compile() (c compiled, err error) {
 	for _, r := range append([]reference{{Schema: b.Schema}}, b.References...) {
 		if len(r.Schema) > maxSchemaBytes {
@@ -62,6 +67,9 @@ func (b *bundle) compile() (c compiled, err error) {
 			return nil, errSchemaTooDeep
 		}
 	}
+	size := int64(min(b.size(), maxBundleBytes))
+	_ = compiling.Acquire(context.Background(), size) // that context never ends
+	defer compiling.Release(size)
 	switch b.Type {
 	case sr.TypeProtobuf:
 		c, err = compileProtobuf(b)

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"net/url"
 	"slices"
 	"sync"
@@ -78,7 +77,12 @@ func compileJSON(b *bundle) (compiled, error) {
 	}
 	members, _ := root.(map[string]any)
 	t.title, _ = members["title"].(string)
-	countSteps(t.schema, &jsonschema.Format{Name: "steps", Validate: t.step})
+	// The counter replaces each part's own format, which not all serializers assert.
+	counter := &jsonschema.Format{Name: "steps", Validate: t.step}
+	for _, part := range jsondoc.Subschemas(t.schema) {
+		part.Format = counter
+	}
+	jsondoc.BoundAlternatives(t.schema)
 	return t, nil
 }
 
@@ -121,34 +125,6 @@ func resolveURL(base, name string) string {
 	}
 	to.Fragment = ""
 	return from.ResolveReference(to).String()
-}
-
-// countSteps gives each part of a schema the format counter. That replaces its own, which not all serializers assert.
-func countSteps(s *jsonschema.Schema, counter *jsonschema.Format) {
-	if s == nil || s.Format == counter {
-		return
-	}
-	s.Format = counter
-	parts := slices.Concat(s.AllOf, s.AnyOf, s.OneOf, s.PrefixItems, []*jsonschema.Schema{
-		s.Ref, s.RecursiveRef, s.Not, s.If, s.Then, s.Else, s.PropertyNames, s.UnevaluatedProperties, s.Contains, s.Items2020, s.UnevaluatedItems,
-	})
-	parts = slices.AppendSeq(parts, maps.Values(s.Properties))
-	parts = slices.AppendSeq(parts, maps.Values(s.PatternProperties))
-	parts = slices.AppendSeq(parts, maps.Values(s.DependentSchemas))
-	if s.DynamicRef != nil {
-		parts = append(parts, s.DynamicRef.Ref)
-	}
-	for _, other := range slices.AppendSeq([]any{s.AdditionalProperties, s.Items, s.AdditionalItems}, maps.Values(s.Dependencies)) {
-		switch other := other.(type) {
-		case *jsonschema.Schema:
-			parts = append(parts, other)
-		case []*jsonschema.Schema:
-			parts = append(parts, other...)
-		}
-	}
-	for _, part := range parts {
-		countSteps(part, counter)
-	}
 }
 
 var errTooManySteps = errors.New("checking it takes too many steps")
