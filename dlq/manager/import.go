@@ -22,6 +22,9 @@ const (
 	// maxImportBytes bounds what one import changes, which is one transaction. Unchanged lines do not count.
 	maxImportBytes  = 256 << 20
 	maxImportFaults = 20
+	// maxImportingBytes bounds what all imports hold at once, dry runs too: their changes, and lineBytes for each line that they remember.
+	maxImportingBytes = 320 << 20
+	lineBytes         = 96
 )
 
 // Import reads what Export wrote. A line that differs from the dead letter with its ID replaces
@@ -29,6 +32,7 @@ const (
 func (mgr *Manager) Import(ctx context.Context, file io.Reader, dryRun bool) (dlq.ImportResult, error) {
 	im := importer{manager: mgr, now: time.Now(), dryRun: dryRun, seen: map[dlq.RecordID]seenLine{}, seed: maphash.MakeSeed(), cut: map[store.EntryID]*selection{}}
 	im.decoders = mgr.newDecoders(ctx, true)
+	defer func() { mgr.importing.Add(-im.held) }()
 	if dryRun {
 		_, err := im.plan(ctx, file)
 		return im.result, err
@@ -71,7 +75,7 @@ type importer struct {
 	unmatchedBytes int
 
 	// absent are the lines whose records the store does not have, and unnamed those without an ID. Both wait for the file's end.
-	absent, unnamed []importLine
+	absent, unnamed []waitingLine
 	waitingBytes    int64
 	file            importedFile // names the unnamed lines
 
@@ -80,6 +84,15 @@ type importer struct {
 	incoming entryBuilder
 	cut      map[store.EntryID]*selection // dead letters, with the records that are replaced as picks
 	cutBytes int64
+
+	held int64 // its part of manager.importing
+}
+
+// waitingLine is a line that was set aside. A dry run keeps no contents.
+type waitingLine struct {
+	number   int
+	id       dlq.RecordID
+	contents *importLine
 }
 
 type seenLine struct {
@@ -202,8 +215,21 @@ func (im *importer) match(ctx context.Context) error {
 		}
 	}
 	im.unmatched, im.unmatchedBytes = nil, 0
-	if im.incoming.bytes+im.cutBytes+im.waitingBytes > maxImportBytes {
+	return im.checkSize()
+}
+
+func (im *importer) checkSize() error {
+	changes := im.incoming.bytes + im.cutBytes + im.waitingBytes
+	held := changes + lineBytes*int64(len(im.seen)+len(im.absent)+len(im.unnamed))
+	all := im.manager.importing.Add(held - im.held)
+	im.held = held
+	switch {
+	case changes > maxImportBytes:
 		return input.BadRequest("the file changes more than %d MiB, which is the limit of one import; split it", maxImportBytes>>20)
+	case held > maxImportingBytes:
+		return input.BadRequest("the file has too many lines to check in %d MiB of memory; split it", maxImportingBytes>>20)
+	case all > maxImportingBytes:
+		return input.BadRequest("the imports under way would hold more than %d MiB together; try again when the others have ended", maxImportingBytes>>20)
 	}
 	return nil
 }

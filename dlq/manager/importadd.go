@@ -33,15 +33,15 @@ func (im *importer) setAside(line importLine) {
 	}
 	size += versionBytes(line.Earlier) + len(line.Error) + len(line.Undecodable) + len(line.Client) + len(line.Group)
 	line.given = nil
-	if im.dryRun {
-		line = importLine{number: line.number, Record: dlq.Record{Details: dlq.Details{ID: line.ID}}}
-	} else {
+	waiting := waitingLine{number: line.number, id: line.ID}
+	if !im.dryRun {
+		waiting.contents = &line
 		im.waitingBytes += int64(size + store.EntryOverhead)
 	}
 	if named {
-		im.absent = append(im.absent, line)
+		im.absent = append(im.absent, waiting)
 	} else {
-		im.unnamed = append(im.unnamed, line)
+		im.unnamed = append(im.unnamed, waiting)
 	}
 }
 
@@ -56,30 +56,30 @@ func (im *importer) addAbsent(ctx context.Context) error {
 	}
 	lines := slices.Concat(im.absent, im.unnamed)
 	im.absent, im.unnamed = nil, nil
-	slices.SortFunc(lines, func(a, b importLine) int { return cmp.Compare(a.number, b.number) })
+	slices.SortFunc(lines, func(a, b waitingLine) int { return cmp.Compare(a.number, b.number) })
 	replayed, err := im.replayedAmong(ctx, idsOf(lines))
 	if err != nil {
 		return err
 	}
 	for i := range lines {
 		switch line := &lines[i]; {
-		case stored[line.ID]:
+		case stored[line.id]:
 			im.result.Unchanged++
-		case replayed.has(line.ID):
+		case replayed.has(line.id):
 			im.result.Unchanged++
 			im.result.Replayed++
 		default:
 			im.add(line)
 		}
-		lines[i] = importLine{}
+		lines[i] = waitingLine{}
 	}
 	return nil
 }
 
-func idsOf(lines []importLine) []dlq.RecordID {
+func idsOf(lines []waitingLine) []dlq.RecordID {
 	ids := make([]dlq.RecordID, len(lines))
 	for i := range lines {
-		ids[i] = lines[i].ID
+		ids[i] = lines[i].id
 	}
 	return ids
 }
@@ -103,16 +103,18 @@ func (im *importer) replayedAmong(ctx context.Context, ids []dlq.RecordID) (reco
 	return replayedLedger.read(ctx, im.manager.store, sourceOf(slices.MinFunc(ids, dlq.RecordID.Compare)).Time(), isWanted, nil)
 }
 
-func (im *importer) add(line *importLine) {
+func (im *importer) add(waiting *waitingLine) {
 	im.result.Added++
-	if runs := im.result.NewLines; len(runs) > 0 && runs[len(runs)-1][1] == line.number-1 {
-		runs[len(runs)-1][1] = line.number
+	if runs := im.result.NewLines; len(runs) > 0 && runs[len(runs)-1][1] == waiting.number-1 {
+		runs[len(runs)-1][1] = waiting.number
 	} else {
-		im.result.NewLines = append(runs, [2]int{line.number, line.number})
+		im.result.NewLines = append(runs, [2]int{waiting.number, waiting.number})
 	}
 	if im.dryRun {
 		return
 	}
+	line := waiting.contents
+	line.ID = waiting.id
 	if !line.hasTimestamp {
 		line.Timestamp = im.now.UnixMilli()
 	}

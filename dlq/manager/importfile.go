@@ -85,7 +85,7 @@ func (f *importedFile) findNote(ctx context.Context, backend store.Letters) (not
 }
 
 // name gives IDs to the lines that were added.
-func (f *importedFile) name(ctx context.Context, backend store.Letters, lines []importLine, now time.Time) error {
+func (f *importedFile) name(ctx context.Context, backend store.Letters, lines []waitingLine, now time.Time) error {
 	if f.hash == nil {
 		return nil
 	}
@@ -98,7 +98,7 @@ func (f *importedFile) name(ctx context.Context, backend store.Letters, lines []
 		f.first, err = store.ParseEntryID(earlier.First)
 	}
 	for i, place := range f.places {
-		lines[i].ID = dlq.RecordID{Source: dlq.SourceID(f.source(f.first.Time().Add(time.Duration(place.source) * time.Microsecond))), Ordinal: place.ordinal}
+		lines[i].id = dlq.RecordID{Source: dlq.SourceID(f.source(f.first.Time().Add(time.Duration(place.source) * time.Microsecond))), Ordinal: place.ordinal}
 	}
 	return err
 }

@@ -61,7 +61,8 @@ type Manager struct {
 	filling   filling
 	ownID     string
 	forget    func(context.Context, store.Letters) error
-	erased    atomic.Bool // no purge is known to wait for its erasure
+	erased    atomic.Bool  // no purge is known to wait for its erasure
+	importing atomic.Int64 // the bytes that all imports under way hold
 }
 
 // New returns a Manager. Run expires its history.
