@@ -11,6 +11,7 @@ import (
 
 func main() {
 	abortOnCrash()
+	keepWithinContainer()
 	os.Exit(cli.Run(os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 }
 
