@@ -15,11 +15,11 @@ import (
 )
 
 // The Limits subjects give the real binary an input just below a limit, or well past it. Each has a process of its own,
-// which the kernel ends at 2 GiB of data or 20 s of CPU, and that fails the subject.
+// which the kernel ends at 2 GiB of data or 20 s of CPU, and that fails the subject. It collects garbage as in a container of 512 MiB.
 
 func capProcess(t *testing.T, c *harness.Command) {
 	c.Args = append([]string{"--data=2147483648", "--cpu=20", c.Path}, c.Args...)
-	c.Path, c.Env = harness.Need(t, "prlimit"), append(c.Env, "GOGC=100")
+	c.Path, c.Env = harness.Need(t, "prlimit"), append(c.Env, "GOGC=100", "GOMEMLIMIT=410MiB")
 }
 
 func startCappedSidecar(t *testing.T, cluster harness.Endpoint, options harness.SidecarOptions) *harness.Sidecar {
@@ -118,10 +118,11 @@ func TestLimitsOfInject(t *testing.T) {
 	for _, c := range []struct{ name, manifest, refusal string }{
 		{"100 workloads", numbered(100, limitsDeployment, "---\n"), ""},
 		{"1,000 workloads", numbered(1000, limitsDeployment, "---\n"), ""},
-		{"a list of 300 with anchors", "kind: List\nitems:\n" + numbered(300, strings.Replace(item, "labels:", "labels: &a%d", 1), "\n"), ""},
+		{"a list of 3,000 with anchors", "kind: List\nitems:\n" + numbered(3000, strings.Replace(item, "labels:", "labels: &a%d", 1), "\n"), ""},
 		{"31 MiB of other objects", limitsDeployment + numbered(31, "---\nkind: ConfigMap\ndata: {a: "+strings.Repeat("x", 1<<20)+"}\n", ""), ""},
-		{"an object with 20,000 keys", limitsDeployment + "---\nkind: ConfigMap\ndata:\n" + numbered(20_000, "  key-%d: v", "\n"), ""},
+		{"an object with 150,000 keys", limitsDeployment + "---\nkind: ConfigMap\ndata:\n" + numbered(150_000, "  key-%d: v", "\n"), ""},
 		{"an object with 400,000 values", limitsDeployment + "---\nkind: Other\nspec: [" + strings.Repeat("1,", 400_000) + "]", ""},
+		{"an object of 16 MiB", limitsDeployment + "---\nkind: Other\nspec: [" + strings.Repeat("1,", 8<<20) + "]", "limit of 3 MiB"},
 		{"64 MiB", limitsDeployment + strings.Repeat("# comment\n", 64<<20/10), "limit of 32 MiB"},
 		{"100,000 levels", limitsDeployment + "status: " + strings.Repeat("[", 100_000), "depth"},
 		{"aliases of aliases", limitsDeployment + "a: &a [x, x]\n" + numbered(60, "a%d: &b [*a, *a]\nb%d: &a [*b, *b]", "\n"), "alias"},

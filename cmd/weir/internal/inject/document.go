@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"reflect"
 	"regexp"
@@ -35,7 +36,10 @@ func parse(source string) (*document, error) {
 	if !errors.Is(decoder.Decode(new(yaml.Node)), io.EOF) {
 		return nil, errors.New("a second object follows it; put a line with only --- between them")
 	}
-	// This refuses a key that is given twice, and an alias that contains itself.
+	if err := checkKeys(&d.node); err != nil {
+		return nil, err
+	}
+	// This refuses an alias that contains itself.
 	if _, err := meaning(&d.node); err != nil {
 		return nil, err
 	}
@@ -51,8 +55,33 @@ func requote(literal string) string {
 	return quote(value)
 }
 
+// keysChecked turns off the library's search for repeated keys, which compares every pair and reports each.
+var keysChecked = yaml.WithUniqueKeys(false)
+
+// checkKeys refuses the first key that is given twice.
+func checkKeys(n *yaml.Node) error {
+	type name struct {
+		kind  yaml.Kind
+		value string
+	}
+	lines := map[name]int{}
+	for i, child := range n.Content {
+		if n.Kind == yaml.MappingNode && i%2 == 0 {
+			key := name{child.Kind, child.Value}
+			if first, repeated := lines[key]; repeated {
+				return fmt.Errorf("line %d: the key %.100q is already defined at line %d", child.Line, child.Value, first)
+			}
+			lines[key] = child.Line
+		}
+		if err := checkKeys(child); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func meaning(n *yaml.Node) (value any, err error) {
-	err = n.Decode(&value)
+	err = n.Load(&value, keysChecked)
 	return value, err
 }
 
@@ -61,13 +90,15 @@ func (d *document) root() *yaml.Node { return d.node.Content[0] }
 func (d *document) edited(edits []edit) (string, error) {
 	options := d.layout()
 	d.markBlankLines()
+	uses := aliases{}
+	uses.add(d.root())
 	for _, e := range edits {
 		var value yaml.Node
 		if err := yaml.Unmarshal(e.value, &value); err != nil {
 			return "", err
 		}
 		walk(value.Content[0], restyle)
-		put(d.root(), e.path, value.Content[0])
+		uses.put(d.root(), e.path, value.Content[0])
 	}
 	if json.Valid([]byte(d.source)) {
 		var indented bytes.Buffer
@@ -86,7 +117,7 @@ func (d *document) edited(edits []edit) (string, error) {
 func (d *document) checkWritten(written string) error {
 	var got any
 	want, err := meaning(&d.node)
-	if err != nil || yaml.Unmarshal([]byte(written), &got) != nil || !reflect.DeepEqual(got, want) {
+	if err != nil || yaml.Load([]byte(written), &got, yaml.WithV3Defaults(), keysChecked) != nil || !reflect.DeepEqual(got, want) {
 		return errors.New("it cannot be written again without changing its meaning; convert it with 'kubectl create --dry-run=client -o json -f FILE' first")
 	}
 	return nil

@@ -15,7 +15,11 @@ import (
 	"golang.org/x/text/transform"
 )
 
-const maxManifestBytes = 32 << 20
+const (
+	maxManifestBytes = 32 << 20
+	// maxDocumentBytes is the largest request that Kubernetes takes. A document can take a hundred times its size in memory.
+	maxDocumentBytes = 3 << 20
+)
 
 // podPaths lead from each kind of workload to its pod.
 var podPaths = map[string][]string{
@@ -73,6 +77,9 @@ type manifest struct {
 }
 
 func (m *manifest) document(text string) (string, error) {
+	if len(text) > maxDocumentBytes {
+		return "", errors.New("it is larger than the limit of 3 MiB for one document; if it is a List, make a document of each item")
+	}
 	doc, err := parse(text)
 	if doc == nil {
 		return text, err
@@ -116,7 +123,7 @@ func (m *manifest) object(object *yaml.Node, path []string) ([]edit, error) {
 
 func (m *manifest) pod(template *yaml.Node) ([]edit, error) {
 	var pod Pod
-	if err := template.Decode(&pod); err != nil {
+	if err := template.Load(&pod, keysChecked); err != nil {
 		return nil, err
 	}
 	return plan(&pod, m.options)

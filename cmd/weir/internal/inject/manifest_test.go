@@ -108,6 +108,8 @@ func TestWhatIsSharedThroughAnAnchorDoesNotChange(t *testing.T) {
 	for _, manifest := range []string{
 		"selector: &l {app: a}\nmetadata: {labels: *l}\nspec: {containers: [{name: a}]}",
 		"metadata: {labels: &l {app: a}}\nselector: *l\nspec: {containers: [{name: a}]}",
+		"x: &m {labels: &l {app: a}}\ny: *m\nselector: *l\nmetadata: *m\nspec: {containers: [{name: a}]}",
+		"metadata: &m {labels: &l {app: a}}\ny: *m\nselector: *l\nspec: {containers: [{name: a}]}",
 		"x: &m {labels: &l {app: a}}\nselector: *l\nmetadata: {<<: *m}\nspec: {containers: [{name: a}]}",
 	} {
 		out := injected(t, "kind: Pod\n"+manifest)
@@ -176,6 +178,19 @@ func TestRefusals(t *testing.T) {
 	} {
 		if _, err := Manifest(strings.NewReader(manifest), DefaultOptions()); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", manifest, err, want)
+		}
+	}
+}
+
+func TestHugeDocumentsAreRefusedCheaply(t *testing.T) {
+	for manifest, want := range map[string]string{
+		"kind: Pod\nspec: [" + strings.Repeat("1,", maxDocumentBytes/2) + "]": "limit of 3 MiB",
+		"kind: Pod\n" + strings.Repeat("a: 1\n", 1000):                        "already defined at line 2",
+	} {
+		var err error
+		allocations := testing.AllocsPerRun(1, func() { _, err = Manifest(strings.NewReader(manifest), DefaultOptions()) })
+		if err == nil || !strings.Contains(err.Error(), want) || allocations > 50_000 {
+			t.Errorf("%v allocations, and %.200v; want %q", allocations, err, want)
 		}
 	}
 }

@@ -75,28 +75,41 @@ func replace(n, value *yaml.Node) {
 	n.HeadComment, n.LineComment, n.FootComment = head, line, foot
 }
 
+// aliases has, for each anchor of a document, the nodes that are or were its aliases.
+type aliases map[*yaml.Node][]*yaml.Node
+
+// add takes in the aliases under n, and returns n.
+func (a aliases) add(n *yaml.Node) *yaml.Node {
+	walk(n, func(use *yaml.Node) {
+		if use.Alias != nil {
+			a[use.Alias] = append(a[use.Alias], use)
+		}
+	})
+	return n
+}
+
 // unshare makes a change to n show nowhere else. A template's labels are often an alias of the selector, which must not change.
-func unshare(root, n *yaml.Node) {
+func (a aliases) unshare(n *yaml.Node) {
 	if n.Alias != nil {
-		replace(n, clone(n.Alias))
+		replace(n, a.add(clone(n.Alias)))
 	}
 	if n.Anchor == "" {
 		return
 	}
-	walk(root, func(other *yaml.Node) {
+	for _, other := range a[n] {
 		if other.Alias == n {
-			replace(other, clone(n))
+			replace(other, a.add(clone(n)))
 		}
-	})
+	}
 	n.Anchor = ""
 }
 
 // put does an edit. A plan makes each parent before it adds to it.
-func put(root *yaml.Node, path []string, value *yaml.Node) {
+func (a aliases) put(root *yaml.Node, path []string, value *yaml.Node) {
 	n, last := root, path[len(path)-1]
 	for _, step := range path[:len(path)-1] {
-		n = child(n, step)
-		unshare(root, n)
+		n = a.child(n, step)
+		a.unshare(n)
 	}
 	if len(n.Content) == 0 {
 		n.Style = 0 // {} and [] grow into blocks
@@ -105,7 +118,7 @@ func put(root *yaml.Node, path []string, value *yaml.Node) {
 		at, _ := strconv.Atoi(last)
 		n.Content = slices.Insert(n.Content, at, value)
 	} else if i := valueIndex(n, last); i >= 0 {
-		unshare(root, n.Content[i])
+		a.unshare(n.Content[i])
 		replace(n.Content[i], value)
 	} else {
 		n.Content = append(n.Content, stringNode(last), value)
@@ -113,13 +126,13 @@ func put(root *yaml.Node, path []string, value *yaml.Node) {
 }
 
 // child returns an item of a list or a value of a mapping. One that was merged in becomes the mapping's own.
-func child(n *yaml.Node, step string) *yaml.Node {
+func (a aliases) child(n *yaml.Node, step string) *yaml.Node {
 	if n.Kind == yaml.SequenceNode {
 		i, _ := strconv.Atoi(step)
 		return n.Content[i]
 	}
 	if valueIndex(n, step) < 0 {
-		n.Content = append(n.Content, stringNode(step), clone(find(n, step)))
+		n.Content = append(n.Content, stringNode(step), a.add(clone(find(n, step))))
 	}
 	return n.Content[valueIndex(n, step)]
 }
