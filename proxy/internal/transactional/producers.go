@@ -13,8 +13,8 @@
 package transactional
 
 import (
+	"container/list"
 	"sync"
-	"time"
 
 	"github.com/weirmq/weir/internal/kafka/wire"
 	"github.com/weirmq/weir/internal/store"
@@ -41,8 +41,9 @@ type Key struct{ Principal, TransactionalID string }
 
 // Producers has the latest instance of each transactional ID. The zero value is ready, and safe for concurrent use.
 type Producers struct {
-	mu  sync.Mutex // guards each Producer too
-	all map[Key]*Producer
+	mu    sync.Mutex // guards each Producer too
+	all   map[Key]*Producer
+	byUse list.List // the keys of all, from the idlest on
 }
 
 // Producer is one instance.
@@ -54,8 +55,8 @@ type Producer struct {
 	claiming  *sync.Mutex
 	reservers uint64 // counts the calls of Reserve, of which only the last goes on
 
-	shown, previous Identity // as its client has it, and had it before it last asked for a new epoch
-	used            time.Time
+	shown, previous Identity      // as its client has it, and had it before it last asked for a new epoch
+	place           *list.Element // in table.byUse, or in no list once the producer is replaced or forgotten
 
 	number int64        // the decision under which it writes
 	home   standby.Side // the side that is active under number
@@ -91,7 +92,7 @@ func (t *Producers) Find(key Key, who Identity, isInit bool) (p *Producer, super
 	case p == nil || who == None:
 		return nil, false
 	case who == p.shown || isInit && who == p.previous:
-		p.used = time.Now()
+		t.byUse.MoveToBack(p.place)
 		return p, false
 	}
 	return nil, who != p.previous
@@ -114,7 +115,8 @@ func (t *Producers) Issued(key Key, p *Producer, state *standby.State, asked, is
 	} else if state.Number < p.number {
 		return nil // its client has given this request up, and gone on
 	}
-	p.shown, p.previous, p.used = Identity{state.ShowProducerID(issued.ID), issued.Epoch}, asked, time.Now()
+	p.shown, p.previous = Identity{state.ShowProducerID(issued.ID), issued.Epoch}, asked
+	t.byUse.MoveToBack(p.place)
 	p.number, p.home, p.bases = state.Number, state.Active(), nil
 	p.held[p.home], p.unsettled[p.home], p.open, p.commit = issued, false, false, notSent
 	p.fenced = false // the coordinator has just taken it for the latest
@@ -132,16 +134,11 @@ func (t *Producers) add(p *Producer) {
 	}
 	if earlier := t.all[p.key]; earlier != nil {
 		p.claiming = earlier.claiming
+		t.byUse.Remove(earlier.place)
 	} else if len(t.all) == maxProducers {
-		var idlest *Producer
-		for _, each := range t.all {
-			if idlest == nil || each.used.Before(idlest.used) {
-				idlest = each
-			}
-		}
-		delete(t.all, idlest.key)
+		delete(t.all, t.byUse.Remove(t.byUse.Front()).(Key))
 	}
-	t.all[p.key] = p
+	t.all[p.key], p.place = p, t.byUse.PushBack(p.key)
 }
 
 // snapshot returns a copy, whose bases must not be used.
