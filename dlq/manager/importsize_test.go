@@ -15,7 +15,7 @@ func TestImportsShareTheirMemory(t *testing.T) {
 		room    int64
 		refused bool
 	}{{true, lines*lineBytes - 1, true}, {true, lines * lineBytes, false}, {false, lines * lineBytes, true}, {false, 1 << 20, false}} {
-		others := maxImportingBytes-c.room
+		others := maxImportingBytes - c.room
 		f.importing.Store(others)
 		result, err := f.Import(f.Context(), strings.NewReader(file), c.dryRun)
 		if strings.Contains(fmt.Sprint(err), "imports under way") != c.refused || !c.refused && result.Added != lines {
