@@ -1,7 +1,9 @@
 package harness
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -10,6 +12,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
@@ -271,7 +274,10 @@ func (m *Mirror) syncGroups(ctx context.Context, source, target *kadm.Client) er
 		if err != nil {
 			return err
 		}
-		there, _ := target.FetchOffsets(ctx, group) // it may not know the group
+		there, err := target.FetchOffsets(ctx, group)
+		if err = cmp.Or(err, there.Error()); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+			return err // or it could move the group back
+		}
 		var translated kadm.Offsets
 		committed.Each(func(c kadm.OffsetResponse) {
 			offset, ok := m.translate(c.Topic, c.Partition, c.At)
