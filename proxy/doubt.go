@@ -213,8 +213,11 @@ func afterLook(m store.Meta, seen search.SearchResult, now time.Time) store.Meta
 		m.State, m.InDoubt, m.Changed, m.Error = store.Replayed, false, now, fmt.Sprintf("it was found on cluster %q", m.Cluster)
 	case search.Absent:
 		m.InDoubt, m.Error = false, fmt.Sprintf("cluster %q does not have it", m.Cluster)
-		if m.Replay { // its operator chose how it was to go, and has to again
+		switch {
+		case m.Replay: // its operator chose how it was to go, and has to again
 			m.Cluster = ""
+		case m.Consumed != nil && m.Home != nil: // a consumer's retry, which no replay sends, is due once more
+			m.Cluster, m.State, m.Due, m.Reason = "", store.Delayed, now, store.ReasonPoison
 		}
 	default:
 		m.Error = fmt.Sprintf("cluster %q may have it, and cannot tell: %s", m.Cluster, seen.Why)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -247,4 +248,26 @@ func TestRetryThatIsRefusedIsKept(t *testing.T) {
 	if got := harness.ReadTopic(t, cluster, other); len(got) != 1 || !strings.HasSuffix(spellHeaders(got[0]), "attempt=1") {
 		t.Errorf("the replay wrote %+v", got)
 	}
+}
+
+func TestRetryThatASwitchLeftInDoubtGoesOnUnaided(t *testing.T) {
+	t.Parallel()
+	c := startTwoClusters(t, retryRule("1ms", "retries"), "ruled", "retries")
+	record := &kgo.Record{Topic: "ruled", Value: []byte("payment")}
+	produceRecords(t, c.Primary, record)
+	var lost atomic.Bool
+	c.toPrimary.OnProduce(func(r harness.Request) harness.Fault {
+		if r.Contains("payment") {
+			lost.Store(true)
+			return harness.LoseRequest
+		}
+		return harness.Pass
+	})
+	reportFailure(t, c.sidecar, record, "")
+	harness.Eventually(t, "the retry to be sent", lost.Load)
+	c.decide(1)
+	harness.WaitRecords(t, c.Standby, "retries", 1)
+	harness.Eventually(t, "nothing to be left", func() bool { return c.sidecar.Pending() == 0 })
+	harness.CheckOnce(t, c.both("retries"), []string{"payment"})
+	c.sidecar.WaitLog("may be in their topic already")
 }
