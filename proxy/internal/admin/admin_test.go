@@ -181,7 +181,7 @@ func TestClientSpeaksTLSWithAToken(t *testing.T) {
 		return c
 	}
 	for want, options := range map[string]dlq.ClientOptions{
-		"HTTPS server":        {Token: operatorToken},
+		"it serves HTTPS":     {Token: operatorToken},
 		"unknown authority":   {Token: operatorToken, TLS: authtest.NewCA(t).Client()},
 		"needs a valid token": {TLS: ca.Client()},
 	} {

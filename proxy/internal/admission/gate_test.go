@@ -289,7 +289,7 @@ func TestLookingInsideAllocatesNothingForEachRecord(t *testing.T) {
 		if v := f.Check(policy.Client{}, "t", -1, batch, time.Now()); v.Refusal != nil {
 			t.Fatal(v.Refusal)
 		}
-	}); n > 4 {
+	}); n > 10 { // a few for 500 records; the race detector has pools drop buffers at random
 		t.Errorf("%v allocations a batch", n)
 	}
 }
