@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/weirmq/weir/idempotency/delivery"
+	"github.com/weirmq/weir/internal/kafka/wire"
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/policy"
 )
@@ -44,7 +45,7 @@ func (w *world) checkNaming(tx *store.Tx) {
 	}
 	for _, e := range w.store.sortedOf(sameProducer) {
 		id := e.Identity
-		if last != nil && *id != *last && id.Sequence < last.Sequence+last.Records {
+		if last != nil && *id != *last && wire.SequenceDistance(last.Sequence, id.Sequence) < last.Records {
 			w.fail("the outbox has %+v behind %+v", *id, *last)
 		}
 		last = id

@@ -78,6 +78,8 @@ type simClient struct {
 	queue    []*clientBatch
 	answers  []*delivery.Outcome // one per batch sent on this connection
 	waiting  bool                // between connections
+	// submitted are the batches that a sidecar is working on, also after the client has hung up.
+	submitted []*clientBatch
 }
 
 func newSimClient(w *world, number int) *simClient {
@@ -222,12 +224,15 @@ func (c *simClient) submit(b *clientBatch, answer *delivery.Outcome) {
 		}
 		*answer = o
 		sidecar.unanswered--
+		at := slices.Index(c.submitted, b)
+		c.submitted = slices.Delete(c.submitted, at, at+1)
 		w.after(w.upTo(2*time.Millisecond), c.receive)
 	}
 	if w.tracing {
 		w.log("client %d sends %s", c.number, describeBatch(batch))
 	}
 	sidecar.unanswered++
+	c.submitted = append(c.submitted, b)
 	if !w.fleet.passOn(c, b, s) {
 		sidecar.owner.Submit(s)
 	}

@@ -16,7 +16,6 @@ import (
 	"github.com/weirmq/weir/internal/kafka/wire"
 	"github.com/weirmq/weir/internal/store"
 	"github.com/weirmq/weir/policy"
-	"github.com/weirmq/weir/test/history"
 	"github.com/weirmq/weir/test/seeds"
 )
 
@@ -191,7 +190,7 @@ func (f *simFleet) take(v *simView) (switched bool) {
 // excuseState applies the stated limit that state in doubt goes to the active cluster too.
 func (f *simFleet) excuseState() {
 	for _, c := range f.w.clients {
-		for _, b := range c.queue {
+		for _, b := range slices.Concat(c.submitted, c.queue) {
 			if f.w.rule.ForState && f.number > 0 {
 				f.w.recordResent(b)
 			}
@@ -305,9 +304,8 @@ func (f *simFleet) run() string {
 }
 
 // checkOnBoth demands that the state which both clusters have was counted. A sidecar that is killed loses its count.
-// The stated limit also covers a batch whose client has hung up, which excuseState cannot see.
 func (f *simFleet) checkOnBoth() {
-	if !f.w.rule.ForState {
+	if !f.w.rule.ForState || len(f.views) > 1 {
 		return
 	}
 	var logged [2][]int
@@ -316,14 +314,8 @@ func (f *simFleet) checkOnBoth() {
 			logged[i] = append(logged[i], numbersOf(b)...)
 		}
 	}
-	both := slices.DeleteFunc(slices.Clone(logged[0]), func(n int) bool { return !slices.Contains(logged[1], n) })
-	for _, n := range both {
-		copies := slices.DeleteFunc(slices.Concat(logged[:]...), func(other int) bool { return other != n })
-		if len(copies) == len(f.brokers) {
-			f.w.record(history.Resent, n)
-		}
-	}
-	if len(both) > f.onBoth && len(f.views) == 1 {
+	both := slices.DeleteFunc(logged[0], func(n int) bool { return !slices.Contains(logged[1], n) })
+	if len(both) > f.onBoth {
 		f.w.fail("records %v are on both clusters, and %d were counted", both, f.onBoth)
 	}
 }
