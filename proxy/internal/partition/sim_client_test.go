@@ -57,6 +57,7 @@ type clientBatch struct {
 	// As of the last send.
 	rule        *policy.Rule
 	forgettings int
+	forgotten   bool // its lane has lost its memory between two of its sends
 	// passing counts its attempts past any lane that have not ended, and passedInDoubt those that may have been written.
 	passing, passedInDoubt int
 	succeeded              bool // the primary has confirmed it, and the sidecar has sent that on
@@ -181,7 +182,7 @@ func (c *simClient) submit(b *clientBatch, answer *delivery.Outcome) {
 	if forgotten && (w.expiries || w.limitChanges && w.unreadable) || w.expiries && w.unreadable && rule.OnExhausted.Fails() {
 		w.recordResent(b)
 	}
-	b.rule, b.forgettings = rule, w.forgettings
+	b.rule, b.forgettings, b.forgotten = rule, w.forgettings, b.forgotten || forgotten
 	s := &delivery.Submission{
 		Batch: batch, Client: strconv.Itoa(c.number % 3), Principal: w.sender, Rule: rule, Acks: -1,
 		Arrived: w.now, LeaveBy: w.now.Add(rule.Retry.Deadline + 300*time.Millisecond), RespondBy: w.now.Add(rule.Retry.Deadline + 500*time.Millisecond),
@@ -255,7 +256,8 @@ func (c *simClient) receive() {
 			c.hangUp()
 			return
 		}
-		open := o.Kind == delivery.OutOfSequence || o.Kind == delivery.Denied && b.sends > 1 || o.Kind == delivery.TooLarge && c.w.limitChanges
+		open := o.Kind == delivery.OutOfSequence || o.Kind == delivery.Denied && b.sends > 1 || o.Kind == delivery.TooLarge && c.w.limitChanges ||
+			o.Message == kerr.PolicyViolation.Message && b.forgotten // the broker's own, and not a rule's
 		for i, r := range b.records {
 			r.acked, r.mayBeWritten = o.Kind == delivery.Delivered, r.mayBeWritten || open
 			c.w.recordAnswer(r, *o, i)
