@@ -52,7 +52,7 @@ func (l *Lane) takeOut(r ruling, now time.Time) {
 		l.taken(t, nil)
 		return
 	}
-	l.taking = len(t.deferred)
+	l.taking, l.takingSince = len(t.deferred), now
 	l.commit(&t.tx, record, func(err error) { l.taken(t, err) })
 }
 

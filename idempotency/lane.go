@@ -81,7 +81,8 @@ type Lane struct {
 	// takes in, decides and sends nothing, so the state that it was planned on holds.
 	busy bool
 	// taking counts the oldest batches that the commit under way is about.
-	taking int
+	taking      int
+	takingSince time.Time
 	// asked are old resends that were passed on to the broker.
 	asked []*delivery.Submission
 	// No waiting batch has to leave or get its response before nextDue, and no commit is tried again before storeRetryAt.

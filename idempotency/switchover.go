@@ -35,8 +35,12 @@ func (l *Lane) Switched() {
 }
 
 // Settled reports whether the lane has no batch that a switch would leave in doubt.
-// One that was given back counts for as long as its client is likely to send it again.
+// One that was given back counts for as long as its client is likely to send it again. So does a commit from
+// before the hold, whose entries the outbox will send.
 func (l *Lane) Settled() bool {
+	if switchover := l.host.Switchover(); l.taking > 0 && switchover.Holds() && l.takingSince.Before(switchover.Held) {
+		return false
+	}
 	awaited := func(r returnedBatch) bool { return r.flight.InRealDoubt() && l.host.Now().Sub(r.at) < awaitResend }
 	return len(l.asked) == 0 && l.throughLastDoubt() == 0 && !slices.ContainsFunc(l.returned, awaited)
 }

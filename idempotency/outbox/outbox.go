@@ -76,13 +76,14 @@ type Outbox struct {
 	allHere      bool      // no entry of the window is named for another cluster
 	stuckIn      time.Time // the beginning of the last hold in which it was stuck
 
-	backlog store.Backlog // as last read, plus what lanes have added since
-	unread  bool          // the store may have more, or another backlog
-	unseen  bool          // and what it has may be older than a hold
-	changes int           // counts additions, to tell whether a read has missed one
-	window  int           // counts dropped windows, to tell whether a read is still wanted
-	stale   bool          // the window is to be dropped
-	touched bool          // somebody else may have removed entries that the window holds
+	backlog  store.Backlog // as last read, plus what lanes have added since
+	unread   bool          // the store may have more, or another backlog
+	unseen   bool          // and what it has may be older than a hold
+	changes  int           // counts additions, to tell whether a read has missed one
+	lastOwed int           // changes at the last addition that a hold would have the outbox send
+	window   int           // counts dropped windows, to tell whether a read is still wanted
+	stale    bool          // the window is to be dropped
+	touched  bool          // somebody else may have removed entries that the window holds
 
 	reading, committing, searching, locating bool
 	// onlyConfirming says that the commit under way removes the oldest batches, whole, and changes nothing else.
@@ -134,6 +135,9 @@ func (o *Outbox) Added(m *store.Meta) {
 	}
 	o.unread = true
 	o.changes++
+	if switchover := o.host.Switchover(); !switchover.Holds() || m.Changed.Before(switchover.Held) {
+		o.unseen, o.lastOwed = true, o.changes
+	}
 }
 
 // Changed says that somebody else has added or removed entries. moved says that
@@ -251,6 +255,7 @@ func (o *Outbox) read() {
 			o.pause()
 		case window == o.window:
 			o.take(page, changes == o.changes)
+			o.unseen = changes < o.lastOwed
 			if len(page.Entries) == 0 || page.Backlog.Entries == o.heldEntries() {
 				o.arrivals.othersRead = others
 			}
@@ -266,7 +271,7 @@ func (o *Outbox) take(page store.OutboxPage, current bool) {
 		o.loaded, o.after, o.held = append(o.loaded, e), e.Position, o.held+int(e.Cost())
 		delete(o.unreadDoubts, e.ID)
 	}
-	o.early.due, o.unseen, o.allHere = true, false, false
+	o.early.due, o.allHere = true, false
 	if current {
 		o.backlog, o.unread = page.Backlog, len(page.Entries) > 0 && page.Backlog.Entries != o.heldEntries()
 	} else if page.Backlog.Live > 0 {

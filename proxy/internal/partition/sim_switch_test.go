@@ -50,8 +50,9 @@ func TestASwitchBackSendsNothingUnderAnIdentityThatIsBeingGivenUp(t *testing.T) 
 // Long runs found these, which the fixed seeds do not reach.
 func TestRareSeedsOfSwitches(t *testing.T) {
 	for seed, what := range map[uint64]string{
-		9052: "an outbox that has settled, since it is stuck, gets its schemas back before the decision reaches it",
-		9469: "a full store fails the commit that takes an unwritten entry's identity away, twice",
+		9052:  "an outbox that has settled, since it is stuck, gets its schemas back before the decision reaches it",
+		42097: "a lane's commit from before the hold ends after the lane has settled",
+		9469:  "a full store fails the commit that takes an unwritten entry's identity away, twice",
 	} {
 		if breach := newSimFleet(newWorld(seed, false, map[string]int{}), seed).run(); breach != "" {
 			t.Errorf("%s: %s", what, breach)
