@@ -40,7 +40,8 @@ type simBroker struct {
 	maxRecords      int32
 	retention       time.Duration
 	presence        delivery.Presence
-	granted         int // producer IDs
+	granted         int              // producer IDs
+	missed          []store.Identity // by searches
 }
 
 type producerState struct {
@@ -280,7 +281,14 @@ func (s *simSidecar) Send(a delivery.Attempt, done func(delivery.Outcome)) {
 		})
 	default:
 		w.reached["late request"]++
-		w.after(w.upTo(pick(w, 100*time.Millisecond, time.Second, 10*time.Second)), func() { w.log("  a zombie:"); arrive() })
+		w.after(w.upTo(pick(w, 100*time.Millisecond, time.Second, 10*time.Second)), func() {
+			w.log("  a zombie:")
+			// The stated limit for a request that lands after the search for it. That takes the hole which a switch
+			// leaves for a letter in doubt, and a late request that fills it.
+			if o := arrive(); o.Kind == delivery.Delivered && w.fleet != nil && slices.Contains(broker.missed, id) {
+				w.record(history.Resent, numbersOf(batch)...)
+			}
+		})
 		lost()
 	}
 }
@@ -308,6 +316,9 @@ func (s *simSidecar) Search(query delivery.Query, done func(delivery.SearchResul
 		seen := broker.look(shows(delivery.Found))
 		if seen.Result == delivery.Absent && slices.ContainsFunc(broker.log, shows(delivery.Displaced)) {
 			seen.Result = delivery.Displaced
+		}
+		if seen.Result == delivery.Absent {
+			broker.missed = append(broker.missed, id)
 		}
 		if seen.Result == delivery.Found && broker.producers[id.Producer.ID] == nil {
 			s.w.reached["forgotten producer's batch in doubt"]++
