@@ -219,15 +219,13 @@ func (o *Outbox) flightOf(id store.Identity) *delivery.Flight {
 }
 
 func (o *Outbox) dropWindow() {
-	leaving := map[store.Identity]bool{} // never packed again, while the commit that ends them may fail many times
 	for e := range o.entries {
 		o.expectDoubt(&e.Meta)
-		if e.Identity != nil && o.host.Switchover().Elsewhere(e.Identity.Scope) {
-			leaving[*e.Identity] = true
-		}
 	}
-	maps.DeleteFunc(o.flights, func(id store.Identity, _ *delivery.Flight) bool {
-		return o.early.tries[id] == 0 && !leaving[id] && !slices.Contains(o.arrivals.unpacked, id)
+	maps.DeleteFunc(o.flights, func(id store.Identity, flight *delivery.Flight) bool {
+		// The outbox's own identities of the other cluster are never packed again, and the commit that ends them may fail many times.
+		leaving := !flight.Inherited && o.host.Switchover().Elsewhere(id.Scope)
+		return o.early.tries[id] == 0 && !leaving && !slices.Contains(o.arrivals.unpacked, id)
 	})
 	for _, p := range o.batches {
 		o.flights[p.flight.Identity] = p.flight

@@ -53,6 +53,7 @@ func TestRareSeedsOfSwitches(t *testing.T) {
 		9052:  "an outbox that has settled, since it is stuck, gets its schemas back before the decision reaches it",
 		42097: "a lane's commit from before the hold ends after the lane has settled",
 		9469:  "a full store fails the commit that takes an unwritten entry's identity away, twice",
+		55657: "a full store fails it until the window has been dropped while empty",
 	} {
 		if breach := newSimFleet(newWorld(seed, false, map[string]int{}), seed).run(); breach != "" {
 			t.Errorf("%s: %s", what, breach)
