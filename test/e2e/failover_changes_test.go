@@ -3,6 +3,8 @@ package e2e
 import (
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kfake"
+
 	"github.com/weirmq/weir/test/harness"
 )
 
@@ -23,6 +25,21 @@ func TestFailoverWaitsForATopicThatIsCreatedMeanwhile(t *testing.T) {
 	if err := harness.NewClient(t, f.Standby).ProduceSync(harness.Context(t), harness.ReadTopic(t, f.Primary, "late")...).FirstErr(); err != nil {
 		t.Fatal(err)
 	}
+	wantOutput(t, ended(command), 0, "Decision 1")
+}
+
+func TestFailoverFollowsALeaderThatMovesMeanwhile(t *testing.T) {
+	t.Parallel()
+	pair := harness.StartPair(t, kfake.NumBrokers(2))
+	harness.CreateNamedTopic(t, pair.Primary, "moving", 1, 1)
+	harness.CreateNamedTopic(t, pair.Standby, "moving", 1, 1)
+	txnMust(t, pair.Standby.Fake.MoveTopicPartition("moving", 0, 0))
+	harness.MustSend(t, harness.FranzIdempotent.Producer(t, pair.Primary, harness.ProducerOptions{}), "moving", "record")
+	sidecar := harness.StartSidecar(t, pair.Primary, harness.SidecarOptions{Upstream: harness.StandbyConfig(pair.Standby)})
+	command := sidecar.StartFailover("to", "standby", "--yes")
+	waitForStep(t, sidecar, false, "lacks the last records of moving")
+	txnMust(t, pair.Standby.Fake.MoveTopicPartition("moving", 0, 1))
+	txnMust(t, harness.NewClient(t, pair.Standby).ProduceSync(harness.Context(t), harness.ReadTopic(t, pair.Primary, "moving")...).FirstErr())
 	wantOutput(t, ended(command), 0, "Decision 1")
 }
 

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/weirmq/weir/internal/kafka/upstream"
 	"github.com/weirmq/weir/internal/kafka/wire"
 	"github.com/weirmq/weir/proxy/internal/standby"
@@ -17,7 +19,8 @@ const (
 	// copyWindow is how far before the target's end a copy is looked for. Markers and aborted records may follow it.
 	copyWindow = 1024
 	// clockSlack is how far a target that sets its own timestamps may be behind the producer's clock.
-	clockSlack = 5 * time.Second
+	clockSlack     = 5 * time.Second
+	refreshTimeout = 5 * time.Second
 )
 
 var errOtherOffsets = errors.New("the clusters have different records at the same offset")
@@ -201,9 +204,19 @@ func (f fingerprint) copiedAs(batch wire.Batch, record *wire.Record) bool {
 
 // refreshAfter lets the next request find a leader that has moved.
 func (m *mirror) refreshAfter(ctx context.Context, err error) error {
-	if err != nil && ctx.Err() == nil {
-		m.source.Refresh()
-		m.target.Refresh()
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	// By itself a cluster follows only the leaders of topics that it writes to.
+	for _, cluster := range []*upstream.Cluster{m.source, m.target} {
+		request := kmsg.NewPtrMetadataRequest()
+		request.AllowAutoTopicCreation = false
+		for _, p := range slices.CompactFunc(slices.Clone(m.partitions), func(a, b partition) bool { return a.topic == b.topic }) {
+			request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &p.topic})
+		}
+		asking, cancel := context.WithTimeout(ctx, refreshTimeout)
+		_, _ = cluster.Metadata(asking, request) // the caller tries again
+		cancel()
 	}
 	return err
 }
