@@ -12,8 +12,8 @@ import (
 	"github.com/weirmq/weir/internal/store"
 )
 
-// maxFilterIDs is the most records that one request may name.
-const maxFilterIDs = 10_000
+// MaxFilterIDs is the most records that one request may name.
+const MaxFilterIDs = 10_000
 
 // Reasons lists the reasons for which a record can be stored.
 func Reasons() []string {
@@ -97,8 +97,8 @@ func ParseFilter(q url.Values, now time.Time) (f Filter, err error) {
 			}
 		}
 	}
-	if len(f.IDs) > maxFilterIDs {
-		return f, input.BadRequest("%d IDs are given, and the limit is %d; use a filter, or several commands", len(f.IDs), maxFilterIDs)
+	if len(f.IDs) > MaxFilterIDs {
+		return f, input.BadRequest("%d IDs are given, and the limit is %d; use a filter, or several commands", len(f.IDs), MaxFilterIDs)
 	}
 	if !f.Until.IsZero() && !f.Since.Before(f.Until) {
 		return f, input.BadRequest("since (%s) is not before until (%s)", f.Since.Format(time.RFC3339), f.Until.Format(time.RFC3339))

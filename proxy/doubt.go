@@ -116,8 +116,8 @@ func (d *doubtSettler) round(ctx context.Context) error {
 	if len(batches) == 0 {
 		d.missed.Clear()
 	}
-	failure := settleEach(outboxes, func(batch sentBatch) error { return d.settle(ctx, batch, batches[batch]) })
-	return errors.Join(failure, d.replay(ctx, cleared))
+	failure := d.replay(ctx, cleared) // first, so that the count holds for as long as this takes
+	return errors.Join(failure, settleEach(outboxes, func(batch sentBatch) error { return d.settle(ctx, batch, batches[batch]) }))
 }
 
 // settleEach takes the batches of an outbox in their order, up to its first failure.
@@ -239,7 +239,7 @@ func (d *doubtSettler) replay(ctx context.Context, letters []store.Meta) error {
 	}
 	slices.SortFunc(ids, dlq.RecordID.Compare)
 	ctx = manager.WithActor(ctx, manager.Actor{Description: "the sidecar, after a switch"})
-	for some := range slices.Chunk(ids, lettersAtOnce) {
+	for some := range slices.Chunk(ids, dlq.MaxFilterIDs) {
 		progress, err := d.records.Replay(ctx, dlq.Filter{IDs: some}, dlq.ReplayOptions{SkipChecks: true, KeepTimestamp: true}, nil)
 		if err != nil {
 			return err

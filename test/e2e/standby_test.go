@@ -237,6 +237,23 @@ func TestStandbySettlesDoubtWhenThePrimaryReturns(t *testing.T) {
 	harness.CheckOnce(t, c.both("ruled-compacted"), []string{"before", "after"})
 }
 
+// Each replay takes several syncs and round trips, and a switch under load can leave tens of thousands in doubt.
+func TestStandbySendsWhatWasInDoubtInOneReplay(t *testing.T) {
+	t.Parallel()
+	c := startTwoClusters(t, "retry: {deadline: 300ms}", "ruled")
+	client := harness.NewClient(t, c.sidecar, kgo.ManualFlushing())
+	c.toPrimary.OnProduce(func(harness.Request) harness.Fault { return harness.LoseRequest })
+	values := harness.Numbered("payment", 1000)
+	for _, r := range harness.Records("ruled", values...) {
+		client.Produce(harness.Context(t), r, nil)
+	}
+	txnMust(t, client.Flush(harness.Context(t)))
+	c.decide(1)
+	c.toPrimary.OnProduce(nil)
+	harness.CheckOnce(t, harness.WaitRecords(t, c.Standby, "ruled", len(values)), values)
+	c.sidecar.WaitLog("delivered=1000 ")
+}
+
 func TestStandbyAbortsAnOpenTransaction(t *testing.T) {
 	t.Parallel()
 	c := startTwoClusters(t, "on_exhausted: spool", "ruled")
