@@ -65,8 +65,5 @@ func (w *world) check() {
 	for _, breach := range history.Check(w.history) {
 		w.fail("%v", breach)
 	}
-	// Without a rule, other producers pass a batch that a switch has stored in doubt, which the guarantees let come late.
-	if w.fleet == nil || !w.fleet.unruled {
-		w.checkOrderAcrossProducers()
-	}
+	w.checkOrderAcrossProducers()
 }

@@ -217,6 +217,8 @@ func (s *simSidecar) observe(tx *store.Tx, err error) {
 			if e.State == store.Dead {
 				w.records[n].dead = true
 				w.record(history.Buried, n)
+			} else if w.fleet != nil && w.fleet.unruled && e.Reason == store.ReasonInDoubt {
+				w.record(history.Buried, n) // what a switch leaves in doubt comes late, and without a rule nothing queues behind it
 			}
 		}
 		if e.Reason == store.ReasonInDoubt {

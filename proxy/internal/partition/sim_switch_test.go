@@ -234,7 +234,7 @@ func (f *simFleet) plan() {
 	var poll func()
 	poll = func() {
 		s := w.sidecar
-		settled := !s.dead && !s.frozen() && f.view(s).switchover.Holds() && s.owner.Settled()
+		settled := !s.dead && !s.frozen() && f.view(s).number == number && f.view(s).switchover.Holds() && s.owner.Settled()
 		switch {
 		case f.number != number || !f.held:
 			return
