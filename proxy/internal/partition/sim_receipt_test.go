@@ -49,7 +49,11 @@ func (w *world) checkReceipts(tx *store.Tx) {
 				}
 			}
 			w.checkDelivery(&d, got)
-			if !d.Placed() && !w.purges {
+			// A switch back can come when only a part of a merged batch has become letters in doubt.
+			parted := func(e *store.Entry) bool {
+				return e.State == store.Dead && e.Identity != nil && *e.Identity == d.Identity
+			}
+			if !d.Placed() && !w.purges && len(w.store.sortedOf(parted)) == 0 {
 				w.fail("the receipt of records %v does not place them, though nothing was purged", got)
 			}
 			for i, n := range got {
