@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  timeout: 10m
+  timeout: 20m # CI runs it in the time that the tests leave
   allow-parallel-runners: true
   build-tags: [bench, chaos, deploy, interop]
 
